@@ -1,0 +1,78 @@
+"""Dense contrastive learning with pluggable positive-pair strategies.
+
+The names below, ``dclfw.graph`` and ``dclfw.testing`` are the public API. They are imported on first use, so that
+``dclfw --help`` does not wait for torch.
+"""
+
+import ast
+import importlib
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from dclfw.callbacks.base import Diagnostic
+    from dclfw.callbacks.features import FeatureMonitor
+    from dclfw.callbacks.loss import LossMonitor
+    from dclfw.callbacks.pairs import PairMonitor
+    from dclfw.callbacks.pictures import PictureMonitor
+    from dclfw.callbacks.probe import ProbeMonitor
+    from dclfw.callbacks.reference import UntrainedReference
+    from dclfw.data.color import Color
+    from dclfw.data.crop import Crop
+    from dclfw.data.source import ImageSource, Splits, TensorSource
+    from dclfw.datamodules.base import DenseDataModule
+    from dclfw.datamodules.folder import FolderData
+    from dclfw.datamodules.synthetic import SyntheticData
+    from dclfw.encoders.base import Encoder
+    from dclfw.errors import UserError
+    from dclfw.heads.base import Head
+    from dclfw.heads.mlp import MLP
+    from dclfw.losses.base import DenseLoss
+    from dclfw.losses.infonce import InfoNCELoss
+    from dclfw.losses.mse import MSELoss
+    from dclfw.losses.spectral import SpectralLoss
+    from dclfw.metrics.alpha import Alpha
+    from dclfw.metrics.effective_rank import EffectiveRank
+    from dclfw.metrics.pair_counts import PairCounts
+    from dclfw.metrics.pcr import PCR
+    from dclfw.metrics.probe import LinearProbe
+    from dclfw.metrics.spectrum import MuK1
+    from dclfw.modules.dense_contrast import DenseContrast
+    from dclfw.modules.optimizers import LARS, SGD, AdamW, Optimizer
+    from dclfw.modules.presets import InfoNCEContrast, MSEContrast, SpectralContrast
+    from dclfw.modules.schedule import Schedule
+    from dclfw.modules.sync_batchnorm import TimmSyncBatchNorm
+    from dclfw.modules.teacher import Teacher
+    from dclfw.samplers.base import Sampler
+    from dclfw.samplers.grid import GridSampler
+    from dclfw.samplers.overlap import OverlapSampler
+    from dclfw.strategies.all_pairs import AllPairs
+    from dclfw.strategies.base import PairStrategy
+    from dclfw.strategies.circulant import Circulant
+    from dclfw.strategies.distance import Distance
+    from dclfw.strategies.fixed import Fixed
+    from dclfw.strategies.identity import Identity
+    from dclfw.strategies.neighborhood import Neighborhood
+    from dclfw.term import Term
+    from dclfw.types import Batch, Encoding, Pairs, Patches, View
+else:
+    # The imports above are the one list of public names: type checkers follow them, and this reads them.
+    _HOMES = {
+        alias.name: node.module
+        for node in ast.walk(ast.parse(Path(__file__).read_text(encoding="utf-8")))
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("dclfw.")
+        for alias in node.names
+    }
+    __all__ = sorted(_HOMES)
+
+    def __getattr__(name: str) -> Any:
+        if name in ("graph", "testing"):
+            return importlib.import_module(f"dclfw.{name}")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'dclfw' has no attribute '{name}'")
+        return getattr(importlib.import_module(_HOMES[name]), name)
+
+    def __dir__() -> list[str]:
+        return [*__all__, "graph", "testing"]

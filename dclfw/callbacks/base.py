@@ -1,0 +1,46 @@
+"""How a diagnostic reaches the loggers."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, SupportsFloat
+
+from lightning import Callback, LightningModule, Trainer
+
+from dclfw.errors import log
+
+REFERENCE_EPOCH = -1
+
+
+def epoch_of(trainer: Trainer) -> int:
+    """The epoch that a measure belongs to. Lightning's sanity check is the untrained reference."""
+    return REFERENCE_EPOCH if trainer.sanity_checking else trainer.current_epoch
+
+
+def field(outputs: Any, name: str) -> Any:
+    """An entry of a step's output, or None."""
+    return outputs.get(name) if isinstance(outputs, Mapping) else None
+
+
+class Diagnostic(Callback):
+    """A callback that logs values which are already the same on all ranks, and says why one is missing."""
+
+    def __init__(self) -> None:
+        self.notes: dict[str, str] = {}
+
+    def publish(self, trainer: Trainer, module: LightningModule, values: Mapping[str, SupportsFloat]) -> None:
+        """Send ``values`` to every logger and to ``trainer.callback_metrics``. NaN is undefined and is not sent."""
+        defined = {key: float(value) for key, value in values.items() if not math.isnan(value)}
+        for key in values.keys() - defined.keys():
+            trainer.callback_metrics.pop(key, None)
+        # Straight to the loggers, because Lightning would round to float32 and drop the sanity check's values.
+        for logger in trainer.loggers if defined and trainer.is_global_zero else ():
+            logger.log_metrics({**defined, "epoch": epoch_of(trainer)}, step=trainer.global_step)
+        if not trainer.sanity_checking:
+            module.log_dict(defined, logger=False, sync_dist=True)
+
+    def explain(self, trainer: Trainer, key: str, reason: str) -> None:
+        """Tell the user something about ``key``, once."""
+        if key not in self.notes:
+            self.notes[key] = reason
+            if trainer.is_global_zero:
+                log.warning("%s: %s", key, reason)

@@ -1,0 +1,32 @@
+"""Writing checkpoints."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.plugins import TorchCheckpointIO
+
+from dclfw.errors import UserError
+from dclfw.files import replacing
+
+
+class AtomicCheckpointIO(TorchCheckpointIO):
+    """Leaves the previous checkpoint whole if a save fails. Lightning's own writer does not, across file systems."""
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        try:
+            with replacing(Path(path)) as file:
+                torch.save(checkpoint, file)
+        except (OSError, RuntimeError) as error:
+            raise UserError(
+                f"Could not write {path}: {error}. The previous checkpoint is unharmed. "
+                "Free some space or mend the permissions, then run the same command to resume."
+            ) from error
+
+
+class LastCheckpoint(ModelCheckpoint):
+    """Rewrites ``last.ckpt`` after every epoch. Lightning's ``save_last`` does so only when it saves another file."""
+
+    def __init__(self, directory: Path) -> None:
+        super().__init__(directory, filename="last", enable_version_counter=False, save_on_train_epoch_end=True)

@@ -1,0 +1,78 @@
+"""PCR and effective rank."""
+
+import math
+from collections.abc import Sized
+from typing import Any
+
+import torch
+from lightning import LightningModule, Trainer
+from torch import Tensor
+from torch.utils.data import DistributedSampler
+
+from dclfw.callbacks.base import Diagnostic, field
+from dclfw.errors import UserError
+from dclfw.metrics.effective_rank import EffectiveRank
+from dclfw.metrics.pcr import PCR
+
+
+class FeatureMonitor(Diagnostic):
+    """Logs ``features/pcr``, ``features/effective_rank`` and ``features/pool_size`` after each validation.
+
+    It works in any LightningModule. Name a ``layer``, or return a dict with "features" from ``validation_step``.
+    Features are (N, D, H, W) or (N, M, D), of one view per image.
+
+    Args:
+        layer: The dotted name of a submodule. Its first output in each validation step is used.
+        max_patches: The most patches in the pool. PCR depends on it, so compare only equal pools.
+    """
+
+    def __init__(self, layer: str | None = None, max_patches: int = 16384) -> None:
+        super().__init__()
+        self.layer = layer
+        self._pcr, self._rank = PCR(max_patches), EffectiveRank(max_patches)
+        self._hook: torch.utils.hooks.RemovableHandle | None = None
+        self._captured: list[Tensor] = []
+        self._seen = 0
+
+    def on_validation_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
+        self._seen = 0
+        for metric in (self._pcr, self._rank):
+            metric.to(module.device).reset()
+        if self.layer is not None:
+            try:
+                layer = module.get_submodule(self.layer)
+            except AttributeError as error:
+                raise UserError(f"FeatureMonitor cannot find the layer '{self.layer}': {error}.") from error
+            self._hook = layer.register_forward_hook(lambda _, inputs, output: self._captured.append(output))
+
+    def on_validation_batch_end(
+        self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
+    ) -> None:
+        features = self._captured[0] if self._captured else field(outputs, "features")
+        self._captured.clear()
+        if features is not None and dataloader_idx == 0:
+            ids = field(outputs, "ids")
+            ids = self._positions(trainer, len(features)) if ids is None else ids
+            self._pcr.update(features, ids)
+            self._rank.update(features, ids)
+
+    def on_validation_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        if self._hook is not None:
+            self._hook.remove()
+        values = {**self._pcr.compute(), "effective_rank": self._rank.compute()}
+        if values["pool_size"] == 0:
+            reason = 'unavailable. Name a layer, or return {"features": ...} from validation_step.'
+            self.explain(trainer, "features/pcr", reason)
+        elif math.isnan(values["pcr"]):
+            self.explain(trainer, "features/pcr", "undefined: it takes finite features of at least two images.")
+        self.publish(trainer, module, {f"features/{key}": value for key, value in values.items()})
+
+    def _positions(self, trainer: Trainer, count: int) -> Tensor:
+        """The images' places in the dataset as Lightning deals it out, with -1 for the repeats that pad the ranks."""
+        positions = (self._seen + torch.arange(count)) * trainer.world_size + trainer.global_rank
+        self._seen += count
+        loaders = trainer.val_dataloaders
+        sampler = getattr(loaders[0] if isinstance(loaders, list | tuple) else loaders, "sampler", None)
+        if isinstance(sampler, DistributedSampler) and isinstance(sampler.dataset, Sized):
+            positions[positions >= len(sampler.dataset)] = -1
+        return positions

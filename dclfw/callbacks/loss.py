@@ -1,0 +1,49 @@
+"""Training and validation loss per epoch."""
+
+from typing import Any
+
+import torch
+from lightning import LightningModule, Trainer
+from torch import Tensor
+
+from dclfw import distributed
+from dclfw.callbacks.base import Diagnostic, field
+
+
+class LossMonitor(Diagnostic):
+    """Logs ``train/loss`` and ``val/loss`` as means over images, and with several terms ``train/<term>/loss``."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._sums: dict[str, dict[str, Tensor]] = {"train": {}, "val": {}}
+
+    def on_train_batch_end(self, trainer: Trainer, module: LightningModule, outputs: Any, *args: Any) -> None:
+        # Lightning has divided the loss by the number of accumulated batches.
+        self._add("train", outputs, trainer.accumulate_grad_batches)
+
+    def on_validation_batch_end(self, trainer: Trainer, module: LightningModule, outputs: Any, *args: Any) -> None:
+        self._add("val", outputs, 1)
+
+    def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        self._finish(trainer, module, "train")
+
+    def on_validation_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        self._finish(trainer, module, "val")
+
+    def _add(self, stage: str, outputs: Any, factor: int) -> None:
+        if field(outputs, "loss") is None:
+            return
+        losses = {f"{stage}/loss": outputs["loss"].detach() * factor}
+        if len(terms := field(outputs, "losses") or {}) > 1:
+            losses |= {f"{stage}/{name}/loss": loss for name, loss in terms.items()}
+        images = len(outputs["ids"]) if "ids" in outputs else 1
+        for key, loss in losses.items():
+            added = images * torch.stack([loss, torch.ones_like(loss)]).double()
+            self._sums[stage][key] = self._sums[stage].get(key, 0) + added
+
+    def _finish(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
+        totals: dict[str, Tensor] = {}
+        for key, sums in distributed.gather_lists([(key, sums.cpu()) for key, sums in self._sums[stage].items()]):
+            totals[key] = totals.get(key, 0) + sums
+        self._sums[stage] = {}
+        self.publish(trainer, module, {key: total / count for key, (total, count) in totals.items()})

@@ -1,0 +1,97 @@
+"""alpha, mu_{k+1} and the bound."""
+
+import math
+from typing import Any, NamedTuple
+
+from lightning import LightningModule, Trainer
+
+from dclfw import distributed, graph
+from dclfw.callbacks.base import Diagnostic, field
+from dclfw.errors import check_range
+from dclfw.metrics.alpha import Alpha
+from dclfw.metrics.pair_counts import PairCounts
+from dclfw.metrics.spectrum import MuK1
+from dclfw.types import MAIN_TERM, Pairs
+
+NO_LABELS = (
+    "unavailable, because the monitor set has no masks (image labels would give a false 0). Put masks beside the "
+    "images, or give a folder that has them as --data.monitor_root."
+)
+
+
+class _Seen(NamedTuple):
+    """What a term's pairs looked like."""
+
+    patches: int
+    dim: int
+    labelled: bool
+
+
+class PairMonitor(Diagnostic):
+    """Logs ``pairs/alpha``, ``mu_k1``, ``k``, ``bound``, ``per_patch`` and ``empty_share`` after each validation.
+
+    ``validation_step`` must return a dict with "pairs" (``Pairs``, or a dict of them by term) and, for alpha,
+    "labels" (N, H, W) over the whole source images.
+
+    Args:
+        k: The k of mu_{k+1}. By default the projections' dimension or, if that is not below the number of patches,
+            an eighth of that number.
+    """
+
+    def __init__(self, k: int | None = None) -> None:
+        super().__init__()
+        if k is not None:
+            check_range("pairs.k", k, 1)
+        self.k = k
+        self._metrics: dict[str, tuple[Alpha, MuK1, PairCounts]] = {}
+        self._seen: dict[str, _Seen] = {}
+
+    def on_validation_batch_end(self, trainer: Trainer, module: LightningModule, outputs: Any, *args: Any) -> None:
+        terms, labels = field(outputs, "pairs") or {}, field(outputs, "labels")
+        for name, pairs in ({MAIN_TERM: terms} if isinstance(terms, Pairs) else terms).items():
+            alpha, mu, counts = self._metrics_for(name, module)
+            pairs = pairs.unmixed()
+            alpha.update(pairs, labels)
+            mu.update(pairs)
+            counts.update(pairs)
+            self._seen[name] = _Seen(min(pairs.matrix.shape[-2:]), pairs.target.features.shape[-1], labels is not None)
+
+    def on_validation_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        seen = dict(distributed.gather_lists(list(self._seen.items())))  # a rank may have had no batch
+        if not seen:
+            self.explain(trainer, "pairs/alpha", 'unavailable, because validation_step returned no "pairs".')
+        for name, term in seen.items():
+            metrics = alpha, mu, counts = self._metrics_for(name, module)
+            values = {key: float(value) for key, value in {**mu.compute(), **counts.compute()}.items()}
+            values["alpha"] = float(alpha.compute())
+            values["bound"] = graph.bound(values["alpha"], values["mu_k1"])
+            prefix = "pairs/" if name == MAIN_TERM else f"pairs/{name}/"
+            self._explain_values(trainer, prefix, values, term)
+            self.publish(trainer, module, {prefix + key: value for key, value in values.items()})
+            for metric in metrics:
+                metric.reset()
+
+    def _metrics_for(self, name: str, module: LightningModule) -> tuple[Alpha, MuK1, PairCounts]:
+        if name not in self._metrics:
+            self._metrics[name] = Alpha(), MuK1(self.k), PairCounts()
+        for metric in self._metrics[name]:
+            metric.to(module.device)
+        return self._metrics[name]
+
+    def _explain_values(self, trainer: Trainer, prefix: str, values: dict[str, float], term: _Seen) -> None:
+        k, m = round(values["k"]), term.patches
+        if m == 1:
+            self.explain(trainer, prefix + "mu_k1", "undefined, as is the bound: this term has one vector per image.")
+        elif k >= m:
+            self.explain(trainer, prefix + "mu_k1", f"undefined for {m} patches and k = {k}. Set --pairs.k below {m}.")
+        elif self.k is None and k != term.dim:
+            reason = f"using k = {k}, as the projections' {term.dim} dimensions are not below the {m} patches."
+            self.explain(trainer, prefix + "k", f"{reason} Set another with --pairs.k.")
+        if values["empty_share"] == 1:
+            self.explain(trainer, prefix + "mu_k1", "undefined, as are alpha and the bound: no image has a pair.")
+        elif not term.labelled:
+            self.explain(trainer, "pairs/alpha", f"{NO_LABELS} The bound needs alpha too.")
+        elif math.isnan(values["alpha"]):
+            self.explain(trainer, prefix + "alpha", "undefined, because every pair has an ignored patch.")
+        elif math.isnan(values["bound"]) and not math.isnan(values["mu_k1"]):
+            self.explain(trainer, prefix + "bound", "undefined, because alpha = 0 and mu_k1 = 1 make it 0 / 0.")

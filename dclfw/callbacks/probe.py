@@ -1,0 +1,80 @@
+"""The linear probe during training."""
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+from lightning import LightningModule, Trainer
+from torch import Tensor
+
+from dclfw.callbacks.base import Diagnostic
+from dclfw.errors import UserError, check_range
+from dclfw.metrics.probe import LinearProbe
+
+Examples = Iterator[tuple[Tensor, Tensor, Tensor]]
+
+
+class ProbeMonitor(Diagnostic):
+    """Logs ``probe/accuracy`` and ``probe/miou``: a linear classifier on frozen features, fitted anew each time.
+
+    The module needs a method ``feature_map(images)`` that gives (N, D, h, w). The images come from a dclfw datamodule,
+    or from :meth:`with_data`.
+
+    Args:
+        every_n_epochs: How often it runs, besides before training and after the last epoch. 0 turns it off.
+    """
+
+    def __init__(self, every_n_epochs: int = 1) -> None:
+        super().__init__()
+        check_range("probe.every_n_epochs", every_n_epochs)
+        self.every_n_epochs = every_n_epochs
+        self._data: tuple[Iterable[Any], Iterable[Any]] | None = None
+
+    def with_data(self, train: Iterable[Any], val: Iterable[Any]) -> "ProbeMonitor":
+        """Use two unsharded loaders of (images, labels), in fixed order, with labels (N, H, W) and -1 for ignored."""
+        self._data = train, val
+        return self
+
+    def on_validation_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        if not self._is_due(trainer):
+            return
+        splits = self._examples(trainer)
+        if splits is None:
+            self.explain(trainer, "probe/miou", "unavailable, as is probe/accuracy: it needs masks for train and val.")
+            return
+        feature_map = getattr(module, "feature_map", None)
+        if feature_map is None:
+            raise UserError(f"ProbeMonitor needs a method {type(module).__name__}.feature_map(images).")
+        probe = LinearProbe().to(module.device)
+        with torch.random.fork_rng([]), trainer.precision_plugin.forward_context():
+            for examples, fit in zip(splits, (True, False), strict=True):
+                for images, labels, ids in examples:
+                    probe.update(feature_map(images.to(module.device, module.dtype)), labels, ids, fit)
+        scores = probe.compute()
+        if math.isnan(scores["miou"]):
+            self.explain(trainer, "probe/miou", "undefined: it takes finite features and pixels that are not ignored.")
+        self.publish(trainer, module, {f"probe/{key}": value for key, value in scores.items()})
+
+    def _is_due(self, trainer: Trainer) -> bool:
+        if not self.every_n_epochs:
+            return False
+        if trainer.sanity_checking or trainer.state.fn != "fit":
+            return True
+        epochs = trainer.current_epoch + 1
+        ending = epochs == trainer.max_epochs or trainer.global_step == trainer.max_steps or trainer.should_stop
+        return ending or epochs % self.every_n_epochs == 0
+
+    def _examples(self, trainer: Trainer) -> list[Examples] | None:
+        if self._data is not None:
+            return [_dealt_out(loader, trainer) for loader in self._data]
+        splits = getattr(trainer.datamodule, "probe_batches", lambda: None)()  # type: ignore[attr-defined]
+        return splits and [((batch.views[0].images, batch.labels, batch.ids) for batch in split) for split in splits]
+
+
+def _dealt_out(loader: Iterable[Any], trainer: Trainer) -> Examples:
+    seen = 0
+    for index, (images, labels) in enumerate(loader):
+        if index % trainer.world_size == trainer.global_rank:
+            yield images, labels, seen + torch.arange(len(images))
+        seen += len(images)

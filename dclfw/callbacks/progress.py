@@ -1,0 +1,26 @@
+"""The progress bar."""
+
+from typing import Any
+
+from lightning import LightningModule, Trainer
+from lightning.pytorch.callbacks import TQDMProgressBar
+from lightning.pytorch.callbacks.progress.tqdm_progress import Tqdm
+
+_SHOWN = ("val/loss", "features/pcr", "probe/miou")
+
+
+class ProgressBar(TQDMProgressBar):
+    """One line per epoch, with the headline metrics."""
+
+    def __init__(self) -> None:
+        super().__init__(leave=True)
+
+    def init_sanity_tqdm(self) -> Tqdm:
+        return Tqdm(disable=True)
+
+    def init_validation_tqdm(self) -> Tqdm:
+        return Tqdm(disable=True) if self.trainer.state.fn == "fit" else super().init_validation_tqdm()
+
+    def get_metrics(self, trainer: Trainer, pl_module: LightningModule) -> dict[str, Any]:
+        latest = trainer.callback_metrics
+        return {**trainer.progress_bar_metrics, **{key: float(latest[key]) for key in _SHOWN if key in latest}}

@@ -1,0 +1,40 @@
+"""The untrained reference."""
+
+import math
+from contextlib import ExitStack
+
+from lightning import Callback, LightningModule, Trainer
+
+from dclfw.encoders.calibration import calibrated_batchnorm
+
+
+class UntrainedReference(Callback):
+    """Makes Lightning's sanity check a whole validation, which the monitors log as epoch -1.
+
+    With a dclfw datamodule, BatchNorm layers that have no statistics get those of training images for its duration.
+    ``num_sanity_val_steps=0`` turns it off.
+    """
+
+    def __init__(self) -> None:
+        self._calibration = ExitStack()
+
+    def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
+        if trainer.num_sanity_val_steps:
+            trainer.num_sanity_val_steps = math.inf
+
+    def on_sanity_check_start(self, trainer: Trainer, module: LightningModule) -> None:
+        data = trainer.datamodule  # type: ignore[attr-defined]
+        if not hasattr(data, "calibration_batches"):
+            return
+
+        def run() -> None:
+            for batch in data.calibration_batches():
+                batch = trainer.precision_plugin.convert_input(data.transfer_batch_to_device(batch, module.device, 0))
+                batch = data.on_after_batch_transfer(batch, 0)
+                with trainer.precision_plugin.forward_context():
+                    module.validation_step(batch, 0)
+
+        self._calibration.enter_context(calibrated_batchnorm(module, run))
+
+    def on_sanity_check_end(self, trainer: Trainer, module: LightningModule) -> None:
+        self._calibration.close()

@@ -1,0 +1,36 @@
+"""Reading checkpoints as plain data."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from dclfw.errors import UserError
+
+FORMAT = 1
+"""The version of checkpoints, saved configs and run directories."""
+
+
+def check_format(found: object, path: object) -> None:
+    """Refuse data that a later release wrote."""
+    if type(found) is not int or not 1 <= found <= FORMAT:
+        raise UserError(f"{path} has format {found!r}, and this dclfw reads formats up to {FORMAT}. Upgrade dclfw.")
+
+
+def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """A dclfw checkpoint's tensors and plain values, on the CPU. No code in it is run and nothing is imported."""
+    path = Path(path).expanduser()
+    if not path.is_file():
+        raise UserError(f"There is no checkpoint at {path}. A run keeps its own at <run_dir>/checkpoints/last.ckpt.")
+    try:
+        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:
+        raise UserError(
+            f"Cannot read {path}: it is damaged, or it holds more than tensors and plain values "
+            f"({type(error).__name__}). Use another checkpoint."
+        ) from error
+    if not isinstance(checkpoint, dict) or not isinstance(checkpoint.get("dclfw"), dict):
+        raise UserError(f"{path} was not written by dclfw.")
+    check_format(checkpoint["dclfw"].get("format"), path)
+    return checkpoint

@@ -1,0 +1,1 @@
+"""One module per command. None imports torch before it knows that it is not just asked for help."""

@@ -1,0 +1,65 @@
+"""From configs and flags to one checked config."""
+
+from collections.abc import Collection
+from typing import Any
+
+import torch
+from lightning import LightningDataModule, Trainer
+
+from dclfw.callbacks.features import FeatureMonitor
+from dclfw.callbacks.pairs import PairMonitor
+from dclfw.callbacks.probe import ProbeMonitor
+from dclfw.callbacks.wandb_logger import WandbOptions
+from dclfw.checkpoint import FORMAT, check_format
+from dclfw.cli import schema
+from dclfw.cli.flags import Flags
+from dclfw.cli.merge import Config, merge, resolve
+from dclfw.cli.recipes import find_config, read_layers, recipes
+from dclfw.cli.registry import find_class, load_plugins
+from dclfw.errors import UserError
+from dclfw.modules.dense_contrast import DenseContrast
+
+MONITORS = {"pairs": PairMonitor, "features": FeatureMonitor, "probe": ProbeMonitor}
+_SECTIONS = {"trainer": Trainer, "wandb": WandbOptions, **MONITORS}
+_BASES = {"model": DenseContrast, "data": LightningDataModule}
+_SCALARS = ("seed_everything", "run_dir", "ckpt_path", "format", "plugins")
+
+
+def load_config(flags: Flags) -> Config:
+    """Merge the configs and then the flags, load the plugins, resolve ``${...}``, and check every key."""
+    if not flags.configs and not flags.overrides:
+        raise UserError(f"Name a recipe with --config. There are: {', '.join(recipes())}.")
+    layers = [layer for name in flags.configs for layer in read_layers(find_config(name))]
+    plugins = load_plugins([name for layer in layers for name in layer.pop("plugins", ())] + flags.plugins)
+    merged: Config = {}
+    for layer in (*layers, *({key: value} for key, value in flags.overrides)):
+        merge(merged, layer, _accepted)
+    config = resolve(merged)
+    schema.check_keys(config, (*_SCALARS, *_SECTIONS, *_BASES, "vars"), "", "the config")
+    config.pop("vars", None)
+    check_format(config.pop("format", FORMAT), "The config")
+
+    model = config.get("model") or {}
+    defaults = {"model": "DenseContrast" if "loss" in model else "SpectralContrast", "data": "FolderData"}
+    for key, base in _BASES.items():
+        node = config.get(key) or {}
+        config[key] = schema.class_spec({"class_path": defaults[key], **node} if isinstance(node, dict) else node, base, key)
+    for key, cls in _SECTIONS.items():
+        config[key] = schema.arguments(config.get(key) or {}, cls, key)
+    if config["trainer"].get("precision") == "auto":
+        config["trainer"]["precision"] = _best_precision(config["trainer"])
+    return {**config, "plugins": plugins}
+
+
+def uses_cuda(trainer: dict[str, Any]) -> bool:
+    return trainer.get("accelerator", "auto") in ("auto", "gpu", "cuda") and torch.cuda.is_available()
+
+
+def _best_precision(trainer: dict[str, Any]) -> str:
+    if not uses_cuda(trainer):
+        return "32-true"
+    return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
+
+
+def _accepted(key: str, name: str) -> Collection[str]:
+    return schema.parameters_of(find_class(name, _BASES[key], key))

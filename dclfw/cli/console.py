@@ -1,0 +1,74 @@
+"""What the command writes to the terminal besides its results."""
+
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+
+from dclfw.errors import UserError, log
+
+# Advice from dependencies that does not apply to dclfw's loaders and modules.
+_IRRELEVANT = (
+    r".*does not have many workers",
+    r".*Consider setting `persistent_workers=True`",
+    r".*smaller than the logging interval",
+    r".*Checkpoint directory .* exists and is not empty",
+    r".*isinstance\(treespec, LeafSpec\)",
+    r".*Grad strides do not match bucket view strides",
+    r".*is not supported by the model summary",
+)
+_ADVERTISEMENTS = ("💡", "TPU available", "GPU available")
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        tqdm.write(self.format(record), file=sys.stderr)  # above the progress bar, not through it
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    return not str(record.msg).startswith(_ADVERTISEMENTS)
+
+
+@contextmanager
+def tidy() -> Iterator[None]:
+    """Show dclfw's notes on standard error, and hide what the user can do nothing about."""
+    handler, lightning = _Handler(), logging.getLogger("lightning.pytorch.utilities.rank_zero")
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    lightning.addFilter(_is_news)
+    try:
+        with warnings.catch_warnings():
+            for message in _IRRELEVANT:
+                warnings.filterwarnings("ignore", message)
+            yield
+    finally:
+        log.removeHandler(handler)
+        log.propagate = True
+        lightning.removeFilter(_is_news)
+
+
+@contextmanager
+def results_only(wanted: bool) -> Iterator[None]:
+    """For --json: send all that is printed in the block to standard error, whether by Python or by a library in C."""
+    if not wanted:
+        yield
+        return
+    sys.stdout.flush()
+    original = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(original, 1)
+        os.close(original)
+
+
+def message_of(error: UserError) -> str:
+    """The error's own words. A loader's worker process puts its traceback before them."""
+    return str(error).rpartition("dclfw.errors.UserError: ")[2].strip()

@@ -1,0 +1,1 @@
+"""Images, their labels, and augmented views of them."""

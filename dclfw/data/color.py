@@ -1,0 +1,135 @@
+"""The photometric step of augmentation: drawn per image in the loader, applied per batch on the training device."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from dclfw.component import Component
+from dclfw.errors import check_range
+
+
+class ColorDraw(NamedTuple):
+    """One image's color changes. The defaults change nothing."""
+
+    brightness: float = 1.0
+    contrast: float = 1.0
+    saturation: float = 1.0
+    hue: float = 0.0
+    # When each of the first three happens: turns 0 to 2 come before the hue shift, and 3 to 5 after it.
+    brightness_turn: float = 0.0
+    contrast_turn: float = 1.0
+    saturation_turn: float = 2.0
+    gray: float = 0.0
+    sigma: float = 0.0
+    solarize: float = 0.0
+
+
+class Color(Component):
+    """Color jitter in random order, then gray, blur and solarization, each with its own probability.
+
+    Args:
+        jitter: The probability of the four jitters.
+        brightness: The factor is uniform within this of 1.
+        contrast: Likewise.
+        saturation: Likewise.
+        hue: The shift is uniform within this share of the color circle.
+        gray: The probability of dropping all color.
+        blur: The probability of a Gaussian blur.
+        sigma: The range of the blur's deviation, in pixels of the view.
+        solarize: The probability of inverting values from 0.5 up.
+    """
+
+    def __init__(
+        self,
+        jitter: float = 0.8,
+        brightness: float = 0.4,
+        contrast: float = 0.4,
+        saturation: float = 0.2,
+        hue: float = 0.1,
+        gray: float = 0.2,
+        blur: float = 0.0,
+        sigma: tuple[float, float] = (0.1, 2.0),
+        solarize: float = 0.0,
+    ) -> None:
+        for name, probability in {"jitter": jitter, "gray": gray, "blur": blur, "solarize": solarize}.items():
+            check_range(f"The probability of {name}", probability, 0, 1)
+        for name, strength in {"brightness": brightness, "contrast": contrast, "saturation": saturation}.items():
+            check_range(name, strength)
+        check_range("hue", hue, 0, 0.5)
+        check_range("The smallest sigma", sigma[0], 0, sigma[1], open_low=True)
+        self.jitter, self.strengths, self.hue = jitter, (brightness, contrast, saturation), hue
+        self.gray, self.blur, self.sigma, self.solarize = gray, blur, sigma, solarize
+
+    def draw(self, rng: np.random.Generator) -> ColorDraw:
+        draw = ColorDraw()
+        if rng.random() < self.jitter:
+            factors = [rng.uniform(max(0, 1 - strength), 1 + strength) for strength in self.strengths]
+            *places, hue_place = rng.permutation(4).tolist()
+            turns = [place if place < hue_place else place + 2 for place in places]
+            draw = ColorDraw(*factors, rng.uniform(-self.hue, self.hue), *turns)  # type: ignore[call-arg]
+        return draw._replace(
+            gray=float(rng.random() < self.gray),
+            sigma=rng.uniform(*self.sigma) * (rng.random() < self.blur),
+            solarize=float(rng.random() < self.solarize),
+        )
+
+    def apply(self, images: Tensor, draws: Tensor) -> Tensor:
+        """Change ``images`` (N, C, H, W) by ``draws`` (N, P), without a branch on any image's values."""
+        draw = dict(zip(ColorDraw._fields, draws.T[:, :, None, None, None], strict=True))
+        rgb = images.shape[1] == 3
+        images = images.contiguous()
+        if self.jitter:
+            for turn in range(6):
+                if turn == 3 and rgb and self.hue:
+                    images = _shift_hue(images, draw["hue"])
+                names = ("brightness", "contrast", "saturation")
+                images = _blend(images, *(torch.where(draw[f"{name}_turn"] == turn, draw[name], 1) for name in names))
+        if self.gray and rgb:
+            images = torch.lerp(images, _luma(images), draw["gray"])
+        if self.blur:
+            images = _blur(images, draw["sigma"].flatten(), math.ceil(3 * self.sigma[1]))
+        if self.solarize:
+            images = torch.lerp(images, torch.minimum(images, 1 - images), draw["solarize"])
+        return images
+
+
+def _luma(images: Tensor) -> Tensor:
+    if images.shape[1] != 3:
+        return images.mean(dim=1, keepdim=True)
+    red, green, blue = images.split(1, dim=1)
+    return (0.2989 * red).add_(green, alpha=0.587).add_(blue, alpha=0.114)
+
+
+def _blend(images: Tensor, brightness: Tensor, contrast: Tensor, saturation: Tensor) -> Tensor:
+    """Move each image from black, from its mean gray or from its own gray. At most one of its factors is not 1."""
+    luma = _luma(images)
+    offset = torch.addcmul((1 - contrast) * luma.mean(dim=(2, 3), keepdim=True), luma, 1 - saturation)
+    return torch.addcmul(offset, images, brightness * contrast * saturation).clamp_(0, 1)
+
+
+def _shift_hue(images: Tensor, shift: Tensor) -> Tensor:
+    red, green, blue = images.split(1, dim=1)
+    value = torch.maximum(torch.maximum(red, green), blue)
+    chroma = value - torch.minimum(torch.minimum(red, green), blue)
+    sector = torch.where(
+        value == red, green - blue, torch.where(value == green, blue - red + 2 * chroma, red - green + 4 * chroma)
+    )
+    hue = sector / chroma.clamp(min=1e-12) + 6 * shift  # in sixths of the circle
+    # Red, green and blue are at full value within 1 of hues 0, 2 and 4, and lowest from a distance of 2.
+    distance = hue - 2 * torch.arange(3, device=images.device)[:, None, None]
+    distance = distance.sub_((distance / 6).round_(), alpha=6).abs_()
+    return torch.addcmul(value, chroma, distance.sub_(1).clamp_(0, 1), value=-1)
+
+
+def _blur(images: Tensor, sigma: Tensor, radius: int) -> Tensor:
+    count, channels, height, width = images.shape
+    radius = min(radius, height - 1, width - 1)
+    taps = torch.arange(-radius, radius + 1, device=images.device)
+    kernels = (-0.5 * (taps / sigma[:, None].clamp(min=1e-3)) ** 2).softmax(dim=1).repeat_interleave(channels, dim=0)
+    planes = F.pad(images, (radius,) * 4, mode="reflect").flatten(0, 1)[None]
+    planes = F.conv2d(planes, kernels[:, None, None, :], groups=count * channels)
+    return F.conv2d(planes, kernels[:, None, :, None], groups=count * channels).reshape(images.shape)

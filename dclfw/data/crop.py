@@ -1,0 +1,109 @@
+"""The geometric step of augmentation. It runs in the loader and records exactly where each view lies."""
+
+import math
+from typing import Literal, NamedTuple
+
+import numpy as np
+import torch.nn.functional as F
+from torch import Tensor
+
+from dclfw.component import Component
+from dclfw.data.color import Color
+from dclfw.errors import UserError, check_choice, check_range
+
+_SHAPE_ATTEMPTS = 10
+_OVERLAP_ATTEMPTS = 50
+
+
+class Window(NamedTuple):
+    """A crop in whole pixels of the source image."""
+
+    left: int
+    top: int
+    width: int
+    height: int
+    mirrored: bool = False
+
+    def box(self, width: int, height: int) -> tuple[float, float, float, float]:
+        """The crop in shares of an image of this size, with x0 > x1 if it is mirrored."""
+        x0, x1 = self.left / width, (self.left + self.width) / width
+        y0, y1 = self.top / height, (self.top + self.height) / height
+        return (x1, y0, x0, y1) if self.mirrored else (x0, y0, x1, y1)
+
+    def overlap(self, other: "Window") -> float:
+        """The common area as a share of the smaller window."""
+        across = min(self.left + self.width, other.left + other.width) - max(self.left, other.left)
+        down = min(self.top + self.height, other.top + other.height) - max(self.top, other.top)
+        return max(across, 0) * max(down, 0) / min(self.width * self.height, other.width * other.height)
+
+
+class Crop(Component):
+    """How to make one view: a random resized crop, a flip, and color changes.
+
+    Args:
+        size: The view's side in pixels, or (height, width). None keeps the image's own size.
+        scale: The range of the crop's share of the image's area. None takes the whole image.
+        ratio: The range of the crop's width over its height.
+        flip: The probability of a horizontal flip.
+        min_overlap: Redraw the crop until this share of the smaller of it and the first view is common to both.
+        interpolation: How the crop is resized.
+        color: Color changes, which are applied later, on the training device.
+        count: How many such views to make.
+    """
+
+    def __init__(
+        self,
+        size: int | tuple[int, int] | None = 224,
+        scale: tuple[float, float] | None = (0.08, 1.0),
+        ratio: tuple[float, float] = (3 / 4, 4 / 3),
+        flip: float = 0.5,
+        min_overlap: float = 0.0,
+        interpolation: Literal["bilinear", "bicubic"] = "bilinear",
+        color: Color | None = None,
+        count: int = 1,
+    ) -> None:
+        self.size = (size, size) if isinstance(size, int) else size
+        if self.size is not None:
+            check_range("A view's size", min(self.size), 1)
+        if scale is not None:
+            check_range("A crop's largest scale", scale[1], 0, 1, open_low=True)
+            check_range("A crop's smallest scale", scale[0], 0, scale[1], open_low=True)
+            if size is None:
+                raise UserError("A random crop needs a size. Set the view's size, or its scale to null.")
+        check_range("A crop's smallest ratio", ratio[0], 0, ratio[1], open_low=True)
+        check_range("flip", flip, 0, 1)
+        check_range("min_overlap", min_overlap, 0, 1)
+        check_range("A view's count", count)
+        check_choice("interpolation", interpolation, ("bilinear", "bicubic"))
+        self.scale, self.ratio, self.flip, self.min_overlap = scale, ratio, flip, min_overlap
+        self.interpolation, self.color, self.count = interpolation, color, count
+
+    def draw(self, rng: np.random.Generator, width: int, height: int, first: Window | None = None) -> Window:
+        """A random window in an image of this size. ``first`` is the first view's window."""
+        window = self._place(rng, width, height)
+        if first is not None:
+            for _ in range(_OVERLAP_ATTEMPTS):
+                if window.overlap(first) >= self.min_overlap:
+                    break
+                window = max(window, self._place(rng, width, height), key=first.overlap)
+        return window._replace(mirrored=bool(rng.random() < self.flip))
+
+    def cut(self, image: Tensor, window: Window) -> Tensor:
+        """The view's pixels (C, H, W), in the image's dtype."""
+        pixels = image[:, window.top : window.top + window.height, window.left : window.left + window.width]
+        if self.size is not None and pixels.shape[1:] != self.size:
+            pixels = F.interpolate(pixels[None], self.size, mode=self.interpolation, antialias=True)[0]
+        return pixels.flip(-1) if window.mirrored else pixels
+
+    def _place(self, rng: np.random.Generator, width: int, height: int) -> Window:
+        if self.scale is None:
+            return Window(0, 0, width, height)
+        for _ in range(_SHAPE_ATTEMPTS):
+            area = width * height * rng.uniform(*self.scale)
+            ratio = math.exp(rng.uniform(math.log(self.ratio[0]), math.log(self.ratio[1])))
+            across, down = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))
+            if 0 < across <= width and 0 < down <= height:
+                return Window(int(rng.integers(width - across + 1)), int(rng.integers(height - down + 1)), across, down)
+        across = max(1, min(width, round(height * self.ratio[1])))
+        down = max(1, min(height, round(width / self.ratio[0])))
+        return Window((width - across) // 2, (height - down) // 2, across, down)

@@ -1,0 +1,83 @@
+"""Image and mask files to tensors."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import ExifTags, Image
+from torch import Tensor
+
+from dclfw.errors import UserError
+from dclfw.geometry import IGNORE
+
+EXTENSIONS = frozenset(
+    {".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm"}
+)
+
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+def read_image(path: Path) -> Tensor:
+    """The first frame, upright, as RGB (3, H, W): uint8, or float32 from 0 to 1 if the file has more than 8 bits."""
+    with _opened(path) as file:
+        image = _upright(file)
+        if image.mode.startswith("I") or image.mode == "F":
+            # Pillow's own conversion would clip these to white.
+            gray = np.asarray(image, dtype=np.float32) / (1 if image.mode == "F" else 65535)
+            return torch.from_numpy(gray).expand(3, -1, -1)
+        if "transparency" in image.info:
+            image = image.convert("RGBA")
+        return torch.from_numpy(np.array(image if image.mode == "RGB" else image.convert("RGB"))).permute(2, 0, 1)
+
+
+def read_mask(path: Path, image_path: Path, ignore_index: int | None) -> Tensor:
+    """The class indices (H, W) of an image, with ``IGNORE`` for ``ignore_index``. It is drawn on the upright image."""
+    with _opened(path) as file:
+        mask = np.array(_upright(file)).astype(np.int64)
+    if mask.ndim == 3:
+        colors = mask[..., :3] if mask.shape[-1] > 2 else mask[..., :1]
+        if (colors != colors[..., :1]).any():
+            raise UserError(f"{path} is a color picture. A mask holds class indices, as a gray or palette PNG.")
+        mask = mask[..., 0]
+    width, height = upright_size(image_path)
+    if mask.shape != (height, width):
+        raise UserError(
+            f"{path} is {mask.shape[1]} x {mask.shape[0]}, but its image {image_path} is {width} x {height}. "
+            "A mask must have the size of its image."
+        )
+    return torch.from_numpy(np.where(mask == ignore_index, IGNORE, mask))
+
+
+def upright_size(path: Path) -> tuple[int, int]:
+    """Width and height after EXIF rotation."""
+    with _opened(path) as file:
+        return (file.height, file.width) if _orientation(file) in (5, 6, 7, 8) else file.size
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
+    try:
+        with Image.open(path) as file:
+            yield file
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        raise UserError(f"Cannot read the image {path}: {error}. Repair or remove the file.") from error
+
+
+def _orientation(image: Image.Image) -> int:
+    # Pillow turns a TIFF by itself.
+    return 1 if image.format == "TIFF" else image.getexif().get(ExifTags.Base.Orientation, 1)
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    turn = _UPRIGHT.get(_orientation(image))
+    return image if turn is None else image.transpose(turn)

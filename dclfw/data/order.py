@@ -1,0 +1,64 @@
+"""Which images each rank loads, and when."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from torch.utils.data import DistributedSampler
+
+
+class Request(NamedTuple):
+    """One batch to load."""
+
+    indices: Sequence[int]
+    visits: Sequence[int]
+    """How often each image was used before. With the seed and the index, it decides all of the image's draws."""
+    filler: bool = False
+    """Whether the batch only keeps the ranks in step and is to be left out of every measure."""
+
+
+# Both orders are DistributedSamplers so that Lightning knows them to be sharded and does not wrap them.
+class TrainingOrder(DistributedSampler[Request]):
+    """Shuffled passes over the images, cut into epochs and global batches, of which each rank takes its slice.
+
+    The global batches depend on ``batch_size * ranks`` alone, not on how that product is made up.
+    """
+
+    def __init__(self, images: int, batch_size: int, epoch_size: int | None, seed: int, rank: int, ranks: int) -> None:
+        self.images, self.batch_size, self.seed, self.rank, self.num_replicas = images, batch_size, seed, rank, ranks
+        self.steps = max(1, (epoch_size or images) // (batch_size * ranks))
+        # An ordinary epoch is one pass less its last, partial batch. Other epochs go on where the previous one ended.
+        self._stride = max(epoch_size or images, batch_size * ranks)
+        self.epoch = 0
+
+    def __len__(self) -> int:
+        return self.steps
+
+    def __iter__(self) -> Iterator[Request]:
+        shuffled: dict[int, np.ndarray] = {}
+        start = self.epoch * self._stride + self.rank * self.batch_size
+        for step in range(self.steps):
+            first = start + step * self.batch_size * self.num_replicas
+            places = [divmod(position, self.images) for position in range(first, first + self.batch_size)]
+            for visit in {visit for visit, _ in places} - shuffled.keys():
+                shuffled[visit] = np.random.default_rng((self.seed, visit)).permutation(self.images)
+            yield Request([int(shuffled[visit][place]) for visit, place in places], [visit for visit, _ in places])
+
+
+class FixedOrder(DistributedSampler[Request]):
+    """The same batches on any number of ranks, dealt out whole, so that no measure depends on the world size."""
+
+    def __init__(self, indices: Sequence[int], batch_size: int, rank: int = 0, ranks: int = 1) -> None:
+        self.rank, self.num_replicas, self.epoch = rank, ranks, 0
+        count = math.ceil(len(indices) / batch_size)
+        parts = [indices[first::count] for first in range(count)]
+        requests = [Request(part, [0] * len(part)) for part in parts]
+        requests += [Request(indices[:1], [0], filler=True)] * (-count % ranks)
+        self._requests = requests[rank::ranks]
+
+    def __len__(self) -> int:
+        return len(self._requests)
+
+    def __iter__(self) -> Iterator[Request]:
+        return iter(self._requests)

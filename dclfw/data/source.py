@@ -1,0 +1,55 @@
+"""Where images come from."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from torch import Tensor
+
+
+class ImageSource:
+    """A set of images, with or without a label for every pixel."""
+
+    labelled: bool = False
+    """Whether :meth:`labels` can be called."""
+
+    def __len__(self) -> int:
+        raise NotImplementedError
+
+    def image(self, index: int) -> Tensor:
+        """(C, H, W): uint8, or floating point with 0 for black and 1 for white."""
+        raise NotImplementedError
+
+    def labels(self, index: int) -> Tensor:
+        """(H, W), integers: each pixel's class, or -1 where it is to be ignored."""
+        raise NotImplementedError
+
+
+class TensorSource(ImageSource):
+    """Images that are in memory: (N, C, H, W), and optionally labels (N, H, W)."""
+
+    def __init__(self, images: Tensor, labels: Tensor | None = None) -> None:
+        self._images, self._labels = images, labels
+        self.labelled = labels is not None
+
+    def __len__(self) -> int:
+        return len(self._images)
+
+    def image(self, index: int) -> Tensor:
+        return self._images[index]
+
+    def labels(self, index: int) -> Tensor:
+        assert self._labels is not None
+        return self._labels[index]
+
+
+class Splits(NamedTuple):
+    """Training images, and held-out images to measure on."""
+
+    train: ImageSource
+    val: ImageSource
+
+
+def evenly_spaced(length: int, most: int) -> Sequence[int]:
+    """At most ``most`` indices that span ``range(length)``, so that sorted classes and video frames are all met."""
+    count = min(length, most)
+    return [position * length // count for position in range(count)]

@@ -1,0 +1,156 @@
+"""What every datamodule shares: training batches, the monitor set and the probe's images."""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import torch
+from lightning import LightningDataModule
+from torch.utils.data import DataLoader, Sampler
+
+from dclfw.data.batches import Batches, finish
+from dclfw.data.color import Color
+from dclfw.data.crop import Crop
+from dclfw.data.order import FixedOrder, Request, TrainingOrder
+from dclfw.data.source import ImageSource, Splits, evenly_spaced
+from dclfw.errors import UserError, check_range
+from dclfw.types import Batch
+
+_ALPHA_LABEL_SIZE = (256, 256)
+_PROBE_LABEL_STRIDE = 4
+_CALIBRATION_IMAGES = 128
+
+
+class DenseDataModule(LightningDataModule):
+    """Makes views of any images. A subclass implements :meth:`splits`.
+
+    Args:
+        batch_size: Images per device and step.
+        num_workers: Loader processes per device.
+        views: The views of each image, by any names. By default, BYOL's two.
+        epoch_size: Images per epoch. By default, one pass over the training set.
+        monitor_size: The most held-out images that diagnostics are computed on.
+        monitor_batch_size: Their batch size. It is apart from ``batch_size`` because ``val/loss`` depends on it.
+        probe_images: The most images that the linear probe is fitted on, and the most that it is scored on.
+        probe_size: The (height, width) at which the probe sees whole images. None keeps their own.
+        seed: Fixes the hold-out and the monitor set's views. Training draws follow ``seed_everything`` instead.
+    """
+
+    def __init__(
+        self,
+        batch_size: int = 32,
+        num_workers: int = 0,
+        views: dict[str, Crop] | None = None,
+        epoch_size: int | None = None,
+        monitor_size: int = 256,
+        monitor_batch_size: int = 32,
+        probe_images: int = 128,
+        probe_size: tuple[int, int] | None = (192, 256),
+        seed: int = 0,
+    ) -> None:
+        super().__init__()
+        for name, value in {
+            "batch_size": batch_size,
+            "epoch_size": 1 if epoch_size is None else epoch_size,
+            "monitor_size": monitor_size,
+            "monitor_batch_size": monitor_batch_size,
+            "probe_images": probe_images,
+        }.items():
+            check_range(f"data.{name}", value, 1)
+        check_range("data.num_workers", num_workers)
+        check_range("data.seed", seed)
+        if views is None:
+            views = {"first": Crop(color=Color(blur=1.0)), "second": Crop(color=Color(blur=0.1, solarize=0.2))}
+        self.crops = [crop for crop in views.values() for _ in range(crop.count)]
+        if not self.crops:
+            raise UserError("data.views is empty. There must be at least one view.")
+        self.batch_size, self.num_workers, self.epoch_size = batch_size, num_workers, epoch_size
+        self.monitor_size, self.monitor_batch_size, self.seed = monitor_size, monitor_batch_size, seed
+        self.probe_images, self.probe_size = probe_images, probe_size
+
+    def splits(self) -> Splits:
+        """The training images and the held-out ones. Called once in each process."""
+        raise NotImplementedError
+
+    def monitor_splits(self) -> Splits:
+        """What diagnostics use: they are measured on ``val``, and the probe is fitted on ``train``."""
+        return self.sources
+
+    @cached_property
+    def sources(self) -> Splits:
+        return self.splits()
+
+    @cached_property
+    def monitor_sources(self) -> Splits:
+        return self.monitor_splits()
+
+    def check(self) -> None:
+        """Find the images now, so that a wrong path fails before anything has been started or written."""
+        for name, source in (("training", self.sources.train), ("validation", self.monitor_sources.val)):
+            if not len(source):
+                raise UserError(f"{type(self).__name__} has no {name} images.")
+
+    def setup(self, stage: str) -> None:
+        self.check()
+
+    def train_dataloader(self) -> DataLoader[Batch]:
+        source, seed = self.sources.train, int(os.environ.get("PL_GLOBAL_SEED", 0))
+        order = TrainingOrder(len(source), self.batch_size, self.epoch_size, seed, *self._rank_and_ranks())
+        if self.trainer is not None:
+            # On resuming, Lightning starts the workers before it tells the sampler the epoch.
+            order.set_epoch(self.trainer.fit_loop.epoch_progress.current.processed)
+        return self._loader(Batches(source, self.crops, seed), order, persistent=True)
+
+    def val_dataloader(self) -> DataLoader[Batch]:
+        source = self.monitor_sources.val
+        label_size = None if self.crops[0].size is None else _ALPHA_LABEL_SIZE
+        batches = Batches(source, self.crops, self.seed, with_labels=True, label_size=label_size)
+        return self._loader(batches, self._fixed_order(source, self.monitor_size))
+
+    def on_after_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
+        return finish(batch, self.crops)
+
+    def probe_batches(self) -> tuple[Iterator[Batch], Iterator[Batch]] | None:
+        """This rank's whole, labelled images to fit the probe on and to score it on, or None without labels."""
+        train, val = self.monitor_sources
+        return (self._whole_images(train), self._whole_images(val)) if train.labelled and val.labelled else None
+
+    def calibration_batches(self) -> Iterator[Batch]:
+        """Training images for the untrained network's BatchNorm statistics, the same on every rank."""
+        source = self.sources.train
+        indices = evenly_spaced(len(source), _CALIBRATION_IMAGES)
+        order = FixedOrder(indices if len(indices) > 1 else [0, 0], max(4, self.monitor_batch_size))
+        return iter(self._loader(Batches(source, self.crops, self.seed), order))
+
+    def _whole_images(self, source: ImageSource) -> Iterator[Batch]:
+        size = self.probe_size
+        crops: Sequence[Crop] = [Crop(size, scale=None, flip=0)]
+        label_size = size and (-(-size[0] // _PROBE_LABEL_STRIDE), -(-size[1] // _PROBE_LABEL_STRIDE))
+        batches = Batches(source, crops, self.seed, with_labels=True, label_size=label_size)
+        for batch in self._loader(batches, self._fixed_order(source, self.probe_images)):
+            if batch.ids[0] >= 0:
+                yield finish(batch, crops)
+
+    def _fixed_order(self, source: ImageSource, most: int) -> FixedOrder:
+        return FixedOrder(evenly_spaced(len(source), most), self.monitor_batch_size, *self._rank_and_ranks())
+
+    def _rank_and_ranks(self) -> tuple[int, int]:
+        return (0, 1) if self.trainer is None else (self.trainer.global_rank, self.trainer.world_size)
+
+    def _loader(self, batches: Batches, order: Sampler[Request], persistent: bool = False) -> DataLoader[Batch]:
+        workers: dict[str, Any] = {}
+        if self.num_workers:
+            # Forked workers inherit plugins that were loaded from a file, which new interpreters could not import.
+            context = "fork" if sys.platform == "linux" else None
+            workers = {"persistent_workers": persistent, "multiprocessing_context": context}
+        return DataLoader(
+            batches,
+            batch_size=None,
+            sampler=order,
+            num_workers=self.num_workers,
+            pin_memory=self.trainer is not None and self.trainer.strategy.root_device.type == "cuda",
+            generator=torch.Generator(),  # or else starting a loader would advance the global generator
+            **workers,
+        )

@@ -1,0 +1,157 @@
+"""Any timm model as an encoder."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import timm
+import torch
+from torch import Tensor, nn
+
+from dclfw.component import Component
+from dclfw.errors import UserError, did_you_mean
+from dclfw.types import Encoding, View
+
+# Transformers accept other input sizes only when asked to, and each family has its own word for it.
+_ANY_SIZE_OPTIONS: tuple[dict[str, bool], ...] = ({"dynamic_img_size": True}, {"strict_img_size": False}, {})
+
+
+class Encoder(Component, nn.Module):
+    """A timm CNN or transformer that gives one feature map per stride.
+
+    Args:
+        name: A timm model, such as "resnet50" or "vit_small_patch16_224".
+        pretrained: Whether to start from timm's weights for it.
+        stride: Stop at the stage with this stride. Later stages are neither run nor trained.
+        mean: The channel means that inputs from 0 to 1 are standardized by. By default, those of the timm model.
+        std: The channel deviations, likewise.
+        options: More arguments for ``timm.create_model``, such as ``drop_path_rate``.
+    """
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(
+        self,
+        name: str = "resnet18",
+        pretrained: bool = False,
+        stride: int | None = None,
+        mean: Sequence[float] | None = None,
+        std: Sequence[float] | None = None,
+        options: dict[str, Any] | None = None,
+    ) -> None:
+        super().__init__()
+        self.name, self.options = name, dict(options or {})
+        self.model: Any = self.create_model(pretrained)
+        defaults = self.model.pretrained_cfg
+        self.in_channels: int = self.options.get("in_chans", defaults["input_size"][0])
+        self.register_buffer("mean", self._per_channel("mean", mean, defaults["mean"]))
+        self.register_buffer("std", self._per_channel("std", std, defaults["std"]))
+        if not (self.std > 0).all():
+            raise UserError(f"The encoder's std must be positive, not {std}.")
+        self._has_class_token = getattr(self.model, "cls_token", None) is not None
+        self._find_levels(stride, self.options.get("img_size", defaults["input_size"][1:]))
+
+    def create_model(self, pretrained: bool) -> nn.Module:
+        """The timm model, without its classifier."""
+        if ":" not in self.name and not timm.is_model(self.name):
+            raise UserError(f"timm has no model '{self.name}'. {_nearest_model(self.name)}")
+        for any_size in _ANY_SIZE_OPTIONS:
+            try:
+                return timm.create_model(self.name, pretrained, **{"num_classes": 0, **any_size, **self.options})
+            except TypeError as error:
+                if not any_size:
+                    raise UserError(f"timm's {self.name} does not take the options {self.options}: {error}") from error
+            except Exception as error:
+                weights = " with pretrained weights" if pretrained else ""
+                raise UserError(f"timm could not create {self.name}{weights}: {error}") from error
+        raise AssertionError("unreachable")
+
+    def forward(self, view: View) -> Encoding:
+        maps, token = self._run(self.standardize(view.images))
+        return Encoding(view, maps, maps[-1].mean(dim=(2, 3)) if token is None else token)
+
+    def feature_map(self, images: Tensor, stride: int = 16) -> Tensor:
+        """(N, C, H, W) from 0 to 1, to the map (N, D, h, w) whose stride is nearest to ``stride``."""
+        level = min(range(len(self.strides)), key=lambda level: abs(self.strides[level] - stride))
+        return self._run(self.standardize(images))[0][level]
+
+    def standardize(self, images: Tensor) -> Tensor:
+        if images.shape[1] != self.in_channels:
+            raise UserError(
+                f"The images have {images.shape[1]} channel(s), but the encoder takes {self.in_channels}. "
+                f"Set --model.encoder.options.in_chans {images.shape[1]}."
+            )
+        return ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
+
+    def _run(self, images: Tensor) -> tuple[tuple[Tensor, ...], Tensor | None]:
+        try:
+            maps = self._intermediates(images, self._indices)
+        except AssertionError as error:  # how timm refuses an input size
+            size = f"{images.shape[2]} x {images.shape[3]}"
+            raise UserError(f"{self.name} cannot take images of {size}: {error} Change their size.") from error
+        if isinstance(maps[-1], Tensor):
+            return tuple(maps), None
+        return tuple(patches for patches, _ in maps), maps[-1][1][:, 0]
+
+    def _intermediates(self, images: Tensor, indices: list[int] | None) -> list[Any]:
+        if not hasattr(self.model, "forward_intermediates"):
+            last = self.model.forward_features(images)
+            if last.dim() != 4:
+                raise UserError(f"timm's {self.name} gives no feature map, so it cannot be a dense encoder.")
+            return [last.permute(0, 3, 1, 2) if getattr(self.model, "output_fmt", "") == "NHWC" else last]
+        tokens = {"return_prefix_tokens": True} if self._has_class_token else {}
+        arguments = {"indices": indices, "norm": True, "stop_early": indices is not None, "intermediates_only": True}
+        try:
+            return self.model.forward_intermediates(images, output_fmt="NCHW", **arguments, **tokens)
+        except TypeError:
+            if not tokens:
+                raise
+            self._has_class_token = False  # this family keeps its token to itself
+            return self._intermediates(images, indices)
+
+    def _find_levels(self, stride: int | None, size: int | Sequence[int]) -> None:
+        """Run the model once to learn its strides and widths, and to freeze what no feature map depends on."""
+        height, width = (size, size) if isinstance(size, int) else size
+        images = torch.zeros(1, self.in_channels, height, width)
+        self.model.eval()
+        with torch.no_grad():
+            stages = [maps if isinstance(maps, Tensor) else maps[0] for maps in self._intermediates(images, None)]
+        last_at_stride = {round(height / maps.shape[2]): index for index, maps in enumerate(stages)}
+        if stride is not None and stride not in last_at_stride:
+            raise UserError(f"{self.name} has no stage of stride {stride}. Its strides are {list(last_at_stride)}.")
+        self.strides = tuple(found for found in last_at_stride if stride is None or found <= stride)
+        self._indices = [last_at_stride[found] for found in self.strides]
+        self.channels = tuple(stages[index].shape[1] for index in self._indices)
+
+        with torch.enable_grad():
+            used = _leaves(self._run(images)[0][-1])
+        # DDP refuses parameters that get no gradient.
+        for parameter in self.model.parameters():
+            parameter.requires_grad_(id(parameter) in used)
+        self.model.train()
+
+    def _per_channel(self, name: str, given: Sequence[float] | None, default: Sequence[float]) -> Tensor:
+        values = torch.tensor(default if given is None else given, dtype=torch.float32)
+        if given is None and len(values) != self.in_channels:
+            values = values.mean()[None]
+        if len(values) not in (1, self.in_channels):
+            raise UserError(f"The encoder's {name} has {len(values)} values for {self.in_channels} channel(s).")
+        return values.expand(self.in_channels).reshape(-1, 1, 1).clone()
+
+
+def _leaves(output: Tensor) -> set[int]:
+    """The ids of the parameters that ``output`` was computed from."""
+    found, seen, pending = set(), set(), [output.grad_fn]
+    while pending:
+        node = pending.pop()
+        if node is not None and node not in seen:
+            seen.add(node)
+            if hasattr(node, "variable"):
+                found.add(id(node.variable))
+            pending.extend(parent for parent, _ in node.next_functions)
+    return found
+
+
+def _nearest_model(name: str) -> str:
+    hint = did_you_mean(name, timm.list_models())
+    return hint if hint.startswith("Did") else "See timm.list_models()."

@@ -1,0 +1,38 @@
+"""BatchNorm statistics for a network that has never been trained."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+
+@contextmanager
+def calibrated_batchnorm(module: nn.Module, run: Callable[[], object]) -> Iterator[None]:
+    """Within the block, BatchNorm layers that had no statistics have those of the batches that ``run`` sends through.
+
+    Without this an untrained network looks worse than it is. Pretrained layers keep their own statistics.
+    """
+    fresh = [layer for layer in module.modules() if isinstance(layer, _BatchNorm) and _is_fresh(layer)]
+    modes = [(layer, layer.training) for layer in module.modules()]
+    momenta = [layer.momentum for layer in fresh]
+    try:
+        module.eval()
+        for layer in fresh:
+            layer.train().momentum = None  # a plain average
+        if fresh:
+            with torch.no_grad():
+                run()
+        for layer, training in modes:
+            layer.training = training
+        yield
+    finally:
+        for layer, momentum in zip(fresh, momenta, strict=True):
+            layer.momentum = momentum
+            layer.reset_running_stats()
+
+
+def _is_fresh(layer: _BatchNorm) -> bool:
+    mean, variance = layer.running_mean, layer.running_var
+    return mean is not None and variance is not None and bool((mean == 0).all() and (variance == 1).all())

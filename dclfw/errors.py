@@ -1,0 +1,37 @@
+"""Mistakes that the user can mend, and how they are worded."""
+
+import difflib
+import logging
+import math
+from collections.abc import Iterable
+
+log = logging.getLogger("dclfw")
+
+
+class UserError(ValueError):
+    """Bad input. The message names the cause and the remedy; the command prints it and exits with status 2."""
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence naming the nearest of ``known``, or all of them if none is near."""
+    by_lowercase = {candidate.lower(): candidate for candidate in sorted(known)}
+    nearest = difflib.get_close_matches(name.lower(), by_lowercase, n=1)
+    if nearest:
+        return f"Did you mean '{by_lowercase[nearest[0]]}'?"
+    return f"Choose from: {', '.join(by_lowercase.values())}." if by_lowercase else "There are none to choose from."
+
+
+def check_range(name: str, value: float, low: float = 0, high: float = math.inf, *, open_low: bool = False) -> None:
+    """Refuse a value outside [low, high], or (low, high] with ``open_low``. NaN and infinity are always outside."""
+    if math.isfinite(value) and (low < value if open_low else low <= value) and value <= high:
+        return
+    lower = f"above {low:g}" if open_low else f"at least {low:g}"
+    upper = "" if math.isinf(high) else f" and at most {high:g}"
+    raise UserError(f"{name} must be {lower}{upper}, not {value}.")
+
+
+def check_choice(name: str, value: str, choices: Iterable[str]) -> None:
+    """Refuse a value that is not one of ``choices``."""
+    choices = tuple(choices)
+    if value not in choices:
+        raise UserError(f"{name} cannot be '{value}'. Choose from: {', '.join(choices)}.")

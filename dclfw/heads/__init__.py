@@ -1,0 +1,1 @@
+"""Networks between the backbone's patches and the loss."""

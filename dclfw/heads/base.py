@@ -1,0 +1,18 @@
+"""The head interface."""
+
+from torch import Tensor, nn
+
+from dclfw.component import Component
+from dclfw.types import Patches
+
+
+class Head(Component, nn.Module):
+    """A projector or a predictor. As it stands, it passes features through unchanged."""
+
+    def build(self, dim: int) -> int:
+        """Create the layers for inputs of width ``dim``, and return the width of the outputs."""
+        return dim
+
+    def forward(self, patches: Patches) -> tuple[Tensor, Tensor | None]:
+        """New features (N, M, D'), and the matrix P, (M, M) or (N, M, M), if output i mixes patches j by P_ij."""
+        return patches.features, None

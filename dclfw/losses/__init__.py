@@ -1,0 +1,1 @@
+"""Losses over any strategy matrix."""

@@ -1,0 +1,53 @@
+"""The loss interface."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from dclfw import distributed
+from dclfw.component import Component
+from dclfw.types import Pairs, Patches
+
+
+class DenseLoss(Component, nn.Module):
+    """Scores positive pairs. A subclass implements :meth:`compute`.
+
+    In training mode a loss may look across ranks. In eval mode it must read its own batch alone.
+    """
+
+    stops_gradient: ClassVar[bool] = False
+    """Whether the target side gets no gradient even without a teacher."""
+
+    @property
+    def needs_image_negatives(self) -> bool:
+        """Whether the loss is meaningless when all patches of an image are positives of each other."""
+        return False
+
+    def build(self, dim: int) -> None:
+        """Create any state for projections of width ``dim``."""
+
+    def compute(self, pairs: Pairs) -> Tensor:
+        """The loss, a scalar. Features come in at least float32, and autocast is off."""
+        raise NotImplementedError
+
+    def update(self, targets: Sequence[Patches]) -> None:
+        """Update any state from the target side's projections, once per training batch, after the loss."""
+
+    def forward(self, pairs: Pairs) -> Tensor:
+        with torch.autocast(pairs.anchor.features.device.type, enabled=False):
+            return self.compute(pairs._replace(anchor=_widened(pairs.anchor), target=_widened(pairs.target)))
+
+    def total(self, *sums: Tensor) -> tuple[Tensor, ...]:
+        """Sums over this rank's batch, turned into sums over the global batch while training."""
+        return distributed.sum_over_ranks(*sums) if self.training else sums
+
+
+def ratio(numerator: Tensor, denominator: Tensor) -> Tensor:
+    """``numerator / denominator``, where the mean of nothing is a 0 that stays attached to the graph."""
+    return numerator * (denominator > 0) / torch.where(denominator > 0, denominator, 1)
+
+
+def _widened(patches: Patches) -> Patches:
+    return patches._replace(features=patches.features.to(torch.promote_types(patches.features.dtype, torch.float32)))

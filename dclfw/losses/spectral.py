@@ -1,0 +1,82 @@
+"""The spectral contrastive loss (HaoChen et al., 2021; the paper's Eq. 1)."""
+
+from typing import Literal
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from dclfw.errors import check_choice, check_range
+from dclfw.losses.base import DenseLoss, ratio
+from dclfw.types import Pairs, Patches
+
+SpectralNegatives = Literal["image", "batch"]
+Normalization = Literal["sphere", "ball", "none"]
+
+
+class SpectralLoss(DenseLoss):
+    """-2 E[u . u+] + mu E[(u . u')^2], with positives u+ weighted by B and negatives u' drawn independently.
+
+    With the patches as the rows of A and A', the sum of (u . u')^2 over all pairs is <A^T A, A'^T A'>. Time and
+    memory are therefore linear in the number of patches, and ranks exchange only two D x D matrices.
+
+    Args:
+        negatives: Pairs of patches from the same "image", or from the whole "batch" on all devices.
+        mu: The weight of the repulsion.
+        normalize: u is the projection z at unit length ("sphere"), z / sqrt(mu) shortened to at most unit length
+            ("ball"), or z / sqrt(mu) ("none"). With "none" and mu = 1 this is Eq. 1.
+        exclude_positives: Whether to leave the positives out of the negatives. An empty set of negatives adds 0.
+    """
+
+    def __init__(
+        self,
+        negatives: SpectralNegatives = "batch",
+        mu: float = 1.0,
+        normalize: Normalization = "sphere",
+        exclude_positives: bool = False,
+    ) -> None:
+        super().__init__()
+        check_choice("The spectral loss's negatives", negatives, ("image", "batch"))
+        check_choice("normalize", normalize, ("sphere", "ball", "none"))
+        check_range("mu", mu, open_low=True)
+        self.negatives, self.mu, self.normalize, self.exclude_positives = negatives, mu, normalize, exclude_positives
+
+    def compute(self, pairs: Pairs) -> Tensor:
+        anchor, target = self._embed(pairs.anchor), self._embed(pairs.target)
+        dtype = anchor.dtype
+        anchors, targets = pairs.anchor.valid.sum(dim=1).to(dtype), pairs.target.valid.sum(dim=1).to(dtype)
+        attraction, weight = (anchor * pairs.spread(target)).sum(), pairs.degrees(dtype).sum()
+
+        left_out, left_out_count = anchor.new_zeros(()), anchor.new_zeros(())
+        if self.exclude_positives:
+            positive = pairs.weights(dtype) > 0
+            left_out, left_out_count = ((anchor @ target.mT).square() * positive).sum(), positive.sum().to(dtype)
+
+        sums = (attraction, weight, left_out, left_out_count)
+        if self.negatives == "batch":
+            moments = _moment(anchor.flatten(0, 1)), _moment(target.flatten(0, 1))
+            *totals, first, second, anchors, targets = self.total(*sums, *moments, anchors.sum(), targets.sum())
+            repulsion, count = (first * second).sum(), anchors * targets
+        else:
+            *totals, repulsion, count = self.total(*sums, _squares_within_images(anchor, target), anchors @ targets)
+        attraction, weight, left_out, left_out_count = totals
+        return -2 * ratio(attraction, weight) + self.mu * ratio(repulsion - left_out, count - left_out_count)
+
+    def _embed(self, patches: Patches) -> Tensor:
+        if self.normalize == "sphere":
+            unit = F.normalize(patches.features, dim=-1)
+        else:
+            unit = patches.features / self.mu**0.5
+            if self.normalize == "ball":
+                unit = unit / unit.norm(dim=-1, keepdim=True).clamp(min=1)
+        return unit * patches.valid[..., None]
+
+
+def _moment(rows: Tensor) -> Tensor:
+    return rows.mT @ rows
+
+
+def _squares_within_images(anchor: Tensor, target: Tensor) -> Tensor:
+    """The sum of (u . u')^2 over same-image pairs, through whichever is smaller per image: D x D or M x M'."""
+    if anchor.shape[1] * target.shape[1] < anchor.shape[2] ** 2:
+        return (anchor @ target.mT).square().sum()
+    return (_moment(anchor) * _moment(target)).sum()

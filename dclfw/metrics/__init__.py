@@ -1,0 +1,1 @@
+"""The diagnostics as torchmetrics metrics. Each computes NaN for what is undefined."""

@@ -1,0 +1,39 @@
+"""The label error of the positive pairs."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dclfw import geometry
+from dclfw.metrics.sums import Sums
+from dclfw.types import Pairs
+
+
+class Alpha(Sums):
+    """alpha: the B-weighted share of positive pairs whose labels differ, self-pairs included.
+
+    A patch's label is the one that covers most of its box. Patches that are mostly ignored drop out.
+    """
+
+    higher_is_better = False
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(2, **kwargs)
+
+    def update(self, pairs: Pairs, labels: Tensor | None) -> None:
+        """Add ``pairs``, given the labels (N, H, W) of the whole source images. None adds nothing."""
+        if labels is None:
+            return
+        pairs = pairs.unmixed()
+        anchor = geometry.majority_labels(labels, pairs.anchor.boxes)
+        target = geometry.majority_labels(labels, pairs.target.boxes)
+        classes = torch.cat([anchor, target], dim=1).unique()
+        classes = classes[classes != geometry.IGNORE]
+        is_class = anchor[..., None] == classes
+        # (N, M, classes): the weight of each labelled anchor's positives in each class.
+        weights = pairs.spread((target[..., None] == classes).double()) * is_class.any(dim=-1, keepdim=True)
+        self.add((weights * ~is_class).sum(), weights.sum())
+
+    def compute(self) -> Tensor:
+        return self.sums[0] / self.sums[1]

@@ -1,0 +1,24 @@
+"""How many pairs there are."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dclfw.metrics.sums import Sums
+from dclfw.types import Pairs
+
+
+class PairCounts(Sums):
+    """``per_patch``, the positives of an anchor patch, and ``empty_share``, the share of images without a pair."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(4, **kwargs)
+
+    def update(self, pairs: Pairs) -> None:
+        pairs = pairs.unmixed()
+        per_image = pairs._replace(matrix=pairs.matrix.bool()).degrees(torch.float64).sum(dim=1)
+        self.add(per_image.sum(), pairs.anchor.valid.sum(), (per_image == 0).sum(), len(per_image))
+
+    def compute(self) -> dict[str, Tensor]:
+        return {"per_patch": self.sums[0] / self.sums[1], "empty_share": self.sums[2] / self.sums[3]}

@@ -1,0 +1,110 @@
+"""The linear segmentation probe."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torchmetrics import Metric
+
+from dclfw.geometry import IGNORE
+from dclfw.metrics.pool import gather_by_id
+
+_ITERATIONS = 80
+_PENALTY = 1e-4
+
+
+class LinearClassifier(NamedTuple):
+    """Logits for the ``classes`` that were seen in fitting, from raw features."""
+
+    weight: Tensor
+    bias: Tensor
+    classes: Tensor
+
+    def predict(self, features: Tensor, size: Sequence[int]) -> Tensor:
+        """(D, h, w) to classes (H, W), through bilinearly upsampled logits."""
+        logits = torch.einsum("dhw,dc->chw", features.to(self.weight), self.weight) + self.bias[:, None, None]
+        return self.classes[F.interpolate(logits[None], tuple(size), mode="bilinear")[0].argmax(dim=0)]
+
+
+def class_shares(labels: Tensor, classes: Tensor, grid: Sequence[int]) -> Tensor:
+    """(H, W) to (patches, classes): the share of each patch that each class covers. Ignored pixels add to none."""
+    return F.adaptive_avg_pool2d((labels == classes[:, None, None]).float(), (grid[0], grid[1])).flatten(1).T
+
+
+def fit_linear(examples: Sequence[tuple[Tensor, ...]]) -> LinearClassifier | None:
+    """Logistic regression from features (D, h, w) to the class shares of labels (H, W). None if nothing is labelled."""
+    classes = torch.cat([labels.unique() for _, labels in examples]).unique()
+    classes = classes[classes != IGNORE]
+    if not len(classes):
+        return None
+    with torch.inference_mode(False), torch.no_grad():
+        # In float64, since an unconverged search would blow rounding differences up into differences of the score.
+        inputs = torch.cat([features.flatten(1) for features, _ in examples], dim=1).double()
+        shares = torch.cat([class_shares(labels, classes, features.shape[1:]) for features, labels in examples])
+        mean, std = inputs.mean(dim=1), inputs.std(dim=1, correction=0) + 1e-6
+        inputs = inputs.sub_(mean[:, None]).div_(std[:, None])
+        targets = (shares.T.double() / shares.sum()).contiguous()
+        mass = targets.sum(dim=0)
+        weight, bias = inputs.new_zeros(len(classes), len(inputs)), inputs.new_zeros(len(classes))
+
+        def loss_and_gradient() -> Tensor:
+            log_p = torch.addmm(bias[:, None], weight, inputs).log_softmax(dim=0)
+            error = log_p.exp().mul_(mass).sub_(targets)
+            weight.grad, bias.grad = error @ inputs.T + 2 * _PENALTY * weight, error.sum(dim=1)
+            return _PENALTY * weight.square().sum() - targets.flatten() @ log_p.flatten()
+
+        torch.optim.LBFGS([weight, bias], max_iter=_ITERATIONS, line_search_fn="strong_wolfe").step(loss_and_gradient)
+        return LinearClassifier((weight / std).T, bias - weight @ (mean / std), classes)
+
+
+def segmentation_scores(predicted: Tensor, labels: Tensor) -> dict[str, float]:
+    """Pixel ``accuracy``, and ``miou`` over the classes that occur in ``labels`` or ``predicted``, from 0 to 1."""
+    predicted, labels = predicted[labels != IGNORE].long(), labels[labels != IGNORE].long()
+    if not len(labels):
+        return {"accuracy": math.nan, "miou": math.nan}
+    length = int(max(predicted.max(), labels.max())) + 1
+    hits = labels[predicted == labels].bincount(minlength=length).double()
+    unions = predicted.bincount(minlength=length) + labels.bincount(minlength=length) - hits
+    return {"accuracy": float(hits.sum() / len(labels)), "miou": float((hits / unions)[unions > 0].mean())}
+
+
+class LinearProbe(Metric):
+    """``accuracy`` and ``miou`` of a linear classifier on frozen features, fitted on some images and scored on others."""
+
+    full_state_update = False
+    higher_is_better = True
+    ids: list[Tensor]
+    rows: list[Tensor]
+    labels: list[Tensor]
+    fitting: list[Tensor]
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(sync_on_compute=False, **kwargs)
+        for name in ("ids", "rows", "labels", "fitting"):
+            self.add_state(name, [], dist_reduce_fx=None)
+
+    def update(self, features: Tensor, labels: Tensor, ids: Tensor, fit: bool) -> None:
+        """Add features (N, D, h, w) with labels (N, H, W), to ``fit`` on or else to score on. Ids drop repeats."""
+        for id_, row, label in zip(ids.tolist(), features.detach().float().cpu(), labels.cpu(), strict=True):
+            self.ids.append(torch.tensor(2 * id_ + fit))
+            self.rows.append(row.clone())
+            self.labels.append(label.clone())
+            self.fitting.append(torch.tensor(fit))
+
+    def compute(self) -> dict[str, Tensor]:
+        examples = [
+            (bool(fit), features.to(self.device), labels.to(self.device))
+            for fit, features, labels in gather_by_id(self.ids, self.fitting, self.rows, self.labels)
+        ]
+        train = [(features, labels) for fit, features, labels in examples if fit]
+        val = [(features, labels) for fit, features, labels in examples if not fit]
+        scores = {"accuracy": math.nan, "miou": math.nan}
+        finite = all(features.isfinite().all() for _, features, _ in examples)
+        with torch.autocast(self.device.type, enabled=False):
+            if train and val and finite and (classifier := fit_linear(train)) is not None:
+                predicted = [classifier.predict(features, labels.shape).flatten() for features, labels in val]
+                scores = segmentation_scores(torch.cat(predicted), torch.cat([labels.flatten() for _, labels in val]))
+        return {key: torch.tensor(value, dtype=torch.float64) for key, value in scores.items()}

@@ -1,0 +1,1 @@
+"""Ways to turn a view's feature maps into patches."""

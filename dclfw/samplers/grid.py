@@ -1,0 +1,25 @@
+"""Every cell of a feature map."""
+
+import torch
+
+from dclfw import geometry
+from dclfw.samplers.base import Sampler, as_rows
+from dclfw.types import Encoding, Patches, View
+
+
+class GridSampler(Sampler):
+    """Take every cell of the feature map as it is. Cell i of two different crops is not the same region."""
+
+    aligns = False
+
+    def forward(self, encoding: Encoding, partner: View) -> Patches:
+        return grid_patches(encoding, self.level)
+
+
+def grid_patches(encoding: Encoding, level: int = -1) -> Patches:
+    """Every cell of one feature map."""
+    maps = encoding.maps[level]
+    grid = (maps.shape[2], maps.shape[3])
+    boxes = geometry.cell_boxes(encoding.view.boxes, grid)
+    valid = torch.ones(boxes.shape[:2], dtype=torch.bool, device=boxes.device)
+    return Patches(as_rows(maps), boxes, valid, grid, encoding.view)

@@ -1,0 +1,36 @@
+"""A common grid on the overlap of two crops (the paper's section 2.3)."""
+
+from dclfw import geometry
+from dclfw.errors import check_range
+from dclfw.samplers.base import Sampler, as_rows
+from dclfw.samplers.grid import grid_patches
+from dclfw.types import Encoding, Patches, View
+
+
+class OverlapSampler(Sampler):
+    """Lay one grid over the region that both crops show, so that index i is the same region in both.
+
+    Where the crops do not meet, all of the image's patches are invalid.
+
+    Args:
+        size: The grid's side. By default the grid has the feature map's shape.
+        level: Which feature map to read: -1 is the coarsest.
+    """
+
+    uses_partner = True
+
+    def __init__(self, size: int | None = None, level: int = -1) -> None:
+        super().__init__(level)
+        if size is not None:
+            check_range("OverlapSampler size", size, 1)
+        self.size = size
+
+    def forward(self, encoding: Encoding, partner: View) -> Patches:
+        view, maps = encoding.view, encoding.maps[self.level]
+        if self.size is None and view.boxes is partner.boxes:
+            return grid_patches(encoding, self.level)
+        grid = (maps.shape[2], maps.shape[3]) if self.size is None else (self.size, self.size)
+        common, meets = geometry.intersection(view.boxes, partner.boxes)
+        features = geometry.resample(maps, geometry.relative_to(common, view.boxes), grid)
+        valid = meets[:, None].expand(-1, grid[0] * grid[1])
+        return Patches(as_rows(features), geometry.cell_boxes(common, grid), valid, grid, view)

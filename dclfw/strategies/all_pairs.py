@@ -1,0 +1,15 @@
+"""B = 1."""
+
+from torch import Tensor
+
+from dclfw.strategies.base import PairStrategy
+from dclfw.types import Patches
+
+
+class AllPairs(PairStrategy):
+    """Pair every patch with every patch of the same image."""
+
+    leaves_negatives = False
+
+    def matrix(self, anchor: Patches, target: Patches) -> Tensor:
+        return anchor.valid.new_ones(anchor.valid.shape[1], target.valid.shape[1])

@@ -1,0 +1,88 @@
+"""The strategy plugin and its contract."""
+
+import traceback
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from dclfw.component import Component
+from dclfw.errors import UserError
+from dclfw.types import Pairs, Patches
+
+
+class PairStrategy(Component, nn.Module):
+    """Decides which patches are positive pairs. A subclass implements :meth:`matrix`."""
+
+    aligned: bool = True
+    """Whether :meth:`matrix` takes index i to be the same region on both sides. Aligned strategies get their patches
+    from the overlap of the two crops; the others get each view's own grid and should read ``boxes`` or ``features``."""
+
+    leaves_negatives: ClassVar[bool] = True
+    """False if every patch of an image is always a positive of every other."""
+
+    def matrix(self, anchor: Patches, target: Patches) -> Tensor:
+        """B, where B_ij > 0 makes target patch j a positive of anchor patch i, with that weight.
+
+        Args:
+            anchor: The student's patches, with detached backbone features.
+            target: The other side's patches, from the teacher if there is one.
+
+        Returns:
+            (M, M') if all images share it, dense or sparse, or else (N, M, M'). Boolean or non-negative.
+        """
+        raise NotImplementedError("a strategy must define matrix(self, anchor, target)")
+
+    def forward(self, anchor: Patches, target: Patches) -> Pairs:
+        """The pairs of :meth:`matrix`, checked against the contract."""
+        name = type(self).__name__
+        with torch.no_grad(), torch.autocast(anchor.features.device.type, enabled=False):
+            try:
+                matrix = self.matrix(_plain(anchor), _plain(target))
+            except (UserError, torch.OutOfMemoryError):
+                raise
+            except Exception as error:
+                frames = traceback.extract_tb(error.__traceback__)
+                frame = frames[min(1, len(frames) - 1)]
+                raise UserError(
+                    f"Strategy {name} raised {type(error).__name__} at {frame.filename}:{frame.lineno}: {error}"
+                ) from error
+        matrix = _checked(name, matrix, anchor, target).to(anchor.features.device)
+        if matrix.dim() == 3:
+            matrix = matrix * (anchor.valid[:, :, None] & target.valid[:, None, :])
+        return Pairs(anchor, target, matrix, self.aligned)
+
+
+def grid_of(strategy: PairStrategy, patches: Patches) -> tuple[int, int]:
+    """The patches' grid, or the reason why this strategy cannot be used on them."""
+    if patches.grid is None:
+        raise UserError(
+            f"{type(strategy).__name__} needs patches on a grid, but this recipe's sampler gives an unordered set. "
+            "Use a strategy that reads boxes or features, or Identity."
+        )
+    return patches.grid
+
+
+def _plain(patches: Patches) -> Patches:
+    features = patches.features.detach()
+    return patches._replace(features=features.to(torch.promote_types(features.dtype, torch.float32)))
+
+
+def _checked(name: str, matrix: object, anchor: Patches, target: Patches) -> Tensor:
+    if not isinstance(matrix, Tensor):
+        raise UserError(f"Strategy {name} returned {type(matrix).__name__}. matrix() must return a torch.Tensor.")
+    per_image = (*anchor.valid.shape, target.valid.shape[1])
+    if matrix.shape not in (per_image, per_image[1:]):
+        raise UserError(
+            f"Strategy {name} returned shape {tuple(matrix.shape)}. B must be (M, M') = {per_image[1:]} "
+            f"or (N, M, M') = {per_image}."
+        )
+    if matrix.layout != torch.strided:
+        matrix = matrix.to_sparse_coo().coalesce() if matrix.dim() == 2 else matrix.to_dense()
+    if matrix.dtype != torch.bool:
+        values = matrix.values() if matrix.is_sparse else matrix
+        if values.is_complex() or not values.isfinite().all():
+            raise UserError(f"Strategy {name} returned NaN, infinite or complex weights. B must be real and finite.")
+        if (values < 0).any():
+            raise UserError(f"Strategy {name} returned negative weights. B must be Boolean or non-negative.")
+    return matrix.detach()

@@ -1,0 +1,24 @@
+"""The circulant matrix of the paper's Assumption 2.7."""
+
+from torch import Tensor
+
+from dclfw import geometry
+from dclfw.errors import check_range
+from dclfw.strategies.base import PairStrategy
+from dclfw.types import Patches
+
+
+class Circulant(PairStrategy):
+    """Put the patches on a ring in index order, and pair each with its nearest on both sides.
+
+    Args:
+        radius: How many neighbors on each side.
+    """
+
+    def __init__(self, radius: int = 1) -> None:
+        super().__init__()
+        check_range("Circulant radius", radius)
+        self.radius = radius
+
+    def matrix(self, anchor: Patches, target: Patches) -> Tensor:
+        return geometry.window((1, anchor.valid.shape[1]), self.radius, True, anchor.valid.device)

@@ -1,0 +1,88 @@
+"""A strategy matrix from a file."""
+
+import csv
+import re
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dclfw.errors import UserError
+from dclfw.files import read_text
+from dclfw.strategies.base import PairStrategy
+from dclfw.types import Patches
+
+_WORDS = {"true": "1", "false": "0"}
+
+
+class Fixed(PairStrategy):
+    """Use one M x M matrix, read from a file, for every image.
+
+    Args:
+        path: A .npy file, or a .csv file of numbers without a header. Patches are in row-major order.
+    """
+
+    def __init__(self, path: str) -> None:
+        super().__init__()
+        self.path = Path(path).expanduser()
+        self.weights = _read_matrix(self.path)
+
+    def matrix(self, anchor: Patches, target: Patches) -> Tensor:
+        patches = anchor.valid.shape[1]
+        if len(self.weights) != patches:
+            grid = f" ({anchor.grid[0]} x {anchor.grid[1]})" if anchor.grid else ""
+            raise UserError(
+                f"{self.path} is {len(self.weights)} x {len(self.weights)}, but a view has {patches} patches{grid}. "
+                f"Give a {patches} x {patches} matrix."
+            )
+        self.weights = self.weights.to(anchor.valid.device)
+        return self.weights
+
+
+def _read_matrix(path: Path) -> Tensor:
+    matrix = _read_npy(path) if path.suffix.lower() == ".npy" else _read_csv(path)
+    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
+        raise UserError(f"{path} must hold a square matrix, but its shape is {matrix.shape}.")
+    bad = np.argwhere(~np.isfinite(matrix) | (matrix < 0))
+    if len(bad):
+        row, col = bad[0]
+        raise UserError(f"{path}, row {row + 1}, column {col + 1}: {matrix[row, col]} is not a weight of 0 or more.")
+    if not matrix.any():
+        raise UserError(f"{path} holds only zeros, so no patch would have a positive.")
+    weights = torch.from_numpy(matrix)
+    return weights.bool() if np.isin(matrix, (0, 1)).all() else weights
+
+
+def _read_npy(path: Path) -> np.ndarray:
+    try:
+        return np.load(path, allow_pickle=False).astype(np.float32, casting="same_kind")
+    except (OSError, ValueError, TypeError, EOFError, AttributeError) as error:
+        raise UserError(f"Cannot read {path} as a .npy array of numbers: {error}") from error
+
+
+def _read_csv(path: Path) -> np.ndarray:
+    text = read_text(path)
+    delimiter = next((mark for mark in ";\t," if mark in text), " ")
+    rows: list[list[float]] = []
+    for line, cells in enumerate(csv.reader(text.splitlines(), delimiter=delimiter, skipinitialspace=True), start=1):
+        while cells and not cells[-1].strip():
+            cells.pop()
+        if not cells or cells[0].lower().startswith(("#", "sep=")):
+            continue
+        rows.append([_number(cell, f"{path}, line {line}, column {column}") for column, cell in enumerate(cells, 1)])
+        if len(rows[-1]) != len(rows[0]):
+            raise UserError(f"{path}, line {line}: {len(rows[-1])} values, but the first row has {len(rows[0])}.")
+    if not rows:
+        raise UserError(f"{path} is empty. It must hold a square matrix.")
+    return np.array(rows, dtype=np.float32)
+
+
+def _number(cell: str, place: str) -> float:
+    cell = cell.strip()
+    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", cell):
+        raise UserError(f"{place}: '{cell}' could have a decimal or a thousands comma. Write it with a decimal point.")
+    try:
+        return float(_WORDS.get(cell.lower(), cell.replace(",", ".")))
+    except ValueError:
+        raise UserError(f"{place}: '{cell}' is not a number. The file must hold numbers only, with no header.") from None

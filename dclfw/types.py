@@ -1,0 +1,115 @@
+"""What the parts pass to each other.
+
+Shapes use one legend: N images, M patches (M' on the target side), D channels. ``B`` is the strategy matrix.
+These are named tuples because Lightning cannot move a frozen dataclass to a device.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from dclfw import geometry
+
+MAIN_TERM = "main"
+"""The name of the term that the plain metric keys describe."""
+
+
+class View(NamedTuple):
+    """One augmented view of every image of a batch."""
+
+    images: Tensor
+    """(N, C, H, W), from 0 to 1. The encoder standardizes them."""
+    boxes: Tensor
+    """(N, 4), the crop in the source image. x0 > x1 where the view is mirrored."""
+    color: Tensor | None = None
+    """(N, P), drawn color changes that are still to be applied."""
+    original: Tensor | None = None
+    """The images as they were before any color change."""
+
+
+class Batch(NamedTuple):
+    """The views of N source images."""
+
+    views: tuple[View, ...]
+    ids: Tensor
+    """(N,), each image's index in its set. Negative in a batch that only keeps the ranks in step."""
+    labels: Tensor | None = None
+    """(N, H, W), class per pixel over the whole source image, -1 where ignored. Only monitor batches have them."""
+
+
+class Encoding(NamedTuple):
+    """What an encoder made of a view."""
+
+    view: View
+    maps: tuple[Tensor, ...]
+    """Backbone feature maps (N, D, H, W), from fine to coarse."""
+    pooled: Tensor
+    """(N, D), the image as a whole: the class token, or else the mean of the last map."""
+
+
+class Patches(NamedTuple):
+    """M patches of each image: a feature, and the part of the source image that it describes."""
+
+    features: Tensor
+    """(N, M, D)."""
+    boxes: Tensor
+    """(N, M, 4), ordered (x0, y0, x1, y1) in shares of the source image."""
+    valid: Tensor
+    """(N, M), False for patches that exist only to keep shapes fixed."""
+    grid: tuple[int, int] | None = None
+    """(rows, cols) if the patches form a grid, in row-major order."""
+    view: View | None = None
+    """The view that they were taken from."""
+    progress: float = 0.0
+    """The share of training that is done, from 0 to 1."""
+
+    def colors(self) -> Tensor:
+        """(N, M, C): each patch's mean color, from 0 to 1, before color augmentation."""
+        if self.view is None:
+            raise ValueError("These patches have no view to take colors from.")
+        images = self.view.images if self.view.original is None else self.view.original
+        return geometry.box_means(images, geometry.relative_to(self.boxes, self.view.boxes[:, None]))
+
+    def detach(self) -> "Patches":
+        return self._replace(features=self.features.detach())
+
+
+class Pairs(NamedTuple):
+    """Two sets of patches and the matrix B that pairs them. Losses and diagnostics read the same object."""
+
+    anchor: Patches
+    target: Patches
+    matrix: Tensor
+    """B: (N, M, M'), or (M, M') and possibly sparse if all images share it. Boolean or non-negative."""
+    aligned: bool = True
+    """Whether index i is the same region on both sides."""
+    mixing: Tensor | None = None
+    """P: (M, M) or (N, M, M), if anchor i is the mixture sum_j P_ij x_j of a view's patches."""
+
+    def weights(self, dtype: torch.dtype = torch.float32) -> Tensor:
+        """B as a dense (N, M, M'), zero in the rows and columns of invalid patches."""
+        matrix = self.matrix.to_dense() if self.matrix.is_sparse else self.matrix
+        return matrix.to(dtype) * (self.anchor.valid[:, :, None] & self.target.valid[:, None, :])
+
+    def spread(self, values: Tensor) -> Tensor:
+        """``weights() @ values``, (N, M', D) to (N, M, D), without copying a shared B or filling in a sparse one."""
+        matrix = self.matrix.to(values.dtype)
+        values = values * self.target.valid[..., None]
+        if matrix.is_sparse:
+            product = torch.sparse.mm(matrix, values.transpose(0, 1).flatten(1))
+            product = product.unflatten(1, (len(values), -1)).transpose(0, 1)
+        else:
+            product = matrix @ values
+        return product * self.anchor.valid[..., None]
+
+    def degrees(self, dtype: torch.dtype = torch.float32) -> Tensor:
+        """(N, M): the total weight of each anchor's positives."""
+        return self.spread(self.target.valid[..., None].to(dtype))[..., 0]
+
+    def unmixed(self) -> "Pairs":
+        """The pairs between patches before mixing, P^T B: what training really pulls together."""
+        if self.mixing is None:
+            return self
+        matrix = self.mixing.double().mT @ self.weights(torch.float64)
+        return self._replace(matrix=matrix, mixing=None)
