@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from dclfw.datamodules.folder import FolderData
     from dclfw.datamodules.synthetic import SyntheticData
     from dclfw.encoders.base import Encoder
+    from dclfw.encoders.pixel_vit import PixelViT
     from dclfw.errors import UserError
     from dclfw.heads.base import Head
     from dclfw.heads.mlp import MLP

@@ -4,13 +4,11 @@ import inspect
 import os
 import sys
 from collections.abc import Iterator, Mapping
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from dclfw.errors import UserError
-
-T = TypeVar("T")
 
 
 class Component:
@@ -33,7 +31,7 @@ class Component:
         return {**dict(zip(names, args, strict=False)), **kwargs}
 
 
-def subclasses(base: type[T]) -> Iterator[type[T]]:
+def subclasses(base: type) -> Iterator[type]:
     """``base`` and every imported class below it. Importing a class is all that registering it takes."""
     yield base
     for child in base.__subclasses__():
@@ -65,7 +63,7 @@ def to_spec(value: Any) -> Any:
 
 
 def from_spec(spec: Any) -> Any:
-    """Build what :func:`to_spec` described. Only components that are already imported are built: nothing is imported."""
+    """Build what :func:`to_spec` described. It builds only components that are already imported."""
     if isinstance(spec, list):
         return [from_spec(item) for item in spec]
     if not isinstance(spec, dict):

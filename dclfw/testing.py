@@ -81,4 +81,6 @@ def _one_image(patches: Patches, image: int) -> Patches:
     assert patches.view is not None
     keep = slice(image, image + 1)
     view = View(patches.view.images[keep], patches.view.boxes[keep])
-    return patches._replace(features=patches.features[keep], boxes=patches.boxes[keep], valid=patches.valid[keep], view=view)
+    return patches._replace(
+        features=patches.features[keep], boxes=patches.boxes[keep], valid=patches.valid[keep], view=view
+    )

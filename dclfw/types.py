@@ -96,9 +96,10 @@ class Pairs(NamedTuple):
         """``weights() @ values``, (N, M', D) to (N, M, D), without copying a shared B or filling in a sparse one."""
         matrix = self.matrix.to(values.dtype)
         values = values * self.target.valid[..., None]
-        if matrix.is_sparse:
-            product = torch.sparse.mm(matrix, values.transpose(0, 1).flatten(1))
-            product = product.unflatten(1, (len(values), -1)).transpose(0, 1)
+        if matrix.dim() == 2:
+            product = (
+                torch.mm(matrix, values.transpose(0, 1).flatten(1)).unflatten(1, (len(values), -1)).transpose(0, 1)
+            )
         else:
             product = matrix @ values
         return product * self.anchor.valid[..., None]

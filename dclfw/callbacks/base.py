@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any, SupportsFloat
 
+import torch
 from lightning import Callback, LightningModule, Trainer
 
 from dclfw.errors import log
@@ -32,11 +33,15 @@ class Diagnostic(Callback):
         defined = {key: float(value) for key, value in values.items() if not math.isnan(value)}
         for key in values.keys() - defined.keys():
             trainer.callback_metrics.pop(key, None)
-        # Straight to the loggers, because Lightning would round to float32 and drop the sanity check's values.
-        for logger in trainer.loggers if defined and trainer.is_global_zero else ():
+        # In a fit, Lightning would drop the sanity check's values, and log an epoch's only after its checkpoint.
+        direct = trainer.state.fn == "fit"
+        for logger in trainer.loggers if direct and defined and trainer.is_global_zero else ():
             logger.log_metrics({**defined, "epoch": epoch_of(trainer)}, step=trainer.global_step)
         if not trainer.sanity_checking:
-            module.log_dict(defined, logger=False, sync_dist=True)
+            tensors = {
+                key: torch.tensor(value, dtype=torch.float64, device=module.device) for key, value in defined.items()
+            }
+            module.log_dict(tensors, logger=False if direct else None, sync_dist=True)
 
     def explain(self, trainer: Trainer, key: str, reason: str) -> None:
         """Tell the user something about ``key``, once."""

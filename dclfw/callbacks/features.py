@@ -46,7 +46,13 @@ class FeatureMonitor(Diagnostic):
             self._hook = layer.register_forward_hook(lambda _, inputs, output: self._captured.append(output))
 
     def on_validation_batch_end(
-        self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
+        self,
+        trainer: Trainer,
+        module: LightningModule,
+        outputs: Any,
+        batch: Any,
+        batch_idx: int,
+        dataloader_idx: int = 0,
     ) -> None:
         features = self._captured[0] if self._captured else field(outputs, "features")
         self._captured.clear()

@@ -18,7 +18,13 @@ class PictureMonitor(Callback):
         self.pictures: dict[str, np.ndarray] = {}
 
     def on_validation_batch_end(
-        self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
+        self,
+        trainer: Trainer,
+        module: LightningModule,
+        outputs: Any,
+        batch: Any,
+        batch_idx: int,
+        dataloader_idx: int = 0,
     ) -> None:
         terms = field(outputs, "pairs")
         if batch_idx or not trainer.is_global_zero or not terms:

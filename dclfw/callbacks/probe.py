@@ -50,7 +50,7 @@ class ProbeMonitor(Diagnostic):
         with torch.random.fork_rng([]), trainer.precision_plugin.forward_context():
             for examples, fit in zip(splits, (True, False), strict=True):
                 for images, labels, ids in examples:
-                    probe.update(feature_map(images.to(module.device, module.dtype)), labels, ids, fit)
+                    probe.update(feature_map(images.to(module.device).type(module.dtype)), labels, ids, fit)
         scores = probe.compute()
         if math.isnan(scores["miou"]):
             self.explain(trainer, "probe/miou", "undefined: it takes finite features and pixels that are not ignored.")

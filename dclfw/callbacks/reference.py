@@ -2,6 +2,7 @@
 
 import math
 from contextlib import ExitStack
+from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
 
@@ -21,6 +22,9 @@ class UntrainedReference(Callback):
     def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
         if trainer.num_sanity_val_steps:
             trainer.num_sanity_val_steps = math.inf
+
+    def on_load_checkpoint(self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        trainer.num_sanity_val_steps = 0  # a resumed model is not untrained
 
     def on_sanity_check_start(self, trainer: Trainer, module: LightningModule) -> None:
         data = trainer.datamodule  # type: ignore[attr-defined]

@@ -19,7 +19,6 @@ from dclfw.errors import log
 Mode = Literal["auto", "online", "offline", "disabled"]
 
 _CONNECT_SECONDS = 30
-_PER_EPOCH = ("train/*", "val/*", "pairs/*", "features/*", "probe/*")
 
 
 @dataclass
@@ -69,6 +68,7 @@ class SafeWandbLogger(WandbLogger):
         super().__init__(name, run_dir, id=run_id, project=options.project, entity=options.entity, group=options.group)
         self.mode, self._config = choose_mode(options.mode), dict(config)
         self._started = self._failed = False
+        self._defined = {"epoch"}
 
     @rank_zero_only
     def start(self) -> None:
@@ -88,8 +88,6 @@ class SafeWandbLogger(WandbLogger):
                 self._open()
             run = self.experiment
             run.define_metric("epoch")
-            for pattern in _PER_EPOCH:
-                run.define_metric(pattern, step_metric="epoch")
             upload = shlex.join(["wandb", "sync", str(Path(run.dir).parent)])
             where = run.url if self.mode == "online" else f"offline. To upload: {upload}"
             log.info("W&B: %s", where)
@@ -99,6 +97,11 @@ class SafeWandbLogger(WandbLogger):
         self.start()
         if not self._failed:
             with self._tolerant():
+                # By exact name, because Lightning's pattern "*" would compete with any other.
+                for key in metrics.keys() - self._defined if "epoch" in metrics else ():
+                    self._defined.add(key)
+                    if not key.startswith("step/"):
+                        self.experiment.define_metric(key, step_metric="epoch")
                 super().log_metrics(metrics, step)
 
     @rank_zero_only
@@ -136,5 +139,7 @@ class SafeWandbLogger(WandbLogger):
             yield
         except Exception as error:
             if not self._failed:
-                log.warning("W&B failed (%s: %s). Training goes on, and so does metrics.csv.", type(error).__name__, error)
+                log.warning(
+                    "W&B failed (%s: %s). Training goes on, and so does metrics.csv.", type(error).__name__, error
+                )
             self._failed = True

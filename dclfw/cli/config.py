@@ -39,13 +39,17 @@ def load_config(flags: Flags) -> Config:
     config.pop("vars", None)
     check_format(config.pop("format", FORMAT), "The config")
 
-    model = config.get("model") or {}
-    defaults = {"model": "DenseContrast" if "loss" in model else "SpectralContrast", "data": "FolderData"}
+    has_loss = isinstance(config.get("model"), dict) and "loss" in config["model"]
+    defaults = {"model": "DenseContrast" if has_loss else "SpectralContrast", "data": "FolderData"}
     for key, base in _BASES.items():
         node = config.get(key) or {}
-        config[key] = schema.class_spec({"class_path": defaults[key], **node} if isinstance(node, dict) else node, base, key)
+        config[key] = schema.class_spec(
+            {"class_path": defaults[key], **node} if isinstance(node, dict) else node, base, key
+        )
     for key, cls in _SECTIONS.items():
         config[key] = schema.arguments(config.get(key) or {}, cls, key)
+    if config["trainer"].get("accelerator", "auto") == "auto" and torch.backends.mps.is_available():
+        config["trainer"]["accelerator"] = "cpu"  # Apple's GPUs lack the float64 that the diagnostics use
     if config["trainer"].get("precision") == "auto":
         config["trainer"]["precision"] = _best_precision(config["trainer"])
     return {**config, "plugins": plugins}

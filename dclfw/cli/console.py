@@ -19,7 +19,8 @@ _IRRELEVANT = (
     r".*Grad strides do not match bucket view strides",
     r".*is not supported by the model summary",
 )
-_ADVERTISEMENTS = ("💡", "TPU available", "GPU available")
+_CHATTER = ("💡", "TPU available", "GPU available", "Seed set", "[rank:", "Restor", "`Trainer.fit` stopped")
+_CHATTY_LOGGERS = ("lightning.pytorch.utilities.rank_zero", "lightning.fabric.utilities.seed")
 
 
 class _Handler(logging.Handler):
@@ -30,17 +31,18 @@ class _Handler(logging.Handler):
 
 
 def _is_news(record: logging.LogRecord) -> bool:
-    return not str(record.msg).startswith(_ADVERTISEMENTS)
+    return not str(record.msg).startswith(_CHATTER)
 
 
 @contextmanager
 def tidy() -> Iterator[None]:
     """Show dclfw's notes on standard error, and hide what the user can do nothing about."""
-    handler, lightning = _Handler(), logging.getLogger("lightning.pytorch.utilities.rank_zero")
+    handler = _Handler()
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     log.propagate = False
-    lightning.addFilter(_is_news)
+    for name in _CHATTY_LOGGERS:
+        logging.getLogger(name).addFilter(_is_news)
     try:
         with warnings.catch_warnings():
             for message in _IRRELEVANT:
@@ -49,7 +51,8 @@ def tidy() -> Iterator[None]:
     finally:
         log.removeHandler(handler)
         log.propagate = True
-        lightning.removeFilter(_is_news)
+        for name in _CHATTY_LOGGERS:
+            logging.getLogger(name).removeFilter(_is_news)
 
 
 @contextmanager

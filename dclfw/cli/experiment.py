@@ -2,6 +2,7 @@
 
 import argparse
 import copy
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -14,6 +15,7 @@ from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins import CheckpointIO
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
+import dclfw
 from dclfw.callbacks.checkpoints import AtomicCheckpointIO
 from dclfw.callbacks.progress import ProgressBar
 from dclfw.callbacks.wandb_logger import WandbOptions
@@ -26,6 +28,7 @@ from dclfw.modules.dense_contrast import DenseContrast
 from dclfw.modules.sync_batchnorm import TimmSyncBatchNorm
 
 _NOT_SAVED = ("run_dir", "ckpt_path")
+_PRIVATE_PATH = re.compile(r"class_path: dclfw\.[\w.]+\.(\w+)$", re.MULTILINE)
 
 
 class Experiment(LightningCLI):
@@ -66,7 +69,8 @@ class Experiment(LightningCLI):
 
     def resolved(self) -> Config:
         """Every setting with its value, defaults included, as ``config.yaml`` holds it."""
-        settings = yaml.safe_load(self.parser.dump(self.config, skip_none=False))
+        text = self.parser.dump(self.config, skip_none=False)
+        settings = yaml.safe_load(_PRIVATE_PATH.sub(_public_path, text))
         return {"format": FORMAT, **{key: value for key, value in settings.items() if key not in _NOT_SAVED}}
 
     def build(self) -> None:
@@ -101,6 +105,11 @@ def dump(settings: Config) -> str:
     return yaml.safe_dump(_escaped(settings), sort_keys=False, allow_unicode=True)
 
 
+def _public_path(match: re.Match[str]) -> str:
+    """A built-in class is saved by its public name, so that a config outlives the file that the class is in today."""
+    return f"class_path: dclfw.{match[1]}" if match[1] in dir(dclfw) else match[0]
+
+
 def _escaped(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _escaped(item) for key, item in value.items()}
@@ -119,5 +128,3 @@ def user_mistakes() -> Iterator[None]:
         while cause is not None and not isinstance(cause, UserError):
             cause = cause.__cause__
         raise UserError(str(cause or error).replace("init_args.", "")) from error
-
-

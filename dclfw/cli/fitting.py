@@ -5,6 +5,7 @@ from pathlib import Path
 from lightning import Callback
 
 from dclfw.callbacks.checkpoints import LastCheckpoint
+from dclfw.callbacks.final_validation import FinalValidation
 from dclfw.callbacks.reference import UntrainedReference
 from dclfw.checkpoint import read_checkpoint
 from dclfw.cli.experiment import Experiment
@@ -25,7 +26,7 @@ def fit(experiment: Experiment, directory: RunDir) -> Run:
         if is_main_process():
             log.info("Resuming from %s", start)
 
-    callbacks: list[Callback] = [UntrainedReference()]
+    callbacks: list[Callback] = [UntrainedReference(), FinalValidation()]
     if experiment.config["trainer.enable_checkpointing"] is not False:
         callbacks.append(LastCheckpoint(directory.checkpoints))
     run = Run(experiment, directory, resume)

@@ -43,7 +43,7 @@ def load_plugins(names: Sequence[str]) -> list[str]:
 
 def classes_of(base: type) -> list[type]:
     """The public classes that can stand where ``base`` is asked for, by name."""
-    found = {cls for cls in subclasses(base) if not cls.__name__.startswith("_") and _is_current(cls)}
+    found: set[type] = {cls for cls in subclasses(base) if not cls.__name__.startswith("_") and _is_current(cls)}
     return sorted(found, key=lambda cls: (cls.__name__, cls.__module__))
 
 

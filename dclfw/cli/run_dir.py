@@ -32,7 +32,7 @@ _HARMLESS = (
 
 def is_main_process() -> bool:
     """Whether this is rank 0. Unlike ``trainer.is_global_zero``, it is right before the processes have met."""
-    return not rank_zero_only.rank
+    return not rank_zero_only.rank  # type: ignore[attr-defined]
 
 
 class RunDir:
@@ -78,7 +78,9 @@ class RunDir:
         changed += [key for key in old.keys() ^ new.keys() if key.endswith(".class_path") and not _is_harmless(key)]
         if changed:
             lines = "".join(f"\n  {key}: {old.get(key)} -> {new.get(key)}" for key in sorted(changed))
-            raise UserError(f"{self.path} holds a run with other settings:{lines}\nGive another --run_dir, or undo these.")
+            raise UserError(
+                f"{self.path} holds a run with other settings:{lines}\nGive another --run_dir, or undo these."
+            )
 
     def save_config(self, settings: Config) -> None:
         if not is_main_process():
@@ -104,7 +106,11 @@ class RunDir:
 
 def _flat(node: Any, key: str = "") -> dict[str, Any]:
     if not isinstance(node, dict):
-        return {key.removeprefix(".").replace(".init_args", ""): node.replace(r"\${", "${") if isinstance(node, str) else node}
+        return {
+            key.removeprefix(".").replace(".init_args", ""): node.replace(r"\${", "${")
+            if isinstance(node, str)
+            else node
+        }
     return {path: value for name, child in node.items() for path, value in _flat(child, f"{key}.{name}").items()}
 
 

@@ -78,7 +78,9 @@ def _value(value: Any, hint: Any, key: str) -> Any:
         origin, inner = typing.get_origin(option), typing.get_args(option)
         if origin is dict and isinstance(value, dict) and _is_pluggable(inner[1]):
             # A later config removes an entry by setting it to null.
-            return {name: class_spec(item, inner[1], f"{key}.{name}") for name, item in value.items() if item is not None}
+            return {
+                name: class_spec(item, inner[1], f"{key}.{name}") for name, item in value.items() if item is not None
+            }
         if isinstance(value, list) and inner and _is_pluggable(inner[0]):
             return [class_spec(item, inner[0], key) for item in value]
     if base := next(filter(_is_pluggable, options), None):

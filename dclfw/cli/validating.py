@@ -1,6 +1,7 @@
 """Computing the diagnostics for a checkpoint."""
 
 from pathlib import Path
+from typing import Any
 
 from torch import Tensor
 
@@ -26,7 +27,7 @@ def validate(experiment: Experiment, directory: RunDir) -> Run:
 
     run = Run(experiment, directory, with_loss=whole)
     with run.trainer() as trainer:
-        epochs = trainer.fit_loop.epoch_progress.current
+        epochs: Any = trainer.fit_loop.epoch_progress.current
         epochs.completed = epochs.processed = checkpoint["epoch"]  # so that the row is filed under it
         trainer.validate(experiment.model, datamodule=experiment.datamodule, verbose=False)
     return run

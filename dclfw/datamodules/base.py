@@ -20,6 +20,7 @@ from dclfw.types import Batch
 
 _ALPHA_LABEL_SIZE = (256, 256)
 _PROBE_LABEL_STRIDE = 4
+_PROBE_BATCH_SIZE = 8
 _CALIBRATION_IMAGES = 128
 
 
@@ -100,14 +101,14 @@ class DenseDataModule(LightningDataModule):
         order = TrainingOrder(len(source), self.batch_size, self.epoch_size, seed, *self._rank_and_ranks())
         if self.trainer is not None:
             # On resuming, Lightning starts the workers before it tells the sampler the epoch.
-            order.set_epoch(self.trainer.fit_loop.epoch_progress.current.processed)
+            order.set_epoch(self.trainer.fit_loop.epoch_progress.current.processed)  # type: ignore[attr-defined]
         return self._loader(Batches(source, self.crops, seed), order, persistent=True)
 
     def val_dataloader(self) -> DataLoader[Batch]:
         source = self.monitor_sources.val
         label_size = None if self.crops[0].size is None else _ALPHA_LABEL_SIZE
         batches = Batches(source, self.crops, self.seed, with_labels=True, label_size=label_size)
-        return self._loader(batches, self._fixed_order(source, self.monitor_size))
+        return self._loader(batches, self._fixed_order(source, self.monitor_size, self.monitor_batch_size))
 
     def on_after_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
         return finish(batch, self.crops)
@@ -129,12 +130,12 @@ class DenseDataModule(LightningDataModule):
         crops: Sequence[Crop] = [Crop(size, scale=None, flip=0)]
         label_size = size and (-(-size[0] // _PROBE_LABEL_STRIDE), -(-size[1] // _PROBE_LABEL_STRIDE))
         batches = Batches(source, crops, self.seed, with_labels=True, label_size=label_size)
-        for batch in self._loader(batches, self._fixed_order(source, self.probe_images)):
+        for batch in self._loader(batches, self._fixed_order(source, self.probe_images, _PROBE_BATCH_SIZE)):
             if batch.ids[0] >= 0:
                 yield finish(batch, crops)
 
-    def _fixed_order(self, source: ImageSource, most: int) -> FixedOrder:
-        return FixedOrder(evenly_spaced(len(source), most), self.monitor_batch_size, *self._rank_and_ranks())
+    def _fixed_order(self, source: ImageSource, most: int, batch_size: int) -> FixedOrder:
+        return FixedOrder(evenly_spaced(len(source), most), batch_size, *self._rank_and_ranks())
 
     def _rank_and_ranks(self) -> tuple[int, int]:
         return (0, 1) if self.trainer is None else (self.trainer.global_rank, self.trainer.world_size)

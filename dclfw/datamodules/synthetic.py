@@ -46,7 +46,13 @@ class SyntheticData(DenseDataModule):
     ) -> None:
         views = views or {"image": Crop(size=None, scale=None, flip=0)}
         super().__init__(views=views, probe_images=probe_images, probe_size=probe_size, **kwargs)
-        counts = {"train_size": train_size, "val_size": val_size, "size": size, "objects": objects, "channels": channels}
+        counts = {
+            "train_size": train_size,
+            "val_size": val_size,
+            "size": size,
+            "objects": objects,
+            "channels": channels,
+        }
         for name, count in counts.items():
             check_range(f"data.{name}", count, 1)
         check_range("data.noise", noise)

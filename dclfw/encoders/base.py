@@ -42,7 +42,8 @@ class Encoder(Component, nn.Module):
         super().__init__()
         self.name, self.options = name, dict(options or {})
         self.model: Any = self.create_model(pretrained)
-        defaults = self.model.pretrained_cfg
+        self.model.to(memory_format=torch.channels_last)
+        defaults: Any = self.model.pretrained_cfg
         self.in_channels: int = self.options.get("in_chans", defaults["input_size"][0])
         self.register_buffer("mean", self._per_channel("mean", mean, defaults["mean"]))
         self.register_buffer("std", self._per_channel("std", std, defaults["std"]))

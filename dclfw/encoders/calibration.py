@@ -24,8 +24,8 @@ def calibrated_batchnorm(module: nn.Module, run: Callable[[], object]) -> Iterat
         if fresh:
             with torch.no_grad():
                 run()
-        for layer, training in modes:
-            layer.training = training
+        for part, training in modes:
+            part.training = training
         yield
     finally:
         for layer, momentum in zip(fresh, momenta, strict=True):

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from dclfw.metrics.pool import PatchPool
 
-_TIE = 1e-6  # cosines this close differ by float32's rounding alone
+_TOO_CLOSE_FOR_FLOAT32 = 1e-5
+_TIE = 1e-12
 _BLOCK = 2**22  # similarities held at once
 
 
@@ -20,30 +21,32 @@ def patch_confusion_rate(images: Sequence[Tensor]) -> float:
     """
     if len(images) < 2 or not all(features.isfinite().all() for features in images):
         return math.nan
-    patches = F.normalize(torch.cat(list(images)).float(), dim=-1)
-    step = max(1, _BLOCK // len(patches))
+    exact = F.normalize(torch.cat(list(images)).double(), dim=-1)
+    patches, step = exact.float(), max(1, _BLOCK // len(exact))
     confused, start = 0.0, 0
     with torch.autocast(patches.device.type, enabled=False):
         for features in images:
-            end = start + len(features)
-            for first in range(start, end, step):
-                cosines = patches[first : min(first + step, end)] @ patches.T
-                cosines.diagonal(first).fill_(-math.inf)
-                confused += _confused(cosines, start, end)
-            start = end
+            own = slice(start, start := start + len(features))
+            for rows in torch.arange(own.start, own.stop, device=patches.device).split(step):
+                cosines = _cosines(patches, rows)
+                inside = cosines[:, own].amax(dim=1)
+                cosines[:, own] = -math.inf
+                lead = inside - cosines.amax(dim=1)
+                confused += int((lead > _TOO_CLOSE_FOR_FLOAT32).sum())
+                if len(close := rows[lead.abs() <= _TOO_CLOSE_FOR_FLOAT32]):
+                    cosines = _cosines(exact, close)
+                    nearest = cosines >= cosines.amax(dim=1, keepdim=True) - _TIE
+                    confused += float((nearest[:, own].sum(dim=1).double() / nearest.sum(dim=1)).sum())
     return confused / len(patches)
 
 
-def _confused(cosines: Tensor, start: int, end: int) -> float:
-    """How many rows have their maximum in the columns from ``start`` to ``end``."""
-    near = cosines.amax(dim=1, keepdim=True) - _TIE
-    inside = (cosines[:, start:end] >= near).sum(dim=1)
-    rows = inside > 0
-    return float((inside[rows].double() / (cosines[rows] >= near[rows]).sum(dim=1)).sum())
+def _cosines(patches: Tensor, rows: Tensor) -> Tensor:
+    """Some patches against all, with each one's own column out of the running."""
+    return (patches[rows] @ patches.T).scatter_(1, rows[:, None], -math.inf)
 
 
 class PCR(PatchPool):
-    """``pcr``, the share of patches whose nearest other patch is in the same image, and the ``pool_size`` it is for."""
+    """``pcr``, the share of patches whose nearest other patch is in the same image, and its ``pool_size``."""
 
     higher_is_better = False
 

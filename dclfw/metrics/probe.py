@@ -72,7 +72,7 @@ def segmentation_scores(predicted: Tensor, labels: Tensor) -> dict[str, float]:
 
 
 class LinearProbe(Metric):
-    """``accuracy`` and ``miou`` of a linear classifier on frozen features, fitted on some images and scored on others."""
+    """``accuracy`` and ``miou`` of a linear classifier that is fitted on some images and scored on others."""
 
     full_state_update = False
     higher_is_better = True

@@ -26,7 +26,9 @@ def distinct_matrices(pairs: Pairs) -> Iterator[tuple[Tensor, int]]:
     else:
         shared = pairs.matrix.to_dense().double()
         masks, counts = torch.cat([pairs.anchor.valid, pairs.target.valid], dim=1).unique(dim=0, return_counts=True)
-        found = [(shared * mask[:rows, None] * mask[rows:], int(count)) for mask, count in zip(masks, counts, strict=True)]
+        found = [
+            (shared * mask[:rows, None] * mask[rows:], int(count)) for mask, count in zip(masks, counts, strict=True)
+        ]
     return ((matrix.cpu(), count) for matrix, count in found if matrix.any())
 
 

@@ -70,8 +70,8 @@ class DenseContrast(Component, LightningModule):
                 raise UserError(f"A term cannot be called '{name}'. Choose another name, of letters, digits and _.")
             if term.weight > 0:
                 self.terms[name] = term
-        for term in self.terms.values():
-            term.build(self.encoder.channels, with_teacher=teacher is not None)
+        for any_term in self.terms.values():
+            any_term.build(self.encoder.channels, with_teacher=teacher is not None)
         self.teacher = teacher
         self.teacher_encoder = copy.deepcopy(self.encoder).requires_grad_(False) if teacher else None
         self.optimizer_settings, self.schedule = optimizer or AdamW(), schedule or Schedule()
@@ -136,7 +136,7 @@ class DenseContrast(Component, LightningModule):
         super().optimizer_step(*args, **kwargs)
         if self.teacher is not None:
             self.teacher.update(*self._averages_and_parameters(), self.progress)
-        self.progress = self.global_step / self._total_steps
+        self.progress = (self.global_step + 1) / self._total_steps  # Lightning has yet to count this step
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["dclfw"] = {"format": FORMAT, "model": to_spec(self), "progress": self.progress}

@@ -64,7 +64,9 @@ def _curves(history: History) -> bytes:
     figure.subplots_adjust(0.06, 0.07, 0.99, 0.97, 0.28, 0.22)
     for axes, keys in zip(figure.subplots(2, 3).flat, _CURVES, strict=True):
         for key in keys:
-            points = [(epoch, row[key]) for epoch, row in sorted(history.items()) if math.isfinite(row.get(key, math.nan))]
+            points = [
+                (epoch, row[key]) for epoch, row in sorted(history.items()) if math.isfinite(row.get(key, math.nan))
+            ]
             if points:
                 axes.plot(*zip(*points, strict=True), marker=".", label=key)
         if axes.lines:

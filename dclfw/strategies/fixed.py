@@ -85,4 +85,6 @@ def _number(cell: str, place: str) -> float:
     try:
         return float(_WORDS.get(cell.lower(), cell.replace(",", ".")))
     except ValueError:
-        raise UserError(f"{place}: '{cell}' is not a number. The file must hold numbers only, with no header.") from None
+        raise UserError(
+            f"{place}: '{cell}' is not a number. The file must hold numbers only, with no header."
+        ) from None

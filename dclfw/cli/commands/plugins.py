@@ -25,7 +25,9 @@ _USABLE_BASES = ("DenseContrast", "Encoder")
 def run(args: Sequence[str]) -> None:
     parser = argparse.ArgumentParser("dclfw plugins", description="List the parts that a config can name.")
     parser.add_argument("name", nargs="?", help="describe this part and its arguments")
-    parser.add_argument("--plugins", nargs="+", action="extend", default=[], metavar="FILE|MODULE", help="load these too")
+    parser.add_argument(
+        "--plugins", nargs="+", action="extend", default=[], metavar="FILE|MODULE", help="load these too"
+    )
     parser.add_argument("--json", action="store_true", help="print the list as one JSON object")
     options = parser.parse_args(args)
     if options.json:

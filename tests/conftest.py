@@ -1,0 +1,48 @@
+import os
+from pathlib import Path
+
+os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", OMP_NUM_THREADS="1")
+
+import pytest
+import torch
+
+from dclfw.cli import main
+from support import Result, write_folder
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """Each test has its own working directory, environment and seed."""
+    environment = dict(os.environ)
+    monkeypatch.chdir(tmp_path)
+    torch.manual_seed(0)
+    yield
+    os.environ.clear()
+    os.environ.update(environment)
+
+
+@pytest.fixture
+def cli(capfd):
+    """The real command, in this process. It must end with the expected status."""
+
+    def run(*args, status=0):
+        capfd.readouterr()
+        code = main([str(arg) for arg in args])
+        result = Result(*capfd.readouterr())
+        assert code == status, result.err
+        return result
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def masked_folder(tmp_path_factory):
+    return write_folder(tmp_path_factory.mktemp("masked"), {"train": 12, "val": 5})
+
+
+@pytest.fixture
+def real_data():
+    root = os.environ.get("DCLFW_TEST_DATA")
+    if not root or not Path(root).is_dir():
+        pytest.skip("DCLFW_TEST_DATA does not name a folder of real images")
+    return Path(root)

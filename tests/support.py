@@ -1,0 +1,110 @@
+"""Small inputs that many tests share."""
+
+import csv
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from PIL import Image
+
+from dclfw import Pairs, Patches, geometry
+
+REPO = Path(__file__).parent.parent
+
+# The synthetic recipe at a size that takes a fraction of a second.
+TINY = (
+    *("--config", "synthetic", "--data.train_size", 16, "--data.val_size", 7, "--data.batch_size", 8),
+    *("--data.monitor_batch_size", 3, "--trainer.max_epochs", 1, "--wandb.mode", "disabled"),
+)
+
+SAME_COLUMN = """
+import torch
+from dclfw import PairStrategy
+
+class SameColumn(PairStrategy):
+    def matrix(self, anchor, target):
+        rows, cols = anchor.grid
+        column = torch.arange(rows * cols, device=anchor.features.device) % cols
+        return column[:, None] == column[None, :]
+"""
+
+
+class Result(NamedTuple):
+    out: str
+    err: str
+
+
+def spawn(*args, status=0, deadline=280):
+    """Python in processes of its own, which are all killed if they hang."""
+    command = [sys.executable, *map(str, args)]
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, text=True, start_new_session=True, **pipes) as process:
+        try:
+            result = Result(*process.communicate(timeout=deadline))
+        except subprocess.TimeoutExpired:
+            os.killpg(process.pid, signal.SIGKILL)
+            raise
+    assert process.returncode == status, result.err
+    return result
+
+
+def metrics(run_dir):
+    """metrics.csv by epoch, with None for an empty cell."""
+    with (Path(run_dir) / "metrics.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    assert len({row["epoch"] for row in rows}) == len(rows)
+    return {int(row["epoch"]): {key: float(cell) if cell else None for key, cell in row.items()} for row in rows}
+
+
+def weights(run_dir):
+    return torch.load(Path(run_dir) / "checkpoints" / "last.ckpt", weights_only=True)["state_dict"]
+
+
+def grid_patches(grid, crops=((0, 0, 1, 1),), dim=4):
+    """Random features on a grid over each crop."""
+    boxes = geometry.cell_boxes(torch.tensor(crops, dtype=torch.float32), grid)
+    return Patches(torch.randn(*boxes.shape[:2], dim), boxes, torch.ones(boxes.shape[:2], dtype=torch.bool), grid)
+
+
+def random_pairs(seed, kind="per_image", images=4, anchors=5, targets=6, dim=4):
+    """Pairs in float64 with some invalid patches. Image 0 has none that is valid."""
+    generator = torch.Generator().manual_seed(seed)
+
+    def side(count):
+        valid = torch.rand(images, count, generator=generator) > 0.2
+        valid[0] = False
+        features = torch.randn(images, count, dim, generator=generator, dtype=torch.float64).requires_grad_()
+        return Patches(features, torch.rand(images, count, 4, generator=generator), valid)
+
+    shape = (images, anchors, targets) if kind in ("per_image", "weighted") else (anchors, targets)
+    matrix = torch.rand(shape, generator=generator) > 0.6
+    if kind in ("weighted", "sparse"):
+        matrix = matrix * torch.rand(shape, generator=generator, dtype=torch.float64) * 3
+    return Pairs(side(anchors), side(targets), matrix.to_sparse() if kind == "sparse" else matrix, aligned=False)
+
+
+def coordinate_image(width, height):
+    """An image whose red and green are each pixel center's x and y, in shares of the image."""
+    y, x = torch.meshgrid((torch.arange(height) + 0.5) / height, (torch.arange(width) + 0.5) / width, indexing="ij")
+    return torch.stack([x, y, torch.zeros_like(x)])
+
+
+def write_folder(root, splits, masks=True, size=(80, 64)):
+    """Images of colored blocks, with masks of three classes and an unlabelled border of 255."""
+    rng = np.random.default_rng(0)
+    colors = np.array([(200, 40, 40), (40, 200, 40), (40, 40, 200)])
+    for split, count in splits.items():
+        for index in range(count):
+            mask = np.array(Image.fromarray(rng.integers(0, 3, (2, 2), dtype=np.uint8)).resize(size, 0))
+            image = (colors[mask] + rng.integers(-30, 30, (*mask.shape, 3))).astype(np.uint8)
+            mask[:2] = 255
+            files = {f"images/{split}/{index}.jpg": image, f"masks/{split}/{index}.png": mask}
+            for name, pixels in (files if masks else {f"{split}/{index}.jpg": image}).items():
+                (root / name).parent.mkdir(parents=True, exist_ok=True)
+                Image.fromarray(pixels).save(root / name)
+    return root

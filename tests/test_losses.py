@@ -1,0 +1,158 @@
+"""Each loss against a loop that is written from its formula."""
+
+import itertools
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from dclfw import InfoNCELoss, MSELoss, Pairs, SpectralLoss, UserError
+from support import grid_patches, random_pairs
+
+KINDS = ["shared", "per_image", "weighted", "sparse"]
+
+
+def unit(vector):
+    return vector / vector.norm()
+
+
+def patches_of(side):
+    return [(n, i, side.features[n, i]) for n, i in side.valid.nonzero().tolist()]
+
+
+def weight_of(pairs, n, i, j):
+    matrix = pairs.matrix.to_dense()
+    return float((matrix[n] if matrix.dim() == 3 else matrix)[i, j])
+
+
+def assert_same(loss, expected, pairs):
+    inputs = (pairs.anchor.features, pairs.target.features)
+    torch.testing.assert_close(loss, expected)
+    torch.testing.assert_close(torch.autograd.grad(loss, inputs), torch.autograd.grad(expected, inputs))
+
+
+def spectral_loop(pairs, negatives, mu, normalize, exclude_positives):
+    radius = mu**0.5
+    embed = {"sphere": lambda z: radius * unit(z), "ball": lambda z: z * min(1, radius / z.norm()), "none": lambda z: z}
+    attraction, total, squares = 0, 0, []
+    for (n, i, a), (m, j, b) in itertools.product(patches_of(pairs.anchor), patches_of(pairs.target)):
+        dot = embed[normalize](a) @ embed[normalize](b)
+        weight = weight_of(pairs, n, i, j) if n == m else 0
+        attraction, total = attraction + weight * dot, total + weight
+        if (n == m or negatives == "batch") and not (exclude_positives and weight):
+            squares.append(dot**2)
+    return (-2 * attraction / total + sum(squares) / len(squares)) / mu
+
+
+def infonce_loop(pairs, negatives, temperature):
+    per_image = {}
+    for n, i, a in patches_of(pairs.anchor):
+        scores = {(m, j): torch.exp(unit(a) @ unit(b) / temperature) for m, j, b in patches_of(pairs.target)}
+        row = {j: weight_of(pairs, n, i, j) for m, j in scores if m == n}
+        if any(row.values()):
+            positive = sum(weight / max(row.values()) * scores[n, j] for j, weight in row.items())
+            everything = sum(score for (m, _), score in scores.items() if m == n or negatives == "batch")
+            per_image.setdefault(n, []).append(-torch.log(positive / everything))
+    return sum(sum(rows) / len(rows) for rows in per_image.values()) / len(per_image)
+
+
+def mse_loop(pairs):
+    total = 0
+    for image in range(len(pairs.anchor.valid)):
+        terms = [
+            (weight_of(pairs, n, i, j), (unit(a) - unit(b)).square().sum() - 2)
+            for (n, i, a), (m, j, b) in itertools.product(patches_of(pairs.anchor), patches_of(pairs.target))
+            if n == m == image and weight_of(pairs, n, i, j)
+        ]
+        if terms:
+            total = total + sum(weight * value for weight, value in terms) / sum(weight for weight, _ in terms)
+    return total / len(pairs.anchor.valid)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("negatives", ["image", "batch"])
+@pytest.mark.parametrize(
+    ("mu", "normalize", "exclude", "dim"), [(1, "none", False, 3), (10, "sphere", True, 8), (4, "ball", False, 8)]
+)
+def test_spectral(kind, negatives, mu, normalize, exclude, dim):
+    pairs = random_pairs(1, kind, dim=dim)
+    loss = SpectralLoss(negatives, mu, normalize, exclude)(pairs)
+    assert_same(loss, spectral_loop(pairs, negatives, mu, normalize, exclude), pairs)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("negatives", ["image", "batch"])
+def test_infonce(kind, negatives):
+    pairs = random_pairs(2, kind)
+    assert_same(InfoNCELoss(negatives, 0.3)(pairs), infonce_loop(pairs, negatives, 0.3), pairs)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_mse(kind):
+    pairs = random_pairs(3, kind)
+    assert_same(MSELoss()(pairs), mse_loop(pairs), pairs)
+
+
+def test_spectral_closed_forms():
+    loss = SpectralLoss(mu=10, normalize="ball", exclude_positives=True)
+    patches, identity = grid_patches((2, 2)), torch.eye(4)
+    orthogonal, equal = (
+        patches._replace(features=5 * identity[None]),
+        patches._replace(features=torch.full((1, 4, 4), 5.0)),
+    )
+    assert loss(Pairs(orthogonal, orthogonal, identity)) == pytest.approx(-2)
+    assert loss(Pairs(equal, equal, identity)) == pytest.approx(10 - 2)
+    assert loss(Pairs(equal, equal, torch.ones(4, 4))) == pytest.approx(-2), "no negatives are left"
+
+
+@pytest.mark.parametrize("negatives", ["image", "batch"])
+def test_spectral_never_builds_all_patches_against_all(negatives):
+    class Largest(TorchDispatchMode):
+        size = 0
+
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            result = function(*args, **(kwargs or {}))
+            self.size = max(self.size, result.numel() if isinstance(result, torch.Tensor) else 0)
+            return result
+
+    pairs = random_pairs(0, "shared", images=64, anchors=49, targets=49, dim=8)
+    with Largest() as largest:
+        SpectralLoss(negatives)(pairs).backward()
+    assert largest.size == 64 * 49 * 8
+
+
+@pytest.mark.parametrize(
+    "loss", [SpectralLoss("image"), SpectralLoss(), InfoNCELoss(), InfoNCELoss("batch"), MSELoss()]
+)
+def test_a_batch_without_valid_patches_gives_an_attached_zero(loss):
+    pairs = random_pairs(0, images=1)
+    value = loss(pairs)
+    value.backward()
+    assert value == 0
+    assert (pairs.anchor.features.grad == 0).all()
+
+
+@pytest.mark.parametrize("loss", [SpectralLoss(), InfoNCELoss(), MSELoss()])
+@pytest.mark.parametrize("seed", range(3))
+def test_the_scale_of_b_does_not_matter(loss, seed):
+    pairs = random_pairs(seed, "weighted")
+    torch.testing.assert_close(loss(pairs), loss(pairs._replace(matrix=pairs.matrix * 1e-3)))
+
+
+@pytest.mark.parametrize("loss", [SpectralLoss(normalize="none"), InfoNCELoss(temperature=0.01), MSELoss()])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_losses_stay_out_of_autocast(loss, dtype):
+    side = grid_patches((3, 3))
+    half = side._replace(features=(side.features * 200).to(dtype))
+    full = half._replace(features=half.features.float())
+    with torch.autocast("cpu", dtype):
+        value = loss(Pairs(half, half, torch.ones(9, 9).triu()))
+    assert value.isfinite()
+    assert value == loss(Pairs(full, full, torch.ones(9, 9).triu()))
+
+
+def test_infonce_without_negatives_is_refused():
+    pairs = Pairs(*[grid_patches((2, 2), [(0, 0, 1, 1)] * 2)] * 2, torch.ones(4, 4))
+    with pytest.raises(UserError, match="negatives batch"):
+        InfoNCELoss("image")(pairs)
+    assert InfoNCELoss("batch")(pairs) > 0

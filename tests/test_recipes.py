@@ -1,0 +1,35 @@
+"""The shipped recipes through the real command."""
+
+import json
+
+import pytest
+
+from support import metrics
+
+
+@pytest.mark.slow
+def test_synthetic(cli):
+    cli("fit", "--config", "synthetic", "--run_dir", "a")
+    rows = metrics("a")
+    last = rows[max(rows)]
+    assert last["pairs/mu_k1"] == pytest.approx(0.5905, abs=1e-4)
+    assert last["pairs/alpha"] == pytest.approx(0.14, abs=0.03)
+    assert last["probe/accuracy"] >= max(0.62, rows[-1]["probe/accuracy"] + 0.06)
+
+
+@pytest.mark.slow
+def test_folder_learns_on_camvid(cli, real_data):
+    data = ("--data.root", real_data / "camvid", "--data.ignore_index", 11)
+    cli("fit", "--config", "folder", *data, "--probe.every_n_epochs", 99, "--run_dir", "a")
+    rows = metrics("a")
+    assert None not in rows[max(rows)].values()
+    assert rows[max(rows)]["probe/miou"] >= rows[-1]["probe/miou"] + 0.08
+
+
+@pytest.mark.slow
+def test_the_imagenet_recipe_takes_steps(cli, real_data):
+    data = ("--data.root", real_data / "imagenet-sample", "--data.batch_size", 2, "--data.num_workers", 1)
+    small = ("--data.monitor_size", 4, "--trainer.max_steps", 2, "--trainer.num_sanity_val_steps", 0)
+    result = json.loads(cli("fit", "--config", "methods/spectral_pixcontrast", *data, *small, "--json").out)
+    assert (result["pairs/k"], result["features/pool_size"], result["pairs/alpha"]) == (6, 4 * 49, None)
+    assert all(result[key] is not None for key in ("train/loss", "pairs/mu_k1", "features/pcr"))
