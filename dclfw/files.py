@@ -1,8 +1,11 @@
 """Reading text as people save it, and writing files that are never left half-written."""
 
 import codecs
+import csv
+import io
+import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -49,6 +52,14 @@ def write_text(path: Path, text: str) -> None:
         file.write(text.encode(errors="backslashreplace"))
 
 
-def csv_cell(text: str) -> str:
-    """``text`` in a form that a spreadsheet does not run as a formula."""
-    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
+def write_csv(path: Path, rows: Iterable[Iterable[object]]) -> None:
+    """Replace ``path`` with a table. None and NaN are empty cells, and no text becomes a spreadsheet's formula."""
+    text = io.StringIO()
+    csv.writer(text).writerows(map(_cell, row) for row in rows)
+    write_text(path, text.getvalue())
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, float):
+        return "" if math.isnan(value) else f"{value:.12g}"
+    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value

@@ -5,8 +5,21 @@ import math
 import torch
 from torch import Tensor
 
-GAP_TOLERANCE = 1e-9
-"""A spectral gap 1 - mu below this counts as 0."""
+__all__ = [
+    "bound",
+    "circulant_spectrum",
+    "components",
+    "image_bound",
+    "kronecker_spectrum",
+    "label_error",
+    "normalized_adjacency",
+    "patch_bound",
+    "probe_error",
+    "spectral_embedding",
+    "spectrum",
+]
+
+_NO_GAP = 1e-9  # a spectral gap 1 - mu below this counts as 0
 
 
 def normalized_adjacency(matrix: Tensor) -> Tensor:
@@ -37,6 +50,72 @@ def bound(alpha: float, mu: float) -> float:
     """2 alpha / (1 - mu). It is NaN for 0 / 0 and infinite for any other division by 0."""
     if math.isnan(alpha) or math.isnan(mu):
         return math.nan
-    if 1 - mu < GAP_TOLERANCE:
+    if 1 - mu < _NO_GAP:
         return math.inf if alpha > 0 else math.nan
     return 2 * alpha / (1 - mu)
+
+
+def components(matrix: Tensor, aligned: bool = True) -> int:
+    """The number of connected components of B, isolated patches aside. With more than k of them, mu_{k+1} is 1."""
+    return int((spectrum(matrix.to_dense() > 0, aligned) > 1 - _NO_GAP).sum())
+
+
+def kronecker_spectrum(image_graph: Tensor, matrix: Tensor) -> Tensor:
+    """gamma_1 >= gamma_2 >= ... of the patch graph A_I (x) B, from its factors alone (Lemmas 2.5 and 2.6)."""
+    return torch.outer(spectrum(image_graph), spectrum(matrix)).flatten().sort(descending=True).values
+
+
+def patch_bound(alpha: float, image_graph: Tensor, matrix: Tensor, k: int) -> float:
+    """Theorem 2.4 with the constant of its proof: 2 alpha / (1 - gamma_{k+1}), for the patch graph A_I (x) B."""
+    return bound(alpha, _after(kronecker_spectrum(image_graph, matrix), k))
+
+
+def image_bound(epsilon: float, image_graph: Tensor, k: int) -> float:
+    """Theorem 2.3 with the constant of its proof: 4 epsilon / (1 - lambda_{k+1}).
+
+    ``epsilon`` is the chance that an augmentation changes an image's label, so a pair disagrees with at most twice it.
+    """
+    return bound(2 * epsilon, _after(spectrum(image_graph), k))
+
+
+def circulant_spectrum(patches: int, radius: int) -> Tensor:
+    """Eq. 25: the eigenvalues of ``Circulant(radius)`` by frequency j = 0, ..., m - 1, and so not sorted.
+
+    Value j falls as the radius grows while 2 * radius * j < m, which is the monotonicity of Theorem 2.8.
+    """
+    if not 0 <= 2 * radius < patches:
+        raise ValueError(f"Eq. 25 needs 0 <= 2 * radius < patches, not radius {radius} with {patches} patches.")
+    frequencies, offsets = torch.arange(patches, dtype=torch.float64), torch.arange(1, radius + 1)
+    return (1 + 2 * torch.cos(2 * math.pi * frequencies[:, None] * offsets / patches).sum(dim=1)) / (1 + 2 * radius)
+
+
+def label_error(adjacency: Tensor, labels: Tensor) -> float:
+    """alpha of an explicit graph: the share of its weight that joins nodes of different ``labels``."""
+    return float((adjacency.double() * (labels[:, None] != labels)).sum() / adjacency.double().sum())
+
+
+def spectral_embedding(adjacency: Tensor, k: int) -> Tensor:
+    """(nodes, k): D^-1/2 times the top k eigenvectors, which span what the spectral loss learns (Appendix D)."""
+    degrees = adjacency.double().sum(dim=1, keepdim=True)
+    if not (torch.allclose(adjacency.double(), adjacency.double().T) and (degrees > 0).all() and 0 < k <= len(degrees)):
+        raise ValueError("A spectral embedding needs a symmetric graph without isolated nodes, and 0 < k <= nodes.")
+    return torch.linalg.eigh(normalized_adjacency(adjacency)).eigenvectors[:, -k:].flip(1) / degrees.sqrt()
+
+
+def probe_error(adjacency: Tensor, labels: Tensor, k: int) -> float:
+    """The error of a least-squares linear classifier on :func:`spectral_embedding`, with nodes weighted by degree.
+
+    It is at most 2 alpha / (1 - gamma_{k+1}): the classifier's squared error is at most half of that, and a node that
+    it gets wrong has a squared error of at least 1/2.
+    """
+    degrees, features = adjacency.double().sum(dim=1), spectral_embedding(adjacency, k)
+    classes = labels.unique()
+    # The features are orthonormal under the degrees, so least squares is a projection.
+    scores = features @ (features.T @ (degrees[:, None] * (labels[:, None] == classes)))
+    return float(degrees[classes[scores.argmax(dim=1)] != labels].sum() / degrees.sum())
+
+
+def _after(values: Tensor, k: int) -> float:
+    if not 0 <= k < len(values):
+        raise ValueError(f"A graph of {len(values)} nodes has no eigenvalue number k + 1 = {k + 1}.")
+    return float(values[k])

@@ -1,6 +1,7 @@
 """One loss term: sampler, strategy, heads and loss."""
 
 import copy
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -99,34 +100,35 @@ class Term(Component, nn.Module):
         return self.views
 
     def forward(self, student: Encodings, teacher: Encodings | None, progress: float) -> TermOutput:
+        all_pairs = self.pairs(student, teacher, progress)
+        loss = torch.stack([self.loss(pairs) for pairs in all_pairs]).mean()
+        if self.training:
+            self.loss.update(list({id(pairs.target): pairs.target.detach() for pairs in all_pairs}.values()))
+        return TermOutput(loss, all_pairs[0])
+
+    def pairs(self, student: Encodings, teacher: Encodings | None, progress: float) -> list[Pairs]:
+        """The projections and B of each view pair."""
+
         # A side is sampled and projected once, however many view pairs it is in.
-        sides: dict[tuple[bool, int, int | None], tuple[Patches, Patches]] = {}
-
+        @functools.cache
         def side(encodings: Encodings, own: int, partner: int) -> tuple[Patches, Patches]:
-            key = (encodings is teacher, own, partner if self.sampler.uses_partner else None)
-            if key not in sides:
-                parts = self.teacher if encodings is teacher and self.teacher else self.averaged()
-                patches = parts["sampler"](encodings[own], encodings.views[partner])._replace(progress=progress)
-                sides[key] = patches, patches._replace(features=parts["projector"](patches)[0])
-            return sides[key]
+            parts = self.teacher if encodings is teacher and self.teacher else self.averaged()
+            patches = parts["sampler"](encodings[own], encodings.views[partner])._replace(progress=progress)
+            return patches, patches._replace(features=parts["projector"](patches)[0])
 
-        results, targets = [], {}
+        result = []
         for first, second in self.view_pairs(len(student.views)):
-            anchor, projected_anchor = side(student, first, second)
-            target, projected_target = side(teacher or student, second, first)
+            anchor, projected = side(student, first, second if self.sampler.uses_partner else first)
+            target, wanted = side(teacher or student, second, first if self.sampler.uses_partner else second)
             self._check_alignment(anchor, target, first == second)
-            pairs = self.strategy(anchor, target)
-            predicted, mixing = self.predictor(projected_anchor)
-            targets[id(target)] = projected_target.detach()
-            pairs = pairs._replace(
+            predicted, mixing = self.predictor(projected)
+            pairs = self.strategy(anchor, target)._replace(
                 anchor=anchor._replace(features=predicted),
-                target=targets[id(target)] if self.loss.stops_gradient else projected_target,
+                target=wanted.detach() if self.loss.stops_gradient and teacher is None else wanted,
                 mixing=None if mixing is None else mixing.detach(),
             )
-            results.append(TermOutput(self.loss(pairs), pairs))
-        if self.training:
-            self.loss.update(list(targets.values()))
-        return TermOutput(torch.stack([result.loss for result in results]).mean(), results[0].pairs)
+            result.append(pairs)
+        return result
 
     def _check_alignment(self, anchor: Patches, target: Patches, same_view: bool) -> None:
         if not self.strategy.aligned:

@@ -9,7 +9,7 @@ from typing import Any
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.utilities import rank_zero_only
 
-from dclfw.files import csv_cell, read_text, write_text
+from dclfw.files import read_text, write_csv
 
 KEYS = (
     *("train/loss", "val/loss"),
@@ -62,9 +62,5 @@ class MetricsCSV(Logger):
             return
         self.history.setdefault(self._epoch, {}).update(values)
         keys = [*KEYS, *sorted({key for row in self.history.values() for key in row} - set(KEYS))]
-        text = io.StringIO()
-        writer = csv.writer(text, lineterminator="\n")
-        writer.writerow(["epoch", *map(csv_cell, keys)])
-        for epoch, row in sorted(self.history.items()):
-            writer.writerow([epoch, *(f"{row[key]:.12g}" if key in row else "" for key in keys)])
-        write_text(self.path, text.getvalue())
+        rows = [[epoch, *map(row.get, keys)] for epoch, row in sorted(self.history.items())]
+        write_csv(self.path, [["epoch", *keys], *rows])

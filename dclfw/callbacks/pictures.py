@@ -7,7 +7,7 @@ from lightning import Callback, LightningModule, Trainer
 
 from dclfw.callbacks.base import field
 from dclfw.metrics.spectrum import distinct_matrices
-from dclfw.pictures import matrix_picture
+from dclfw.pictures.matrix import matrix_picture
 from dclfw.types import MAIN_TERM, Pairs
 
 

@@ -12,6 +12,8 @@ from dclfw.errors import UserError, did_you_mean
 _COMMANDS = {
     "fit": "train a recipe, or resume it",
     "validate": "compute every diagnostic for a checkpoint",
+    "inspect": "judge a strategy without training",
+    "reproduce": "redo a table or figure of the paper",
     "plugins": "list the strategies and other parts, or describe one",
     "configs": "list the recipes",
 }

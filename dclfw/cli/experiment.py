@@ -95,7 +95,7 @@ class Experiment(LightningCLI):
         own_loggers = [] if isinstance(settings["logger"], bool) else as_list(settings["logger"])
         with user_mistakes():
             self.trainer = self.instantiate_trainer(
-                callbacks=callbacks, logger=[*loggers, *own_loggers], plugins=plugins, sync_batchnorm=False
+                callbacks=callbacks, logger=[*loggers, *own_loggers] or False, plugins=plugins, sync_batchnorm=False
             )
         return self.trainer
 

@@ -1,6 +1,6 @@
 """From a command line to config files and overrides."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from dclfw.cli.recipes import parse_yaml
@@ -27,6 +27,23 @@ class Flags(NamedTuple):
     overrides: list[tuple[str, Any]]
     """Dotted keys and their values. Scalars stay text until their argument's type is known."""
     switches: dict[str, str]
+
+    def take(self, key: str) -> Any:
+        """Remove a flag that is the command's own and not the config's, and give its value or None."""
+        values = [value for name, value in self.overrides if name == key]
+        self.overrides[:] = [(name, value) for name, value in self.overrides if name != key]
+        return values[-1] if values else None
+
+    def take_count(self, key: str, default: int) -> int:
+        """Likewise, for a whole number from 1 up."""
+        value = self.take(key)
+        if value is not None and not (str(value).isdecimal() and int(value) > 0):
+            raise UserError(f"--{key} must be a whole number from 1 up, not {value}.")
+        return default if value is None else int(value)
+
+    def plus(self, overrides: Mapping[str, Any]) -> "Flags":
+        """These flags, followed by more."""
+        return self._replace(overrides=[*self.overrides, *overrides.items()])
 
 
 def wants_help(args: Sequence[str]) -> bool:

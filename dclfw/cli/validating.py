@@ -3,8 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
-
 from dclfw.checkpoint import read_checkpoint
 from dclfw.cli.experiment import Experiment
 from dclfw.cli.run import Run
@@ -22,8 +20,7 @@ def validate(experiment: Experiment, directory: RunDir) -> Run:
     path = Path(experiment.config["ckpt_path"]).expanduser()
     checkpoint = read_checkpoint(path)
     experiment.build()
-    whole = _load_weights(experiment.model, checkpoint["state_dict"], path)
-    experiment.model.on_load_checkpoint(checkpoint)
+    whole = load_weights(experiment.model, checkpoint, path)
 
     run = Run(experiment, directory, with_loss=whole)
     with run.trainer() as trainer:
@@ -33,9 +30,9 @@ def validate(experiment: Experiment, directory: RunDir) -> Run:
     return run
 
 
-def _load_weights(model: DenseContrast, saved: dict[str, Tensor], path: Path) -> bool:
+def load_weights(model: DenseContrast, checkpoint: dict[str, Any], path: Path) -> bool:
     """Load what fits, which must be the whole encoder at least, and say whether it was everything."""
-    weights, missing = {}, []
+    saved, weights, missing = checkpoint["state_dict"], {}, []
     for key, wanted in model.state_dict().items():
         # If the checkpoint had no teacher, its student stands in.
         found = saved.get(key, saved.get(key.removeprefix("teacher_").replace(".teacher.", ".")))
@@ -49,6 +46,7 @@ def _load_weights(model: DenseContrast, saved: dict[str, Tensor], path: Path) ->
             f"such as {lacking[0]}. Use the encoder in the config.yaml of the checkpoint's run."
         )
     model.load_state_dict(weights, strict=False)
+    model.on_load_checkpoint(checkpoint)
     if missing and is_main_process():
         log.warning("val/loss: unavailable, because the checkpoint has nothing for the config's %s.", missing[0])
     return not missing

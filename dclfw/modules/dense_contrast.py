@@ -80,8 +80,7 @@ class DenseContrast(Component, LightningModule):
 
     def forward(self, batch: Batch) -> dict[str, Any]:
         """Everything that callbacks read: ``loss``, each term's ``losses`` and ``pairs``, and backbone ``features``."""
-        student = Encodings(self.encoder, batch.views)
-        teacher = self.teacher_encoder and Encodings(self.teacher_encoder, batch.views)
+        student, teacher = self.encodings(batch)
         outputs: dict[str, TermOutput] = {
             name: term(student, teacher, self.progress) for name, term in self.terms.items()
         }
@@ -94,6 +93,11 @@ class DenseContrast(Component, LightningModule):
             return result
         pairs = {name: output.pairs for name, output in outputs.items()}
         return result | {"pairs": pairs, "features": student[0].maps[-1], "labels": batch.labels}
+
+    def encodings(self, batch: Batch) -> tuple[Encodings, Encodings | None]:
+        """The batch through the student, and through the teacher if there is one."""
+        teacher = None if self.teacher_encoder is None else Encodings(self.teacher_encoder, batch.views)
+        return Encodings(self.encoder, batch.views), teacher
 
     def feature_map(self, images: Tensor) -> Tensor:
         """The student's backbone features (N, D, h, w), at the stride nearest to 16, of images from 0 to 1."""

@@ -1,4 +1,4 @@
-"""Pictures as (H, W, 3) arrays of uint8, which is the only form that W&B shows faithfully."""
+"""A strategy matrix as pixels."""
 
 import numpy as np
 import torch

@@ -1,0 +1,37 @@
+"""Figures without pyplot, so that no window opens and no global state is kept."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+
+from dclfw.errors import UserError
+from dclfw.files import replacing
+
+BLUE, ORANGE, GREEN, GRAY = "#0072b2", "#d55e00", "#009e73", "#888888"  # told apart with any color vision
+
+
+def panels(count: int, width: float = 3.4, height: float = 3.4) -> tuple[Figure, Any]:
+    """A figure with a row of ``count`` axes, each of this size in inches."""
+    figure = Figure(figsize=(count * width, height), layout="constrained", dpi=110)
+    axes = figure.subplots(1, count, squeeze=False)[0]
+    for panel in axes:
+        panel.spines[["top", "right"]].set_visible(False)
+    return figure, axes
+
+
+def to_pixels(figure: Figure) -> np.ndarray:
+    canvas = FigureCanvasAgg(figure)
+    canvas.draw()
+    return np.asarray(canvas.buffer_rgba())[..., :3].copy()
+
+
+def save(figure: Figure, path: Path) -> Path:
+    try:
+        with replacing(path) as file:
+            figure.savefig(file, format="png")
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror}. Give another --run_dir.") from error
+    return path

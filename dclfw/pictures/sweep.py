@@ -1,0 +1,36 @@
+"""The trade-off along one parameter."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from matplotlib.figure import Figure
+
+from dclfw.pictures.canvas import BLUE, GREEN, ORANGE, panels
+
+
+def lowest_bound(results: Sequence[Mapping[str, float]]) -> int | None:
+    """The index of the lowest finite bound, if there is one."""
+    finite = [index for index, result in enumerate(results) if math.isfinite(result["pairs/bound"])]
+    return min(finite, key=lambda index: results[index]["pairs/bound"], default=None)
+
+
+def sweep_figure(name: str, values: Sequence[float | str], results: Sequence[Mapping[str, float]]) -> Figure:
+    figure, (parts, bound) = panels(2, 4.6)
+    values = [value.replace("$", r"\$") if isinstance(value, str) else value for value in values]
+    for axes, key, label, color in (
+        (parts, "pairs/alpha", r"label error $\alpha$", ORANGE),
+        (parts, "pairs/mu_k1", r"eigenvalue $\mu_{k+1}$", BLUE),
+        (bound, "pairs/bound", r"$2\alpha\,/\,(1-\mu_{k+1})$", GREEN),
+    ):
+        axes.plot(values, [result[key] for result in results], "o-", color=color, label=label, markersize=4)
+        axes.set_xlabel(name, parse_math=False)
+    parts.set_title("The two sides of the trade-off")
+    bound.sharex(parts)
+    best = lowest_bound(results)
+    bound.set_title("The bound" if best is not None else "The bound has no finite value")
+    if best is not None:
+        lowest = results[best]["pairs/bound"]
+        bound.plot([values[best]], [lowest], "k*", markersize=13, label=f"lowest: {lowest:.3f} at {values[best]}")
+    parts.legend(frameon=False)
+    bound.legend(frameon=False)
+    return figure
