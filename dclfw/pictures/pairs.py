@@ -78,7 +78,7 @@ def draw_example(first: Axes, second: Axes, pairs: Pairs, example: Example | Non
         axes.set_axis_off()
         axes.set_title(title if example else "No pair")
         if side.view is not None:
-            axes.imshow(displayable(side.view.images[image]), extent=(0, 1, 1, 0), interpolation="nearest")
+            axes.imshow(displayable(side.view.images[image]), extent=(0, 1, 1, 0), interpolation="nearest", alpha=0.6)
             axes.autoscale(False)
     if example is None or pairs.anchor.view is None or pairs.target.view is None:
         return
@@ -99,6 +99,6 @@ def displayable(image: Tensor) -> Tensor:
 def _outline(axes: Axes, view: View, image: int, boxes: Tensor, color: str, label: str | None) -> None:
     for x0, y0, x1, y1 in geometry.ordered(geometry.relative_to(boxes, view.boxes[image])).tolist():
         axes.add_patch(
-            Rectangle((x0, y0), x1 - x0, y1 - y0, facecolor=color + "55", edgecolor=color, linewidth=2, label=label)
+            Rectangle((x0, y0), x1 - x0, y1 - y0, facecolor=color + "80", edgecolor=color, linewidth=2, label=label)
         )
         label = None
