@@ -2,15 +2,31 @@
 vars:
   resnet: resnet18
   stride: 16
+  vit: vit_tiny_patch16_224
+  depth: 4
   view: 96
+  small_view: 48
+  small_views: 2
   hidden: 512
+  pyramid: 32
+  box_hidden: 256
+  search_side: 256
+  queue: 512
+  prototypes: 512
+  image_prototypes: 512
+  momentum: 0.9 # a teacher must keep up within a few hundred steps
 model:
-  optimizer: {class_path: AdamW, lr: 2e-3}
-  schedule: {warmup_epochs: 0.5}
+  optimizer: # LARS and SGD hardly move in so few steps
+    class_path: AdamW
+    lr: ${oc.select:vars.small_lr,2e-3}
+    reference_batch: null
+    weight_decay: 0.05
+    final_weight_decay: null
+  schedule: {warmup_epochs: 0.4}
 data:
-  batch_size: 32
+  batch_size: 16
   num_workers: 0
-  epoch_size: 1024
+  epoch_size: 640
   monitor_size: 128
 trainer:
   max_epochs: 4

@@ -19,18 +19,27 @@ if TYPE_CHECKING:
     from dclfw.callbacks.pictures import PictureMonitor
     from dclfw.callbacks.probe import ProbeMonitor
     from dclfw.callbacks.reference import UntrainedReference
+    from dclfw.data.block_mask import BlockMask
     from dclfw.data.color import Color
     from dclfw.data.crop import Crop
+    from dclfw.data.regions import Regions
     from dclfw.data.source import ImageSource, Splits, TensorSource
     from dclfw.datamodules.base import DenseDataModule
     from dclfw.datamodules.folder import FolderData
     from dclfw.datamodules.synthetic import SyntheticData
+    from dclfw.encoders.aggregator import AggregatingViT
     from dclfw.encoders.base import Encoder
+    from dclfw.encoders.fpn import FPN
+    from dclfw.encoders.masked_vit import MaskedViT
     from dclfw.encoders.pixel_vit import PixelViT
+    from dclfw.encoders.query_vit import CropQueryViT, PositionQueryViT
     from dclfw.errors import UserError
     from dclfw.heads.base import Head
+    from dclfw.heads.mixing import Propagation, WindowAverage
     from dclfw.heads.mlp import MLP
+    from dclfw.heads.prototypes import Prototypes
     from dclfw.losses.base import DenseLoss
+    from dclfw.losses.distillation import DistillationLoss
     from dclfw.losses.infonce import InfoNCELoss
     from dclfw.losses.mse import MSELoss
     from dclfw.losses.spectral import SpectralLoss
@@ -48,14 +57,20 @@ if TYPE_CHECKING:
     from dclfw.modules.teacher import Teacher
     from dclfw.samplers.base import Sampler
     from dclfw.samplers.grid import GridSampler
+    from dclfw.samplers.masked import MaskedSampler
     from dclfw.samplers.overlap import OverlapSampler
+    from dclfw.samplers.pooled import PooledSampler
+    from dclfw.samplers.queries import QuerySampler
+    from dclfw.samplers.regions import RegionSampler
     from dclfw.strategies.all_pairs import AllPairs
     from dclfw.strategies.base import PairStrategy
     from dclfw.strategies.circulant import Circulant
     from dclfw.strategies.distance import Distance
     from dclfw.strategies.fixed import Fixed
     from dclfw.strategies.identity import Identity
+    from dclfw.strategies.nearest import Nearest
     from dclfw.strategies.neighborhood import Neighborhood
+    from dclfw.strategies.top_k import TopK
     from dclfw.term import Term
     from dclfw.types import Batch, Encoding, Pairs, Patches, View
 else:

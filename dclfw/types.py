@@ -4,7 +4,7 @@ Shapes use one legend: N images, M patches (M' on the target side), D channels. 
 These are named tuples because Lightning cannot move a frozen dataclass to a device.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -26,6 +26,14 @@ class View(NamedTuple):
     """(N, P), drawn color changes that are still to be applied."""
     original: Tensor | None = None
     """The images as they were before any color change."""
+    mask: Tensor | None = None
+    """(N, rows, cols), True for the patches that are hidden from the student."""
+    regions: Tensor | None = None
+    """(N, views - 1, R, 4): for each view after the first, the source boxes that it shares with the first."""
+    cutouts: Tensor | None = None
+    """(N, R, 4), source boxes that are still to be blanked."""
+    number: int = 0
+    """The view's place in its batch."""
 
 
 class Batch(NamedTuple):
@@ -46,6 +54,12 @@ class Encoding(NamedTuple):
     """Backbone feature maps (N, D, H, W), from fine to coarse."""
     pooled: Tensor
     """(N, D), the image as a whole: the class token, or else the mean of the last map."""
+    pyramid: tuple[Tensor, ...] = ()
+    """The levels of a feature pyramid, from fine to coarse, if the encoder has one."""
+    queries: "Patches | None" = None
+    """Query tokens that were encoded together with the view."""
+    aggregator: Any = None
+    """The encoder's module for pooling sets of patches, if it has one."""
 
 
 class Patches(NamedTuple):

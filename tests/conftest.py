@@ -10,6 +10,11 @@ from dclfw.cli import main
 from support import Result, write_folder
 
 
+@pytest.fixture(autouse=True, scope="session")
+def proposal_cache(tmp_path_factory):
+    os.environ["DCLFW_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
     """Each test has its own working directory, environment and seed."""

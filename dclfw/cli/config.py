@@ -16,6 +16,7 @@ from dclfw.cli.flags import Flags
 from dclfw.cli.merge import Config, merge, resolve
 from dclfw.cli.recipes import find_config, read_layers, recipes
 from dclfw.cli.registry import find_class, load_plugins
+from dclfw.encoders.base import Encoder
 from dclfw.errors import UserError
 from dclfw.modules.dense_contrast import DenseContrast
 
@@ -66,4 +67,6 @@ def _best_precision(trainer: dict[str, Any]) -> str:
 
 
 def _accepted(key: str, name: str) -> Collection[str]:
-    return schema.parameters_of(find_class(name, _BASES[key], key))
+    """A new module, datamodule or encoder keeps the arguments that it takes too: they hold the rest of the recipe."""
+    base = {**_BASES, "model.encoder": Encoder}.get(key)
+    return () if base is None else schema.parameters_of(find_class(name, base, key))

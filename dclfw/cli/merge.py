@@ -14,16 +14,14 @@ from dclfw.errors import UserError
 
 Config = dict[str, Any]
 Accepted = Callable[[str, str], Collection[str]]
-"""The arguments that a class takes, given its key and its name."""
-
-_KEEP_ARGUMENTS = ("model", "data")
+"""The arguments that stay when a key gets a class of this name."""
 
 
 def merge(config: Config, layer: Config, accepted: Accepted, prefix: str = "") -> None:
     """Merge ``layer`` into ``config``. Mappings merge, lists are replaced, and ``key+`` appends.
 
-    Naming another class drops the old one's arguments, so that none is carried over by accident. Only a new ``model``
-    or ``data`` class keeps those that it takes too, since they hold the rest of the recipe.
+    Naming another class drops the old one's arguments, so that none is carried over by accident. Only those that
+    ``accepted`` names are kept.
     """
     for key, value in sorted(layer.items(), key=lambda item: item[0] != "class_path"):
         name, _, rest = str(key).partition(".")
@@ -69,7 +67,7 @@ def _merged(old: Any, new: Any, accepted: Accepted, key: str) -> Any:
 
 def _choose_class(node: Config, name: str, accepted: Accepted, key: str) -> None:
     if str(node.get("class_path")).rpartition(".")[2] != name.rpartition(".")[2]:
-        kept = accepted(key, name) if key in _KEEP_ARGUMENTS and node else ()
+        kept = accepted(key, name) if node else ()
         for argument in node.keys() - set(kept):
             del node[argument]
     node["class_path"] = name

@@ -1,6 +1,7 @@
 """From a source's images to batches of views."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -10,6 +11,8 @@ from torch.utils.data import Dataset
 
 from dclfw.data.crop import Crop, Window
 from dclfw.data.order import Request
+from dclfw.data.proposals import Proposals
+from dclfw.data.regions import Regions, Shared, cut_out
 from dclfw.data.source import ImageSource
 from dclfw.errors import UserError
 from dclfw.types import Batch, View
@@ -24,6 +27,7 @@ class Batches(Dataset[Batch]):
         seed: The seed of all draws.
         with_labels: Whether batches carry the source's labels, if it has any.
         label_size: The (height, width) that labels are brought to. None keeps their own.
+        regions: How views share object proposals, and the source's proposals.
     """
 
     def __init__(
@@ -33,13 +37,15 @@ class Batches(Dataset[Batch]):
         seed: int,
         with_labels: bool = False,
         label_size: tuple[int, int] | None = None,
+        regions: tuple[Regions, Proposals] | None = None,
     ) -> None:
+        self.regions = regions
         self.source, self.crops, self.seed, self.label_size = source, crops, seed, label_size
         self.with_labels = with_labels and source.labelled
 
     def __getitem__(self, request: Request) -> Batch:
         samples = [self._views(index, visit) for index, visit in zip(request.indices, request.visits, strict=True)]
-        views = tuple(_stacked(same_view) for same_view in zip(*samples, strict=True))
+        views = tuple(_stacked(same, number) for number, same in enumerate(zip(*samples, strict=True)))
         ids = torch.tensor([-1 if request.filler else index for index in request.indices])
         return Batch(views, ids, _stack(map(self._labels, request.indices)) if self.with_labels else None)
 
@@ -48,14 +54,20 @@ class Batches(Dataset[Batch]):
         image = self.source.image(index)
         height, width = image.shape[1:]
         rng = np.random.default_rng((self.seed, visit, index, 1))
-        views: list[View] = []
-        first: Window | None = None
-        for crop in self.crops:
-            window = crop.draw(rng, width, height, first)
-            first = first or window
-            color = None if crop.color is None else torch.tensor(crop.color.draw(rng), dtype=torch.float32)
-            views.append(View(crop.cut(image, window), torch.tensor(window.box(width, height)), color))
-        return views
+        first = self.crops[0].draw(rng, width, height)
+        views = [_view(rng, image, self.crops[0], first)]
+        shared: list[Shared] = []
+        for crop in self.crops[1:]:
+            draw = partial(crop.draw, rng, width, height, first)
+            if self.regions is not None:
+                shared.append(self.regions[0].draw(rng, self.regions[1][index], first, draw, (width, height)))
+            views.append(_view(rng, image, crop, shared[-1].window if shared else draw()))
+        if not shared:
+            return views
+        _, *boxes = zip(*shared, strict=True)
+        in_first, in_others, cutouts = (torch.tensor(np.stack(part), dtype=torch.float32) for part in boxes)
+        others = (view._replace(regions=in_others, cutouts=own) for view, own in zip(views[1:], cutouts, strict=True))
+        return [views[0]._replace(regions=in_first), *others]
 
     def _labels(self, index: int) -> Tensor:
         labels = self.source.labels(index)
@@ -72,13 +84,23 @@ def finish(batch: Batch, crops: Sequence[Crop]) -> Batch:
         if crop.color is not None and view.color is not None:
             with torch.autocast(images.device.type, enabled=False):
                 images = crop.color.apply(images, view.color.to(images.dtype))
-        views.append(view._replace(images=images, color=None, original=original))
+        if view.cutouts is not None:
+            images = cut_out(images, view.boxes, view.cutouts)
+        views.append(view._replace(images=images, color=None, original=original, cutouts=None))
     return batch._replace(views=tuple(views))
 
 
-def _stacked(views: Sequence[View]) -> View:
-    fields = [None if values[0] is None else _stack(values) for values in zip(*views, strict=True)]
-    return View(*fields)  # type: ignore[arg-type]
+def _view(rng: np.random.Generator, image: Tensor, crop: Crop, window: Window) -> View:
+    pixels = crop.cut(image, window)
+    color = None if crop.color is None else torch.tensor(crop.color.draw(rng), dtype=torch.float32)
+    mask = None if crop.mask is None else torch.from_numpy(crop.mask.draw(rng, *pixels.shape[1:]))
+    return View(pixels, torch.tensor(window.box(image.shape[2], image.shape[1])), color, mask=mask)
+
+
+def _stacked(views: Sequence[View], number: int) -> View:
+    columns = dict(zip(View._fields, zip(*views, strict=True), strict=True))
+    tensors = {name: _stack(values) for name, values in columns.items() if isinstance(values[0], Tensor)}
+    return View(**tensors, number=number)
 
 
 def _stack(tensors: Iterable[Tensor]) -> Tensor:

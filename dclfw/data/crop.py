@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dclfw.component import Component
+from dclfw.data.block_mask import BlockMask
 from dclfw.data.color import Color
 from dclfw.errors import UserError, check_choice, check_range
 
@@ -48,6 +49,7 @@ class Crop(Component):
         min_overlap: Redraw the crop until this share of the smaller of it and the first view is common to both.
         interpolation: How the crop is resized.
         color: Color changes, which are applied later, on the training device.
+        mask: Hides some of the view's patches from the student.
         count: How many such views to make.
     """
 
@@ -61,6 +63,7 @@ class Crop(Component):
         interpolation: Literal["bilinear", "bicubic"] = "bilinear",
         color: Color | None = None,
         count: int = 1,
+        mask: BlockMask | None = None,
     ) -> None:
         self.size = (size, size) if isinstance(size, int) else size
         if self.size is not None:
@@ -77,6 +80,7 @@ class Crop(Component):
         check_choice("interpolation", interpolation, ("bilinear", "bicubic"))
         self.scale, self.ratio, self.flip, self.min_overlap = scale, ratio, flip, min_overlap
         self.interpolation, self.color, self.count = interpolation, color, count
+        self.mask = mask
 
     def draw(self, rng: np.random.Generator, width: int, height: int, first: Window | None = None) -> Window:
         """A random window in an image of this size. ``first`` is the first view's window."""

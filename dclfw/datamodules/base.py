@@ -14,6 +14,8 @@ from dclfw.data.batches import Batches, finish
 from dclfw.data.color import Color
 from dclfw.data.crop import Crop
 from dclfw.data.order import FixedOrder, Request, TrainingOrder
+from dclfw.data.proposals import Proposals, find_proposals
+from dclfw.data.regions import Regions
 from dclfw.data.source import ImageSource, Splits, evenly_spaced
 from dclfw.errors import UserError, check_range
 from dclfw.types import Batch
@@ -37,6 +39,7 @@ class DenseDataModule(LightningDataModule):
         probe_images: The most images that the linear probe is fitted on, and the most that it is scored on.
         probe_size: The (height, width) at which the probe sees whole images. None keeps their own.
         seed: Fixes the hold-out and the monitor set's views. Training draws follow ``seed_everything`` instead.
+        regions: Object proposals for the views to share.
     """
 
     def __init__(
@@ -50,6 +53,7 @@ class DenseDataModule(LightningDataModule):
         probe_images: int = 128,
         probe_size: tuple[int, int] | None = (192, 256),
         seed: int = 0,
+        regions: Regions | None = None,
     ) -> None:
         super().__init__()
         for name, value in {
@@ -70,6 +74,8 @@ class DenseDataModule(LightningDataModule):
         self.batch_size, self.num_workers, self.epoch_size = batch_size, num_workers, epoch_size
         self.monitor_size, self.monitor_batch_size, self.seed = monitor_size, monitor_batch_size, seed
         self.probe_images, self.probe_size = probe_images, probe_size
+        self.regions = regions
+        self._proposals: dict[int, Proposals] = {}
 
     def splits(self) -> Splits:
         """The training images and the held-out ones. Called once in each process."""
@@ -92,6 +98,8 @@ class DenseDataModule(LightningDataModule):
         for name, source in (("training", self.sources.train), ("validation", self.monitor_sources.val)):
             if not len(source):
                 raise UserError(f"{type(self).__name__} has no {name} images.")
+            if self.regions is not None and id(source) not in self._proposals:
+                self._proposals[id(source)] = find_proposals(source, self.regions.search_side, self.regions.cache_dir)
 
     def setup(self, stage: str) -> None:
         self.check()
@@ -102,12 +110,12 @@ class DenseDataModule(LightningDataModule):
         if self.trainer is not None:
             # On resuming, Lightning starts the workers before it tells the sampler the epoch.
             order.set_epoch(self.trainer.fit_loop.epoch_progress.current.processed)  # type: ignore[attr-defined]
-        return self._loader(Batches(source, self.crops, seed), order, persistent=True)
+        return self._loader(self._views_of(source, seed), order, persistent=True)
 
     def val_dataloader(self) -> DataLoader[Batch]:
         source = self.monitor_sources.val
         label_size = None if self.crops[0].size is None else _ALPHA_LABEL_SIZE
-        batches = Batches(source, self.crops, self.seed, with_labels=True, label_size=label_size)
+        batches = self._views_of(source, self.seed, with_labels=True, label_size=label_size)
         return self._loader(batches, self._fixed_order(source, self.monitor_size, self.monitor_batch_size))
 
     def on_after_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
@@ -123,7 +131,13 @@ class DenseDataModule(LightningDataModule):
         source = self.sources.train
         indices = evenly_spaced(len(source), _CALIBRATION_IMAGES)
         order = FixedOrder(indices if len(indices) > 1 else [0, 0], max(4, self.monitor_batch_size))
-        return iter(self._loader(Batches(source, self.crops, self.seed), order))
+        return iter(self._loader(self._views_of(source, self.seed), order))
+
+    def _views_of(self, source: ImageSource, seed: int, **labels: Any) -> Batches:
+        self.check()
+        return Batches(
+            source, self.crops, seed, regions=self.regions and (self.regions, self._proposals[id(source)]), **labels
+        )
 
     def _whole_images(self, source: ImageSource) -> Iterator[Batch]:
         size = self.probe_size

@@ -1,13 +1,16 @@
 """Any timm model as an encoder."""
 
+import copy
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import timm
 import torch
 from torch import Tensor, nn
 
 from dclfw.component import Component
+from dclfw.encoders.drop_path import GlobalDropPath, use_global_drop_path
+from dclfw.encoders.fpn import FPN
 from dclfw.errors import UserError, did_you_mean
 from dclfw.types import Encoding, View
 
@@ -25,6 +28,7 @@ class Encoder(Component, nn.Module):
         mean: The channel means that inputs from 0 to 1 are standardized by. By default, those of the timm model.
         std: The channel deviations, likewise.
         options: More arguments for ``timm.create_model``, such as ``drop_path_rate``.
+        pyramid: A feature pyramid on top of the maps.
     """
 
     mean: Tensor
@@ -38,6 +42,7 @@ class Encoder(Component, nn.Module):
         mean: Sequence[float] | None = None,
         std: Sequence[float] | None = None,
         options: dict[str, Any] | None = None,
+        pyramid: FPN | None = None,
     ) -> None:
         super().__init__()
         self.name, self.options = name, dict(options or {})
@@ -51,6 +56,10 @@ class Encoder(Component, nn.Module):
             raise UserError(f"The encoder's std must be positive, not {std}.")
         self._has_class_token = getattr(self.model, "cls_token", None) is not None
         self._find_levels(stride, self.options.get("img_size", defaults["input_size"][1:]))
+        use_global_drop_path(self.model)
+        self.pyramid = pyramid
+        if pyramid is not None:
+            pyramid.build(self.channels)
 
     def create_model(self, pretrained: bool) -> nn.Module:
         """The timm model, without its classifier."""
@@ -68,8 +77,23 @@ class Encoder(Component, nn.Module):
         raise AssertionError("unreachable")
 
     def forward(self, view: View) -> Encoding:
+        if view.mask is not None:
+            raise UserError(f"{type(self).__name__} cannot hide patches. Use MaskedViT, or a view without a mask.")
         maps, token = self._run(self.standardize(view.images))
-        return Encoding(view, maps, maps[-1].mean(dim=(2, 3)) if token is None else token)
+        pooled = maps[-1].mean(dim=(2, 3)) if token is None else token
+        return Encoding(view, maps, pooled, () if self.pyramid is None else self.pyramid(maps))
+
+    def encode(self, views: Sequence[View], index: int) -> Encoding:
+        """One of a batch's views. An encoder that also needs the others overrides this."""
+        return self(views[index])
+
+    def as_teacher(self) -> Self:
+        """A copy that gets no gradient and drops no paths."""
+        teacher = copy.deepcopy(self).requires_grad_(False)
+        for layer in teacher.modules():
+            if isinstance(layer, GlobalDropPath):
+                layer.drop_prob = 0.0
+        return teacher
 
     def feature_map(self, images: Tensor, stride: int = 16) -> Tensor:
         """(N, C, H, W) from 0 to 1, to the map (N, D, h, w) whose stride is nearest to ``stride``."""

@@ -1,5 +1,6 @@
 """InfoNCE with any number of positives per patch (PixContrast; Xie et al., 2021)."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 import torch
@@ -9,9 +10,10 @@ from torch import Tensor
 from dclfw import distributed
 from dclfw.errors import UserError, check_choice, check_range
 from dclfw.losses.base import DenseLoss, ratio
-from dclfw.types import Pairs
+from dclfw.losses.queue import Queue
+from dclfw.types import Pairs, Patches
 
-InfoNCENegatives = Literal["image", "batch"]
+InfoNCENegatives = Literal["image", "batch", "queue"]
 
 NO_NEGATIVES = (
     "InfoNCE has no negatives here: every patch is a positive of all others in its image, so the loss is always 0. "
@@ -29,16 +31,43 @@ class InfoNCELoss(DenseLoss):
 
     Args:
         negatives: What k runs over besides the positives: the target patches of the same "image", or of the whole
-            "batch" on all devices.
+            "batch" on all devices, or a "queue" of targets from earlier batches.
         temperature: Divides the cosines.
+        queue_size: The queue's length.
+        queue_patches: How many random patches of each image enter the queue. By default their mean does.
     """
 
-    def __init__(self, negatives: InfoNCENegatives = "image", temperature: float = 0.3) -> None:
+    def __init__(
+        self,
+        negatives: InfoNCENegatives = "image",
+        temperature: float = 0.3,
+        queue_size: int = 65536,
+        queue_patches: int | None = None,
+    ) -> None:
         super().__init__()
-        check_choice("InfoNCE's negatives", negatives, ("image", "batch"))
+        check_choice("InfoNCE's negatives", negatives, ("image", "batch", "queue"))
         check_range("temperature", temperature, open_low=True)
         self.negatives, self.temperature = negatives, temperature
+        check_range("queue_size", queue_size, 1)
+        if queue_patches is not None:
+            check_range("queue_patches", queue_patches, 1)
+        self.queue_size, self.queue_patches = queue_size, queue_patches
+        self.queue: Queue | None = None
         self._has_had_negatives = False
+
+    def build(self, dim: int) -> None:
+        if self.negatives == "queue":
+            self.queue = Queue(self.queue_size, dim)
+
+    def update(self, targets: Sequence[Patches]) -> None:
+        if self.queue is None:
+            return
+        for features in (side.features for side in targets):
+            if self.queue_patches is None:
+                self.queue.push(features.mean(dim=1))
+            else:  # the same cells on every rank
+                cells = torch.randperm(features.shape[1], device=features.device)[: self.queue_patches]
+                self.queue.push(features[:, cells].flatten(0, 1))
 
     @property
     def needs_image_negatives(self) -> bool:
@@ -52,18 +81,25 @@ class InfoNCELoss(DenseLoss):
         logits = anchor @ target.mT
         positives = torch.where(weights > 0, logits + weights.log(), _ABSENT).logsumexp(dim=-1)
 
-        if self.negatives == "image":
-            self._check_negatives(pairs)
+        if self.negatives == "queue":
+            assert self.queue is not None, "build() creates the queue"
+            everything = torch.logaddexp(positives, self.queue.logsumexp(anchor))
         else:
-            target, present = target.flatten(0, 1), present.flatten().to(target.dtype)
-            if self.training:
-                target, present = distributed.gather_rows(target), distributed.gather_rows(present)
-            logits, present = anchor @ target.T, present[None] > 0
-        everything = logits.masked_fill(~present[:, None], _ABSENT).logsumexp(dim=-1)
+            if self.negatives == "image":
+                self._check_negatives(pairs)
+            else:
+                logits, present = self._against_the_batch(anchor, target, present)
+            everything = logits.masked_fill(~present[:, None], _ABSENT).logsumexp(dim=-1)
 
         paired = weights.sum(dim=-1) > 0
         per_image = ratio(torch.where(paired, everything - positives, 0).sum(dim=1), paired.sum(dim=1))
         return ratio(*self.total(per_image.sum(), paired.any(dim=1).sum().to(anchor.dtype)))
+
+    def _against_the_batch(self, anchor: Tensor, target: Tensor, valid: Tensor) -> tuple[Tensor, Tensor]:
+        target, present = target.flatten(0, 1), valid.flatten().to(target.dtype)
+        if self.training:
+            target, present = distributed.gather_rows(target), distributed.gather_rows(present)
+        return anchor @ target.T, present[None] > 0
 
     def _check_negatives(self, pairs: Pairs) -> None:
         # Looking at B's values makes the host wait for the device, so look only until they have passed once.

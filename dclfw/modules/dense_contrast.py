@@ -1,6 +1,5 @@
 """The one LightningModule behind every method."""
 
-import copy
 import math
 import os
 import re
@@ -24,7 +23,7 @@ from dclfw.modules.schedule import Schedule
 from dclfw.modules.teacher import Teacher
 from dclfw.samplers.base import Sampler
 from dclfw.strategies.base import PairStrategy
-from dclfw.term import Encodings, Term, TermOutput, ViewPairs
+from dclfw.term import Encodings, Pooling, Term, TermOutput, ViewPairs
 from dclfw.types import MAIN_TERM, Batch
 
 
@@ -40,6 +39,7 @@ class DenseContrast(Component, LightningModule):
         predictor: Follows the projector on the anchor side.
         views: The (anchor, target) views that it pairs. By default the first two, in both directions.
         weight: Its factor in the total loss.
+        pool: What it pools, as in ``Term``.
         terms: Further terms, by name. One with weight 0 is left out.
         teacher: If given, the target side comes from a moving average of the encoder and the projectors.
         optimizer: By default, AdamW.
@@ -57,6 +57,7 @@ class DenseContrast(Component, LightningModule):
         predictor: Head | None = None,
         views: ViewPairs | None = None,
         weight: float = 1.0,
+        pool: Pooling | None = None,
         terms: dict[str, Term] | None = None,
         teacher: Teacher | None = None,
         optimizer: Optimizer | None = None,
@@ -64,16 +65,17 @@ class DenseContrast(Component, LightningModule):
     ) -> None:
         super().__init__()
         self.encoder = encoder or Encoder()
-        self.terms: Any = nn.ModuleDict({MAIN_TERM: Term(loss, strategy, sampler, projector, predictor, views, weight)})
+        main = Term(loss, strategy, sampler, projector, predictor, views, weight, pool)
+        self.terms: Any = nn.ModuleDict({MAIN_TERM: main})
         for name, term in (terms or {}).items():
             if not re.fullmatch(r"[A-Za-z]\w*", name) or hasattr(self.terms, name):
                 raise UserError(f"A term cannot be called '{name}'. Choose another name, of letters, digits and _.")
             if term.weight > 0:
                 self.terms[name] = term
         for any_term in self.terms.values():
-            any_term.build(self.encoder.channels, with_teacher=teacher is not None)
+            any_term.build(self.encoder.channels, teacher is not None, main)
         self.teacher = teacher
-        self.teacher_encoder = copy.deepcopy(self.encoder).requires_grad_(False) if teacher else None
+        self.teacher_encoder = self.encoder.as_teacher() if teacher else None
         self.optimizer_settings, self.schedule = optimizer or AdamW(), schedule or Schedule()
         self.progress = 0.0
         self._total_steps, self._steps_per_epoch, self._batch_size = 1, 1.0, 1
@@ -92,11 +94,14 @@ class DenseContrast(Component, LightningModule):
         if self.training:
             return result
         pairs = {name: output.pairs for name, output in outputs.items()}
-        return result | {"pairs": pairs, "features": student[0].maps[-1], "labels": batch.labels}
+        first = batch.views[0]
+        encoding = student[0] if first.mask is None else self.encoder(first._replace(mask=None))
+        return result | {"pairs": pairs, "features": encoding.maps[-1], "labels": batch.labels}
 
     def encodings(self, batch: Batch) -> tuple[Encodings, Encodings | None]:
-        """The batch through the student, and through the teacher if there is one."""
-        teacher = None if self.teacher_encoder is None else Encodings(self.teacher_encoder, batch.views)
+        """The batch through the student, and unmasked through the teacher if there is one."""
+        unmasked = [view._replace(mask=None) for view in batch.views]
+        teacher = None if self.teacher_encoder is None else Encodings(self.teacher_encoder, unmasked)
         return Encodings(self.encoder, batch.views), teacher
 
     def feature_map(self, images: Tensor) -> Tensor:

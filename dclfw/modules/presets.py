@@ -38,8 +38,10 @@ class InfoNCEContrast(DenseContrast):
     """Dense contrast with the InfoNCE loss.
 
     Args:
-        negatives: Patches of the same "image", or of the whole "batch" on all devices.
+        negatives: Patches of the same "image", of the whole "batch" on all devices, or in a "queue".
         temperature: Divides the cosines.
+        queue_size: The queue's length.
+        queue_patches: How many random patches of each image enter the queue. By default their mean does.
     """
 
     preset = ("loss",)
@@ -50,9 +52,11 @@ class InfoNCEContrast(DenseContrast):
         *,
         negatives: InfoNCENegatives = "image",
         temperature: float = 0.3,
+        queue_size: int = 65536,
+        queue_patches: int | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(encoder=encoder, loss=InfoNCELoss(negatives, temperature), **kwargs)
+        super().__init__(encoder=encoder, loss=InfoNCELoss(negatives, temperature, queue_size, queue_patches), **kwargs)
 
 
 class MSEContrast(DenseContrast):

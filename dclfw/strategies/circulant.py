@@ -4,7 +4,7 @@ from torch import Tensor
 
 from dclfw import geometry
 from dclfw.errors import check_range
-from dclfw.strategies.base import PairStrategy
+from dclfw.strategies.base import PairStrategy, grid_of
 from dclfw.types import Patches
 
 
@@ -21,4 +21,5 @@ class Circulant(PairStrategy):
         self.radius = radius
 
     def matrix(self, anchor: Patches, target: Patches) -> Tensor:
-        return geometry.window((1, anchor.valid.shape[1]), self.radius, True, anchor.valid.device)
+        rows, cols = grid_of(self, anchor)
+        return geometry.window((1, rows * cols), self.radius, True, anchor.valid.device)

@@ -1,0 +1,32 @@
+# SelfPatch: ViT-S/16, ImageNet, 300 epochs
+extends: methods/ibot
+vars:
+  small_views: 8
+  prototypes: 4096
+  image_prototypes: 65536
+model:
+  encoder: AggregatingViT
+  strategy:
+    class_path: TopK
+    k: 4
+    within: {class_path: Neighborhood, size: 3, circular: true}
+  sampler: GridSampler
+  views: each
+  pool: positives
+  weight: 0.1
+  loss: {final_teacher_temperature: null}
+  projector: {train_gain: false, freeze: 0.0033} # 1 epoch
+  terms:
+    image:
+      share_projector: false
+      projector:
+        class_path: Prototypes
+        count: ${vars.image_prototypes}
+        hidden: ${model.projector.hidden}
+        freeze: ${model.projector.freeze}
+data:
+  views:
+    first: {mask: null}
+    second: {mask: null}
+trainer:
+  max_epochs: 300

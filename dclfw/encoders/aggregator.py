@@ -1,0 +1,78 @@
+"""SelfPatch's ViT, which pools patches by attention in place of a class token (Yun et al., 2022)."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from timm.layers import Mlp
+from torch import Tensor, nn
+
+from dclfw.encoders.base import Encoder
+from dclfw.types import Encoding, View
+
+
+class _ClassAttention(nn.Module):
+    """A pre-norm block that updates only its queries. Each attends to itself and to its own set of tokens."""
+
+    def __init__(self, dim: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.norm1, self.norm2, self.mlp = nn.LayerNorm(dim), nn.LayerNorm(dim), Mlp(dim, 4 * dim)
+        self.q, self.k, self.v, self.proj = (nn.Linear(dim, dim) for _ in range(4))
+
+    def forward(self, queries: Tensor, tokens: Tensor, bias: Tensor) -> Tensor:
+        both = self.norm1(torch.cat([queries, tokens], dim=1))
+        parts = self.q(both[:, : queries.shape[1]]), self.k(both), self.v(both)
+        q, k, v = (part.unflatten(2, (self.heads, -1)).transpose(1, 2) for part in parts)
+        attended = F.scaled_dot_product_attention(q, k, v, bias[:, None].to(q.dtype))
+        queries = queries + self.proj(attended.transpose(1, 2).flatten(2))
+        return queries + self.mlp(self.norm2(queries))
+
+
+class Aggregator(nn.Module):
+    """One learned token that goes through two class-attention blocks and a LayerNorm."""
+
+    def __init__(self, dim: int, heads: int) -> None:
+        super().__init__()
+        self.token = nn.Parameter(nn.init.trunc_normal_(torch.empty(dim), std=0.02))
+        self.blocks = nn.ModuleList(_ClassAttention(dim, heads) for _ in range(2))
+        self.norm = nn.LayerNorm(dim)
+        for layer in self.modules():
+            if isinstance(layer, nn.Linear):
+                nn.init.trunc_normal_(layer.weight, std=0.02)
+                nn.init.zeros_(layer.bias)
+
+    def forward(self, tokens: Tensor, sets: Tensor) -> Tensor:
+        """Pool ``tokens`` (N, M, D) once for each row of ``sets`` (N, Q, M), which weights them: (N, Q, D)."""
+        images, count = sets.shape[:2]
+        itself = torch.eye(count, device=sets.device).expand(images, -1, -1)
+        bias = torch.cat([itself, sets / sets.amax(dim=-1, keepdim=True).clamp(min=1e-12)], dim=-1).log()
+        queries = self.token.expand(images, count, -1)
+        for block in self.blocks:
+            queries = block(queries, tokens, bias)
+        return self.norm(queries)
+
+
+class AggregatingViT(Encoder):
+    """A timm ViT without class token or final norm, and an aggregator that pools all of its patches, or a few.
+
+    Args:
+        heads: The aggregator's attention heads. By default, as many as the ViT has.
+    """
+
+    def __init__(
+        self,
+        name: str = "vit_small_patch16_224",
+        heads: int | None = None,
+        options: dict[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        bare = {"class_token": False, "global_pool": "", "final_norm": False}
+        super().__init__(name=name, options={**bare, **(options or {})}, **kwargs)
+        self.aggregator = Aggregator(self.channels[-1], heads or self.model.blocks[0].attn.num_heads)
+
+    def forward(self, view: View) -> Encoding:
+        encoding = super().forward(view)
+        tokens = encoding.maps[-1].flatten(2).mT
+        pooled = self.aggregator(tokens, tokens.new_ones(len(tokens), 1, tokens.shape[1]))[:, 0]
+        return encoding._replace(pooled=pooled, aggregator=self.aggregator)

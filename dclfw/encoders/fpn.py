@@ -1,0 +1,38 @@
+"""A feature pyramid (Lin et al., 2017)."""
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from dclfw.component import Component
+from dclfw.errors import UserError, check_range
+
+
+class FPN(Component, nn.Module):
+    """A top-down pyramid over the encoder's last maps, with BatchNorm and no activation, as detectron2 has it.
+
+    Args:
+        dim: The width of every level.
+        levels: How many of the encoder's maps it covers.
+    """
+
+    def __init__(self, dim: int = 256, levels: int = 4) -> None:
+        super().__init__()
+        check_range("The pyramid's dim and levels", min(dim, levels), 1)
+        self.dim, self.levels = dim, levels
+        self.lateral, self.output = nn.ModuleList(), nn.ModuleList()
+
+    def build(self, channels: tuple[int, ...]) -> None:
+        if len(channels) < self.levels:
+            raise UserError(f"A pyramid of {self.levels} levels needs as many stages; the encoder has {len(channels)}.")
+        for width in channels[-self.levels :]:
+            for layers, inputs, size in ((self.lateral, width, 1), (self.output, self.dim, 3)):
+                conv = nn.Conv2d(inputs, self.dim, size, padding=size // 2, bias=False)
+                layers.append(nn.Sequential(conv, nn.BatchNorm2d(self.dim)))
+
+    def forward(self, maps: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        """From fine to coarse, in and out."""
+        merged: list[Tensor] = []
+        for lateral, level in reversed(list(zip(self.lateral, maps[-self.levels :], strict=True))):
+            level = lateral(level)
+            merged.insert(0, level + F.interpolate(merged[0], level.shape[2:], mode="nearest") if merged else level)
+        return tuple(output(level) for output, level in zip(self.output, merged, strict=True))

@@ -1,0 +1,53 @@
+"""The head of DINO (Caron et al., 2021) and iBOT."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from dclfw.errors import check_range
+from dclfw.heads.base import Head
+from dclfw.heads.mlp import MLP
+from dclfw.types import Patches
+
+
+class Prototypes(Head):
+    """An MLP to a unit vector, whose cosines with learned prototypes are the logits for distillation.
+
+    Args:
+        count: The number of prototypes.
+        hidden: The MLP's hidden widths.
+        bottleneck: The width of the unit vector.
+        train_gain: Whether each prototype's length is learned, in place of being 1.
+        freeze: The share of the run, from its start, in which the prototypes get no gradient.
+    """
+
+    def __init__(
+        self,
+        count: int = 8192,
+        hidden: Sequence[int] = (2048, 2048),
+        bottleneck: int = 256,
+        train_gain: bool = False,
+        freeze: float = 0.0,
+    ) -> None:
+        super().__init__()
+        check_range("The number of prototypes", count, 2)
+        check_range("freeze", freeze, 0, 1)
+        self.mlp, self.freeze = MLP(bottleneck, hidden, norm="none", activation="gelu"), freeze
+        self.directions = nn.Parameter(torch.empty(count, bottleneck).uniform_(-1, 1) / bottleneck**0.5)
+        self.gain = nn.Parameter(torch.ones(count), requires_grad=train_gain)
+
+    def build(self, dim: int) -> int:
+        self.mlp.build(dim)
+        for layer in self.mlp.layers:
+            if isinstance(layer, nn.Linear):
+                nn.init.trunc_normal_(layer.weight, std=0.02)
+                nn.init.zeros_(layer.bias)
+        return len(self.directions)
+
+    def forward(self, patches: Patches) -> tuple[Tensor, Tensor | None]:
+        prototypes = F.normalize(self.directions, dim=-1) * self.gain[:, None]
+        if patches.progress < self.freeze:
+            prototypes = prototypes.detach() + 0 * prototypes  # DDP wants a gradient for every parameter
+        return F.normalize(self.mlp(patches)[0], dim=-1) @ prototypes.T, None

@@ -1,0 +1,51 @@
+"""Negatives from earlier batches (MoCo; He et al., 2020)."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from dclfw import distributed
+
+_BLOCK = 1024  # keys at a time
+
+
+class Queue(nn.Module):
+    """The latest ``size`` unit vectors from all devices, newest first, and random at the start."""
+
+    keys: Tensor
+
+    def __init__(self, size: int, dim: int) -> None:
+        super().__init__()
+        self.register_buffer("keys", F.normalize(torch.randn(size, dim), dim=-1))
+
+    def push(self, vectors: Tensor) -> None:
+        # Gathered first, because DDP overwrites every rank's buffers with those of rank 0.
+        vectors = distributed.gather_rows(F.normalize(vectors.to(self.keys.dtype), dim=-1))
+        self.keys = torch.cat([vectors, self.keys])[: len(self.keys)].clone()
+
+    def logsumexp(self, queries: Tensor) -> Tensor:
+        """log sum_k e^(q . k) for each of ``queries`` (..., D), without ever holding all of the products."""
+        return _BlockedLogSumExp.apply(queries.flatten(0, -2), self.keys.to(queries.dtype)).view(queries.shape[:-1])
+
+
+class _BlockedLogSumExp(torch.autograd.Function):
+    """The keys get no gradient, so the queries' gradient, the softmax-weighted mean key, is summed in the same pass."""
+
+    @staticmethod
+    def forward(ctx: Any, queries: Tensor, keys: Tensor) -> Tensor:
+        top = queries.new_full((len(queries), 1), -torch.inf)
+        total, mean_key = torch.zeros_like(top), torch.zeros_like(queries)
+        for block in keys.split(_BLOCK):
+            logits = queries @ block.T
+            previous, top = top, torch.maximum(top, logits.amax(dim=1, keepdim=True))
+            weights, rescale = logits.sub_(top).exp_(), (previous - top).exp()
+            total = total * rescale + weights.sum(dim=1, keepdim=True)
+            mean_key.mul_(rescale).addmm_(weights, block)
+        ctx.save_for_backward(mean_key / total)
+        return (top + total.log())[:, 0]
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        return grad[:, None] * ctx.saved_tensors[0], None

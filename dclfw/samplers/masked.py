@@ -1,0 +1,15 @@
+"""The tokens that the student could not see (iBOT; Zhou et al., 2022)."""
+
+from dclfw.samplers.base import Sampler
+from dclfw.samplers.grid import grid_patches
+from dclfw.types import Encoding, Patches, View
+
+
+class MaskedSampler(Sampler):
+    """Take the student's masked tokens, and all of the teacher's, who sees the view unmasked."""
+
+    aligns = False
+
+    def forward(self, encoding: Encoding, partner: View) -> Patches:
+        patches, mask = grid_patches(encoding, self.level), encoding.view.mask
+        return patches if mask is None else patches._replace(valid=mask.flatten(1))

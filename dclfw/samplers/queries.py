@@ -1,0 +1,17 @@
+"""Query tokens (ADCLR and PQCL; Zhang et al., 2023)."""
+
+from dclfw.errors import UserError
+from dclfw.samplers.base import Sampler
+from dclfw.samplers.grid import grid_patches
+from dclfw.types import Encoding, Patches, View
+
+
+class QuerySampler(Sampler):
+    """Take the query tokens that were encoded with a view. For the query crop itself, take its grid."""
+
+    def forward(self, encoding: Encoding, partner: View) -> Patches:
+        if encoding.queries is not None:
+            return encoding.queries
+        if encoding.view.number < 2:
+            raise UserError("QuerySampler needs an encoder with query tokens: CropQueryViT or PositionQueryViT.")
+        return grid_patches(encoding, self.level)
