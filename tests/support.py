@@ -13,6 +13,9 @@ import torch
 from PIL import Image
 
 from dclfw import Pairs, Patches, geometry
+from dclfw.cli.config import load_config
+from dclfw.cli.experiment import Experiment
+from dclfw.cli.flags import parse_flags
 
 REPO = Path(__file__).parent.parent
 
@@ -108,3 +111,32 @@ def write_folder(root, splits, masks=True, size=(80, 64)):
                 (root / name).parent.mkdir(parents=True, exist_ok=True)
                 Image.fromarray(pixels).save(root / name)
     return root
+
+
+# On top of `--config cpu`, a size at which any method takes a fraction of a second.
+MINIATURE = {
+    **{"vars.resnet": "test_resnet", "vars.view": 48, "vars.small_view": 32, "vars.hidden": 16, "vars.depth": 2},
+    **{"vars.vit": "test_vit", "vars.queue": 16, "vars.prototypes": 16, "vars.image_prototypes": 16},
+    **{
+        "vars.pyramid": 4,
+        "vars.box_hidden": 8,
+        "data.batch_size": 4,
+        "data.epoch_size": 8,
+        "data.probe_size": [32, 32],
+    },
+    **{"trainer.max_epochs": 1, "wandb.mode": "disabled"},
+}
+
+
+def miniature(name, root, flags=None):
+    """The flags for a miniature of a method."""
+    settings = {**MINIATURE, "data.root": root, **(flags or {})}
+    return ("--config", f"methods/{name}", "--config", "cpu", *(f"--{key}={value}" for key, value in settings.items()))
+
+
+def recipe(name, root, flags=None):
+    """A miniature's model, and one training batch."""
+    experiment = Experiment(load_config(parse_flags(miniature(name, root, flags))))
+    experiment.build()
+    data = experiment.datamodule
+    return experiment.model, data.on_after_batch_transfer(next(iter(data.train_dataloader())), 0)

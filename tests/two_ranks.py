@@ -17,6 +17,9 @@ LOSSES = [
     dclfw.SpectralLoss("batch", exclude_positives=True),
     dclfw.InfoNCELoss("batch"),
     dclfw.InfoNCELoss("image"),
+    dclfw.InfoNCELoss("queue", queue_size=6),
+    dclfw.InfoNCELoss("queue", queue_size=20, queue_patches=2),
+    dclfw.DistillationLoss(),
     dclfw.MSELoss(),
 ]
 

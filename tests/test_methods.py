@@ -1,0 +1,107 @@
+"""Every shipped YAML through the real command."""
+
+import json
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+
+from dclfw.cli.recipes import recipes
+from support import TINY, metrics, miniature, recipe, spawn, weights
+from test_distributed import assert_same_runs
+
+METHODS = [name.removeprefix("methods/") for name in recipes() if name.startswith("methods/")]
+WITHOUT_BATCHNORM = ["adclr", "ibot", "pqcl", "selfpatch"]
+
+
+def test_no_recipe_is_left_out():
+    others = {name for name in recipes() if not name.startswith(("methods/", "detection/"))}
+    assert (len(METHODS), others) == (12, {"cpu", "folder", "synthetic"})
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_a_method_trains_and_is_diagnosed(cli, masked_folder, name):
+    result = cli("fit", *miniature(name, masked_folder), "--run_dir", "a")
+    row = metrics("a")[0]
+    assert all(row[key] is not None for key in ("train/loss", "pairs/alpha", "features/pcr", "probe/miou"))
+    if row["pairs/mu_k1"] is None or row["pairs/bound"] is None:
+        assert "pairs/mu_k1: undefined" in result.err or "pairs/bound: undefined" in result.err
+
+
+@pytest.mark.parametrize("name", ["synthetic", "folder"])
+def test_the_overlay_fits_the_other_recipes(cli, masked_folder, name):
+    data = ("--data.root", masked_folder, "--data.probe_size", "[32, 32]") if name == "folder" else TINY[2:6]
+    short = ("--trainer.max_steps", 1, "--trainer.num_sanity_val_steps", 0, "--data.batch_size", 2, *TINY[-2:])
+    assert json.loads(cli("fit", "--config", name, "--config", "cpu", *data, *short, "--json").out)["pairs/alpha"] > 0
+
+
+@pytest.mark.parametrize(
+    ("name", "optimizer", "batch", "peak", "epochs"),
+    [
+        *((name, "LARS", 1024, 4.0, 100) for name in ("pixpro", "spectral_pixcontrast")),
+        ("soco", "LARS", 2048, 8.0, 100),
+        ("densecl", "SGD", 256, 0.03, 200),
+        ("spectral_global", "SGD", 384, 0.075, 101),
+        ("ibot", "AdamW", 1024, 2e-3, 800),
+        ("pqcl", "AdamW", 512, 1e-3, 100),
+    ],
+)
+def test_published_schedules(cli, name, optimizer, batch, peak, epochs):
+    config = yaml.safe_load(cli("fit", "--config", f"methods/{name}", "--print_config").out)
+    found = config["model"]["init_args"]["optimizer"]
+    assert (found["class_path"], config["trainer"]["max_epochs"]) == (f"dclfw.{optimizer}", epochs)
+    assert found["init_args"]["lr"] * batch / found["init_args"]["reference_batch"] == pytest.approx(peak)
+    assert batch / config["data"]["init_args"]["batch_size"] in (8, 16)
+
+
+@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("strategy", ["Neighborhood", "Nearest"])
+def test_swapping_the_strategy(cli, masked_folder, name, strategy):
+    flags = {"model.strategy": strategy, "vars.view": 64}
+    if name == "spectral_global" or (name in ("soco", "adclr") and strategy == "Neighborhood"):
+        error = cli("fit", *miniature(name, masked_folder, flags), status=2).err
+        assert ("compares whole images" if name == "spectral_global" else "needs patches on a grid") in error
+        return
+    model, batch = recipe(name, masked_folder, flags)
+    output = model.eval()(batch)
+    degrees = output["pairs"]["main"].degrees()
+    assert output["loss"].isfinite()
+    assert degrees.max() == 1 if strategy == "Nearest" else degrees.max() >= 4
+
+
+def test_the_papers_windows_are_one_flag(cli, masked_folder):
+    command = ("inspect", *miniature("simple_pixpro", masked_folder, {"vars.view": 112}), "--json")
+    results = json.loads(cli(*command, "--sweep", "model.predictor.size=1,3,5,all").out)["results"]
+    for key, sign in (("pairs/per_patch", 1), ("pairs/alpha", 1), ("pairs/mu_k1", -1)):
+        assert (sign * torch.tensor([row[key] for row in results]).diff() > 0).all()
+
+
+@pytest.mark.slow
+def test_every_method_on_two_processes(cli, masked_folder):
+    """One launch runs them all. Without BatchNorm the result must be that of one process, drop path included."""
+
+    def command(name, directory, *flags):
+        sgd = ("--model.optimizer", "SGD", "--model.optimizer.lr", "0.001")  # Adam would magnify rounding
+        return [
+            "fit",
+            *miniature(name, masked_folder),
+            *sgd,
+            "--trainer.accelerator",
+            "cpu",
+            "--run_dir",
+            directory,
+            *flags,
+        ]
+
+    commands = [command(name, name, "--trainer.devices", "2", "--data.batch_size", "2") for name in METHODS]
+    Path("all.py").write_text(
+        f"from dclfw.cli import main\nassert [main(c) for c in {commands!r}] == {[0] * len(METHODS)}"
+    )
+    spawn("-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", 2, "all.py")
+    for name in METHODS:
+        assert all(metrics(name)[0][key] is not None for key in ("train/loss", "pairs/alpha", "features/pcr"))
+    assert sum("queue" in key for key in weights("densecl")) == 2
+    for name in WITHOUT_BATCHNORM:
+        cli(*command(name, f"{name}-alone"))
+        assert_same_runs(f"{name}-alone", name)
