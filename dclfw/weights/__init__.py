@@ -1,0 +1,1 @@
+"""Reading a backbone from whatever holds one."""

@@ -1,0 +1,53 @@
+"""Telling a backbone's architecture from the names and shapes of its weights."""
+
+import math
+from typing import Any
+
+import timm
+
+from dclfw.errors import UserError
+from dclfw.weights.spec import encoder_spec
+from dclfw.weights.stored import State
+
+# By the number of blocks in each stage, and the shape of the first block's second convolution if it is a bottleneck.
+_RESNETS = {
+    ((2, 2, 2, 2), None): "resnet18",
+    ((3, 4, 6, 3), None): "resnet34",
+    ((3, 4, 6, 3), (64, 64)): "resnet50",
+    ((3, 4, 23, 3), (64, 64)): "resnet101",
+    ((3, 8, 36, 3), (64, 64)): "resnet152",
+    ((3, 4, 6, 3), (128, 128)): "wide_resnet50_2",
+    ((3, 4, 23, 3), (128, 128)): "wide_resnet101_2",
+    ((3, 4, 6, 3), (128, 4)): "resnext50_32x4d",
+    ((3, 4, 23, 3), (256, 8)): "resnext101_32x8d",
+}
+_VIT_SIZES = {192: "tiny", 384: "small", 768: "base", 1024: "large"}
+
+
+def infer_spec(backbone: State, origin: str) -> dict[str, Any]:
+    """The encoder spec of a standard ResNet or ViT."""
+    name = _resnet(backbone) or _vit(backbone)
+    if name is None or not timm.is_model(name):
+        raise UserError(
+            f"Cannot tell the architecture of {origin}: its tensors, such as {next(iter(backbone), 'none')}, are not "
+            "those of a whole standard ResNet or ViT. Give its timm name, as in --arch convnext_tiny."
+        )
+    return encoder_spec(name)
+
+
+def _resnet(backbone: State) -> str | None:
+    depths = tuple(
+        len({key.split(".")[1] for key in backbone if key.startswith(f"layer{stage}.")}) for stage in (1, 2, 3, 4)
+    )
+    middle = backbone.get("layer1.0.conv2.weight")
+    bottleneck = middle is not None and any(".conv3." in key for key in backbone)
+    shape: Any = tuple(middle.shape[:2]) if middle is not None and bottleneck else None
+    return _RESNETS.get((depths, shape))
+
+
+def _vit(backbone: State) -> str | None:
+    embedding, positions = backbone.get("patch_embed.proj.weight"), backbone.get("pos_embed")
+    if embedding is None or positions is None or embedding.dim() != 4 or positions.dim() != 3:
+        return None
+    width, _, patch, _ = embedding.shape
+    return f"vit_{_VIT_SIZES.get(width)}_patch{patch}_{math.isqrt(positions.shape[1]) * patch}"

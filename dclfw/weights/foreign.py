@@ -1,0 +1,73 @@
+"""Where other projects keep the backbone in their checkpoints."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+from torch import Tensor
+
+from dclfw.errors import UserError
+from dclfw.weights.stored import Network, State, Stored, prefixed, under
+
+
+class _Layout(NamedTuple):
+    name: str
+    student: str
+    teacher: str | None = None
+    mark: str = ""
+    """The start of a name that tells this layout from the next."""
+
+
+# Prefixes are without DistributedDataParallel's "module.". The first layout that matches is taken.
+_LAYOUTS = (
+    _Layout("DINO or iBOT", "student.backbone.", "teacher.backbone."),
+    _Layout("SoCo", "encoder.", "encoder_k.", mark="neck."),
+    _Layout("PixPro", "encoder.", "encoder_k."),
+    _Layout("DenseCL", "encoder_q.0.", "encoder_k.0."),
+    _Layout("MoCo", "encoder_q.", "encoder_k."),
+    _Layout("backbone.*", "backbone."),
+)
+_NOT_BACKBONE = ("fc.", "head.fc.", "head.weight", "head.bias", "classifier.", "masked_embed", "mask_token")
+
+
+def read_foreign(content: dict[str, Any], path: Path, teacher: bool) -> Stored:
+    """The backbone in a file that dclfw did not write. All of these projects standardize RGB as for ImageNet."""
+    tensors = _tensors(content)
+    if not tensors:
+        raise UserError(f"{path} has no weights at its top or under 'model', 'state_dict', 'student' or 'teacher'.")
+    layout = next((layout for layout in _LAYOUTS if _matches(layout, tensors)), _Layout("", ""))
+    prefix = layout.teacher if teacher else layout.student
+    if prefix is None or not under(prefix, tensors):
+        remedy = "teacher. Leave out --teacher" if teacher else "student. Add --teacher"
+        raise UserError(f"{path} has no separate {remedy}.")
+    backbone = {key: value for key, value in under(prefix, tensors).items() if not key.startswith(_NOT_BACKBONE)}
+    mean, std = (torch.tensor(values).view(3, 1, 1) for values in (IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD))
+    state = {"mean": mean, "std": std, **prefixed("model.", backbone)}
+    if layout.teacher is None:
+        return Stored(state, f"{path} (a plain backbone; ImageNet's mean and std assumed)")
+
+    network: Network = "teacher" if teacher else "student"
+    heads = {}
+    for part in ("projector", "neck", "head"):
+        heads |= prefixed(f"{part}.", under(f"{part}_k." if teacher else f"{part}.", tensors))
+    origin = f"the {network} of {path} ({layout.name} layout; ImageNet's mean and std assumed)"
+    return Stored(state, origin, network, heads=heads)
+
+
+def _tensors(content: dict[str, Any]) -> dict[str, Tensor]:
+    """The file's weights in one flat dict."""
+    networks = {f"{name}.": content[name] for name in ("student", "teacher") if isinstance(content.get(name), dict)}
+    whole = next((content[key] for key in ("state_dict", "model") if isinstance(content.get(key), dict)), content)
+    return {
+        prefix + str(key).removeprefix("module."): value
+        for prefix, state in (networks or {"": whole}).items()
+        for key, value in state.items()
+        if isinstance(value, Tensor)
+    }
+
+
+def _matches(layout: _Layout, tensors: State) -> bool:
+    return bool(under(layout.mark, tensors)) and any(
+        under(prefix, tensors) for prefix in (layout.student, layout.teacher) if prefix
+    )

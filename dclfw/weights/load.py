@@ -1,0 +1,97 @@
+"""MODEL: a run directory, a checkpoint, an export, a timm name, or another project's file."""
+
+import os
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import timm
+import torch
+
+from dclfw.encoders.base import Encoder
+from dclfw.errors import UserError, check_choice, did_you_mean
+from dclfw.weights.architecture import infer_spec
+from dclfw.weights.foreign import read_foreign
+from dclfw.weights.runs import checkpoint_of, read_run
+from dclfw.weights.spec import build_encoder
+from dclfw.weights.stored import Stored, fill, under
+from dclfw.weights.torch_file import read_torch_file
+
+Checkpoint = Literal["last", "best"]
+_UNTRAINED = "untrained:"
+_TIMM_SOURCES = ("hf-hub:", "hf_hub:", "local-dir:")
+
+
+class Loaded(NamedTuple):
+    encoder: Encoder
+    """On the CPU, in eval mode."""
+    description: str
+    """What was loaded, for the user."""
+    trained: bool
+    """If False, its BatchNorm layers have no statistics yet."""
+    stored: Stored
+    """All that was read, for those who need more than the encoder."""
+
+
+def load_encoder(
+    model: str | os.PathLike[str], *, arch: str | None = None, checkpoint: Checkpoint = "last", teacher: bool = False
+) -> Loaded:
+    """The encoder in ``model``. Nothing that a file names is run, imported, opened or downloaded.
+
+    Args:
+        model: A run directory, a checkpoint, an export, another project's file, a timm name for its pretrained
+            weights, or "untrained:" and a timm name.
+        arch: The timm name of a file's architecture, where the file does not tell it.
+        checkpoint: Which checkpoint of a run directory.
+        teacher: Whether to take the teacher in place of the student.
+    """
+    model = os.fspath(model)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)  # an untrained model is the same one every time
+        stored = _read_path(model, checkpoint, teacher)
+        if stored is None:
+            if arch is not None:
+                raise UserError(f"{model} names its architecture itself. Leave out --arch.")
+            return _from_timm(model)
+        backbone = under("model.", stored.state)
+        spec = stored.encoder or ({"class_path": "dclfw.Encoder"} if arch else infer_spec(backbone, stored.origin))
+        encoder = build_encoder(spec, stored.origin, arch)
+    remedy = "If it is another architecture, give its timm name with --arch."
+    fill(encoder, stored.state, f"Cannot load {stored.origin} as {encoder.name}", remedy)
+    name = encoder.name if type(encoder) is Encoder else type(encoder).__name__
+    return Loaded(encoder.eval(), f"{name} up to stride {max(encoder.strides)}, from {stored.origin}", True, stored)
+
+
+def _read_path(model: str, checkpoint: Checkpoint, teacher: bool) -> Stored | None:
+    """What is at the path ``model``, or None if that is a name for timm."""
+    check_choice("--checkpoint", checkpoint, ("last", "best"))
+    if not model:
+        raise UserError("MODEL is empty. Give a run directory, a checkpoint, an export or a timm name.")
+    path = Path(model).expanduser()
+    if path.is_dir():
+        path = checkpoint_of(path, checkpoint)
+    elif checkpoint != "last":
+        raise UserError(f"--checkpoint chooses within a run directory, and {model} is not one. Leave it out.")
+    if not path.exists():
+        _check_name(model, teacher)
+        return None
+    content = read_torch_file(path)
+    return (read_run if isinstance(content.get("dclfw"), dict) else read_foreign)(content, path, teacher)
+
+
+def _check_name(model: str, teacher: bool) -> None:
+    if not model.startswith((_UNTRAINED, *_TIMM_SOURCES)) and not timm.is_model(model):
+        hint = did_you_mean(model, [*timm.list_models(), *timm.list_pretrained()])
+        remedy = hint if hint.startswith("Did") else "Give a run directory, a checkpoint, an export or a timm name."
+        raise UserError(f"'{model}' is not a file, a directory or a timm model. {remedy}")
+    if teacher:
+        raise UserError(f"{model} has no teacher. Leave out --teacher.")
+
+
+def _from_timm(model: str) -> Loaded:
+    name = model.removeprefix(_UNTRAINED)
+    trained = name == model
+    encoder = Encoder(name, pretrained=trained).eval()
+    tag = encoder.model.pretrained_cfg.get("tag")
+    origin = f"timm's pretrained weights{f' ({tag})' if tag else ''}" if trained else "random weights (seed 0)"
+    description = f"{name} up to stride {max(encoder.strides)}, from {origin}"
+    return Loaded(encoder, description, trained, Stored(encoder.state_dict(), origin))

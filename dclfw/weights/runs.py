@@ -1,0 +1,37 @@
+"""The weights in dclfw's own checkpoints."""
+
+from pathlib import Path
+from typing import Any
+
+from dclfw.checkpoint import check_format
+from dclfw.errors import UserError
+from dclfw.weights.spec import encoder_spec
+from dclfw.weights.stored import Network, Stored, under
+
+
+def checkpoint_of(run_dir: Path, which: str) -> Path:
+    path = run_dir / "checkpoints" / f"{which}.ckpt"
+    if path.is_file():
+        return path
+    if which == "best" and path.with_name("last.ckpt").is_file():
+        raise UserError(f"{run_dir} has no best checkpoint: only a run with masks keeps one. Use --checkpoint last.")
+    raise UserError(f"{run_dir} is neither a run with checkpoints/{which}.ckpt nor an export. Give one of those.")
+
+
+def read_run(checkpoint: dict[str, Any], path: Path, teacher: bool) -> Stored:
+    """The student's or the teacher's weights. Only the encoder's part of the spec is needed to build it."""
+    check_format(checkpoint["dclfw"].get("format"), path)
+    try:
+        model, state = checkpoint["dclfw"]["model"], checkpoint["state_dict"]
+        spec = model["init_args"].get("encoder") or encoder_spec("resnet18")
+        encoder = under("teacher_encoder." if teacher else "encoder.", state)
+    except (KeyError, TypeError, AttributeError) as error:
+        raise UserError(f"{path} is damaged: it does not describe its model. Use another checkpoint.") from error
+    if teacher and not encoder:
+        raise UserError(f"{path} was trained without a teacher. Leave out --teacher.")
+    heads = {key: value for key, value in state.items() if key.startswith("terms.")}
+    if teacher:
+        heads |= {key.replace(".teacher.", ".", 1): value for key, value in heads.items() if ".teacher." in key}
+    network: Network = "teacher" if teacher else "student"
+    origin = f"the {network} of {path} at step {checkpoint.get('global_step', 0)}"
+    return Stored(encoder, origin, network, spec, model, heads)

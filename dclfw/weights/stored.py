@@ -1,0 +1,56 @@
+"""Weights as read from a file, and putting them into a network."""
+
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any, Literal, NamedTuple
+
+from torch import Tensor, nn
+
+from dclfw.errors import UserError
+
+State = Mapping[str, Tensor]
+Network = Literal["student", "teacher"]
+
+
+class Stored(NamedTuple):
+    state: State
+    """The encoder's tensors under its own names: ``mean``, ``std`` and the timm model as ``model.*``."""
+    origin: str
+    """Where they come from, as a phrase for the user."""
+    network: Network | None = None
+    """None if the file does not tell."""
+    encoder: dict[str, Any] | None = None
+    """The encoder's spec, if the file has one."""
+    model: dict[str, Any] | None = None
+    """The spec of a run's whole model."""
+    heads: State = MappingProxyType({})
+    """The tensors around the encoder: a run's ``terms.*``, or another project's ``projector.*`` and the like."""
+
+
+def under(prefix: str, state: State) -> dict[str, Tensor]:
+    """The tensors whose names start with ``prefix``, without it."""
+    return {key.removeprefix(prefix): value for key, value in state.items() if key.startswith(prefix)}
+
+
+def prefixed(prefix: str, state: State) -> dict[str, Tensor]:
+    return {prefix + key: value for key, value in state.items()}
+
+
+def misfit(module: nn.Module, state: State) -> str | None:
+    """Why ``state`` is not exactly the module's tensors, or None if it is."""
+    wanted = module.state_dict()
+    problems = {
+        # Older files have no batch counts, which no output depends on.
+        "missing": [key for key in wanted if key not in state and not key.endswith("num_batches_tracked")],
+        "of another shape": [key for key in wanted if key in state and state[key].shape != wanted[key].shape],
+        "left over": [key for key in state if key not in wanted],
+    }
+    found = [f"{len(keys)} tensor(s) {kind}, such as {keys[0]}" for kind, keys in problems.items() if keys]
+    return "; ".join(found) or None
+
+
+def fill(module: nn.Module, state: State, complaint: str, remedy: str) -> None:
+    """Load all of ``module`` from all of ``state``. A partial load would run, and compute something else."""
+    if problem := misfit(module, state):
+        raise UserError(f"{complaint}: {problem}. {remedy}")
+    module.load_state_dict(state, strict=False)
