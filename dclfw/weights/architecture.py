@@ -10,7 +10,7 @@ from dclfw.weights.spec import encoder_spec
 from dclfw.weights.stored import State
 
 # By the number of blocks in each stage, and the shape of the first block's second convolution if it is a bottleneck.
-_RESNETS = {
+_RESNETS: dict[tuple[tuple[int, ...], tuple[int, ...] | None], str] = {
     ((2, 2, 2, 2), None): "resnet18",
     ((3, 4, 6, 3), None): "resnet34",
     ((3, 4, 6, 3), (64, 64)): "resnet50",
@@ -39,10 +39,8 @@ def _resnet(backbone: State) -> str | None:
     depths = tuple(
         len({key.split(".")[1] for key in backbone if key.startswith(f"layer{stage}.")}) for stage in (1, 2, 3, 4)
     )
-    middle = backbone.get("layer1.0.conv2.weight")
-    bottleneck = middle is not None and any(".conv3." in key for key in backbone)
-    shape: Any = tuple(middle.shape[:2]) if middle is not None and bottleneck else None
-    return _RESNETS.get((depths, shape))
+    middle = backbone.get("layer1.0.conv2.weight") if any(".conv3." in key for key in backbone) else None
+    return _RESNETS.get((depths, None if middle is None else tuple(middle.shape[:2])))
 
 
 def _vit(backbone: State) -> str | None:

@@ -15,15 +15,12 @@ class _Layout(NamedTuple):
     name: str
     student: str
     teacher: str | None = None
-    mark: str = ""
-    """The start of a name that tells this layout from the next."""
 
 
 # Prefixes are without DistributedDataParallel's "module.". The first layout that matches is taken.
 _LAYOUTS = (
     _Layout("DINO or iBOT", "student.backbone.", "teacher.backbone."),
-    _Layout("SoCo", "encoder.", "encoder_k.", mark="neck."),
-    _Layout("PixPro", "encoder.", "encoder_k."),
+    _Layout("PixPro or SoCo", "encoder.", "encoder_k."),
     _Layout("DenseCL", "encoder_q.0.", "encoder_k.0."),
     _Layout("MoCo", "encoder_q.", "encoder_k."),
     _Layout("backbone.*", "backbone."),
@@ -36,7 +33,7 @@ def read_foreign(content: dict[str, Any], path: Path, teacher: bool) -> Stored:
     tensors = _tensors(content)
     if not tensors:
         raise UserError(f"{path} has no weights at its top or under 'model', 'state_dict', 'student' or 'teacher'.")
-    layout = next((layout for layout in _LAYOUTS if _matches(layout, tensors)), _Layout("", ""))
+    layout = _find_layout(tensors)
     prefix = layout.teacher if teacher else layout.student
     if prefix is None or not under(prefix, tensors):
         remedy = "teacher. Leave out --teacher" if teacher else "student. Add --teacher"
@@ -48,9 +45,10 @@ def read_foreign(content: dict[str, Any], path: Path, teacher: bool) -> Stored:
         return Stored(state, f"{path} (a plain backbone; ImageNet's mean and std assumed)")
 
     network: Network = "teacher" if teacher else "student"
-    heads = {}
-    for part in ("projector", "neck", "head"):
-        heads |= prefixed(f"{part}.", under(f"{part}_k." if teacher else f"{part}.", tensors))
+    heads = prefixed("projector.", under("projector_k." if teacher else "projector.", tensors))
+    heads |= {key: value for key, value in tensors.items() if key.startswith("value_transform.")}
+    if isinstance(gamma := getattr(content.get("opt"), "pixpro_p", None), int | float):
+        heads["gamma"] = torch.tensor(gamma)
     origin = f"the {network} of {path} ({layout.name} layout; ImageNet's mean and std assumed)"
     return Stored(state, origin, network, heads=heads)
 
@@ -67,7 +65,8 @@ def _tensors(content: dict[str, Any]) -> dict[str, Tensor]:
     }
 
 
-def _matches(layout: _Layout, tensors: State) -> bool:
-    return bool(under(layout.mark, tensors)) and any(
-        under(prefix, tensors) for prefix in (layout.student, layout.teacher) if prefix
-    )
+def _find_layout(tensors: State) -> _Layout:
+    # By the student if there is one, because several layouts give the teacher the same name.
+    matches = [layout for layout in _LAYOUTS if under(layout.student, tensors)]
+    matches += [layout for layout in _LAYOUTS if layout.teacher and under(layout.teacher, tensors)]
+    return matches[0] if matches else _Layout("plain", "")

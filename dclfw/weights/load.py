@@ -11,9 +11,10 @@ from dclfw.encoders.base import Encoder
 from dclfw.errors import UserError, check_choice, did_you_mean
 from dclfw.weights.architecture import infer_spec
 from dclfw.weights.foreign import read_foreign
+from dclfw.weights.record import find_export, read_export
 from dclfw.weights.runs import checkpoint_of, read_run
 from dclfw.weights.spec import build_encoder
-from dclfw.weights.stored import Stored, fill, under
+from dclfw.weights.stored import Stored, fill, own_parts, under
 from dclfw.weights.torch_file import read_torch_file
 
 Checkpoint = Literal["last", "best"]
@@ -57,8 +58,34 @@ def load_encoder(
         encoder = build_encoder(spec, stored.origin, arch)
     remedy = "If it is another architecture, give its timm name with --arch."
     fill(encoder, stored.state, f"Cannot load {stored.origin} as {encoder.name}", remedy)
-    name = encoder.name if type(encoder) is Encoder else type(encoder).__name__
+    inferred = "" if stored.encoder or arch else " (inferred)"
+    name = encoder.name + inferred if type(encoder) is Encoder else type(encoder).__name__
     return Loaded(encoder.eval(), f"{name} up to stride {max(encoder.strides)}, from {stored.origin}", True, stored)
+
+
+def load_into(encoder: Encoder, model: str | os.PathLike[str]) -> str:
+    """Give ``encoder`` the backbone in ``model``, and say what was loaded. The architectures must be the same.
+
+    The weights bring their mean and std along, unless the encoder was given its own. A pyramid or another part
+    on top of the backbone is loaded too if ``model`` has one that fits.
+    """
+    model = os.fspath(model)
+    with torch.random.fork_rng(devices=[]):
+        stored = _read_path(model, "last", teacher=False) or _from_timm(model).stored
+    complaint = f"Cannot start the config's {encoder.name} from {stored.origin}"
+    fill(encoder.model, under("model.", stored.state), complaint, "Set --model.encoder.name to its architecture.")
+    for name in ("mean", "std"):
+        own, found = encoder.get_buffer(name), stored.state.get(name)
+        if encoder.arguments().get(name) is None and found is not None and found.shape == own.shape:
+            own.copy_(found)
+    own_state, fresh = encoder.state_dict(), []
+    for part in own_parts(own_state):
+        keys = [key for key in own_state if key.partition(".")[0] == part]
+        if all(key in stored.state and stored.state[key].shape == own_state[key].shape for key in keys):
+            encoder.load_state_dict({key: stored.state[key] for key in keys}, strict=False)
+        else:
+            fresh.append(part)
+    return f"{encoder.name} from {stored.origin}" + (f", with an untrained {' and '.join(fresh)}" if fresh else "")
 
 
 def _read_path(model: str, checkpoint: Checkpoint, teacher: bool) -> Stored | None:
@@ -67,10 +94,16 @@ def _read_path(model: str, checkpoint: Checkpoint, teacher: bool) -> Stored | No
     if not model:
         raise UserError("MODEL is empty. Give a run directory, a checkpoint, an export or a timm name.")
     path = Path(model).expanduser()
-    if path.is_dir():
+    # A run that was also exported into its own directory is still a run.
+    export = None if (path / "checkpoints").is_dir() else find_export(path)
+    if path.is_dir() and export is None:
         path = checkpoint_of(path, checkpoint)
     elif checkpoint != "last":
         raise UserError(f"--checkpoint chooses within a run directory, and {model} is not one. Leave it out.")
+    if export is not None:
+        if teacher:
+            raise UserError(f"{model} is an export, which holds one network. Leave out --teacher.")
+        return read_export(*export)
     if not path.exists():
         _check_name(model, teacher)
         return None

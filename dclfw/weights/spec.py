@@ -1,14 +1,18 @@
-"""Building an encoder from a description in a file, which is not trusted."""
+"""Building a part from its description in a file, which is not trusted."""
 
 import re
-from typing import Any
+from typing import Any, TypeVar
 
-from dclfw.component import component_class, from_spec
+from torch import nn
+
+from dclfw.component import Component, component_class, from_spec
 from dclfw.encoders.base import Encoder
 from dclfw.errors import UserError
 
 # The arguments by which timm is told to fetch or open something.
 _OPENS_FILES = re.compile(r"pretrained|checkpoint_path|cache_dir|(^|_)(file|url|hub)($|_)")
+
+Part = TypeVar("Part", bound=nn.Module)
 
 
 def encoder_spec(name: str, **arguments: Any) -> dict[str, Any]:
@@ -17,32 +21,46 @@ def encoder_spec(name: str, **arguments: Any) -> dict[str, Any]:
 
 def build_encoder(spec: Any, origin: str, arch: str | None = None) -> Encoder:
     """The encoder that ``spec`` describes, with fresh weights. ``arch`` takes the place of its timm name."""
-    if not isinstance(spec, dict) or not isinstance(arguments := spec.get("init_args", {}), dict):
-        raise UserError(f"Cannot load {origin}: the description of its encoder is damaged. Use another file.")
-    cls = component_class(str(spec.get("class_path")))
-    if not issubclass(cls, Encoder):
-        raise UserError(f"Cannot load {origin}: its encoder is a {cls.__name__}. Use another file.")
-    arguments = {key: value for key, value in arguments.items() if key != "pretrained"}
-    if arch is None and ":" in str(arguments.get("name")):
+    what = f"the encoder of {origin}"
+    name = str(_arguments(spec, what).get("name"))
+    if arch is None and ":" in name:
         raise UserError(
-            f"Cannot load {origin}: timm would have to fetch or open '{arguments['name']}', and a file is not allowed "
-            "to ask for that. Name the architecture yourself, as in --arch resnet50."
+            f"Cannot rebuild {what}: timm would have to fetch or open '{name}', and a file is not allowed to ask for "
+            "that. Name the architecture yourself, as in --arch resnet50."
         )
-    arguments = _without_sources(arguments, origin) | ({"name": arch} if arch else {})
+    return build_part(spec, Encoder, what, **({"name": arch} if arch else {}))
+
+
+def build_part(spec: Any, base: type[Part], what: str, **overrides: Any) -> Part:
+    """The ``base`` that ``spec`` describes. Its class must be imported already."""
+    arguments = _without_sources(_arguments(spec, what), what)
+    cls = component_class(str(spec.get("class_path")))
+    if not issubclass(cls, base):
+        raise UserError(f"Cannot rebuild {what}: {cls.__name__} is no {base.__name__}. Use another file.")
     try:
-        return cls(**from_spec(arguments))
+        return cls(**from_spec(arguments) | overrides)
     except TypeError as error:
-        raise UserError(f"Cannot rebuild the encoder of {origin}: {error}. Upgrade dclfw.") from error
+        raise UserError(f"Cannot rebuild {what}: {error}.") from error
 
 
-def _without_sources(value: Any, origin: str) -> Any:
+def _arguments(spec: Any, what: str) -> dict[str, Any]:
+    if not isinstance(spec, dict) or not isinstance(spec.get("init_args", {}), dict):
+        raise UserError(f"Cannot rebuild {what}: its description is damaged. Use another file.")
+    return spec.get("init_args", {})
+
+
+def _without_sources(value: Any, what: str) -> Any:
     """Drop what says where the first weights came from: the file has all of them."""
-    if isinstance(value, list):
-        return [_without_sources(item, origin) for item in value]
+    if isinstance(value, list | tuple):
+        return [_without_sources(item, what) for item in value]
     if not isinstance(value, dict):
         return value
-    if "class_path" in value:
-        home = component_class(str(value["class_path"])).__module__
-        if home.startswith("dclfw.") and not home.startswith("dclfw.encoders."):
-            raise UserError(f"Cannot load {origin}: {value['class_path']} is no part of an encoder. Use another file.")
-    return {key: _without_sources(item, origin) for key, item in value.items() if not _OPENS_FILES.search(str(key))}
+    if "class_path" in value and _is_other_part(component_class(str(value["class_path"]))):
+        raise UserError(f"Cannot rebuild {what}: {value['class_path']} has no place in it. Use another file.")
+    return {key: _without_sources(item, what) for key, item in value.items() if not _OPENS_FILES.search(str(key))}
+
+
+def _is_other_part(cls: type[Component]) -> bool:
+    """Whether this built-in class could open what the file names, as ``Fixed`` or a second encoder would."""
+    within = cls.__module__.startswith(("dclfw.encoders.", "dclfw.heads.")) or not cls.__module__.startswith("dclfw.")
+    return issubclass(cls, Encoder) or not within

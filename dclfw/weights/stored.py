@@ -36,7 +36,12 @@ def prefixed(prefix: str, state: State) -> dict[str, Tensor]:
     return {prefix + key: value for key, value in state.items()}
 
 
-def misfit(module: nn.Module, state: State) -> str | None:
+def own_parts(state: State) -> list[str]:
+    """What an encoder has besides its timm model and its statistics, such as a pyramid or a mask token."""
+    return sorted({key.partition(".")[0] for key in state} - {"model", "mean", "std"})
+
+
+def _misfit(module: nn.Module, state: State) -> str | None:
     """Why ``state`` is not exactly the module's tensors, or None if it is."""
     wanted = module.state_dict()
     problems = {
@@ -49,8 +54,8 @@ def misfit(module: nn.Module, state: State) -> str | None:
     return "; ".join(found) or None
 
 
-def fill(module: nn.Module, state: State, complaint: str, remedy: str) -> None:
+def fill(module: nn.Module, state: State, complaint: str, remedy: str = "") -> None:
     """Load all of ``module`` from all of ``state``. A partial load would run, and compute something else."""
-    if problem := misfit(module, state):
-        raise UserError(f"{complaint}: {problem}. {remedy}")
+    if problem := _misfit(module, state):
+        raise UserError(f"{complaint}: {problem}. {remedy}".rstrip())
     module.load_state_dict(state, strict=False)
