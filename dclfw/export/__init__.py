@@ -1,0 +1,1 @@
+"""Writing a backbone for other libraries."""

@@ -1,0 +1,55 @@
+"""What every format does."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import ClassVar
+
+from torch import Tensor
+
+from dclfw.weights.backbone import Backbone
+from dclfw.weights.load import Loaded
+from dclfw.weights.stored import own_parts
+
+
+class Format:
+    """Writes one model's files, and computes with what it wrote. The constructor refuses a model that does not fit.
+
+    Args:
+        loaded: The model.
+        out: Where the files will be in the end.
+    """
+
+    standardizes: ClassVar[bool] = False
+    """Whether the exported model standardizes its input itself."""
+
+    def __init__(self, loaded: Loaded, out: Path) -> None:
+        self.loaded, self.encoder, self.out = loaded, loaded.encoder, out
+        settings = self.encoder.model.pretrained_cfg
+        self.architecture: str = settings["architecture"]
+        size = self.encoder.options.get("img_size", settings["input_size"][1:])
+        self.size: tuple[int, ...] = (size, size) if isinstance(size, int) else tuple(size)
+        self.any_size = not settings.get("fixed_input_size")
+        self.left_out = own_parts(self.encoder.state_dict())
+        self.mean: list[float] = _decimals(self.encoder.mean)
+        self.std: list[float] = _decimals(self.encoder.std)
+
+    def write(self, directory: Path, images: Tensor) -> None:
+        """Write the files into an empty directory. ``images`` are an example of the input."""
+        raise NotImplementedError
+
+    def reload(self, directory: Path, images: Tensor) -> Sequence[Tensor]:
+        """What the files in ``directory`` compute from images from 0 to 1."""
+        raise NotImplementedError
+
+    def expected(self, images: Tensor) -> Sequence[Tensor]:
+        """What :meth:`reload` must give."""
+        return Backbone(self.encoder).maps(images)
+
+    def usage(self) -> str:
+        """How to load the export."""
+        raise NotImplementedError
+
+
+def _decimals(values: Tensor) -> list[float]:
+    """The shortest decimals that give these float32 values: 0.485 and not 0.48500001430511475."""
+    return [float(str(value)) for value in values.flatten().numpy()]

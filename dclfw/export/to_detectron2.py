@@ -1,0 +1,65 @@
+"""detectron2's weight file, and the config lines without which it computes something else."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+from torch import Tensor
+
+from dclfw.export.base import Format
+from dclfw.export.detector_parts import DetectorParts
+from dclfw.export.resnet import stage_maps, torchvision_resnet
+from dclfw.weights.detectron2_file import from_detectron2, read_pickle, to_detectron2, write_pickle
+from dclfw.weights.load import Loaded
+from dclfw.weights.record import WEIGHTS
+
+_FILE, _CONFIG = WEIGHTS["detectron2"], "detectron2.yaml"
+
+
+class Detectron2(Format):
+    def __init__(self, loaded: Loaded, out: Path) -> None:
+        super().__init__(loaded, out)
+        self.resnet: Any = torchvision_resnet(self.architecture, self.encoder.model.state_dict(), "detectron2")
+        self.parts = DetectorParts(loaded)
+        self.left_out = [name for name in self.left_out if name != "pyramid" or self.parts.pyramid is None]
+
+    def write(self, directory: Path, images: Tensor) -> None:
+        write_pickle(directory / _FILE, to_detectron2(self.encoder.model.state_dict()) | self.parts.tensors())
+        text = yaml.safe_dump(self._config(), sort_keys=False, default_flow_style=None, allow_unicode=True)
+        note = "# Merge this after your detector's config. Without it the weights load but compute something else.\n"
+        (directory / _CONFIG).write_text(note + text, encoding="utf-8")
+
+    def reload(self, directory: Path, images: Tensor) -> Sequence[Tensor]:
+        # detectron2 needs an environment of its own. With these config lines its ResNet is torchvision's.
+        settings = yaml.safe_load((directory / _CONFIG).read_text(encoding="utf-8"))["MODEL"]
+        tensors = read_pickle(directory / _FILE)
+        model = torchvision_resnet(self.architecture, from_detectron2(tensors), "detectron2")
+        maps = stage_maps(model, 255 * images, settings["PIXEL_MEAN"], settings["PIXEL_STD"], len(self.encoder.strides))
+        return [*maps, *self.parts.reload(tensors, maps)]
+
+    def expected(self, images: Tensor) -> Sequence[Tensor]:
+        maps = tuple(super().expected(images))
+        return [*maps, *self.parts.expected(maps)]
+
+    def usage(self) -> str:
+        return f"cfg.merge_from_file({str(self.out / _CONFIG)!r}), after your detector's own config"
+
+    def _config(self) -> dict[str, Any]:
+        blocks = [block for stage in (1, 2, 3, 4) for block in getattr(self.resnet, f"layer{stage}")]
+        bottleneck = hasattr(blocks[0], "conv3")
+        model = {
+            "WEIGHTS": str((self.out / _FILE).absolute()),
+            "PIXEL_MEAN": [round(255 * value, 6) for value in self.mean],
+            "PIXEL_STD": [round(255 * value, 6) for value in self.std],
+            "BACKBONE": {"FREEZE_AT": 0},
+            "RESNETS": {
+                "DEPTH": 2 + len(blocks) * (3 if bottleneck else 2),
+                "RES2_OUT_CHANNELS": 256 if bottleneck else 64,
+                "NUM_GROUPS": self.resnet.groups,
+                "WIDTH_PER_GROUP": self.resnet.base_width,
+                "STRIDE_IN_1X1": False,
+                "NORM": "SyncBN",
+            },
+        }
+        return {"INPUT": {"FORMAT": "RGB"}, "MODEL": model | self.parts.config()}

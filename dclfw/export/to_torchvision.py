@@ -1,0 +1,34 @@
+"""A state dict for torchvision's ResNets."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from dclfw.export.base import Format
+from dclfw.export.resnet import stage_maps, torchvision_resnet
+from dclfw.weights.load import Loaded
+from dclfw.weights.record import WEIGHTS
+
+_FILE = WEIGHTS["torchvision"]
+
+
+class Torchvision(Format):
+    def __init__(self, loaded: Loaded, out: Path) -> None:
+        super().__init__(loaded, out)
+        self.state = {key: value.contiguous() for key, value in self.encoder.model.state_dict().items()}
+        torchvision_resnet(self.architecture, self.state, "torchvision")
+
+    def write(self, directory: Path, images: Tensor) -> None:
+        torch.save(self.state, directory / _FILE)
+
+    def reload(self, directory: Path, images: Tensor) -> Sequence[Tensor]:
+        model = torchvision_resnet(self.architecture, torch.load(directory / _FILE, weights_only=True), "torchvision")
+        return stage_maps(model, images, self.mean, self.std, len(self.encoder.strides))
+
+    def usage(self) -> str:
+        return (
+            f"model = torchvision.models.{self.architecture}(); model.fc = torch.nn.Identity(); "
+            f"model.load_state_dict(torch.load({str(self.out / _FILE)!r}))"
+        )
