@@ -1,0 +1,132 @@
+"""The paper's two measures without labels (its section 4), and the effective rank, for any model."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from dclfw.data.batches import Batches, finish
+from dclfw.data.color import Color
+from dclfw.data.crop import Crop
+from dclfw.data.order import FixedOrder
+from dclfw.data.source import ImageSource, evenly_spaced
+from dclfw.encoders.calibration import calibrated_batchnorm
+from dclfw.errors import UserError, check_range
+from dclfw.heads.base import Head
+from dclfw.losses.mse import MSELoss
+from dclfw.metrics.effective_rank import effective_rank
+from dclfw.metrics.pcr import PCR
+from dclfw.strategies.distance import Distance
+from dclfw.term import Encodings, Term
+from dclfw.types import Batch, Encoding, View
+from dclfw.weights.backbone import Backbone
+from dclfw.weights.heads import load_heads
+from dclfw.weights.load import Loaded
+
+_BATCH_SIZE = 16
+
+
+class _OneMap(NamedTuple):
+    """Stands in for the encoder, whose own ``encode`` may want masks or query views."""
+
+    backbone: Backbone
+    level: int
+
+    def encode(self, views: Sequence[View], index: int) -> Encoding:
+        maps = self.backbone.maps(views[index].images)[self.level]
+        return Encoding(views[index], (maps,), maps.mean(dim=(2, 3)))
+
+
+def score(
+    loaded: Loaded,
+    source: ImageSource,
+    *,
+    size: int | None = None,
+    stride: int | None = None,
+    images: int = 256,
+    max_patches: int = 16384,
+    seed: int = 0,
+    device: str | torch.device = "cpu",
+) -> dict[str, Any]:
+    """The metrics of ``loaded`` by their usual keys, with what they were computed on.
+
+    The loss is PixPro's for every model: -2 times the mean cosine of the patches that ``Distance`` pairs, summed over
+    both directions.
+
+    Args:
+        loaded: The model.
+        source: The images.
+        size: The side of the views. By default 224, or the encoder's ``img_size``.
+        stride: Which of the backbone's maps to measure. By default, the last.
+        images: The most images to use.
+        max_patches: The most patches in the pool of PCR and the effective rank.
+        seed: Fixes the views.
+        device: Where to compute.
+    """
+    backbone = Backbone(loaded.encoder).to(device)
+    stride = backbone.strides[-1] if stride is None else stride
+    if stride not in backbone.strides:
+        raise UserError(f"The model has no map of stride {stride}. Give --stride one of {list(backbone.strides)}.")
+    check_range("--data.monitor_size", images, 2)
+    check_range("--data.seed", seed)
+    if size is not None:
+        check_range("--size", size, backbone.strides[-1])
+    if len(source) < 2:
+        raise UserError("It takes at least two images to score a model. Give a larger folder as --data.root.")
+    if (channels := len(source.image(0))) != loaded.encoder.in_channels:
+        raise UserError(
+            f"The images have {channels} channel(s), but the model takes {loaded.encoder.in_channels}. "
+            "Measure it on its own kind of data with `dclfw validate`."
+        )
+    level, indices = backbone.strides.index(stride), evenly_spaced(len(source), images)
+    side: Any = loaded.encoder.options.get("img_size", 224) if size is None else size
+    crops = [Crop(side, color=Color(blur=1.0)), Crop(side, color=Color(blur=0.1, solarize=0.2))]
+    terms, loss_on = _terms(loaded, backbone, level)
+    pool, totals = PCR(max_patches).to(device), defaultdict[str, float](float)
+
+    def calibrate() -> None:
+        for batch in _batches(source, indices, crops, seed, device):
+            backbone(torch.cat([view.images for view in batch.views]))
+
+    with torch.no_grad(), calibrated_batchnorm(backbone, calibrate):
+        for batch in _batches(source, indices, crops, seed, device):
+            encodings = Encodings(_OneMap(backbone, level), batch.views)  # type: ignore[arg-type]
+            pool.update(encodings[0].maps[0], batch.ids)
+            for key, term in terms.items():
+                totals[key] += 2 * float(term.to(device)(encodings, None, 1.0).loss) * len(batch.ids)
+
+    values = {f"features/{key}": float(value) for key, value in pool.compute().items()}
+    values["features/effective_rank"] = effective_rank(torch.cat(pool.pool()))
+    values["val/loss"] = totals.get("val/loss", totals["val/backbone/loss"]) / len(indices)
+    values["val/backbone/loss"] = totals["val/backbone/loss"] / len(indices)
+    context = {"model": loaded.description, "loss_on": loss_on, "images": len(indices), "size": side, "stride": stride}
+    return values | context
+
+
+def _terms(loaded: Loaded, backbone: Backbone, level: int) -> tuple[dict[str, Term], str]:
+    """The loss on backbone features and, if there are heads for this map, through them; and what ``val/loss`` is on."""
+    terms = {"val/backbone/loss": Term(MSELoss(), Distance(), projector=Head()).eval()}
+    if level != len(backbone.strides) - 1:
+        return terms, "backbone features, because --stride is not the last map"
+    try:
+        heads = load_heads(loaded.stored, backbone.channels[level])
+    except UserError as reason:
+        return terms, f"backbone features, because {str(reason).rstrip('.')}"
+    terms["val/loss"] = Term(MSELoss(), Distance(), projector=heads.projector, predictor=heads.predictor).eval()
+    return terms, heads.description
+
+
+def _batches(
+    source: ImageSource, indices: Sequence[int], crops: Sequence[Crop], seed: int, device: str | torch.device
+) -> Iterator[Batch]:
+    batches = Batches(source, crops, seed)
+    for request in FixedOrder(indices, _BATCH_SIZE):
+        batch = batches[request]
+        yield finish(batch._replace(views=tuple(_moved(view, device) for view in batch.views)), crops)
+
+
+def _moved(view: View, device: str | torch.device) -> View:
+    moved: dict[str, Any] = {name: part.to(device) for name, part in view._asdict().items() if isinstance(part, Tensor)}
+    return view._replace(**moved)
