@@ -73,6 +73,7 @@ if TYPE_CHECKING:
     from dclfw.strategies.top_k import TopK
     from dclfw.term import Term
     from dclfw.types import Batch, Encoding, Pairs, Patches, View
+    from dclfw.weights.backbone import load_backbone
 else:
     # The imports above are the one list of public names: type checkers follow them, and this reads them.
     _HOMES = {

@@ -14,6 +14,8 @@ _COMMANDS = {
     "validate": "compute every diagnostic for a checkpoint",
     "inspect": "judge a strategy without training",
     "reproduce": "redo a table or figure of the paper",
+    "score": "measure any model on unlabelled images",
+    "export": "write a backbone for timm, torchvision, detectron2 or ONNX",
     "plugins": "list the strategies and other parts, or describe one",
     "configs": "list the recipes",
 }
