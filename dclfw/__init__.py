@@ -14,11 +14,13 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from dclfw.callbacks.base import Diagnostic
     from dclfw.callbacks.features import FeatureMonitor
+    from dclfw.callbacks.health import HealthMonitor
     from dclfw.callbacks.loss import LossMonitor
     from dclfw.callbacks.pairs import PairMonitor
     from dclfw.callbacks.pictures import PictureMonitor
     from dclfw.callbacks.probe import ProbeMonitor
     from dclfw.callbacks.reference import UntrainedReference
+    from dclfw.callbacks.speed import SpeedMonitor
     from dclfw.data.block_mask import BlockMask
     from dclfw.data.color import Color
     from dclfw.data.crop import Crop
@@ -68,6 +70,7 @@ if TYPE_CHECKING:
     from dclfw.strategies.distance import Distance
     from dclfw.strategies.fixed import Fixed
     from dclfw.strategies.identity import Identity
+    from dclfw.strategies.look_alike import LookAlike
     from dclfw.strategies.nearest import Nearest
     from dclfw.strategies.neighborhood import Neighborhood
     from dclfw.strategies.top_k import TopK

@@ -34,6 +34,7 @@ class Component:
 def subclasses(base: type) -> Iterator[type]:
     """``base`` and every imported class below it. Importing a class is all that registering it takes."""
     yield base
+    child: type
     for child in base.__subclasses__():
         yield from subclasses(child)
 
@@ -70,10 +71,7 @@ def from_spec(spec: Any) -> Any:
         return spec
     if "class_path" not in spec:
         return {key: from_spec(item) for key, item in spec.items()}
-    arguments = from_spec(spec.get("init_args", {}))
-    if arguments.get("pretrained") is True:  # the weights come with the spec, so there is nothing to download
-        arguments["pretrained"] = False
-    return component_class(spec["class_path"])(**arguments)
+    return component_class(spec["class_path"])(**from_spec(spec.get("init_args", {})))
 
 
 def component_class(path: str) -> type[Component]:

@@ -22,7 +22,8 @@ REPO = Path(__file__).parent.parent
 # The synthetic recipe at a size that takes a fraction of a second.
 TINY = (
     *("--config", "synthetic", "--data.train_size", 16, "--data.val_size", 7, "--data.batch_size", 8),
-    *("--data.monitor_batch_size", 3, "--trainer.max_epochs", 1, "--wandb.mode", "disabled"),
+    *("--data.monitor_batch_size", 3, "--pictures.every_n_epochs", 0),
+    *("--trainer.max_epochs", 1, "--wandb.mode", "disabled"),
 )
 
 SAME_COLUMN = """
@@ -124,7 +125,7 @@ MINIATURE = {
         "data.epoch_size": 8,
         "data.probe_size": [32, 32],
     },
-    **{"trainer.max_epochs": 1, "wandb.mode": "disabled"},
+    **{"trainer.max_epochs": 1, "wandb.mode": "disabled", "pictures.every_n_epochs": 0},
 }
 
 

@@ -11,6 +11,7 @@ from lightning import Callback, Trainer
 
 import dclfw
 from dclfw import LARS, SGD, AdamW, DenseContrast, Schedule, SpectralContrast, Teacher, Term, UserError
+from dclfw.component import to_spec
 from dclfw.modules.lars import LARSOptimizer
 
 MODULES = [dclfw.SpectralContrast, dclfw.InfoNCEContrast, dclfw.MSEContrast]
@@ -162,8 +163,10 @@ def test_loading_a_checkpoint_imports_and_runs_nothing(checkpoint, tmp_path, mon
     monkeypatch.syspath_prepend(tmp_path)
     content = torch.load("a.ckpt")
     content["dclfw"]["model"]["init_args"]["strategy"] = {"class_path": "stranger.Strategy"}
+    fetching = {"init_args": {"encoder": {"class_path": "dclfw.Encoder", "init_args": {"name": "local-dir:elsewhere"}}}}
     for changed, message in (
         (content, "never import"),
+        ({**content, "dclfw": {"format": 1, "model": to_spec(checkpoint) | fetching}}, "fetch or open"),
         ({**content, "extra": Payload()}, "more than tensors"),
         ({**content, "dclfw": {"format": 99}}, "Upgrade dclfw"),
     ):

@@ -3,6 +3,7 @@
 import json
 import os
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,6 +12,9 @@ from PIL import Image
 
 from dclfw import Neighborhood
 from dclfw.callbacks.wandb_logger import choose_mode
+from dclfw.cli.commands.dashboard import workspace
+from dclfw.cli.merge import as_list
+from dclfw.reports.panels import PICTURES
 from support import TINY, grid_patches, metrics, spawn
 
 
@@ -21,7 +25,9 @@ def records(run_dir):
 
 
 def test_an_offline_run_holds_the_config_every_scalar_and_b(cli):
-    cli("fit", *TINY, "--wandb.mode", "auto", "--trainer.max_epochs", 2, "--run_dir", "a")
+    cli("fit", *TINY, "--run_dir", "reference")
+    estimate = ("--pairs.reference", "reference", "--pictures.every_n_epochs", 5)
+    cli("fit", *TINY, "--wandb.mode", "auto", "--trainer.max_epochs", 2, *estimate, "--run_dir", "a")
     folder, found = records("a")
     (config,) = [record["run"]["config"]["update"] for record in found if record["type"] == "run"]
     assert config["model"]["init_args"]["strategy"]["init_args"]["size"] == 3
@@ -37,6 +43,17 @@ def test_an_offline_run_holds_the_config_every_scalar_and_b(cli):
     (name,) = [name for item in history for name in item.get("pictures/B.filenames", ())]
     ink = np.array(Image.open(folder / "files" / name))[::2, ::2, 0] < 128
     assert np.array_equal(ink, Neighborhood(3)(*[grid_patches((14, 14))] * 2).matrix)
+
+    logged = {key.removesuffix(".filenames") for item in history for key in item}
+    sections = workspace("team", "project")._to_model().spec.section.panel_bank_config.sections
+    configs = [panel.config for section in sections for panel in section.panels]
+    fields = ("metrics", "media_keys", "x_axis", "y_axis")
+    named = [key for config in configs for field in fields for key in as_list(getattr(config, field, None))]
+    assert len(named) > 30
+    assert {key.removeprefix("summary:") for key in named} <= logged, "the workspace shows only what a run logs"
+    for key in PICTURES:
+        name = next(name for item in history for name in item.get(f"{key}.filenames", ()))
+        assert np.array(Image.open(folder / "files" / name)).std() > 10
 
 
 def test_the_mode_follows_the_login(tmp_path, monkeypatch):
@@ -79,3 +96,21 @@ def test_a_resumed_run_keeps_its_id(cli):
         cli("fit", *TINY, "--wandb.mode", "offline", "--trainer.max_epochs", epochs, "--run_dir", "a")
     names = [path.name for path in Path("a").glob("wandb/offline-run-*/*.wandb")]
     assert names == [f"run-{Path('a/wandb/run_id').read_text()}.wandb"] * 2
+
+
+def test_the_dashboard_is_saved_only_when_logged_in(cli, monkeypatch):
+    assert "wandb login" in cli("dashboard", status=2).err
+    assert "pairs/mu_k1" in json.loads(cli("dashboard", "--json").out)["The trade-off"]["Eigenvalue"]
+    monkeypatch.setattr("dclfw.callbacks.wandb_logger.choose_mode", lambda mode: "online")
+    monkeypatch.setattr("wandb_workspaces.workspaces.Workspace.save", lambda view: SimpleNamespace(url=view.entity))
+    assert "at team" in cli("dashboard", "--entity", "team").out
+
+
+def test_tensorboard_gets_scalars_and_pictures(cli):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    logger = ("--trainer.logger", "TensorBoardLogger", "--trainer.logger.save_dir", "logs")
+    cli("fit", *TINY, *logger, "--pictures.every_n_epochs", 1, "--run_dir", "a")
+    events = EventAccumulator("logs/lightning_logs/version_0").Reload()
+    assert events.Scalars("features/pcr")[-1].value == pytest.approx(metrics("a")[0]["features/pcr"])
+    assert set(events.Tags()["images"]) == set(PICTURES)

@@ -17,6 +17,15 @@ def epoch_of(trainer: Trainer) -> int:
     return REFERENCE_EPOCH if trainer.sanity_checking else trainer.current_epoch
 
 
+def is_due(trainer: Trainer, every_n_epochs: int) -> bool:
+    """Whether this validation is the first, the last, or one of every n. With n = 0, none is."""
+    if not every_n_epochs or trainer.sanity_checking or trainer.state.fn != "fit":
+        return bool(every_n_epochs)
+    epochs = trainer.current_epoch + 1
+    ending = epochs == trainer.max_epochs or trainer.global_step == trainer.max_steps or trainer.should_stop
+    return ending or epochs % every_n_epochs == 0
+
+
 def field(outputs: Any, name: str) -> Any:
     """An entry of a step's output, or None."""
     return outputs.get(name) if isinstance(outputs, Mapping) else None

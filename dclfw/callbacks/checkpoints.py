@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.plugins import TorchCheckpointIO
 
@@ -30,3 +31,16 @@ class LastCheckpoint(ModelCheckpoint):
 
     def __init__(self, directory: Path) -> None:
         super().__init__(directory, filename="last", enable_version_counter=False, save_on_train_epoch_end=True)
+
+
+class BestCheckpoint(ModelCheckpoint):
+    """Keeps the epoch with the highest ``probe/miou`` as ``best.ckpt``. Without masks there is none."""
+
+    def __init__(self, directory: Path) -> None:
+        super().__init__(
+            directory, "best", "probe/miou", mode="max", enable_version_counter=False, save_on_train_epoch_end=True
+        )
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self.monitor in trainer.callback_metrics:
+            super().on_train_epoch_end(trainer, pl_module)

@@ -37,6 +37,7 @@ class MetricsCSV(Logger):
         super().__init__()
         self.path = run_dir / "metrics.csv"
         self.history: History = read_metrics(self.path) if resume and self.path.exists() else {}
+        self.has_logged = False
         self._epoch = 0
 
     @property
@@ -61,6 +62,9 @@ class MetricsCSV(Logger):
         if not values:
             return
         self.history.setdefault(self._epoch, {}).update(values)
-        keys = [*KEYS, *sorted({key for row in self.history.values() for key in row} - set(KEYS))]
+        self.has_logged = True
+        # Timings stay out of the file, so that equal runs have equal files.
+        logged = {key for row in self.history.values() for key in row if not key.startswith("speed/")}
+        keys = [*KEYS, *sorted(logged - set(KEYS))]
         rows = [[epoch, *map(row.get, keys)] for epoch, row in sorted(self.history.items())]
         write_csv(self.path, [["epoch", *keys], *rows])

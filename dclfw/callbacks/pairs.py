@@ -7,6 +7,7 @@ from lightning import LightningModule, Trainer
 
 from dclfw import distributed, graph
 from dclfw.callbacks.base import Diagnostic, field
+from dclfw.callbacks.reference_labels import ReferenceLabels
 from dclfw.errors import check_range
 from dclfw.metrics.alpha import Alpha
 from dclfw.metrics.pair_counts import PairCounts
@@ -15,7 +16,7 @@ from dclfw.types import MAIN_TERM, Pairs
 
 NO_LABELS = (
     "unavailable, because the monitor set has no masks (image labels would give a false 0). Put masks beside the "
-    "images, or give a folder that has them as --data.monitor_root."
+    "images, or give a folder that has them as --data.monitor_root. --pairs.reference MODEL gives an estimate."
 )
 
 
@@ -36,15 +37,27 @@ class PairMonitor(Diagnostic):
     Args:
         k: The k of mu_{k+1}. By default the projections' dimension or, if that is not below the number of patches,
             an eighth of that number.
+        reference: A frozen encoder: a timm name, a run or a weight file. Clusters of its patch features stand in for
+            labels, to give ``pairs/alpha_estimate`` and ``pairs/bound_estimate``.
+        clusters: How many.
     """
 
-    def __init__(self, k: int | None = None) -> None:
+    def __init__(self, k: int | None = None, reference: str | None = None, clusters: int = 16) -> None:
         super().__init__()
         if k is not None:
             check_range("pairs.k", k, 1)
-        self.k = k
+        check_range("pairs.clusters", clusters, 2)
+        self.k, self.reference, self.clusters = k, reference, clusters
+        self._estimate = Alpha()
+        self._reference_labels: ReferenceLabels | None = None
         self._metrics: dict[str, tuple[Alpha, MuK1, PairCounts]] = {}
         self._seen: dict[str, _Seen] = {}
+
+    def on_validation_start(self, trainer: Trainer, module: LightningModule) -> None:
+        self._estimate.to(module.device).reset()
+        if self.reference is not None and self._reference_labels is None:
+            data = trainer.datamodule  # type: ignore[attr-defined]
+            self._reference_labels = ReferenceLabels(self.reference, self.clusters, data, module.device)
 
     def on_validation_batch_end(self, trainer: Trainer, module: LightningModule, outputs: Any, *args: Any) -> None:
         terms, labels = field(outputs, "pairs") or {}, field(outputs, "labels")
@@ -54,6 +67,8 @@ class PairMonitor(Diagnostic):
             alpha.update(pairs, labels)
             mu.update(pairs)
             counts.update(pairs)
+            if name == MAIN_TERM and self._reference_labels is not None:
+                self._estimate.update(pairs, self._reference_labels(outputs["ids"]))
             self._seen[name] = _Seen(min(pairs.matrix.shape[-2:]), pairs.target.features.shape[-1], labels is not None)
 
     def on_validation_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
@@ -65,6 +80,9 @@ class PairMonitor(Diagnostic):
             values = {key: float(value) for key, value in {**mu.compute(), **counts.compute()}.items()}
             values["alpha"] = float(alpha.compute())
             values["bound"] = graph.bound(values["alpha"], values["mu_k1"])
+            if name == MAIN_TERM and self.reference is not None:
+                values["alpha_estimate"] = float(self._estimate.compute())
+                values["bound_estimate"] = graph.bound(values["alpha_estimate"], values["mu_k1"])
             prefix = "pairs/" if name == MAIN_TERM else f"pairs/{name}/"
             self._explain_values(trainer, prefix, values, term)
             self.publish(trainer, module, {prefix + key: value for key, value in values.items()})

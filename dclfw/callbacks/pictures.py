@@ -1,20 +1,34 @@
-"""Pictures for the loggers."""
+"""Pictures for the loggers and the report."""
 
 from typing import Any
 
 import numpy as np
 from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.loggers import TensorBoardLogger
 
-from dclfw.callbacks.base import field
-from dclfw.metrics.spectrum import distinct_matrices
+from dclfw import graph
+from dclfw.callbacks.base import field, is_due
+from dclfw.callbacks.pairs import PairMonitor
+from dclfw.callbacks.probe import ProbeMonitor
+from dclfw.errors import check_range
+from dclfw.metrics.spectrum import default_k, distinct_matrices
+from dclfw.pictures.canvas import to_pixels
+from dclfw.pictures.features import pca_picture, prediction_picture
 from dclfw.pictures.matrix import matrix_picture
-from dclfw.types import MAIN_TERM, Pairs
+from dclfw.pictures.pairs import strategy_figure
+from dclfw.types import MAIN_TERM, Batch, Pairs
 
 
 class PictureMonitor(Callback):
-    """Logs ``pictures/B``, the strategy matrix of the first monitor image that has a pair, whenever it has changed."""
+    """Logs pictures of the first monitor batch: ``pictures/B``, ``pairs``, ``pca`` and, with a probe, ``probe``.
 
-    def __init__(self) -> None:
+    Args:
+        every_n_epochs: How often, besides before training and after the last epoch. 0 turns them off.
+    """
+
+    def __init__(self, every_n_epochs: int = 5) -> None:
+        check_range("pictures.every_n_epochs", every_n_epochs)
+        self.every_n_epochs = every_n_epochs
         self.pictures: dict[str, np.ndarray] = {}
 
     def on_validation_batch_end(
@@ -26,15 +40,36 @@ class PictureMonitor(Callback):
         batch_idx: int,
         dataloader_idx: int = 0,
     ) -> None:
-        terms = field(outputs, "pairs")
-        if batch_idx or not trainer.is_global_zero or not terms:
+        if batch_idx or not trainer.is_global_zero or not is_due(trainer, self.every_n_epochs):
             return
-        found = next(distinct_matrices(terms if isinstance(terms, Pairs) else terms[MAIN_TERM]), None)
-        if found is None:
+        if terms := field(outputs, "pairs"):
+            pairs = terms if isinstance(terms, Pairs) else terms[MAIN_TERM]
+            matrix = next((matrix for matrix, _ in distinct_matrices(pairs)), None)
+            chosen = next((monitor.k for monitor in _callbacks(trainer, PairMonitor)), None)
+            k = chosen or default_k(pairs.target.features.shape[-1], min(pairs.matrix.shape[-2:]))
+            spectrum = None if matrix is None else graph.spectrum(matrix, pairs.aligned)
+            self._log(trainer, "pairs", to_pixels(strategy_figure(pairs, field(outputs, "labels"), spectrum, k)))
+            if matrix is not None:
+                self._log(trainer, "B", matrix_picture(matrix))
+        if isinstance(batch, Batch) and field(outputs, "features") is not None:
+            self._log(trainer, "pca", pca_picture(batch.views[0].images, outputs["features"]))
+
+    def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
+        for probe in _callbacks(trainer, ProbeMonitor):
+            if probe.example is not None and trainer.is_global_zero and is_due(trainer, self.every_n_epochs):
+                self._log(trainer, "probe", prediction_picture(*probe.example))
+
+    def _log(self, trainer: Trainer, name: str, picture: np.ndarray) -> None:
+        key = f"pictures/{name}"
+        if key in self.pictures and np.array_equal(self.pictures[key], picture):
             return
-        key, picture = "pictures/B", matrix_picture(found[0])
-        if key not in self.pictures or not np.array_equal(self.pictures[key], picture):
-            self.pictures[key] = picture
-            for logger in trainer.loggers:
-                if hasattr(logger, "log_image"):
-                    logger.log_image(key, [picture], step=trainer.global_step)
+        self.pictures[key] = picture
+        for logger in trainer.loggers:
+            if isinstance(logger, TensorBoardLogger):
+                logger.experiment.add_image(key, picture, trainer.global_step, dataformats="HWC")
+            elif hasattr(logger, "log_image"):
+                logger.log_image(key, [picture], step=trainer.global_step)
+
+
+def _callbacks(trainer: Trainer, kind: type) -> list[Any]:
+    return [callback for callback in trainer.callbacks if isinstance(callback, kind)]  # type: ignore[attr-defined]

@@ -8,7 +8,7 @@ import torch
 from lightning import LightningModule, Trainer
 from torch import Tensor
 
-from dclfw.callbacks.base import Diagnostic
+from dclfw.callbacks.base import Diagnostic, is_due
 from dclfw.errors import UserError, check_range
 from dclfw.metrics.probe import LinearProbe
 
@@ -29,6 +29,8 @@ class ProbeMonitor(Diagnostic):
         super().__init__()
         check_range("probe.every_n_epochs", every_n_epochs)
         self.every_n_epochs = every_n_epochs
+        self.example: tuple[Tensor, Tensor, list[Tensor]] | None = None
+        """A few images, their labels and the predictions, if the probe ran in the latest validation."""
         self._data: tuple[Iterable[Any], Iterable[Any]] | None = None
 
     def with_data(self, train: Iterable[Any], val: Iterable[Any]) -> "ProbeMonitor":
@@ -37,7 +39,8 @@ class ProbeMonitor(Diagnostic):
         return self
 
     def on_validation_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
-        if not self._is_due(trainer):
+        self.example = None
+        if not is_due(trainer, self.every_n_epochs):
             return
         splits = self._examples(trainer)
         if splits is None:
@@ -46,24 +49,20 @@ class ProbeMonitor(Diagnostic):
         feature_map = getattr(module, "feature_map", None)
         if feature_map is None:
             raise UserError(f"ProbeMonitor needs a method {type(module).__name__}.feature_map(images).")
-        probe = LinearProbe().to(module.device)
+        probe, shown = LinearProbe().to(module.device), None
         with torch.random.fork_rng([]), trainer.precision_plugin.forward_context():
             for examples, fit in zip(splits, (True, False), strict=True):
                 for images, labels, ids in examples:
-                    probe.update(feature_map(images.to(module.device).type(module.dtype)), labels, ids, fit)
+                    features = feature_map(images.to(module.device).type(module.dtype))
+                    probe.update(features, labels, ids, fit)
+                    shown = None if fit else shown or (images, labels, features)
         scores = probe.compute()
+        if shown is not None and probe.classifier is not None:
+            images, labels, features = shown
+            self.example = images, labels, [probe.classifier.predict(row, labels.shape[1:]) for row in features]
         if math.isnan(scores["miou"]):
             self.explain(trainer, "probe/miou", "undefined: it takes finite features and pixels that are not ignored.")
         self.publish(trainer, module, {f"probe/{key}": value for key, value in scores.items()})
-
-    def _is_due(self, trainer: Trainer) -> bool:
-        if not self.every_n_epochs:
-            return False
-        if trainer.sanity_checking or trainer.state.fn != "fit":
-            return True
-        epochs = trainer.current_epoch + 1
-        ending = epochs == trainer.max_epochs or trainer.global_step == trainer.max_steps or trainer.should_stop
-        return ending or epochs % self.every_n_epochs == 0
 
     def _examples(self, trainer: Trainer) -> list[Examples] | None:
         if self._data is not None:

@@ -13,9 +13,11 @@ _COMMANDS = {
     "fit": "train a recipe, or resume it",
     "validate": "compute every diagnostic for a checkpoint",
     "inspect": "judge a strategy without training",
+    "compare": "train several strategies or methods, and say which to use",
     "reproduce": "redo a table or figure of the paper",
     "score": "measure any model on unlabelled images",
     "export": "write a backbone for timm, torchvision, detectron2 or ONNX",
+    "dashboard": "create a W&B workspace for the runs",
     "plugins": "list the strategies and other parts, or describe one",
     "configs": "list the recipes",
 }

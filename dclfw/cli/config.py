@@ -8,10 +8,12 @@ from lightning import LightningDataModule, Trainer
 
 from dclfw.callbacks.features import FeatureMonitor
 from dclfw.callbacks.pairs import PairMonitor
+from dclfw.callbacks.pictures import PictureMonitor
 from dclfw.callbacks.probe import ProbeMonitor
 from dclfw.callbacks.wandb_logger import WandbOptions
 from dclfw.checkpoint import FORMAT, check_format
 from dclfw.cli import schema
+from dclfw.cli.expressions import is_call, parse_call
 from dclfw.cli.flags import Flags
 from dclfw.cli.merge import Config, merge, resolve
 from dclfw.cli.recipes import find_config, read_layers, recipes
@@ -20,10 +22,11 @@ from dclfw.encoders.base import Encoder
 from dclfw.errors import UserError
 from dclfw.modules.dense_contrast import DenseContrast
 
-MONITORS = {"pairs": PairMonitor, "features": FeatureMonitor, "probe": ProbeMonitor}
+MONITORS = {"pairs": PairMonitor, "features": FeatureMonitor, "probe": ProbeMonitor, "pictures": PictureMonitor}
 _SECTIONS = {"trainer": Trainer, "wandb": WandbOptions, **MONITORS}
 _BASES = {"model": DenseContrast, "data": LightningDataModule}
-_SCALARS = ("seed_everything", "run_dir", "ckpt_path", "format", "plugins")
+_CALLABLE = tuple(f"model.{part}" for part in ("strategy", "sampler", "projector", "predictor", "loss", "optimizer"))
+_SCALARS = ("seed_everything", "run_dir", "ckpt_path", "init_from", "format", "plugins")
 
 
 def load_config(flags: Flags) -> Config:
@@ -33,7 +36,10 @@ def load_config(flags: Flags) -> Config:
     layers = [layer for name in flags.configs for layer in read_layers(find_config(name))]
     plugins = load_plugins([name for layer in layers for name in layer.pop("plugins", ())] + flags.plugins)
     merged: Config = {}
-    for layer in (*layers, *({key: value} for key, value in flags.overrides)):
+    for key, value in flags.overrides:
+        # A call spells the part out in full, so nothing of the part that it replaces is kept.
+        layers += [{key: None}, {key: parse_call(value)}] if key in _CALLABLE and is_call(value) else [{key: value}]
+    for layer in layers:
         merge(merged, layer, _accepted)
     config = resolve(merged)
     schema.check_keys(config, (*_SCALARS, *_SECTIONS, *_BASES, "vars"), "", "the config")

@@ -56,10 +56,11 @@ class Experiment(LightningCLI):
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_argument("--run_dir", type=str | None, default=None)
         parser.add_argument("--ckpt_path", type=str | None, default=None)
+        parser.add_argument("--init_from", type=str | None, default=None)
         parser.add_argument("--plugins", type=list[str], default=[])
         parser.add_class_arguments(WandbOptions, "wandb")
         for key, monitor in MONITORS.items():
-            parser.add_lightning_class_args(monitor, key)
+            parser.add_class_arguments(monitor, key)
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         self.config = parser.parse_object(args)
@@ -69,7 +70,7 @@ class Experiment(LightningCLI):
 
     def resolved(self) -> Config:
         """Every setting with its value, defaults included, as ``config.yaml`` holds it."""
-        text = self.parser.dump(self.config, skip_none=False)
+        text = self.parser.dump(self.config, skip_none=False, skip_validation=True)
         settings = yaml.safe_load(_PRIVATE_PATH.sub(_public_path, text))
         return {"format": FORMAT, **{key: value for key, value in settings.items() if key not in _NOT_SAVED}}
 
@@ -85,7 +86,7 @@ class Experiment(LightningCLI):
         """The configured trainer with its monitors, and with these callbacks and loggers besides the user's."""
         settings = vars(self.config_init["trainer"])
         own_callbacks, plugins = as_list(settings["callbacks"]), as_list(settings["plugins"])
-        callbacks = [*callbacks, *own_callbacks]
+        callbacks = [*(self.config_init[key] for key in MONITORS), *callbacks, *own_callbacks]
         if settings["enable_progress_bar"] is not False and not any(isinstance(c, AnyProgressBar) for c in callbacks):
             callbacks.append(ProgressBar())
         if not any(isinstance(plugin, CheckpointIO) for plugin in plugins):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from lightning import Callback
 
-from dclfw.callbacks.checkpoints import LastCheckpoint
+from dclfw.callbacks.checkpoints import BestCheckpoint, LastCheckpoint
 from dclfw.callbacks.final_validation import FinalValidation
 from dclfw.callbacks.reference import UntrainedReference
 from dclfw.checkpoint import read_checkpoint
@@ -12,6 +12,8 @@ from dclfw.cli.experiment import Experiment
 from dclfw.cli.run import Run
 from dclfw.cli.run_dir import RunDir, is_main_process
 from dclfw.errors import UserError, log
+from dclfw.modules.dense_contrast import DenseContrast
+from dclfw.weights.load import load_into
 
 
 def fit(experiment: Experiment, directory: RunDir) -> Run:
@@ -25,14 +27,25 @@ def fit(experiment: Experiment, directory: RunDir) -> Run:
         _check_fits(start, experiment)
         if is_main_process():
             log.info("Resuming from %s", start)
+    elif experiment.config["init_from"] is not None:
+        _start_from(experiment.config["init_from"], experiment.model)
 
     callbacks: list[Callback] = [UntrainedReference(), FinalValidation()]
     if experiment.config["trainer.enable_checkpointing"] is not False:
-        callbacks.append(LastCheckpoint(directory.checkpoints))
+        # The best comes first, so that the last checkpoint knows the best score.
+        callbacks += [BestCheckpoint(directory.checkpoints), LastCheckpoint(directory.checkpoints)]
     run = Run(experiment, directory, resume)
     with run.trainer(callbacks) as trainer:
         trainer.fit(experiment.model, datamodule=experiment.datamodule, ckpt_path=start, weights_only=True)
     return run
+
+
+def _start_from(weights: str, model: DenseContrast) -> None:
+    description = load_into(model.encoder, weights)
+    if model.teacher_encoder is not None:
+        model.teacher_encoder.load_state_dict(model.encoder.state_dict())
+    if is_main_process():
+        log.info("Starting from %s", description)
 
 
 def _starting_point(ckpt_path: str | None, directory: RunDir) -> Path | None:

@@ -1,5 +1,6 @@
 """From a command line to config files and overrides."""
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -41,6 +42,12 @@ class Flags(NamedTuple):
             raise UserError(f"--{key} must be a whole number from 1 up, not {value}.")
         return default if value is None else int(value)
 
+    def as_args(self) -> list[str]:
+        """A command line that means the same."""
+        named = [*(("config", name) for name in self.configs), *(("plugins", name) for name in self.plugins)]
+        pairs = (*named, *self.overrides)
+        return [f"--{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in pairs]
+
     def plus(self, overrides: Mapping[str, Any]) -> "Flags":
         """These flags, followed by more."""
         return self._replace(overrides=[*self.overrides, *overrides.items()])
@@ -50,7 +57,8 @@ def wants_help(args: Sequence[str]) -> bool:
     return "-h" in args or "--help" in args
 
 
-def parse_flags(args: Sequence[str]) -> Flags:
+def parse_flags(args: Sequence[str], lists: Sequence[str] = ()) -> Flags:
+    """``lists`` names the flags that take several values, which stay as they were typed."""
     flags = Flags([], [], [], {})
     pending = list(args)
     while pending:
@@ -74,6 +82,11 @@ def parse_flags(args: Sequence[str]) -> Flags:
             flags.plugins.extend(listed if isinstance(listed := parse_value(value), list) else [value])
             while pending and not pending[0].startswith("-"):
                 flags.plugins.append(pending.pop(0))
+        elif key in lists:
+            values = [*(flags.take(key) or ()), value]
+            while pending and not pending[0].startswith("--"):
+                values.append(pending.pop(0))
+            flags.overrides.append((key, values))
         else:
             flags.overrides.append((key, parse_value(value)))
     # A class is chosen before its arguments are set, in whatever order they were typed.

@@ -9,6 +9,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from dclfw import graph
+from dclfw.callbacks.reference_labels import ReferenceLabels
 from dclfw.checkpoint import read_checkpoint
 from dclfw.cli.config import uses_cuda
 from dclfw.cli.experiment import Experiment
@@ -28,12 +29,16 @@ class Inspection:
 
     def __init__(self, k: int | None, device: torch.device) -> None:
         self._alpha, self._mu, self._counts = Alpha().to(device), MuK1(k).to(device), PairCounts().to(device)
+        self._estimate: Alpha | None = None
         self._spectra: list[Tensor] = []
         self._components: list[int] = []
         self.examples: list[tuple[Pairs, Tensor | None]] = []
 
-    def update(self, pairs: Pairs, labels: Tensor | None) -> None:
+    def update(self, pairs: Pairs, labels: Tensor | None, clusters: Tensor | None) -> None:
         pairs = pairs.unmixed()
+        if clusters is not None:
+            self._estimate = Alpha().to(clusters.device) if self._estimate is None else self._estimate
+            self._estimate.update(pairs, clusters)
         self._alpha.update(pairs, labels)
         self._mu.update(pairs)
         self._counts.update(pairs)
@@ -52,7 +57,11 @@ class Inspection:
         numbers["bound"] = graph.bound(numbers["alpha"], numbers["mu_k1"])
         numbers["components"] = sum(self._components) / len(self._components) if self._components else math.nan
         order = ("per_patch", "empty_share", "components", "k", "mu_k1", "alpha", "bound")
-        return {f"pairs/{key}": numbers[key] for key in order}
+        result = {f"pairs/{key}": numbers[key] for key in order}
+        if self._estimate is not None:
+            result["pairs/alpha_estimate"] = estimate = float(self._estimate.compute())
+            result["pairs/bound_estimate"] = graph.bound(estimate, numbers["mu_k1"])
+        return result
 
 
 def inspect(experiment: Experiment, strategies: Sequence[PairStrategy] = ()) -> list[Inspection]:
@@ -69,6 +78,9 @@ def inspect(experiment: Experiment, strategies: Sequence[PairStrategy] = ()) -> 
     strategies = [strategy.to(model.device) for strategy in strategies or [term.strategy]]
     inspections = [Inspection(experiment.config["pairs.k"], model.device) for _ in strategies]
 
+    options = experiment.config["pairs"]
+    reference = options.reference and ReferenceLabels(options.reference, options.clusters, data, model.device)
+
     def ready(batch: Batch) -> Batch:
         return data.on_after_batch_transfer(data.transfer_batch_to_device(batch, model.device, 0), 0)
 
@@ -78,8 +90,8 @@ def inspect(experiment: Experiment, strategies: Sequence[PairStrategy] = ()) -> 
 
     with torch.no_grad(), calibrated_batchnorm(model, calibrate):
         for batch in map(ready, tqdm(data.val_dataloader(), "Inspecting", leave=False, disable=None)):
-            encodings = model.encodings(batch)
+            encodings, clusters = model.encodings(batch), reference(batch.ids) if reference else None
             for strategy, inspection in zip(strategies, inspections, strict=True):
                 term.strategy = strategy
-                inspection.update(term.pairs(*encodings, model.progress)[0], batch.labels)
+                inspection.update(term.pairs(*encodings, model.progress)[0], batch.labels, clusters)
     return inspections

@@ -10,8 +10,9 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from dclfw.callbacks.base import Diagnostic
 from dclfw.callbacks.csv_logger import MetricsCSV
+from dclfw.callbacks.health import HealthMonitor
 from dclfw.callbacks.loss import LossMonitor
-from dclfw.callbacks.pictures import PictureMonitor
+from dclfw.callbacks.speed import SpeedMonitor
 from dclfw.callbacks.wandb_logger import SafeWandbLogger, choose_mode
 from dclfw.cli.commands.plugins import describe
 from dclfw.cli.config import load_config
@@ -19,7 +20,7 @@ from dclfw.cli.experiment import Experiment, dump
 from dclfw.cli.flags import Flags
 from dclfw.cli.run_dir import RunDir
 from dclfw.errors import UserError
-from dclfw.reports.html import write_report
+from dclfw.reports.run_report import write_report
 
 
 def parse_experiment(flags: Flags) -> Experiment:
@@ -44,27 +45,30 @@ class Run:
 
     def __init__(self, experiment: Experiment, directory: RunDir, resume: bool = False, with_loss: bool = True) -> None:
         self.experiment, self.directory, self.resume = experiment, directory, resume
+        self.health = HealthMonitor()
         self._losses = [LossMonitor()] if with_loss else []
         self.metrics = MetricsCSV(directory.path, resume)
 
     @contextmanager
     def trainer(self, callbacks: Sequence[Callback] = ()) -> Iterator[Trainer]:
         """Own the directory for the length of the block, and write the report after it."""
-        settings, pictures = self.experiment.resolved(), PictureMonitor()
+        settings, pictures = self.experiment.resolved(), self.experiment.config_init["pictures"]
         with self.directory.owned():
             loggers: list[Logger] = [self.metrics]
             options = self.experiment.config_init["wandb"]
             if settings["trainer"]["logger"] in (None, True) and choose_mode(options.mode) != "disabled":
                 run_id = self.directory.wandb_id(self.resume)
                 loggers.insert(0, SafeWandbLogger(self.directory.path, options, settings, run_id))
-            trainer = self.experiment.make_trainer([*self._losses, pictures, *callbacks], loggers)
+            trainer = self.experiment.make_trainer([*self._losses, SpeedMonitor(), self.health, *callbacks], loggers)
             self.directory.save_config(settings)
             try:
                 yield trainer
             except MisconfigurationException as error:
                 raise UserError(str(error)) from error
             report = self.directory.path / "report.html"
-            if trainer.is_global_zero and (pictures.pictures or not self.resume or not report.exists()):
+            if trainer.is_global_zero and (self.metrics.has_logged or not report.exists()):
                 diagnostics = [callback for callback in trainer.callbacks if isinstance(callback, Diagnostic)]  # type: ignore[attr-defined]
                 notes = {key: note for callback in diagnostics for key, note in callback.notes.items()}
-                write_report(report, self.metrics.history, notes, pictures.pictures, dump(settings))
+                write_report(
+                    report, self.metrics.history, self.health.findings, notes, pictures.pictures, dump(settings)
+                )

@@ -22,7 +22,7 @@ _HANDED_DOWN = "DCLFW_RUN_DIR"
 
 # What may differ between a run and the command that resumes it.
 _HARMLESS = (
-    *("format", "plugins", "wandb", "probe.every_n_epochs", "data.num_workers"),
+    *("format", "plugins", "wandb", "probe.every_n_epochs", "pictures", "data.num_workers"),
     *("trainer.max_epochs", "trainer.max_steps", "trainer.max_time", "trainer.min_epochs", "trainer.min_steps"),
     *("trainer.accelerator", "trainer.devices", "trainer.num_nodes", "trainer.strategy", "trainer.benchmark"),
     *("trainer.logger", "trainer.log_every_n_steps", "trainer.callbacks", "trainer.profiler"),

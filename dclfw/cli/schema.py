@@ -48,8 +48,9 @@ def arguments(node: Any, cls: type, key: str) -> dict[str, Any]:
         raise UserError(f"{key} must be a mapping of arguments. Set one as --{key}.NAME VALUE.")
     parameters = parameters_of(cls)
     check_keys(node, parameters, f"{key}.", cls.__name__)
+    own = inspect.signature(cls.__init__).parameters  # type: ignore[misc]
     for name, parameter in parameters.items():
-        if parameter.default is parameter.empty and name not in node:
+        if name in own and parameter.default is parameter.empty and name not in node:  # it may fill in its parents'
             raise UserError(f"{cls.__name__} needs '{name}'. Give it as --{key}.{name} VALUE.")
     return {name: _value(value, parameters[name].annotation, f"{key}.{name}") for name, value in node.items()}
 

@@ -109,4 +109,4 @@ def _clipped(boxes: np.ndarray, frame: np.ndarray) -> np.ndarray:
 
 
 def _has_area(boxes: np.ndarray) -> np.ndarray:
-    return (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
+    return (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])

@@ -124,7 +124,15 @@ class DenseDataModule(LightningDataModule):
     def probe_batches(self) -> tuple[Iterator[Batch], Iterator[Batch]] | None:
         """This rank's whole, labelled images to fit the probe on and to score it on, or None without labels."""
         train, val = self.monitor_sources
-        return (self._whole_images(train), self._whole_images(val)) if train.labelled and val.labelled else None
+        if not (train.labelled and val.labelled):
+            return None
+        first, second = (self._fixed_order(source, self.probe_images, _PROBE_BATCH_SIZE) for source in (train, val))
+        return self._whole_images(train, first), self._whole_images(val, second)
+
+    def monitor_images(self) -> Iterator[Batch]:
+        """All of the monitor set as whole images, on every rank."""
+        source = self.monitor_sources.val
+        return self._whole_images(source, FixedOrder(evenly_spaced(len(source), self.monitor_size), _PROBE_BATCH_SIZE))
 
     def calibration_batches(self) -> Iterator[Batch]:
         """Training images for the untrained network's BatchNorm statistics, the same on every rank."""
@@ -135,16 +143,15 @@ class DenseDataModule(LightningDataModule):
 
     def _views_of(self, source: ImageSource, seed: int, **labels: Any) -> Batches:
         self.check()
-        return Batches(
-            source, self.crops, seed, regions=self.regions and (self.regions, self._proposals[id(source)]), **labels
-        )
+        regions = None if self.regions is None else (self.regions, self._proposals[id(source)])
+        return Batches(source, self.crops, seed, regions=regions, **labels)
 
-    def _whole_images(self, source: ImageSource) -> Iterator[Batch]:
+    def _whole_images(self, source: ImageSource, order: FixedOrder) -> Iterator[Batch]:
         size = self.probe_size
         crops: Sequence[Crop] = [Crop(size, scale=None, flip=0)]
         label_size = size and (-(-size[0] // _PROBE_LABEL_STRIDE), -(-size[1] // _PROBE_LABEL_STRIDE))
         batches = Batches(source, crops, self.seed, with_labels=True, label_size=label_size)
-        for batch in self._loader(batches, self._fixed_order(source, self.probe_images, _PROBE_BATCH_SIZE)):
+        for batch in self._loader(batches, order):
             if batch.ids[0] >= 0:
                 yield finish(batch, crops)
 

@@ -1,6 +1,7 @@
 """ViTs that encode query tokens together with a view. The first two views get them, from the views after those."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -30,7 +31,7 @@ class PositionQueryViT(MaskedViT):
     """PQCL: each query is the position of one patch of a third view, with no pixels. Positions are fixed sinusoids."""
 
     def create_model(self, pretrained: bool) -> nn.Module:
-        model = super().create_model(pretrained)
+        model: Any = super().create_model(pretrained)
         if getattr(model, "pos_embed", None) is not None:
             rows, cols = model.patch_embed.grid_size
             cells = torch.cartesian_prod(torch.arange(rows), torch.arange(cols)).flip(1).float()

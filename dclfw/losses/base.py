@@ -39,6 +39,16 @@ class DenseLoss(Component, nn.Module):
         with torch.autocast(pairs.anchor.features.device.type, enabled=False):
             return self.compute(pairs._replace(anchor=_widened(pairs.anchor), target=_widened(pairs.target)))
 
+    def collapsed(self, pairs: Pairs, length: float = 1.0) -> Tensor:
+        """The loss if every projection were the same vector."""
+        anchor, target = (
+            side._replace(
+                features=torch.full_like(side.features, length * side.features.shape[-1] ** -0.5, dtype=torch.float32)
+            )
+            for side in pairs[:2]
+        )
+        return self(pairs._replace(anchor=anchor, target=target))
+
     def total(self, *sums: Tensor) -> tuple[Tensor, ...]:
         """Sums over this rank's batch, turned into sums over the global batch while training."""
         return distributed.sum_over_ranks(*sums) if self.training else sums

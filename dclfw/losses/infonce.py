@@ -95,6 +95,16 @@ class InfoNCELoss(DenseLoss):
         per_image = ratio(torch.where(paired, everything - positives, 0).sum(dim=1), paired.sum(dim=1))
         return ratio(*self.total(per_image.sum(), paired.any(dim=1).sum().to(anchor.dtype)))
 
+    def collapsed(self, pairs: Pairs, length: float = 1.0) -> Tensor:
+        if self.queue is None:
+            return super().collapsed(pairs)
+        weights = pairs.weights()  # the queue would fill with that vector too
+        positives = ratio(weights.sum(dim=-1), weights.amax(dim=-1))
+        per_image = ratio(
+            ratio(self.queue_size * (positives > 0), positives).log1p().sum(dim=1), (positives > 0).sum(dim=1)
+        )
+        return ratio(per_image.sum(), positives.any(dim=1).sum())
+
     def _against_the_batch(self, anchor: Tensor, target: Tensor, valid: Tensor) -> tuple[Tensor, Tensor]:
         target, present = target.flatten(0, 1), valid.flatten().to(target.dtype)
         if self.training:

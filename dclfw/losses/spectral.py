@@ -61,6 +61,9 @@ class SpectralLoss(DenseLoss):
         attraction, weight, left_out, left_out_count = totals
         return -2 * ratio(attraction, weight) + self.mu * ratio(repulsion - left_out, count - left_out_count)
 
+    def collapsed(self, pairs: Pairs, length: float = 1.0) -> Tensor:
+        return super().collapsed(pairs, self.mu**0.5)
+
     def _embed(self, patches: Patches) -> Tensor:
         if self.normalize == "sphere":
             unit = F.normalize(patches.features, dim=-1)

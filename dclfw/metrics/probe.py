@@ -85,6 +85,7 @@ class LinearProbe(Metric):
         super().__init__(sync_on_compute=False, **kwargs)
         for name in ("ids", "rows", "labels", "fitting"):
             self.add_state(name, [], dist_reduce_fx=None)
+        self.classifier: LinearClassifier | None = None
 
     def update(self, features: Tensor, labels: Tensor, ids: Tensor, fit: bool) -> None:
         """Add features (N, D, h, w) with labels (N, H, W), to ``fit`` on or else to score on. Ids drop repeats."""
@@ -105,6 +106,7 @@ class LinearProbe(Metric):
         finite = all(features.isfinite().all() for _, features, _ in examples)
         with torch.autocast(self.device.type, enabled=False):
             if train and val and finite and (classifier := fit_linear(train)) is not None:
+                self.classifier = classifier
                 predicted = [classifier.predict(features, labels.shape).flatten() for features, labels in val]
                 scores = segmentation_scores(torch.cat(predicted), torch.cat([labels.flatten() for _, labels in val]))
         return {key: torch.tensor(value, dtype=torch.float64) for key, value in scores.items()}

@@ -25,6 +25,7 @@ from dclfw.samplers.base import Sampler
 from dclfw.strategies.base import PairStrategy
 from dclfw.term import Encodings, Pooling, Term, TermOutput, ViewPairs
 from dclfw.types import MAIN_TERM, Batch
+from dclfw.weights.spec import without_downloads
 
 
 class DenseContrast(Component, LightningModule):
@@ -72,6 +73,7 @@ class DenseContrast(Component, LightningModule):
                 raise UserError(f"A term cannot be called '{name}'. Choose another name, of letters, digits and _.")
             if term.weight > 0:
                 self.terms[name] = term
+        any_term: Any
         for any_term in self.terms.values():
             any_term.build(self.encoder.channels, teacher is not None, main)
         self.teacher = teacher
@@ -94,6 +96,9 @@ class DenseContrast(Component, LightningModule):
         if self.training:
             return result
         pairs = {name: output.pairs for name, output in outputs.items()}
+        result["collapsed_loss"] = sum(
+            term.weight * term.loss.collapsed(pairs[name]) for name, term in self.terms.items()
+        )
         first = batch.views[0]
         encoding = student[0] if first.mask is None else self.encoder(first._replace(mask=None))
         return result | {"pairs": pairs, "features": encoding.maps[-1], "labels": batch.labels}
@@ -159,7 +164,7 @@ class DenseContrast(Component, LightningModule):
     ) -> Self:
         """The model in a checkpoint. Nothing is imported for it, so import its plugins first."""
         checkpoint = read_checkpoint(checkpoint_path)
-        model = from_spec(checkpoint["dclfw"]["model"])
+        model = from_spec(without_downloads(checkpoint["dclfw"]["model"], checkpoint_path))
         if not isinstance(model, cls):
             raise UserError(f"{checkpoint_path} holds a {type(model).__name__}, not a {cls.__name__}.")
         model.load_state_dict(checkpoint["state_dict"])

@@ -19,11 +19,22 @@ def as_json(result: Mapping[str, Any]) -> str:
 
 
 def summary_table(history: History) -> list[list[str]]:
-    """A header, and a row per metric: untrained, and at the last epoch."""
+    """A header, and a row per metric: untrained, at the last epoch, and as constant features would have it."""
     epochs = sorted({max(history), REFERENCE_EPOCH} & history.keys()) if history else []
-    extra = sorted({key for epoch in epochs for key in history[epoch]} - set(KEYS))
-    header = ["metric", *("untrained" if epoch == REFERENCE_EPOCH else f"epoch {epoch}" for epoch in epochs)]
-    return [header, *([key, *(as_text(history[epoch].get(key)) for epoch in epochs)] for key in (*KEYS, *extra))]
+    columns = {"untrained" if epoch == REFERENCE_EPOCH else f"epoch {epoch}": history[epoch] for epoch in epochs}
+    extra = sorted({key for row in columns.values() for key in row if not key.startswith("health/")} - set(KEYS))
+    rows = [[key, *(as_text(row.get(key)) for row in columns.values())] for key in (*KEYS, *extra)]
+    last = history[epochs[-1]] if epochs else {}
+    collapsed = {"val/loss": last.get("health/collapsed_loss"), "features/pcr": last.get("health/collapsed_pcr")}
+    cells = {key: as_text(value) for key, value in {**collapsed, "features/effective_rank": 1}.items()}
+    return [["metric", *columns, "if collapsed"], *([*row, cells.get(row[0], "")] for row in rows)]
+
+
+def health_lines(findings: Mapping[str, str] | None) -> list[str]:
+    """The verdict, or nothing if the run has not been judged."""
+    if findings is None:
+        return []
+    return [f"Health, {name}: {text}" for name, text in findings.items()] or ["Health: no fault found."]
 
 
 def _plain(value: Any) -> Any:

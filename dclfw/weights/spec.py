@@ -43,6 +43,23 @@ def build_part(spec: Any, base: type[Part], what: str, **overrides: Any) -> Part
         raise UserError(f"Cannot rebuild {what}: {error}.") from error
 
 
+def without_downloads(spec: Any, origin: object) -> Any:
+    """A whole model's description, in which no encoder can make timm fetch or open anything."""
+    if isinstance(spec, list | tuple):
+        return [without_downloads(item, origin) for item in spec]
+    if not isinstance(spec, dict):
+        return spec
+    if "class_path" not in spec or not issubclass(component_class(str(spec["class_path"])), Encoder):
+        return {key: without_downloads(item, origin) for key, item in spec.items()}
+    arguments = _without_sources(_arguments(spec, f"the encoder of {origin}"), f"the encoder of {origin}")
+    if ":" in str(arguments.get("name")):
+        raise UserError(
+            f"{origin} asks timm to fetch or open '{arguments['name']}', which a file may not do. "
+            "Build the model yourself, and load the checkpoint's state_dict into it."
+        )
+    return {**spec, "init_args": arguments}
+
+
 def _arguments(spec: Any, what: str) -> dict[str, Any]:
     if not isinstance(spec, dict) or not isinstance(spec.get("init_args", {}), dict):
         raise UserError(f"Cannot rebuild {what}: its description is damaged. Use another file.")

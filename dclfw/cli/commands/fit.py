@@ -12,6 +12,7 @@ Train a recipe. The same command on the same --run_dir resumes it.
 
 {CONFIG_FLAGS}
   --run_dir DIR               where the run is written (runs/<recipe>-<time>)
+  --init_from MODEL           start the encoder from a run, an export, a timm name or another project's file
   --trainer.devices N         GPUs, or processes on a CPU
   --trainer.max_epochs N      the run's length
   --seed_everything N         the seed of the weights, the order and the augmentation (0)
@@ -32,4 +33,6 @@ def run(args: Sequence[str]) -> None:
     with console.results_only("json" in flags.switches):
         finished = fit(experiment, run_dir_of(experiment, flags))
     if experiment.trainer.is_global_zero:
-        print_summary(finished.metrics.history, finished.directory.path, "json" in flags.switches)
+        print_summary(
+            finished.metrics.history, finished.health.findings, finished.directory.path, "json" in flags.switches
+        )

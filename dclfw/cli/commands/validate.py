@@ -31,4 +31,6 @@ def run(args: Sequence[str]) -> None:
     with console.results_only("json" in flags.switches):
         finished = validate(experiment, run_dir_of(experiment, flags, "-validate"))
     if experiment.trainer.is_global_zero:
-        print_summary(finished.metrics.history, finished.directory.path, "json" in flags.switches)
+        print_summary(
+            finished.metrics.history, finished.health.findings, finished.directory.path, "json" in flags.switches
+        )

@@ -57,7 +57,7 @@ def _supervise(model: DenseContrast, data: DenseDataModule, epochs: int) -> None
     settings, total = model.optimizer_settings, epochs * len(loader)
     optimizer = settings.build([*model.encoder.parameters(), *head.parameters()])
     for epoch in range(epochs):
-        loader.sampler.set_epoch(epoch)  # type: ignore[union-attr]
+        loader.sampler.set_epoch(epoch)  # type: ignore[attr-defined]
         for step, batch in enumerate(loader, start=epoch * len(loader)):
             optimizer.zero_grad()
             F.cross_entropy(head(model.feature_map(batch.views[0].images)), labels[batch.ids]).backward()

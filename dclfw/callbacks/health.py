@@ -1,0 +1,78 @@
+"""Whether a run is healthy, and what its loss and PCR would be if it were not."""
+
+import math
+from typing import Any
+
+from lightning import LightningModule, Trainer
+
+from dclfw import distributed, health
+from dclfw.callbacks.base import Diagnostic, field
+from dclfw.errors import log
+from dclfw.metrics.variation import Variation
+from dclfw.types import MAIN_TERM
+
+_PROJECTIONS = 2048  # their spread is one mean, which needs few of them
+
+
+class HealthMonitor(Diagnostic):
+    """Logs the ``health/`` keys, and after each epoch warns of a fault that has appeared, with its remedy.
+
+    It reads the other monitors' values, so put it after them. ``findings`` holds the latest epoch's faults.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.findings: dict[str, str] | None = None
+        self._best_probe = math.nan
+        self._features, self._projections = Variation(), Variation(_PROJECTIONS)
+        self._collapsed: list[tuple[float, int, int]] = []
+
+    def on_validation_batch_end(self, trainer: Trainer, module: LightningModule, outputs: Any, *args: Any) -> None:
+        if field(outputs, "collapsed_loss") is None:
+            return
+        features, ids = outputs["features"], outputs["ids"]
+        self._features.update(features, ids)
+        target = outputs["pairs"][MAIN_TERM].target
+        shown = target.valid.all(dim=1)
+        self._projections.update(target.features[shown], ids[shown])
+        self._collapsed.append((float(outputs["collapsed_loss"]) * len(ids), len(ids), features[0, 0].numel()))
+
+    def on_validation_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        batches, self._collapsed = distributed.gather_lists(self._collapsed), []
+        if not batches:
+            return
+        values: dict[str, Any] = {
+            **self._features.compute(),
+            "projection_spread": self._projections.compute()["spread"],
+        }
+        losses, images, patches = zip(*batches, strict=True)
+        pool = len(self._features.pool()) * patches[0]
+        values["collapsed_loss"] = sum(losses) / sum(images)
+        values["collapsed_pcr"] = (patches[0] - 1) / (pool - 1) if pool > patches[0] else math.nan
+        self.publish(trainer, module, {f"health/{key}": value for key, value in values.items()})
+        self._features.reset()
+        self._projections.reset()
+
+    def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
+        if trainer.state.fn != "fit":
+            self._judge(trainer)
+
+    def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        self._judge(trainer)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"best_probe": self._best_probe, "findings": self.findings}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._best_probe, self.findings = state_dict["best_probe"], state_dict["findings"]
+
+    def _judge(self, trainer: Trainer) -> None:
+        latest = {key: float(value) for key, value in trainer.callback_metrics.items() if value.numel() == 1}
+        if "health/spread" not in latest:  # no validation yet, and so no grounds for a verdict
+            return
+        findings = health.diagnose(latest, self._best_probe)
+        for name in findings.keys() - (self.findings or {}).keys() if trainer.is_global_zero else ():
+            log.warning("Health, %s: %s", name, findings[name])
+        self.findings = findings
+        if not (miou := latest.get("probe/miou", self._best_probe)) < self._best_probe:
+            self._best_probe = miou

@@ -1,0 +1,63 @@
+"""Plain verdicts on a run, from its metrics."""
+
+import math
+from collections.abc import Iterator, Mapping
+
+Row = Mapping[str, float]
+
+_COLLAPSED_SPREAD = 0.005
+_COLLAPSED_RANK = 1.5
+_DOMINANT_SHARE = 0.9
+_MOSTLY_EMPTY = 0.75  # masked methods leave half of their images without a pair on purpose
+_FEW_PER_PATCH = 0.1
+_PROBE_FALL = 0.03
+_WAITING_SHARE, _WAITING_SECONDS = 0.5, 2.0
+
+
+def diagnose(latest: Row, best_probe: float = math.nan) -> dict[str, str]:
+    """What is wrong with a trained epoch's metrics, by name, each with its remedy. Empty for a healthy run."""
+    return dict(_findings(latest, best_probe))
+
+
+def _findings(latest: Row, best_probe: float) -> Iterator[tuple[str, str]]:
+    def value(key: str) -> float:
+        return latest.get(key, math.nan)  # NaN fails every comparison, so what is not known raises no alarm
+
+    rank, spread = value("features/effective_rank"), value("health/projection_spread")
+    if rank < _COLLAPSED_RANK or spread < _COLLAPSED_SPREAD:
+        yield (
+            "collapse",
+            f"The features have collapsed (effective rank {rank:.1f}, spread of the projections {spread:.4f}), so a "
+            "low loss means nothing. Use a loss with negatives, a predictor with a teacher, or a lower learning rate.",
+        )
+    elif (share := value("health/position_share")) > _DOMINANT_SHARE:
+        yield (
+            "position",
+            f"A patch's position explains {share:.0%} of the features' variance, so they ignore the image. Crop the "
+            "views differently from each other, or use an encoder without absolute positions.",
+        )
+    elif (share := value("health/image_share")) > _DOMINANT_SHARE:
+        yield (
+            "image identity",
+            f"Which image a patch is from explains {share:.0%} of the features' variance, so they cannot segment it. "
+            "Pair fewer patches, take negatives from the same image, or strengthen the color augmentation.",
+        )
+    empty, per_patch = value("pairs/empty_share"), value("pairs/per_patch")
+    if empty > _MOSTLY_EMPTY or per_patch < _FEW_PER_PATCH:
+        yield (
+            "too few pairs",
+            f"{empty:.0%} of the images have no pair, and a patch has {per_patch:.2f}. Widen the strategy, or make the "
+            "crops meet with a larger scale or min_overlap. `dclfw inspect` shows the effect without training.",
+        )
+    if (miou := value("probe/miou")) < best_probe - _PROBE_FALL:
+        yield (
+            "falling probe",
+            f"The probe's mIoU has fallen from {best_probe:.3f} to {miou:.3f}. Stop here and use "
+            "checkpoints/best.ckpt, or train for fewer epochs.",
+        )
+    if (share := value("speed/data_share")) > _WAITING_SHARE and value("speed/epoch_seconds") > _WAITING_SECONDS:
+        yield (
+            "waiting for data",
+            f"{share:.0%} of the training time was spent waiting for images. Raise --data.num_workers, or use smaller "
+            "files or a faster disk.",
+        )

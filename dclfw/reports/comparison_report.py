@@ -1,0 +1,116 @@
+"""A comparison's ``results.csv``, ``report.html`` and tables."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from matplotlib.axes import Axes
+
+from dclfw.callbacks.csv_logger import KEYS
+from dclfw.files import write_csv
+from dclfw.pictures.canvas import BLUE, GRAY, ORANGE, panels, to_pixels
+from dclfw.reports import comparison, page
+from dclfw.reports.comparison import MIOU, Candidate, Outcome
+
+_SHOWN = (MIOU, "pairs/alpha", "pairs/mu_k1", *comparison.SURROGATES)
+_MIXED = (
+    "* Unaligned: its mu_k1 is a singular value, where the others have an eigenvalue. Compare their bounds with care."
+)
+_SCALES = "Losses with different [numbers] are on different scales, and cannot be compared."
+
+
+def write_comparison(directory: Path, outcomes: Sequence[Outcome]) -> tuple[dict[str, list[list[str]]], dict[str, Any]]:
+    """Write the files, and give the tables by title and the same as data."""
+    keys = [*KEYS, *sorted({key for run in outcomes for key in run.values} - set(KEYS))]
+    rows = [[run.name, run.seed, *map(run.values.get, keys), run.error] for run in outcomes]
+    write_csv(directory / "results.csv", [["strategy", "seed", *keys, "error"], *rows])
+
+    candidates, untrained = comparison.candidates_of(outcomes), comparison.untrained_of(outcomes)
+    winner, reason = comparison.recommend(candidates, untrained)
+    found = comparison.correlations(candidates)
+    notes = [_MIXED] * _is_mixed(candidates) + [_SCALES] * (len(comparison.by_loss_scale(candidates)) > 1)
+    notes += [f"{run.name}, seed {run.seed}, failed: {run.error}" for run in outcomes if run.error]
+    tables = {"Mean and standard deviation over seeds": _table(candidates, untrained)}
+    if found:
+        lines = [[key, str(c.rows), f"{c.rho:+.2f}", f"{c.low:+.2f} to {c.high:+.2f}"] for key, c in found.items()]
+        tables["Rank correlation with the probe's mIoU"] = [["metric", "rows", "rho", "95% interval"], *lines]
+
+    parts = [page.verdict(reason, winner is not None)]
+    parts += [page.heading(title) + page.table(table) for title, table in tables.items()] + [page.bullets(notes)]
+    page.write_page(directory / "report.html", directory.name, parts + (_planes(candidates) if candidates else []))
+    summary = [
+        {
+            "strategy": row.name,
+            "seeds": len(row.rows),
+            **{key: {"mean": row.mean(key), "std": row.spread(key)} for key in keys},
+        }
+        for row in (untrained, *candidates)
+    ]
+    correlations = {key: value._asdict() for key, value in found.items()}
+    return tables, {
+        "winner": winner,
+        "recommendation": reason,
+        "notes": notes,
+        "rows": summary,
+        "correlations": correlations,
+    }
+
+
+def _is_mixed(candidates: Sequence[Candidate]) -> bool:
+    return len({candidate.aligned for candidate in candidates}) > 1
+
+
+def _label(candidate: Candidate, candidates: Sequence[Candidate]) -> str:
+    return candidate.name + (" *" if _is_mixed(candidates) and not candidate.aligned else "")
+
+
+def _table(candidates: Sequence[Candidate], untrained: Candidate) -> list[list[str]]:
+    keys = [key for key in _SHOWN if any(candidate.values(key) for candidate in candidates)]
+    scales = [group[0].loss_scale for group in comparison.by_loss_scale(candidates)]
+
+    def cell(row: Candidate, key: str) -> str:
+        mean, spread = row.mean(key), row.spread(key)
+        if math.isnan(mean):
+            return "-"
+        digits = 1 if key == "features/effective_rank" else 3
+        text = f"{mean:.{digits}f}" + (f" ± {spread:.{digits}f}" if spread > 0 else "")
+        return text + (f" [{scales.index(row.loss_scale) + 1}]" if key == "val/loss" and len(scales) > 1 else "")
+
+    rows = [untrained] * bool(untrained.rows) + list(candidates)
+    header = ["", "seeds", *(key.partition("/")[2] for key in keys)]
+    return [header, *([_label(row, candidates), str(len(row.rows)), *(cell(row, key) for key in keys)] for row in rows)]
+
+
+def _planes(candidates: Sequence[Candidate]) -> list[str]:
+    parts = []
+    alpha = next(
+        (key for key in ("pairs/alpha", "pairs/alpha_estimate") if any(c.values(key) for c in candidates)), None
+    )
+    if alpha is not None:
+        figure, (axes,) = panels(1, 7.5, 4.6)
+        _scatter(axes, candidates, candidates, "pairs/mu_k1", alpha)
+        top = 1.15 * max(candidate.mean(alpha) for candidate in candidates if candidate.values(alpha)) + 0.02
+        for bound in (0.25, 0.5, 1, 2):
+            axes.plot([0, 1], [bound / 2, 0], color=GRAY, linewidth=0.6, linestyle=":")
+        axes.set_ylim(-0.03 * top, top)
+        parts.append(
+            page.picture(to_pixels(figure), "Label error against mu_k1; the lines are bounds of 0.25, 0.5, 1 and 2")
+        )
+    groups = comparison.by_loss_scale(candidates)
+    for number, group in enumerate(groups, start=1):
+        figure, (axes,) = panels(1, 7.5, 3.8)
+        _scatter(axes, group, candidates, "val/loss", "features/pcr")
+        parts.append(page.picture(to_pixels(figure), "PCR against loss" + (f" [{number}]" if len(groups) > 1 else "")))
+    return parts
+
+
+def _scatter(axes: Axes, shown: Sequence[Candidate], everyone: Sequence[Candidate], x: str, y: str) -> None:
+    axes.set(xlabel=x, ylabel=y)
+    axes.margins(0.15)
+    for candidate in shown:
+        if candidate.values(x) and candidate.values(y):
+            color = BLUE if candidate.aligned else ORANGE
+            axes.plot(candidate.values(x), candidate.values(y), "o", color=color, alpha=0.6)
+            place, label = (candidate.mean(x), candidate.mean(y)), _label(candidate, everyone)
+            axes.annotate(label, place, (5, 5), textcoords="offset points", fontsize="small", parse_math=False)

@@ -1,0 +1,60 @@
+"""Pieces of a self-contained HTML page. Every argument is text, and is escaped."""
+
+import base64
+import io
+from collections.abc import Iterable, Sequence
+from html import escape
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from dclfw.files import write_text
+
+_STYLE = """
+body { font: 15px/1.5 system-ui, sans-serif; max-width: 64rem; margin: 2rem auto; padding: 0 1rem; color: #222 }
+h2 { margin: 2rem 0 .5rem; font-size: 1.15rem }
+.table { overflow-x: auto } table { border-collapse: collapse; font-variant-numeric: tabular-nums }
+td, th { padding: .15rem .7rem; text-align: right; border-bottom: 1px solid #ddd; white-space: nowrap }
+td:first-child, th:first-child { text-align: left; padding-left: 0 }
+img { max-width: 100% } li { color: #555 }
+.good, .bad { padding: .6rem 1rem; border-left: 4px solid #009e73; background: #f0faf6 }
+.bad { border-color: #d55e00; background: #fdf3ec }
+pre { background: #f5f5f5; padding: 1rem; overflow: auto } details { margin: 2rem 0 }
+"""
+
+
+def write_page(path: Path, title: str, parts: Iterable[str]) -> None:
+    head = '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">'
+    top = f"{head}<title>{escape(title)}</title><style>{_STYLE}</style><h1>{escape(title)}</h1>"
+    write_text(path, "\n".join([top, *parts, "</html>"]))
+
+
+def heading(text: str) -> str:
+    return f"<h2>{escape(text)}</h2>"
+
+
+def verdict(text: str, good: bool) -> str:
+    return f'<p class="{"good" if good else "bad"}">{escape(text)}</p>'
+
+
+def table(rows: Sequence[Sequence[str]]) -> str:
+    """The first row is the header."""
+    tags = ["th", *["td"] * (len(rows) - 1)]
+    lines = ("".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row) for tag, row in zip(tags, rows, strict=True))
+    return f'<div class="table"><table>{"".join(f"<tr>{line}</tr>" for line in lines)}</table></div>'
+
+
+def bullets(items: Iterable[str]) -> str:
+    return f"<ul>{''.join(f'<li>{escape(item)}</li>' for item in items)}</ul>"
+
+
+def picture(pixels: np.ndarray, description: str) -> str:
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, "png")
+    source = f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
+    return f'{heading(description)}<img alt="{escape(description)}" src="{source}">'
+
+
+def folded(summary: str, text: str) -> str:
+    return f"<details><summary>{escape(summary)}</summary><pre>{escape(text)}</pre></details>"

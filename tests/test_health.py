@@ -1,0 +1,127 @@
+"""Each verdict on a run that is made to have that fault, and silence on a healthy one."""
+
+import json
+import math
+from pathlib import Path
+
+import pytest
+import torch
+
+from dclfw import DenseContrast, DistillationLoss, InfoNCELoss, MSELoss, Pairs, SpectralLoss
+from dclfw.callbacks import speed
+from dclfw.data.batches import Batches
+from dclfw.metrics.variation import Variation
+from support import TINY, grid_patches, metrics
+
+FAULTS = """
+import torch
+from lightning import Callback
+from dclfw import PixelViT
+
+class Blind(PixelViT):
+    def create_model(self, pretrained):
+        model = super().create_model(pretrained)
+        model.pos_embed.data.normal_()
+        return model
+
+    def standardize(self, images):
+        return torch.zeros_like(images)
+
+class Blurred(PixelViT):
+    def standardize(self, images):
+        return 10 * super().standardize(images).mean(dim=(2, 3), keepdim=True).expand_as(images)
+
+class Forget(Callback):
+    def on_train_epoch_start(self, trainer, module):
+        if trainer.current_epoch == 1:
+            module.encoder.std.fill_(1e9)
+"""
+
+
+@pytest.fixture
+def health(cli):
+    Path("faults.py").write_text(FAULTS)
+    return lambda *flags: json.loads(
+        cli("fit", *TINY, "--plugins", "faults.py", *flags, "--json", "--run_dir", "a").out
+    )["health"]
+
+
+def test_a_healthy_run_is_quiet(cli):
+    result = cli("fit", *TINY, "--data.train_size", 64, "--trainer.max_epochs", 3, "--run_dir", "a")
+    assert "Health: no fault found." in result.out
+    assert "Health" not in result.err
+    assert "if collapsed" in result.out
+
+
+def test_collapse(health):
+    found = health("--model", "MSEContrast", "--model.optimizer.lr", 0.1, "--data.train_size", 160)
+    assert list(found) == ["collapse"]
+    row = metrics("a")[0]
+    assert row["val/loss"] == pytest.approx(row["health/collapsed_loss"], abs=0.01)
+    assert found["collapse"] in Path("a/report.html").read_text()
+
+
+def test_features_of_position_only(health):
+    assert list(health("--model.encoder", "Blind", "--model.encoder.locality", "false")) == ["position"]
+
+
+def test_features_of_the_image_only(health):
+    assert list(health("--model.encoder", "Blurred")) == ["image identity"]
+
+
+def test_too_few_pairs(health):
+    crops = (
+        "--data.views",
+        "{crop: {size: 14, count: 2, scale: [0.01, 0.02]}}",
+        "--data.size",
+        112,
+        "--data.val_size",
+        16,
+    )
+    assert "too few pairs" in health(*crops, "--probe.every_n_epochs", 0)
+
+
+def test_a_falling_probe_and_the_best_checkpoint(health):
+    assert "falling probe" in health("--trainer.callbacks+", "Forget", "--trainer.max_epochs", 2, "--data.noise", 0.05)
+    assert [torch.load(f"a/checkpoints/{name}.ckpt")["epoch"] for name in ("best", "last")] == [0, 1]
+
+
+@pytest.mark.parametrize(("loading", "expected"), [(3.0, ["waiting for data"]), (0.5, [])])
+def test_waiting_for_data(health, monkeypatch, loading, expected):
+    """On a clock that only loading and stepping move."""
+    clock = [0.0]
+
+    def costs(target, name, seconds):
+        real = getattr(target, name)
+        monkeypatch.setattr(target, name, lambda *args: clock.append(clock[-1] + seconds) or real(*args))
+
+    monkeypatch.setattr(speed, "perf_counter", lambda: clock[-1])
+    costs(Batches, "__getitem__", loading)
+    costs(DenseContrast, "forward", 1.0)
+    assert list(health("--data.train_size", 48)) == expected
+
+
+def test_variation_splits_the_variance():
+    metric = Variation()
+    metric.update(torch.cat([2 * torch.eye(3).expand(2, 3, 3), torch.eye(2)[:, None].expand(2, 3, 2)], dim=-1))
+    position, image = 4 * (2 / 3) / 5, (1 / 2) / 5
+    expected = {"spread": position + image, "position_share": position / (position + image)}
+    expected["image_share"] = 1 - expected["position_share"]
+    assert {key: float(value) for key, value in metric.compute().items()} == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("loss", "expected"),
+    [
+        (MSELoss(), -2),
+        (SpectralLoss(mu=10), 8),
+        (SpectralLoss(mu=4, normalize="ball"), 2),
+        (SpectralLoss(normalize="none"), -1),
+        (InfoNCELoss(), math.log(6)),
+        (InfoNCELoss("queue", queue_size=9), math.log(10)),
+        (DistillationLoss(), math.log(4)),
+    ],
+)
+def test_the_loss_of_constant_features(loss, expected):
+    loss.build(4)
+    assert loss.collapsed(Pairs(*[grid_patches((2, 3))] * 2, torch.eye(6))) == pytest.approx(expected, abs=1e-5)
