@@ -9,6 +9,7 @@ import torch
 from PIL import ExifTags, Image
 from torch import Tensor
 
+from dclfw.data.color_map import ColorMap
 from dclfw.errors import UserError
 from dclfw.geometry import IGNORE
 
@@ -40,14 +41,22 @@ def read_image(path: Path) -> Tensor:
         return torch.from_numpy(np.array(image if image.mode == "RGB" else image.convert("RGB"))).permute(2, 0, 1)
 
 
-def read_mask(path: Path, image_path: Path, ignore_index: int | None) -> Tensor:
-    """The class indices (H, W) of an image, with ``IGNORE`` for ``ignore_index``. It is drawn on the upright image."""
+def read_mask(path: Path, image_path: Path, ignore_index: int | None, colors: ColorMap | None = None) -> Tensor:
+    """The class indices (H, W) of an image, with ``IGNORE`` for ``ignore_index``. It is drawn on the upright image.
+
+    With ``colors``, any mask is read by its colors. Without, a palette is only decoration.
+    """
     with _opened(path) as file:
-        mask = np.array(_upright(file)).astype(np.int64)
-    if mask.ndim == 3:
-        colors = mask[..., :3] if mask.shape[-1] > 2 else mask[..., :1]
-        if (colors != colors[..., :1]).any():
-            raise UserError(f"{path} is a color picture. A mask holds class indices, as a gray or palette PNG.")
+        mask = np.array(_upright(file) if colors is None else _upright(file).convert("RGBA")).astype(np.int64)
+    if colors is not None:
+        mask = colors.decode(mask[..., :3], path)
+    elif mask.ndim == 3:
+        channels = mask[..., :3] if mask.shape[-1] > 2 else mask[..., :1]
+        if (channels != channels[..., :1]).any():
+            raise UserError(
+                f"{path} is a color picture. Say which color is which class with --data.color_map FILE, "
+                "or save class indices as a gray or palette PNG."
+            )
         mask = mask[..., 0]
     width, height = upright_size(image_path)
     if mask.shape != (height, width):
@@ -62,6 +71,15 @@ def upright_size(path: Path) -> tuple[int, int]:
     """Width and height after EXIF rotation."""
     with _opened(path) as file:
         return (file.height, file.width) if _orientation(file) in (5, 6, 7, 8) else file.size
+
+
+def check_size(path: Path, size: tuple[int, int], origin: Path) -> None:
+    """Refuse an image that is not as wide and high as its annotation in ``origin`` says."""
+    if (found := upright_size(path)) != size:
+        raise UserError(
+            f"{path} is {found[0]} x {found[1]} when upright, but {origin} describes it as {size[0]} x {size[1]}. "
+            "Its labels would be misplaced: use the image that was annotated, or correct the annotation."
+        )
 
 
 @contextmanager

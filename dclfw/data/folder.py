@@ -1,70 +1,79 @@
 """Finding images, masks and splits in a folder."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-import numpy as np
 from torch import Tensor
 
 from dclfw.data import decode
-from dclfw.data.source import ImageSource, Splits
+from dclfw.data.color_map import ColorMap
+from dclfw.data.labelled import SPLIT_NAMES, FileSource, Layout, Paths
+from dclfw.data.source import Splits
 from dclfw.errors import UserError
-
-_VAL_NAMES = ("val", "valid", "validation")
-_HOLD_OUT_SHARE = 0.1
+from dclfw.files import read_text
 
 
-class FolderSource(ImageSource):
-    """Image files below ``images``, each with a mask at the same place below ``masks`` if that is given."""
+class MaskFormat(NamedTuple):
+    """How the pixels of a mask file become classes."""
 
-    def __init__(self, images: Path, names: Sequence[str], masks: Path | None, ignore_index: int | None) -> None:
-        self.images, self.masks, self.ignore_index = images, masks, ignore_index
-        self.labelled = masks is not None
-        # One array, not a list of strings, whose reference counts would make each worker copy it page by page.
-        self._names = np.array([os.fsencode(name) for name in names])
-        self._mask_names = np.array([os.fsencode(name) for name in _masks_for(names, images, masks)] if masks else [])
+    ignore_index: int | None = 255
+    colors: ColorMap | None = None
 
-    def __len__(self) -> int:
-        return len(self._names)
 
-    def path(self, index: int) -> Path:
-        return self.images / os.fsdecode(self._names[index])
+class MaskedSource(FileSource):
+    """Image files, each with a mask file."""
 
-    def image(self, index: int) -> Tensor:
-        return decode.read_image(self.path(index))
+    labelled = True
+
+    def __init__(self, images: Paths, masks: Paths, mask_format: MaskFormat, class_names: Mapping[int, str]) -> None:
+        super().__init__(images, mask_format.colors.names if mask_format.colors else class_names)
+        self._masks, self._format = masks, mask_format
 
     def labels(self, index: int) -> Tensor:
-        assert self.masks is not None
-        return decode.read_mask(self.masks / os.fsdecode(self._mask_names[index]), self.path(index), self.ignore_index)
+        return decode.read_mask(self._masks[index], self.path(index), *self._format)
+
+
+class FolderLayout(Layout):
+    """Images in split folders or in none, with masks at the same places in a parallel folder or without."""
+
+    def __init__(self, root: Path, mask_format: MaskFormat) -> None:
+        super().__init__(root)
+        self._format = mask_format
+
+    def images(self, split: str) -> FileSource | None:
+        folders = self._folders(split)
+        if folders is None and split == "train":
+            if (val := self._folders("val")) is not None:
+                raise UserError(
+                    f"{val[0]} has no train folder beside it. Add one, or give the images' own folder as the root."
+                )
+            folders = _images_and_masks(self.root)
+        # Without train, a folder named test is one of many, and its images are already training images.
+        if folders is None or (split == "test" and (folders[1] is None or self._folders("train") is None)):
+            return None
+        images, masks = folders
+        names = list_images(images)
+        if masks is None:
+            return FileSource(Paths(names, images))
+        mask_names = _masks_for(names, images, masks)
+        return MaskedSource(Paths(names, images), Paths(mask_names, masks), self._format, listed_classes(self.root))
+
+    def _folders(self, split: str) -> tuple[Path, Path | None] | None:
+        return next(filter(None, (split_folders(self.root, name) for name in SPLIT_NAMES[split])), None)
 
 
 def folder_splits(root: Path, ignore_index: int | None, hold_out: int, seed: int) -> Splits:
-    """The training and validation images below ``root``. A ``test`` folder beside ``train`` is never read.
+    """The training and validation images of a plain folder, as :meth:`Layout.splits` gives them."""
+    return FolderLayout(root, MaskFormat(ignore_index)).splits(hold_out, seed)
 
-    Without a validation folder, a tenth of the images, and at most ``hold_out``, are held out by ``seed``.
-    """
-    if not root.is_dir():
-        raise UserError(f"The data folder {root} does not exist. Give a folder of images as --data.root.")
-    train = split_folders(root, "train")
-    val = next(filter(None, (split_folders(root, name) for name in _VAL_NAMES)), None)
-    if train is None and val is not None:
-        raise UserError(f"{val[0]} has no train folder beside it. Add one, or give the images' own folder as the root.")
-    images, masks = train or _images_and_masks(root)
-    names = list_images(images)
-    if val is not None:
-        return Splits(
-            FolderSource(images, names, masks, ignore_index),
-            FolderSource(val[0], list_images(val[0]), val[1], ignore_index),
-        )
-    if hold_out and len(names) < 2:
-        raise UserError(f"{images} holds one image. It takes at least two: one to train on and one to measure on.")
-    count = min(hold_out, max(2, round(_HOLD_OUT_SHARE * len(names))), len(names) - 1)
-    held = set(np.random.default_rng(seed).permutation(len(names))[:count].tolist())
-    return Splits(
-        FolderSource(images, [name for index, name in enumerate(names) if index not in held], masks, ignore_index),
-        FolderSource(images, [names[index] for index in sorted(held)], masks, ignore_index),
-    )
+
+def listed_classes(root: Path) -> dict[int, str]:
+    """The names in ``classes.txt``, one per line from class 0, if there is such a file."""
+    path = root / "classes.txt"
+    lines = read_text(path).splitlines() if path.is_file() else []
+    return {index: line.strip() for index, line in enumerate(lines) if line.strip()}
 
 
 def split_folders(root: Path, split: str) -> tuple[Path, Path | None] | None:

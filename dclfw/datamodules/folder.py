@@ -1,44 +1,59 @@
-"""ImageNet, or any other folder of images."""
+"""ImageNet, Pascal VOC, COCO, or any other folder of images."""
 
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from dclfw.data.folder import folder_splits
+from dclfw.data.labelled import Layout
+from dclfw.data.layouts import open_layout
 from dclfw.data.source import Splits
 from dclfw.datamodules.base import DenseDataModule
 from dclfw.errors import UserError
 
 
 class FolderData(DenseDataModule):
-    """Images in a flat or nested folder, with or without ``train`` and ``val``, and with or without masks.
+    """Images in a flat or nested folder, with or without ``train``, ``val`` and masks, or in VOC's or COCO's layout.
 
     Args:
         root: The folder. Masks are found beside the images: ``images/<split>/x.jpg`` has ``masks/<split>/x.png``.
         ignore_index: The mask value that marks unlabelled pixels.
         monitor_root: Another folder, with masks, to compute all diagnostics on. It gives alpha to an ImageNet run.
+        color_map: For masks in color, a file with a line per class, such as ``road 128 64 128``.
     """
 
     def __init__(
-        self, root: str | None = None, ignore_index: int | None = 255, monitor_root: str | None = None, **kwargs: Any
+        self,
+        root: str | None = None,
+        ignore_index: int | None = 255,
+        monitor_root: str | None = None,
+        color_map: str | None = None,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         if not root:
             raise UserError("This recipe needs images. Give their folder as --data.root DIR.")
-        self.root, self.ignore_index = Path(root).expanduser(), ignore_index
+        self.root, self.ignore_index, self.color_map = Path(root).expanduser(), ignore_index, color_map
         self.monitor_root = Path(monitor_root).expanduser() if monitor_root else None
 
+    @cached_property
+    def _layout(self) -> Layout:
+        return open_layout(self.root, self.ignore_index, self.color_map)
+
     def splits(self) -> Splits:
-        return folder_splits(self.root, self.ignore_index, 0 if self.monitor_root else self.monitor_size, self.seed)
+        return self._layout.pretraining_splits(0 if self.monitor_root else self.monitor_size, self.seed)
 
     def monitor_splits(self) -> Splits:
         if self.monitor_root is None:
+            train, val = self.sources
+            if val.labelled and not train.labelled:  # VOC has masks for only some of its training images
+                return self._layout.splits(self.monitor_size, self.seed)
             return self.sources
         if not self.monitor_root.is_dir():
             raise UserError(f"--data.monitor_root {self.monitor_root} does not exist.")
-        splits = folder_splits(self.monitor_root, self.ignore_index, self.monitor_size, self.seed)
+        splits = open_layout(self.monitor_root, self.ignore_index, self.color_map).splits(self.monitor_size, self.seed)
         if not splits.val.labelled:
             raise UserError(
                 f"--data.monitor_root {self.monitor_root} has no masks. "
-                "It needs images/<split>/x.jpg with masks/<split>/x.png."
+                "It needs images/<split>/x.jpg with masks/<split>/x.png, or the masks of Pascal VOC or COCO."
             )
         return splits

@@ -1,0 +1,155 @@
+"""What every layout on disk gives: splits of image files, with masks or objects if it has them."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from dclfw.data import decode
+from dclfw.data.source import ImageSource, Splits
+from dclfw.errors import UserError
+
+SPLIT_NAMES = {"train": ("train",), "val": ("val", "valid", "validation"), "test": ("test",)}
+_HOLD_OUT_SHARE = 0.1
+_MOST_HELD_OUT = 256
+
+
+class Objects(NamedTuple):
+    """The K objects of one image."""
+
+    boxes: Tensor
+    """(K, 4), float64: (x0, y0, x1, y1) in pixels from the image's corner."""
+    classes: Tensor
+    """(K,), from 1. Class 0 is the background."""
+    areas: Tensor
+    """(K,), in pixels."""
+    crowd: Tensor
+    """(K,), True for a region of many objects, which is neither trained on nor scored."""
+    difficult: Tensor
+    """(K,), True for an object that is trained on but not scored."""
+    masks: Tensor | None = None
+    """(K, H, W), boolean."""
+
+
+class Paths:
+    """File paths in one array. A list's reference counts would make each loader worker copy it page by page."""
+
+    def __init__(self, paths: Iterable[str | Path], below: Path = Path()) -> None:
+        self._below, self._paths = below, np.array([os.fsencode(path) for path in paths])
+
+    def __len__(self) -> int:
+        return len(self._paths)
+
+    def __getitem__(self, index: int) -> Path:
+        return self._below / os.fsdecode(self._paths[index])
+
+    def select(self, indices: Sequence[int]) -> "Paths":
+        return Paths(self._paths[list(indices)], self._below)
+
+
+class FileSource(ImageSource):
+    """Image files, and the names of their classes as far as they are known."""
+
+    def __init__(self, paths: Paths, class_names: Mapping[int, str] | None = None) -> None:
+        self._paths, self.class_names = paths, dict(class_names or {})
+
+    def __len__(self) -> int:
+        return len(self._paths)
+
+    def path(self, index: int) -> Path:
+        return self._paths[index]
+
+    def image(self, index: int) -> Tensor:
+        return decode.read_image(self.path(index))
+
+    def objects(self, index: int, with_masks: bool = False) -> Objects:
+        """For the sources of :meth:`Layout.with_objects`. Masks need a source that is ``labelled``."""
+        raise NotImplementedError
+
+
+class Subset(FileSource):
+    """Some images of another source."""
+
+    def __init__(self, whole: FileSource, indices: Sequence[int]) -> None:
+        super().__init__(whole._paths.select(indices), whole.class_names)
+        self._whole, self._indices, self.labelled = whole, np.array(indices), whole.labelled
+
+    def labels(self, index: int) -> Tensor:
+        return self._whole.labels(int(self._indices[index]))
+
+    def objects(self, index: int, with_masks: bool = False) -> Objects:
+        return self._whole.objects(int(self._indices[index]), with_masks)
+
+
+class Benchmark(NamedTuple):
+    """Labelled images to fit on, others to score on, and the name of their split."""
+
+    train: FileSource
+    scored: FileSource
+    split: str
+
+
+class Layout:
+    """A data set on disk. Its splits are "train", "val" and "test", and a method gives None for one that is absent."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def images(self, split: str) -> FileSource | None:
+        """The split's images, ``labelled`` if they have masks."""
+        raise NotImplementedError
+
+    def with_objects(self, split: str) -> FileSource | None:
+        """The split's images that have boxes. The split "trainval" is what to fit on when scoring on "test"."""
+        return None
+
+    def splits(self, hold_out: int, seed: int) -> Splits:
+        """Training and validation images. Without "val", a tenth and at most ``hold_out`` are held out by ``seed``."""
+        train, val = self._required(self.images("train")), self.images("val")
+        return Splits(train, val) if val is not None else Splits(*_held_out(train, hold_out, seed))
+
+    def pretraining_splits(self, hold_out: int, seed: int) -> Splits:
+        """The same, with any further training images that have no mask."""
+        return self.splits(hold_out, seed)
+
+    def benchmark(self, objects: bool, split: str | None = None, seed: int = 0) -> Benchmark:
+        """Images with objects, or else with masks. By default "test" is scored if it has them, or else "val"."""
+
+        def find(name: str) -> FileSource | None:
+            source = self.with_objects(name) if objects else self.images(name)
+            return source if source is not None and (objects or source.labelled) else None
+
+        labels = "boxes" if objects else "masks"
+        scored = None if split == "val" else find("test")
+        if split == "test" and scored is None:
+            raise UserError(f"{self.root} has no test split with {labels}. Use --split val.")
+        train = find("trainval" if objects and scored is not None else "train")
+        if train is None:
+            folders = "" if objects else "images/train/x.jpg with masks/train/x.png, "
+            raise UserError(
+                f"{self.root} has no training images with {labels}. It needs {folders}Pascal VOC's layout "
+                "(JPEGImages, ImageSets) or COCO's (train2017, annotations/instances_train2017.json)."
+            )
+        if scored is not None:
+            return Benchmark(train, scored, "test")
+        if (scored := find("val")) is not None:
+            return Benchmark(train, scored, "val")
+        return Benchmark(*_held_out(train, _MOST_HELD_OUT, seed), "hold-out")
+
+    def _required(self, train: FileSource | None) -> FileSource:
+        if train is None:
+            raise UserError(f"{self.root} has no train split. Add one, or give the images' own folder as the root.")
+        return train
+
+
+def _held_out(source: FileSource, most: int, seed: int) -> tuple[FileSource, FileSource]:
+    if most and len(source) < 2:
+        raise UserError(
+            f"{source.path(0).parent} holds one image. It takes at least two: one to train on and one to measure on."
+        )
+    count = min(most, max(2, round(_HOLD_OUT_SHARE * len(source))), len(source) - 1)
+    order = np.random.default_rng(seed).permutation(len(source)).tolist()
+    return Subset(source, sorted(order[count:])) if count else source, Subset(source, sorted(order[:count]))
