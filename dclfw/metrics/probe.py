@@ -40,10 +40,15 @@ def fit_linear(examples: Sequence[tuple[Tensor, ...]]) -> LinearClassifier | Non
     classes = classes[classes != IGNORE]
     if not len(classes):
         return None
+    shares = [class_shares(labels, classes, features.shape[1:]) for features, labels in examples]
+    return fit_patches([features.flatten(1) for features, _ in examples], torch.cat(shares), classes)
+
+
+def fit_patches(features: Sequence[Tensor], shares: Tensor, classes: Tensor) -> LinearClassifier:
+    """The same from single patches: groups of features (D, M), and the class shares (patches, classes) of all."""
     with torch.inference_mode(False), torch.no_grad():
         # In float64, since an unconverged search would blow rounding differences up into differences of the score.
-        inputs = torch.cat([features.flatten(1) for features, _ in examples], dim=1).double()
-        shares = torch.cat([class_shares(labels, classes, features.shape[1:]) for features, labels in examples])
+        inputs = torch.cat(list(features), dim=1).double()
         mean, std = inputs.mean(dim=1), inputs.std(dim=1, correction=0) + 1e-6
         inputs = inputs.sub_(mean[:, None]).div_(std[:, None])
         targets = (shares.T.double() / shares.sum()).contiguous()
@@ -60,15 +65,29 @@ def fit_linear(examples: Sequence[tuple[Tensor, ...]]) -> LinearClassifier | Non
         return LinearClassifier((weight / std).T, bias - weight @ (mean / std), classes)
 
 
-def segmentation_scores(predicted: Tensor, labels: Tensor) -> dict[str, float]:
-    """Pixel ``accuracy``, and ``miou`` over the classes that occur in ``labels`` or ``predicted``, from 0 to 1."""
+def class_counts(predicted: Tensor, labels: Tensor) -> Tensor:
+    """(classes, 3): how many pixels were rightly predicted as each class, predicted as it, and labelled as it."""
     predicted, labels = predicted[labels != IGNORE].long(), labels[labels != IGNORE].long()
-    if not len(labels):
-        return {"accuracy": math.nan, "miou": math.nan}
-    length = int(max(predicted.max(), labels.max())) + 1
-    hits = labels[predicted == labels].bincount(minlength=length).double()
-    unions = predicted.bincount(minlength=length) + labels.bincount(minlength=length) - hits
-    return {"accuracy": float(hits.sum() / len(labels)), "miou": float((hits / unions)[unions > 0].mean())}
+    length = int(max(predicted.max(), labels.max())) + 1 if len(labels) else 0
+    columns = (labels[predicted == labels], predicted, labels)
+    return torch.stack([column.bincount(minlength=length) for column in columns], dim=1)
+
+
+def class_ious(counts: Tensor) -> Tensor:
+    """Each class's intersection over union, from :func:`class_counts`. NaN for a class that does not occur."""
+    hits, predicted, labelled = counts.double().unbind(dim=1)
+    return hits / (predicted + labelled - hits)
+
+
+def pooled_scores(counts: Tensor) -> dict[str, float]:
+    """Pixel ``accuracy``, and ``miou`` over the classes that are labelled or predicted somewhere, from 0 to 1."""
+    hits, _, labelled = counts.double().sum(dim=0)
+    return {"accuracy": float(hits / labelled), "miou": float(class_ious(counts).nanmean())}
+
+
+def segmentation_scores(predicted: Tensor, labels: Tensor) -> dict[str, float]:
+    """The :func:`pooled_scores` of predicted classes."""
+    return pooled_scores(class_counts(predicted, labels))
 
 
 class LinearProbe(Metric):

@@ -1,0 +1,71 @@
+"""What every task is given, what it returns, and how it shares work between processes."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+from lightning import Fabric
+from matplotlib.figure import Figure
+from torch.utils.data import DataLoader, Dataset
+from tqdm import tqdm
+
+from dclfw import distributed
+from dclfw.data.labelled import Benchmark
+from dclfw.data.order import Request
+from dclfw.encoders.base import Encoder
+from dclfw.errors import UserError
+from dclfw.evaluation.settings import Settings
+
+T = TypeVar("T")
+PICTURED_IMAGES = 4
+
+
+class Outcome(NamedTuple):
+    metrics: dict[str, float]
+    classes: list[dict[str, Any]]
+    """A row per class, with its ``index`` and ``name`` first."""
+    picture: Figure
+
+
+class Job(NamedTuple):
+    encoder: Encoder
+    data: Benchmark
+    settings: Settings
+    fabric: Fabric
+
+    def load(self, batches: Dataset[T], requests: Iterable[Request]) -> Iterator[T]:
+        """The batch for each request, in order."""
+        workers = self.settings.data.num_workers
+        yield from DataLoader(
+            batches,
+            batch_size=None,
+            sampler=requests,
+            num_workers=workers,
+            multiprocessing_context="fork" if workers and sys.platform == "linux" else None,
+            generator=torch.Generator(),  # or else starting a loader would advance the global generator
+        )
+
+    def progress(self, items: Iterable[T], title: str, total: int, done: int = 0) -> Any:
+        """A progress bar on rank 0. In a log file it is redrawn less often."""
+        interval = 0.1 if sys.stderr.isatty() else 15
+        return tqdm(items, title, total, initial=done, disable=not self.fabric.is_global_zero, mininterval=interval)
+
+
+def from_all_ranks(rows: Iterable[tuple[Any, T]]) -> list[T]:
+    """The values of all ranks' (key, value) rows, in the keys' order. One rank's bad file is an error on all."""
+    found: list[Any]
+    try:
+        found = list(rows)
+    except UserError as error:
+        found = [error]
+    found = distributed.gather_lists(found)
+    for row in found:
+        if isinstance(row, UserError):
+            raise row
+    return [value for _, value in sorted(found, key=lambda row: row[0])]
+
+
+def from_rank_zero(compute: Callable[[], T]) -> T:
+    """What rank 0 alone computes, on every rank."""
+    return from_all_ranks((0, compute()) for _ in range(distributed.rank() == 0))[0]

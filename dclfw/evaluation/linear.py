@@ -1,0 +1,48 @@
+"""The linear segmentation probe, on a whole data set."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from dclfw.data.source import evenly_spaced
+from dclfw.evaluation.job import Job, Outcome, from_all_ranks, from_rank_zero
+from dclfw.evaluation.segmentation import Sample, examples, frozen, joined, score, whole_image
+from dclfw.geometry import IGNORE
+from dclfw.metrics.probe import LinearClassifier, class_shares, fit_patches
+
+_LABEL_STRIDE = 4
+
+
+def evaluate_linear(job: Job) -> Outcome:
+    """Fit on all training images. Beyond ``max_patches``, each gives an equal, random part of its patches."""
+    height, width = job.settings.data.probe_size
+    label_size = -(-height // _LABEL_STRIDE), -(-width // _LABEL_STRIDE)
+    with frozen(job):
+        classifier, patches = _fit(job, from_all_ranks(_samples(job, label_size)))
+        outcome = score(job, classifier.predict, label_size)
+    return outcome._replace(metrics={**outcome.metrics, "probe/patches": patches})
+
+
+def _samples(job: Job, label_size: tuple[int, int]) -> Iterator[tuple[int, Sample]]:
+    most = job.settings.linear.max_patches
+    indices = evenly_spaced(len(job.data.train), most)
+    for example in examples(job, job.data.train, indices, whole_image(job), label_size, "Encoding"):
+        features, labels = example.features.cpu(), example.labels.cpu()
+        classes = labels.unique()
+        shares = class_shares(labels, classes, features.shape[1:])[:, classes != IGNORE]
+        rng = np.random.default_rng((job.settings.seed_everything, example.id))
+        kept = torch.from_numpy(np.sort(rng.permutation(len(shares))[: most // len(indices)]))
+        yield example.id, Sample(features.flatten(1).T[kept], shares[kept], classes[classes != IGNORE])
+
+
+def _fit(job: Job, samples: list[Sample]) -> tuple[LinearClassifier, int]:
+    shares, classes = joined(samples)
+    device = job.fabric.device
+
+    def fit() -> list[torch.Tensor]:
+        for _ in job.progress([None], f"Fitting on {len(shares)} patches", 1):
+            fitted = fit_patches([sample.features.T.to(device) for sample in samples], shares.to(device), classes)
+        return [part.cpu() for part in fitted]
+
+    return LinearClassifier(*(part.to(device) for part in from_rank_zero(fit))), len(shares)

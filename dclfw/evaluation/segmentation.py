@@ -1,0 +1,144 @@
+"""What ``linear`` and ``knn`` share: frozen features of labelled images, and the scoring of predicted classes."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from dclfw.data.batches import Batches, finish
+from dclfw.data.crop import Crop
+from dclfw.data.labelled import FileSource
+from dclfw.data.order import FixedOrder
+from dclfw.data.source import evenly_spaced
+from dclfw.encoders.calibration import calibrated_batchnorm
+from dclfw.errors import UserError
+from dclfw.evaluation.job import PICTURED_IMAGES, Job, Outcome, from_all_ranks
+from dclfw.evaluation.pictures import segmentation_picture
+from dclfw.metrics.probe import class_counts, class_ious, pooled_scores
+
+_BATCH_SIZE = 8
+_CALIBRATION_IMAGES = 128
+_CALIBRATION_BATCH_SIZE = 16
+_MOST_PATCHES_PER_IMAGE = 128 * 128
+
+
+class Example(NamedTuple):
+    """One view of one image."""
+
+    id: int
+    image: Tensor
+    box: Tensor
+    features: Tensor
+    """(D, h, w)."""
+    labels: Tensor
+    """(H, W), over the whole image."""
+
+
+class Sample(NamedTuple):
+    """Some patches of one image, on the CPU."""
+
+    features: Tensor
+    """(M, D)."""
+    shares: Tensor
+    """(M, C): how much of each patch each of the image's classes covers."""
+    classes: Tensor
+    """(C,)."""
+
+
+def whole_image(job: Job) -> Crop:
+    height, width = job.settings.data.probe_size
+    if height * width > _MOST_PATCHES_PER_IMAGE * max(job.encoder.strides) ** 2:
+        raise UserError(
+            f"At stride {max(job.encoder.strides)}, an image of {width} x {height} has too many patches to evaluate. "
+            "Set a smaller --data.probe_size [HEIGHT,WIDTH]."
+        )
+    return Crop((height, width), scale=None, flip=0)
+
+
+@contextmanager
+def frozen(job: Job) -> Iterator[None]:
+    """Within the block the encoder is in eval mode on the device, and an untrained one has BatchNorm statistics."""
+    crops, indices = [whole_image(job)], evenly_spaced(len(job.data.train), _CALIBRATION_IMAGES)
+
+    def calibrate() -> None:
+        # Every rank sees all these batches, so all get the same statistics.
+        for batch in job.load(Batches(job.data.train, crops, 0), FixedOrder(indices, _CALIBRATION_BATCH_SIZE)):
+            job.encoder.feature_map(finish(job.fabric.to_device(batch), crops).views[0].images)
+
+    job.encoder.to(job.fabric.device).eval()
+    with torch.no_grad(), calibrated_batchnorm(job.encoder, calibrate):
+        yield
+
+
+def examples(
+    job: Job,
+    source: FileSource,
+    indices: Sequence[int],
+    crop: Crop,
+    label_size: tuple[int, int],
+    title: str,
+    seed: int = 0,
+) -> Iterator[Example]:
+    """This rank's share of the images. The batches are the same on any number of ranks."""
+    fabric = job.fabric
+    order = FixedOrder(indices, job.settings.data.batch_size or _BATCH_SIZE, fabric.global_rank, fabric.world_size)
+    requests = [request for request in order if not request.filler]
+    batches = Batches(source, [crop], seed, with_labels=True, label_size=label_size)
+    for batch in job.progress(job.load(batches, requests), title, len(requests)):
+        batch = finish(fabric.to_device(batch), [crop])
+        view = batch.views[0]
+        with fabric.autocast():
+            features = job.encoder.feature_map(view.images).float()
+        if not features.isfinite().all():
+            raise UserError("The encoder's features are not finite: its training diverged. Use an earlier checkpoint.")
+        yield from map(Example, batch.ids.tolist(), view.images, view.boxes, features, batch.labels)
+
+
+def joined(samples: Sequence[Sample]) -> tuple[Tensor, Tensor]:
+    """The class shares (patches, classes) of all samples, and the classes that have any."""
+    classes = torch.cat([sample.classes for sample in samples]).unique()
+    shares = torch.zeros(sum(len(sample.shares) for sample in samples), len(classes))
+    for rows, sample in zip(shares.split([len(sample.shares) for sample in samples]), samples, strict=True):
+        rows[:, torch.searchsorted(classes, sample.classes)] = sample.shares
+    covered = shares.sum(dim=0) > 0
+    if covered.sum() < 2:
+        raise UserError(
+            f"The training masks hold only the classes {classes[covered].tolist()}, and it takes two. "
+            "If --data.ignore_index (255 by default) is a class of yours, set it to null."
+        )
+    return shares[:, covered], classes[covered]
+
+
+def score(job: Job, predict: Callable[[Tensor, Sequence[int]], Tensor], label_size: tuple[int, int]) -> Outcome:
+    """Pool the pixel counts of all scored images. ``predict`` takes features (D, h, w) and a size to classes."""
+    source = job.data.scored
+    pictured = evenly_spaced(len(source), PICTURED_IMAGES)
+
+    def rows() -> Iterator[tuple[int, tuple[Tensor, tuple[Tensor, ...] | None]]]:
+        for example in examples(job, source, range(len(source)), whole_image(job), label_size, "Scoring"):
+            predicted, labels = predict(example.features, label_size).cpu(), example.labels.cpu()
+            panels = (example.image.cpu().clone(), labels.clone(), predicted) if example.id in pictured else None
+            yield example.id, (class_counts(predicted, labels), panels)
+
+    found = from_all_ranks(rows())
+    counts = torch.zeros(0, 3, dtype=torch.long)
+    for image_counts, _ in found:
+        counts = pad_sequence([counts, image_counts]).sum(dim=1)
+    if not counts.any():
+        raise UserError(f"Every pixel of the {job.data.split} masks is ignored. Check --data.ignore_index.")
+    names = {**job.data.train.class_names, **source.class_names}
+    ious, recalls = class_ious(counts).tolist(), (counts[:, 0].double() / counts[:, 2]).tolist()
+    return Outcome(
+        {f"probe/{key}": value for key, value in pooled_scores(counts).items()},
+        [
+            {"index": index, "name": names.get(index, str(index)), "iou": iou, "accuracy": recall, "pixels": labelled}
+            for index, (iou, recall, (_, guessed, labelled)) in enumerate(
+                zip(ious, recalls, counts.tolist(), strict=True)
+            )
+            if guessed or labelled
+        ],
+        segmentation_picture([panels for _, panels in found if panels], names),
+    )
