@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from labelled_files import COLORS, edit_json, scene, write_coco, write_voc
 from PIL import Image
 from pycocotools import mask as coco_masks
 from pycocotools.coco import COCO
@@ -17,6 +16,7 @@ from torchvision.datasets import VOCDetection, VOCSegmentation
 from dclfw import FolderData, UserError
 from dclfw.data.color_map import read_color_map
 from dclfw.data.layouts import open_layout
+from labelled_files import COLORS, edit_json, scene, write_coco, write_voc
 from support import metrics, write_folder
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation")
@@ -186,6 +186,12 @@ def test_coco_is_rasterized_and_crowds_are_ignored(tmp_path, form):
     assert objects.boxes[0].tolist() == [6, 8, 30, 40]
     assert (objects.classes.tolist(), objects.crowd.tolist()) == ([1, 2, 1], [False, False, True])
     assert np.array_equal(objects.masks, [expected == 1, expected == 2, expected == -1])
+
+
+def test_cocos_val_alone_is_one_set(tmp_path):
+    train, held, name = open_layout(write_coco(tmp_path / "coco", (("val", 5),))).benchmark(True)
+    assert (len(train), len(held), name, held.labelled) == (3, 2, "hold-out", True)
+    assert not set(stems(train)) & set(stems(held))
 
 
 def test_a_small_coco_object_is_drawn_over_a_large_one(tmp_path):

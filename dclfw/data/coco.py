@@ -4,7 +4,7 @@ import json
 import math
 import pickle
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -154,8 +154,15 @@ class CocoLayout(Layout):
 
 
 def coco_files(root: Path, split: str) -> tuple[Path, Path] | None:
-    """A split's JSON file and its folder of images. Of several years, the newest."""
-    for name in SPLIT_NAMES[split]:
+    """A split's JSON file and its folder of images. Where nothing is named train, the only set stands in for it."""
+    if any(root.glob("train*")) or any(root.glob("images/train*")) or _named(root, SPLIT_NAMES["train"]):
+        return _named(root, SPLIT_NAMES[split])
+    return _named(root, (*SPLIT_NAMES["val"], "default")) if split == "train" else None
+
+
+def _named(root: Path, names: Sequence[str]) -> tuple[Path, Path] | None:
+    """Of several years, the newest."""
+    for name in names:
         if (beside := root / name / "_annotations.coco.json").is_file():
             return beside, beside.parent
         patterns = (f"instances_{name}.json", f"instances_{name}[0-9][0-9][0-9][0-9].json", f"{name}.json")
@@ -188,7 +195,10 @@ def _read_json(file: Path) -> dict[str, list[Any]]:
         raise UserError(f"{file} is not valid JSON: {error}. Repair the file.") from error
     for section in ("images", "annotations", "categories"):
         if not isinstance(content, dict) or not isinstance(content.get(section), list):
-            raise UserError(f"{file} is not a COCO instances file: it needs a list '{section}'.")
+            raise UserError(
+                f"{file} is not a COCO instances file: it needs a list '{section}'. "
+                "To use the images without labels, give their own folder as the root."
+            )
     return content
 
 

@@ -28,7 +28,7 @@ class Annotation(NamedTuple):
     """One XML file: the image's width and height if it gives them, and each object's name, box and difficulty."""
 
     size: tuple[int, int] | None
-    objects: list[tuple[str, tuple[float, ...], bool]]
+    objects: list[tuple[str, tuple[float, float, float, float], bool]]
 
 
 class VocObjects(FileSource):
