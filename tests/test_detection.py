@@ -8,12 +8,11 @@ import numpy as np
 import pytest
 import torch
 import torchvision
-from labelled_files import edit_json, write_coco, write_voc
 from pycocotools import mask as coco_masks
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from dclfw import Encoder
+from dclfw import FPN, AggregatingViT, Encoder
 from dclfw.cli.evaluation_config import parse_evaluation
 from dclfw.data.layouts import open_layout
 from dclfw.data.order import Request
@@ -21,6 +20,7 @@ from dclfw.evaluation.average_precision import AveragePrecision
 from dclfw.evaluation.detectors import build_detector
 from dclfw.evaluation.fine_tuning import FineTuning, TrainingBatches, lr_factor
 from dclfw.evaluation.settings import Detection
+from labelled_files import edit_json, write_coco, write_voc
 from support import spawn
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation")
@@ -102,6 +102,14 @@ def test_average_precision_is_pycocotools_on_real_annotations(real_data):
     assert_ap_is_pycocotools(real_data / "coco")
 
 
+def test_no_detections_score_zero(tmp_path):
+    objects = open_layout(write_coco(tmp_path / "coco")).images("val").objects(0, with_masks=True)
+    nothing = {"boxes": objects.boxes[:0], "labels": objects.classes[:0], "masks": objects.masks[:0]}
+    precision = AveragePrecision(masks=True)
+    summary, classes = precision.compute([precision.record({**nothing, "scores": torch.zeros(0)}, objects)])
+    assert (summary["box_ap"], summary["mask_ap"], classes[2]["box_ap50"]) == (0, 0, 0)
+
+
 def test_flips_move_boxes_and_masks_with_the_image_and_crowds_are_left_out(tmp_path):
     batches = TrainingBatches(open_layout(write_coco(tmp_path / "coco")).images("train"), masks=True, seed=0)
     images, targets = batches[Request([0] * 8, range(8))]
@@ -138,11 +146,16 @@ def test_the_detector_sees_the_encoders_own_features(neck):
 
 
 @pytest.mark.parametrize(
-    ("name", "options"),
-    [("test_resnet", {"stride": 16}), ("test_vit", {}), ("test_vit", {"options": {"patch_size": 14, "img_size": 28}})],
+    "make",
+    [
+        lambda: Encoder("test_resnet", stride=16),
+        lambda: Encoder("test_resnet", pyramid=FPN()),
+        lambda: Encoder("test_vit", options={"patch_size": 14, "img_size": 28}),
+        lambda: AggregatingViT("test_vit"),
+    ],
 )
-def test_any_encoder_gets_gradients_through_the_pyramid(name, options):
-    detector = build_detector(Encoder(name, **options), Detection(train_sizes=[50], regions=4, width=8), 2, masks=True)
+def test_any_encoder_gets_gradients_through_the_pyramid(make):
+    detector = build_detector(make(), Detection(train_sizes=[50], regions=4, width=8), 2, masks=True)
     target = {"boxes": torch.tensor([[5.0, 5, 40, 30]]), "labels": torch.tensor([2]), "masks": torch.ones(1, 50, 70)}
     sum(detector([torch.rand(3, 50, 70)], [target]).values()).backward()
     assert [key for key, value in detector.named_parameters() if value.requires_grad and value.grad is None] == []

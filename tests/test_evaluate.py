@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from labelled_files import write_coco, write_voc
 from PIL import Image
 
 from dclfw import Crop, Encoder, LinearProbe
@@ -17,6 +16,7 @@ from dclfw.data.layouts import open_layout
 from dclfw.encoders.calibration import calibrated_batchnorm
 from dclfw.evaluation.knn import Memory, labels_under, rare_first
 from dclfw.weights.load import load_encoder
+from labelled_files import write_coco, write_voc
 from support import spawn, write_folder
 
 MODEL = "untrained:test_resnet"

@@ -1,7 +1,5 @@
 """Running one evaluation, and writing its results."""
 
-import csv
-import io
 import warnings
 from pathlib import Path
 from typing import Any
@@ -21,7 +19,7 @@ from dclfw.evaluation.job import Job, Outcome
 from dclfw.evaluation.knn import evaluate_knn
 from dclfw.evaluation.linear import evaluate_linear
 from dclfw.evaluation.settings import Hardware
-from dclfw.files import csv_cell, replacing, write_text
+from dclfw.files import replacing, write_csv, write_text
 from dclfw.reports.terminal import print_table
 from dclfw.reports.values import as_json, as_text
 from dclfw.weights.load import load_encoder
@@ -95,13 +93,8 @@ def _write(directory: Path, evaluation: Evaluation, result: dict[str, Any], outc
     task = evaluation.settings.task
     write_text(directory / f"{task}_results.json", as_json(result) + "\n")
     write_text(directory / f"{task}_config.yaml", as_yaml(evaluation.settings))
-    table = io.StringIO()
-    writer = csv.DictWriter(table, list(outcome.classes[0]) if outcome.classes else ["index", "name"])
-    writer.writeheader()
-    for row in outcome.classes:
-        defined = {key: value for key, value in row.items() if value == value}
-        writer.writerow({**defined, "name": csv_cell(row["name"])})
-    write_text(directory / f"{task}_classes.csv", table.getvalue())
+    header = outcome.classes[0] if outcome.classes else ("index", "name")
+    write_csv(directory / f"{task}_classes.csv", [header, *(row.values() for row in outcome.classes)])
     with replacing(directory / f"{task}_predictions.png") as file, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         outcome.picture.savefig(file, format="png")

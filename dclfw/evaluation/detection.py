@@ -40,6 +40,8 @@ def evaluate_detection(job: Job, checkpoint: Path) -> Outcome:
     if options.neck == "c4" and max(job.encoder.strides) < 32 and job.fabric.is_global_zero:
         log.warning("The encoder was trained without its last stage, so the C4 box head starts untrained.")
     objects = torch.cat([_scored_classes(scored.objects(index)) for index in range(len(scored))]).bincount()
+    if not objects.any():
+        raise UserError(f"The {job.data.split} split has no objects to score. Check its annotations, or --split.")
 
     torch.manual_seed(job.settings.seed_everything)
     detector = build_detector(job.encoder, options, max(train.class_names), masks)

@@ -32,6 +32,10 @@ class Pyramid(nn.Module):
     def __init__(self, encoder: Encoder, width: int, norm: Norm) -> None:
         super().__init__()
         self.encoder, self.out_channels = encoder, width
+        encoder.pyramid = None
+        for name, parameter in encoder.named_parameters():
+            if not name.startswith("model."):  # only pre-training used it, and DDP refuses one without a gradient
+                parameter.requires_grad_(False)
         levels = range(len(encoder.strides))
         self._levels = [min(levels, key=lambda i: abs(math.log(encoder.strides[i] / stride))) for stride in _STRIDES]
         channels = [encoder.channels[level] for level in self._levels]
@@ -120,7 +124,7 @@ def _fpn_parts(encoder: Encoder, options: Detection, norm: Norm) -> dict[str, An
 
 def _c4_parts(encoder: Encoder, options: Detection, norm: Norm) -> dict[str, Any]:
     model = encoder.model
-    if not isinstance(model, ResNet) or model.feature_info[3]["reduction"] != 16:
+    if not isinstance(encoder.model, ResNet) or model.feature_info[3]["reduction"] != 16:
         raise UserError(
             f"The C4 detector is built from a ResNet, and {encoder.name} is none. Use --detection.neck fpn."
         )

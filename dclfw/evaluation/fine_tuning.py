@@ -127,7 +127,7 @@ class FineTuning:
         total = torch.zeros((), device=fabric.device)
         for number in range(1, self.batches_per_step + 1):
             with fabric.no_backward_sync(model, enabled=number < self.batches_per_step):
-                loss = sum(model(*next(batches)).values()) / self.batches_per_step
+                loss = torch.stack(list(model(*next(batches)).values())).sum() / self.batches_per_step
                 fabric.backward(loss)
             total += loss.detach()
         mean = float(distributed.sum_over_ranks(total)[0]) / fabric.world_size

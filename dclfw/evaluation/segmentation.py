@@ -90,6 +90,7 @@ def examples(
     for batch in job.progress(job.load(batches, requests), title, len(requests)):
         batch = finish(fabric.to_device(batch), [crop])
         view = batch.views[0]
+        assert batch.labels is not None
         with fabric.autocast():
             features = job.encoder.feature_map(view.images).float()
         if not features.isfinite().all():
