@@ -15,6 +15,7 @@ _COMMANDS = {
     "inspect": "judge a strategy without training",
     "reproduce": "redo a table or figure of the paper",
     "score": "measure any model on unlabelled images",
+    "evaluate": "measure a backbone by segmentation or detection",
     "export": "write a backbone for timm, torchvision, detectron2 or ONNX",
     "plugins": "list the strategies and other parts, or describe one",
     "configs": "list the recipes",
