@@ -16,6 +16,7 @@ _COMMANDS = {
     "compare": "train several strategies or methods, and say which to use",
     "reproduce": "redo a table or figure of the paper",
     "score": "measure any model on unlabelled images",
+    "evaluate": "measure a backbone by segmentation or detection",
     "export": "write a backbone for timm, torchvision, detectron2 or ONNX",
     "dashboard": "create a W&B workspace for the runs",
     "plugins": "list the strategies and other parts, or describe one",
