@@ -14,7 +14,9 @@ vars:
   queue: 512
   prototypes: 512
   image_prototypes: 512
-  momentum: 0.9 # a teacher must keep up within a few hundred steps
+  momentum: 0.99 # with a quicker teacher, terms collapse
+  teacher_temperature: 0.02 # at the published values, a short run drifts to uniform targets
+  final_teacher_temperature: null
 model:
   optimizer: # LARS and SGD hardly move in so few steps
     class_path: AdamW

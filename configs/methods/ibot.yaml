@@ -8,7 +8,9 @@ vars: # what the `cpu` overlay shrinks
   hidden: 2048
   prototypes: 8192
   momentum: 0.996
-  small_lr: 1e-3 # the overlay's learning rate
+  teacher_temperature: 0.04
+  final_teacher_temperature: 0.07
+  small_lr: 5e-4 # the overlay's learning rate
 model:
   class_path: DenseContrast
   encoder:
@@ -22,7 +24,8 @@ model:
   views: [[0, 0], [1, 1]]
   loss:
     class_path: DistillationLoss
-    final_teacher_temperature: 0.07
+    teacher_temperature: ${vars.teacher_temperature}
+    final_teacher_temperature: ${vars.final_teacher_temperature}
     warmup: 0.0375 # 30 epochs
   projector:
     class_path: Prototypes

@@ -4,6 +4,7 @@ vars:
   small_views: 8
   prototypes: 4096
   image_prototypes: 65536
+  final_teacher_temperature: null
 model:
   encoder: AggregatingViT
   strategy:
@@ -14,7 +15,6 @@ model:
   views: each
   pool: positives
   weight: 0.1
-  loss: {final_teacher_temperature: null}
   projector: {train_gain: false, freeze: 0.0033} # 1 epoch
   terms:
     image:

@@ -1,17 +1,16 @@
 """Whether a run is healthy, and what its loss and PCR would be if it were not."""
 
 import math
+from statistics import fmean
 from typing import Any
 
+import torch.nn.functional as F
 from lightning import LightningModule, Trainer
 
 from dclfw import distributed, health
 from dclfw.callbacks.base import Diagnostic, field
 from dclfw.errors import log
 from dclfw.metrics.variation import Variation
-from dclfw.types import MAIN_TERM
-
-_PROJECTIONS = 2048  # their spread is one mean, which needs few of them
 
 
 class HealthMonitor(Diagnostic):
@@ -24,7 +23,8 @@ class HealthMonitor(Diagnostic):
         super().__init__()
         self.findings: dict[str, str] | None = None
         self._best_probe = math.nan
-        self._features, self._projections = Variation(), Variation(_PROJECTIONS)
+        self._features = Variation()
+        self._spreads: list[tuple[str, float]] = []
         self._collapsed: list[tuple[float, int, int]] = []
 
     def on_validation_batch_end(self, trainer: Trainer, module: LightningModule, outputs: Any, *args: Any) -> None:
@@ -32,26 +32,26 @@ class HealthMonitor(Diagnostic):
             return
         features, ids = outputs["features"], outputs["ids"]
         self._features.update(features, ids)
-        target = outputs["pairs"][MAIN_TERM].target
-        shown = target.valid.all(dim=1)
-        self._projections.update(target.features[shown], ids[shown])
+        for name, pairs in outputs["pairs"].items():
+            if pairs.target.valid.any(dim=1).sum() > 1:
+                unit = F.normalize(pairs.target.features[pairs.target.valid].float(), dim=-1)
+                self._spreads.append((name, float(unit.var(dim=0, correction=0).sum())))
         self._collapsed.append((float(outputs["collapsed_loss"]) * len(ids), len(ids), features[0, 0].numel()))
 
     def on_validation_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         batches, self._collapsed = distributed.gather_lists(self._collapsed), []
+        spreads, self._spreads = distributed.gather_lists(self._spreads), []
         if not batches:
             return
-        values: dict[str, Any] = {
-            **self._features.compute(),
-            "projection_spread": self._projections.compute()["spread"],
-        }
+        values: dict[str, Any] = self._features.compute()
+        means = [fmean(spread for own, spread in spreads if own == name) for name in dict(spreads)]
+        values["projection_spread"] = min(means, default=math.nan)
         losses, images, patches = zip(*batches, strict=True)
         pool = len(self._features.pool()) * patches[0]
         values["collapsed_loss"] = sum(losses) / sum(images)
         values["collapsed_pcr"] = (patches[0] - 1) / (pool - 1) if pool > patches[0] else math.nan
         self.publish(trainer, module, {f"health/{key}": value for key, value in values.items()})
         self._features.reset()
-        self._projections.reset()
 
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
         if trainer.state.fn != "fit":

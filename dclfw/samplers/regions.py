@@ -49,12 +49,12 @@ class RegionSampler(Sampler):
 def read_regions(pyramid: tuple[Tensor, ...], view: View, boxes: Tensor) -> Tensor:
     """RoIAlign of source ``boxes`` (N, R, 4), each on its own level: (N * R, D, 7, 7)."""
     inside = geometry.ordered(geometry.relative_to(boxes, view.boxes[:, None])).float()
-    result = None
-    # All levels are read and one is kept, so that shapes do not depend on the boxes.
-    for maps in reversed(pyramid):
+    crops, placed = [], torch.zeros_like(inside[..., 0], dtype=torch.bool)
+    for maps in pyramid:
         cells = torch.stack([inside[..., side] * maps.shape[3 - side % 2] for side in range(4)], dim=-1)
-        crops = roi_align(maps.float(), list(cells), _SIZE, aligned=True)
-        fits = geometry.sizes(cells).prod(dim=-1).sqrt().flatten() <= _MOST_CELLS
-        result = crops if result is None else torch.where(fits[:, None, None, None], crops, result)
-    assert result is not None
-    return result
+        here = ~placed & ((geometry.sizes(cells).prod(dim=-1).sqrt() <= _MOST_CELLS) | (maps is pyramid[-1]))
+        placed = placed | here
+        # Other levels' boxes are emptied, not removed: that costs no time, and keeps shapes independent of the boxes.
+        read = roi_align(maps.float(), list(cells * here[..., None]), _SIZE, aligned=True)
+        crops.append(read * here.view(-1, 1, 1, 1))
+    return torch.stack(crops).sum(dim=0)
