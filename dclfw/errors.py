@@ -12,6 +12,10 @@ class UserError(ValueError):
     """Bad input. The message names the cause and the remedy; the command prints it and exits with status 2."""
 
 
+class UnreadableImageError(UserError):
+    """One file cannot be used. Training skips it, up to a limit."""
+
+
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A sentence naming the nearest of ``known``, or all of them if none is near."""
     by_lowercase = {candidate.lower(): candidate for candidate in sorted(known)}

@@ -13,6 +13,11 @@ from typing import BinaryIO
 from dclfw.errors import UserError
 
 
+def cache_dir() -> Path:
+    """Where dclfw keeps what it can compute or be told again."""
+    return Path(os.environ.get("DCLFW_CACHE") or "~/.cache/dclfw").expanduser()
+
+
 def read_text(path: Path) -> str:
     """The text of a UTF-8 or UTF-16 file, with or without a byte-order mark."""
     try:

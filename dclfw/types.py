@@ -44,6 +44,8 @@ class Batch(NamedTuple):
     """(N,), each image's index in its set. Negative in a batch that only keeps the ranks in step."""
     labels: Tensor | None = None
     """(N, H, W), class per pixel over the whole source image, -1 where ignored. Only monitor batches have them."""
+    skipped: tuple[str, ...] = ()
+    """Why each file that was meant for this batch could not be read."""
 
 
 class Encoding(NamedTuple):

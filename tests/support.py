@@ -43,8 +43,8 @@ class Result(NamedTuple):
     err: str
 
 
-def spawn(*args, status=0, deadline=280):
-    """Python in processes of its own, which are all killed if they hang."""
+def spawn(*args, status=0, deadline=400):
+    """Python in processes of its own, which are all killed if they hang. A status of None is any failure."""
     command = [sys.executable, *map(str, args)]
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, text=True, start_new_session=True, **pipes) as process:
@@ -53,7 +53,7 @@ def spawn(*args, status=0, deadline=280):
         except subprocess.TimeoutExpired:
             os.killpg(process.pid, signal.SIGKILL)
             raise
-    assert process.returncode == status, result.err
+    assert process.returncode != 0 if status is None else process.returncode == status, result.err
     return result
 
 

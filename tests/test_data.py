@@ -109,7 +109,7 @@ def test_listing_skips_clutter_and_survives_loops(tmp_path):
         (lambda root: (root / "masks/val/1.png").unlink(), r"1 image\(s\) have no mask: .*val/1.jpg"),
         (lambda root: Image.new("L", (5, 5)).save(root / "masks/val/1.png"), "5 x 5, but its image"),
         (lambda root: Image.new("RGB", (80, 64), "red").save(root / "masks/val/1.png"), "color picture"),
-        (lambda root: (root / "images/val/1.jpg").write_text("x"), "Cannot read the image .*1.jpg"),
+        (lambda root: (root / "classes.txt").write_text("only"), "which is not one of the 1 listed"),
         (lambda root: [path.unlink() for path in root.glob("images/train/*")], "no images in"),
         (lambda root: root.rename("elsewhere"), "does not exist"),
     ],

@@ -30,6 +30,14 @@ class LossMonitor(Diagnostic):
     def on_validation_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         self._finish(trainer, module, "val")
 
+    def on_save_checkpoint(self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        checkpoint["train_loss_sums"] = self._totals("train")  # for a save within an epoch
+
+    def on_load_checkpoint(self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        if trainer.is_global_zero:
+            device = trainer.strategy.root_device
+            self._sums["train"] = {key: sums.to(device) for key, sums in checkpoint.get("train_loss_sums", {}).items()}
+
     def _add(self, stage: str, outputs: Any, factor: int) -> None:
         if field(outputs, "loss") is None:
             return
@@ -41,9 +49,12 @@ class LossMonitor(Diagnostic):
             added = images * torch.stack([loss, torch.ones_like(loss)]).double()
             self._sums[stage][key] = self._sums[stage].get(key, 0) + added
 
-    def _finish(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
+    def _totals(self, stage: str) -> dict[str, Tensor]:
         totals: dict[str, Tensor] = {}
         for key, sums in distributed.gather_lists([(key, sums.cpu()) for key, sums in self._sums[stage].items()]):
             totals[key] = totals.get(key, 0) + sums
-        self._sums[stage] = {}
+        return totals
+
+    def _finish(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
+        totals, self._sums[stage] = self._totals(stage), {}
         self.publish(trainer, module, {key: total / count for key, (total, count) in totals.items()})

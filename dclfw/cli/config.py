@@ -12,12 +12,12 @@ from dclfw.callbacks.pictures import PictureMonitor
 from dclfw.callbacks.probe import ProbeMonitor
 from dclfw.callbacks.wandb_logger import WandbOptions
 from dclfw.checkpoint import FORMAT, check_format
-from dclfw.cli import schema
+from dclfw.cli import schema, trust
 from dclfw.cli.expressions import is_call, parse_call
 from dclfw.cli.flags import Flags
 from dclfw.cli.merge import Config, merge, resolve
-from dclfw.cli.recipes import find_config, read_layers, recipes
-from dclfw.cli.registry import find_class, load_plugins
+from dclfw.cli.recipes import find_config, read_config, read_layers, recipes
+from dclfw.cli.registry import find_class, load_plugins, plugin_modules
 from dclfw.encoders.base import Encoder
 from dclfw.errors import UserError
 from dclfw.modules.dense_contrast import DenseContrast
@@ -26,22 +26,39 @@ MONITORS = {"pairs": PairMonitor, "features": FeatureMonitor, "probe": ProbeMoni
 _SECTIONS = {"trainer": Trainer, "wandb": WandbOptions, **MONITORS}
 _BASES = {"model": DenseContrast, "data": LightningDataModule}
 _CALLABLE = tuple(f"model.{part}" for part in ("strategy", "sampler", "projector", "predictor", "loss", "optimizer"))
-_SCALARS = ("seed_everything", "run_dir", "ckpt_path", "init_from", "format", "plugins")
+_SCALARS = ("seed_everything", "run_dir", "ckpt_path", "init_from", "checkpoint_minutes", "format", "plugins")
 
 
 def load_config(flags: Flags) -> Config:
     """Merge the configs and then the flags, load the plugins, resolve ``${...}``, and check every key."""
     if not flags.configs and not flags.overrides:
         raise UserError(f"Name a recipe with --config. There are: {', '.join(recipes())}.")
-    layers = [layer for name in flags.configs for layer in read_layers(find_config(name))]
+    layers, has_saved = [], False
+    for path in map(find_config, flags.configs):
+        if trust.is_saved_config(path):
+            layers.append(read_config(path))
+            trust.check_saved(layers[-1], path, flags.plugins)
+            has_saved = True
+        else:
+            layers += read_layers(path)
     plugins = load_plugins([name for layer in layers for name in layer.pop("plugins", ())] + flags.plugins)
+    typed = [value.rpartition(".")[0] for _, value in flags.overrides if isinstance(value, str)]
+    importable = sorted({*plugin_modules(), *typed}) if has_saved else None
+    with trust.importing_only(importable):
+        return {**_checked(_merged(layers, flags)), "plugins": plugins, "importable": importable}
+
+
+def _merged(layers: list[Config], flags: Flags) -> Config:
     merged: Config = {}
     for key, value in flags.overrides:
         # A call spells the part out in full, so nothing of the part that it replaces is kept.
         layers += [{key: None}, {key: parse_call(value)}] if key in _CALLABLE and is_call(value) else [{key: value}]
     for layer in layers:
         merge(merged, layer, _accepted)
-    config = resolve(merged)
+    return resolve(merged)
+
+
+def _checked(config: Config) -> Config:
     schema.check_keys(config, (*_SCALARS, *_SECTIONS, *_BASES, "vars"), "", "the config")
     config.pop("vars", None)
     check_format(config.pop("format", FORMAT), "The config")
@@ -59,7 +76,16 @@ def load_config(flags: Flags) -> Config:
         config["trainer"]["accelerator"] = "cpu"  # Apple's GPUs lack the float64 that the diagnostics use
     if config["trainer"].get("precision") == "auto":
         config["trainer"]["precision"] = _best_precision(config["trainer"])
-    return {**config, "plugins": plugins}
+    _match_channels(config["model"]["init_args"], config["data"]["init_args"])
+    return config
+
+
+def _match_channels(model: Config, data: Config) -> None:
+    """``data.channels`` is all that it takes to train on gray or multispectral images."""
+    if str(data.get("channels", 3)) != "3":
+        encoder = model["encoder"] = model.get("encoder") or {"class_path": "dclfw.Encoder", "init_args": {}}
+        options = encoder["init_args"]["options"] = encoder["init_args"].get("options") or {}
+        options.setdefault("in_chans", data["channels"])
 
 
 def uses_cuda(trainer: dict[str, Any]) -> bool:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import sys
 import warnings
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ _IRRELEVANT = (
     r".*smaller than the logging interval",
     r".*Checkpoint directory .* exists and is not empty",
     r".*isinstance\(treespec, LeafSpec\)",
+    r".*resuming from a checkpoint that ended before the epoch ended",
     r".*Grad strides do not match bucket view strides",
     r".*is not supported by the model summary",
 )
@@ -74,4 +76,4 @@ def results_only(wanted: bool) -> Iterator[None]:
 
 def message_of(error: UserError) -> str:
     """The error's own words. A loader's worker process puts its traceback before them."""
-    return str(error).rpartition("dclfw.errors.UserError: ")[2].strip()
+    return re.split(r"dclfw\.errors\.\w+: ", str(error))[-1].strip()

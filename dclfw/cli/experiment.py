@@ -22,6 +22,7 @@ from dclfw.callbacks.wandb_logger import WandbOptions
 from dclfw.checkpoint import FORMAT
 from dclfw.cli.config import MONITORS, uses_cuda
 from dclfw.cli.merge import Config, as_list
+from dclfw.cli.trust import importing_only
 from dclfw.datamodules.base import DenseDataModule
 from dclfw.errors import UserError
 from dclfw.modules.dense_contrast import DenseContrast
@@ -37,13 +38,14 @@ class Experiment(LightningCLI):
     model: DenseContrast
 
     def __init__(self, config: Config) -> None:
-        with user_mistakes():
+        config = copy.deepcopy(config)
+        with user_mistakes(), importing_only(config.pop("importable")):
             super().__init__(
                 DenseContrast,
                 LightningDataModule,
                 subclass_mode_model=True,
                 subclass_mode_data=True,
-                args=copy.deepcopy(config),
+                args=config,
                 run=False,
                 seed_everything_default=0,
                 trainer_defaults={"enable_model_summary": False, "log_every_n_steps": 10},
@@ -57,6 +59,7 @@ class Experiment(LightningCLI):
         parser.add_argument("--run_dir", type=str | None, default=None)
         parser.add_argument("--ckpt_path", type=str | None, default=None)
         parser.add_argument("--init_from", type=str | None, default=None)
+        parser.add_argument("--checkpoint_minutes", type=float, default=30.0)
         parser.add_argument("--plugins", type=list[str], default=[])
         parser.add_class_arguments(WandbOptions, "wandb")
         for key, monitor in MONITORS.items():

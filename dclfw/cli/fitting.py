@@ -6,7 +6,9 @@ from lightning import Callback
 
 from dclfw.callbacks.checkpoints import BestCheckpoint, LastCheckpoint
 from dclfw.callbacks.final_validation import FinalValidation
+from dclfw.callbacks.guard import Guard
 from dclfw.callbacks.reference import UntrainedReference
+from dclfw.callbacks.unreadable import UnreadableFiles
 from dclfw.checkpoint import read_checkpoint
 from dclfw.cli.experiment import Experiment
 from dclfw.cli.run import Run
@@ -30,8 +32,10 @@ def fit(experiment: Experiment, directory: RunDir) -> Run:
     elif experiment.config["init_from"] is not None:
         _start_from(experiment.config["init_from"], experiment.model)
 
-    callbacks: list[Callback] = [UntrainedReference(), FinalValidation()]
-    if experiment.config["trainer.enable_checkpointing"] is not False:
+    saving = experiment.config["trainer.enable_checkpointing"] is not False
+    guard = Guard(directory.last if saving else None, experiment.config["checkpoint_minutes"])
+    callbacks: list[Callback] = [UntrainedReference(), FinalValidation(), UnreadableFiles(), guard]
+    if saving:
         # The best comes first, so that the last checkpoint knows the best score.
         callbacks += [BestCheckpoint(directory.checkpoints), LastCheckpoint(directory.checkpoints)]
     run = Run(experiment, directory, resume)

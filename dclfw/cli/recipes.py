@@ -38,9 +38,7 @@ def read_layers(path: Path, including: tuple[Path, ...] = ()) -> list[dict[str, 
     """A file's content, after that of the configs which it ``extends``."""
     if path.resolve() in including:
         raise UserError(f"{path} extends itself. Remove it from `extends`.")
-    if path.stat().st_size > _MAX_BYTES:
-        raise UserError(f"{path} is larger than {_MAX_BYTES // 1024} KiB, which is too large for a config.")
-    content = parse_yaml(read_text(path), str(path))
+    content = read_config(path)
     layers = []
     for base in map(str, as_list(content.pop("extends", None))):
         layers += read_layers(find_config(base, path.parent), (*including, path.resolve()))
@@ -48,6 +46,13 @@ def read_layers(path: Path, including: tuple[Path, ...] = ()) -> list[dict[str, 
         beside = [(name, path.parent / name) for name in map(str, as_list(content["plugins"]))]
         content["plugins"] = [str(file) if file.is_file() else name for name, file in beside]
     return [*layers, content]
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    """One file's own content."""
+    if path.stat().st_size > _MAX_BYTES:
+        raise UserError(f"{path} is larger than {_MAX_BYTES // 1024} KiB, which is too large for a config.")
+    return parse_yaml(read_text(path), str(path))
 
 
 def parse_yaml(text: str, origin: str) -> dict[str, Any]:

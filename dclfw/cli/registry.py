@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import dclfw
+from dclfw.cli.trust import allow_import, remember, remembered
 from dclfw.component import class_path, subclasses
 from dclfw.errors import UserError, did_you_mean, log
 
@@ -38,7 +39,14 @@ def load_plugins(names: Sequence[str]) -> list[str]:
         else:
             _import_module(name)
             loaded[name] = name
+    remember(loaded.values())
     return list(loaded.values())
+
+
+def plugin_modules() -> set[str]:
+    """The modules that plugins were loaded as, and those that the user has named before."""
+    installed = {entry_point.module for entry_point in importlib.metadata.entry_points(group=ENTRY_POINTS)}
+    return {*installed, *remembered(), *(name for name in sys.modules if name.startswith("dclfw_plugin_"))}
 
 
 def classes_of(base: type) -> list[type]:
@@ -51,6 +59,7 @@ def find_class(name: str, base: type, key: str) -> type:
     """The subclass of ``base`` with this short or dotted name. ``key`` says where the config asks for it."""
     module, _, short = name.rpartition(".")
     if module:
+        allow_import(module)
         found = getattr(sys.modules.get(module) or _import_module(module), short, None)
         if isinstance(found, type) and issubclass(found, base):
             return found

@@ -14,7 +14,7 @@ from lightning.pytorch.utilities import rank_zero_only
 from dclfw.checkpoint import check_format
 from dclfw.cli.experiment import dump
 from dclfw.cli.merge import Config
-from dclfw.cli.recipes import parse_yaml
+from dclfw.cli.recipes import read_config
 from dclfw.errors import UserError
 from dclfw.files import read_text, write_text
 
@@ -22,7 +22,16 @@ _HANDED_DOWN = "DCLFW_RUN_DIR"
 
 # What may differ between a run and the command that resumes it.
 _HARMLESS = (
-    *("format", "plugins", "wandb", "probe.every_n_epochs", "pictures", "data.num_workers"),
+    *(
+        "format",
+        "plugins",
+        "wandb",
+        "probe.every_n_epochs",
+        "checkpoint_minutes",
+        "data.max_unreadable",
+        "pictures",
+        "data.num_workers",
+    ),
     *("trainer.max_epochs", "trainer.max_steps", "trainer.max_time", "trainer.min_epochs", "trainer.min_steps"),
     *("trainer.accelerator", "trainer.devices", "trainer.num_nodes", "trainer.strategy", "trainer.benchmark"),
     *("trainer.logger", "trainer.log_every_n_steps", "trainer.callbacks", "trainer.profiler"),
@@ -76,6 +85,8 @@ class RunDir:
         # A key that only one side has is a later release's new setting, or belongs to a class that differs anyway.
         changed = [key for key in old if key in new and old[key] != new[key] and not _is_harmless(key)]
         changed += [key for key in old.keys() ^ new.keys() if key.endswith(".class_path") and not _is_harmless(key)]
+        if any(old.get(key) != new.get(key) for key in ("trainer.devices", "trainer.num_nodes")):
+            changed = [key for key in changed if key != "data.batch_size"]  # so that the global batch can stay
         if changed:
             lines = "".join(f"\n  {key}: {old.get(key)} -> {new.get(key)}" for key in sorted(changed))
             raise UserError(
@@ -101,7 +112,7 @@ class RunDir:
 
     def _saved_settings(self) -> Config:
         """The saved config as it is written. A ``${...}`` in it is not resolved."""
-        return parse_yaml(read_text(self.config), str(self.config))
+        return read_config(self.config)
 
 
 def _flat(node: Any, key: str = "") -> dict[str, Any]:

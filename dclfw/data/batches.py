@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,8 +15,10 @@ from dclfw.data.order import Request
 from dclfw.data.proposals import Proposals
 from dclfw.data.regions import Regions, Shared, cut_out
 from dclfw.data.source import ImageSource
-from dclfw.errors import UserError
+from dclfw.errors import UnreadableImageError, UserError
 from dclfw.types import Batch, View
+
+_REPLACEMENTS = 100
 
 
 class Batches(Dataset[Batch]):
@@ -28,6 +31,7 @@ class Batches(Dataset[Batch]):
         with_labels: Whether batches carry the source's labels, if it has any.
         label_size: The (height, width) that labels are brought to. None keeps their own.
         regions: How views share object proposals, and the source's proposals.
+        replace: Whether another image takes the place of one that cannot be read. If not, the batch is smaller.
     """
 
     def __init__(
@@ -38,16 +42,35 @@ class Batches(Dataset[Batch]):
         with_labels: bool = False,
         label_size: tuple[int, int] | None = None,
         regions: tuple[Regions, Proposals] | None = None,
+        replace: bool = False,
     ) -> None:
-        self.regions = regions
+        self.regions, self.replace = regions, replace
         self.source, self.crops, self.seed, self.label_size = source, crops, seed, label_size
         self.with_labels = with_labels and source.labelled
 
     def __getitem__(self, request: Request) -> Batch:
-        samples = [self._views(index, visit) for index, visit in zip(request.indices, request.visits, strict=True)]
-        views = tuple(_stacked(same, number) for number, same in enumerate(zip(*samples, strict=True)))
-        ids = torch.tensor([-1 if request.filler else index for index in request.indices])
-        return Batch(views, ids, _stack(map(self._labels, request.indices)) if self.with_labels else None)
+        skipped: list[str] = []
+        found = [
+            self._sample(*wanted, self.replace, skipped) for wanted in zip(request.indices, request.visits, strict=True)
+        ]
+        filler = request.filler or not any(found)
+        samples = list(filter(None, found if any(found) else [self._sample(request.indices[0], 0, True, skipped)]))
+        indices, own_views, labels = zip(*samples, strict=True)
+        views = tuple(_stacked(same, number) for number, same in enumerate(zip(*own_views, strict=True)))
+        ids = torch.tensor([-1 if filler else index for index in indices])
+        return Batch(views, ids, _stack(labels) if self.with_labels else None, tuple(skipped))
+
+    def _sample(self, index: int, visit: int, replace: bool, skipped: list[str]) -> tuple[int, list[View], Any] | None:
+        """An image's index, views and labels. A replacement follows from the index and the visit, as all draws do."""
+        for attempt in range(_REPLACEMENTS):
+            try:
+                return index, self._views(index, visit), self._labels(index) if self.with_labels else None
+            except UnreadableImageError as error:
+                skipped.append(str(error))
+            if not replace:
+                return None
+            index = int(np.random.default_rng((self.seed, visit, index, 2, attempt)).integers(len(self.source)))
+        raise UserError(f"{_REPLACEMENTS} images in a row cannot be read. The last: {skipped[-1]}")
 
     def _views(self, index: int, visit: int) -> list[View]:
         """One image's views, without the batch dimension."""

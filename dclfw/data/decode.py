@@ -1,5 +1,6 @@
 """Image and mask files to tensors."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,13 +10,32 @@ import torch
 from PIL import ExifTags, Image
 from torch import Tensor
 
+from dclfw.data import arrays
 from dclfw.data.color_map import ColorMap
-from dclfw.errors import UserError
+from dclfw.errors import UnreadableImageError, UserError
 from dclfw.geometry import IGNORE
 
 EXTENSIONS = frozenset(
-    {".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm"}
+    {
+        ".jpg",
+        ".jpeg",
+        ".jfif",
+        ".mpo",
+        ".png",
+        ".bmp",
+        ".gif",
+        ".tif",
+        ".tiff",
+        ".webp",
+        ".avif",
+        ".ppm",
+        ".pgm",
+        ".npy",
+    }
 )
+
+MAX_PIXELS = 2**26
+"""Larger images are refused from their header: this many take 200 MB in each loader worker."""
 
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -29,16 +49,35 @@ _UPRIGHT = {
 
 
 def read_image(path: Path) -> Tensor:
-    """The first frame, upright, as RGB (3, H, W): uint8, or float32 from 0 to 1 if the file has more than 8 bits."""
+    """The first frame, upright, as (C, H, W): uint8, or float32 from 0 to 1 if the file has more than 8 bits.
+
+    A picture is RGB. An array (.npy, or a multi-channel TIFF) has its own channels.
+    """
+    with _blaming(path):
+        if arrays.is_array(path):
+            _check_pixels(*arrays.array_size(path))
+            return arrays.read_array(path)
     with _opened(path) as file:
         image = _upright(file)
         if image.mode.startswith("I") or image.mode == "F":
             # Pillow's own conversion would clip these to white.
             gray = np.asarray(image, dtype=np.float32) / (1 if image.mode == "F" else 65535)
+            if not np.isfinite(gray).all():
+                raise ValueError("it has NaN or infinite pixels")
             return torch.from_numpy(gray).expand(3, -1, -1)
         if "transparency" in image.info:
             image = image.convert("RGBA")
         return torch.from_numpy(np.array(image if image.mode == "RGB" else image.convert("RGB"))).permute(2, 0, 1)
+
+
+def with_channels(image: Tensor, channels: int, path: Path) -> Tensor:
+    """``image`` as gray or RGB if that is wanted and it is the other. Any other count must be right as it is."""
+    if len(image) == channels or (len(image), channels) == (1, 3):
+        return image.expand(channels, -1, -1)
+    if (len(image), channels) != (3, 1):
+        raise UserError(f"{path} has {len(image)} channel(s), not {channels}. Set --data.channels {len(image)}.")
+    gray = torch.tensordot(torch.tensor([[0.299, 0.587, 0.114]]), image.float(), 1)
+    return gray.round().byte() if image.dtype == torch.uint8 else gray
 
 
 def read_mask(path: Path, image_path: Path, ignore_index: int | None, colors: ColorMap | None = None) -> Tensor:
@@ -69,6 +108,9 @@ def read_mask(path: Path, image_path: Path, ignore_index: int | None, colors: Co
 
 def upright_size(path: Path) -> tuple[int, int]:
     """Width and height after EXIF rotation."""
+    with _blaming(path):
+        if arrays.is_array(path):
+            return arrays.array_size(path)
     with _opened(path) as file:
         return (file.height, file.width) if _orientation(file) in (5, 6, 7, 8) else file.size
 
@@ -84,11 +126,24 @@ def check_size(path: Path, size: tuple[int, int], origin: Path) -> None:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Image.Image]:
+    with _blaming(path), warnings.catch_warnings(action="ignore"), Image.open(path) as file:  # of odd metadata
+        _check_pixels(*file.size)
+        yield file
+
+
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
     try:
-        with Image.open(path) as file:
-            yield file
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise UserError(f"Cannot read the image {path}: {error}. Repair or remove the file.") from error
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:  # decoders answer a damaged file with errors of any type
+        raise UnreadableImageError(f"Cannot read the image {path}: {error}. Repair or remove the file.") from error
+
+
+def _check_pixels(width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise ValueError(f"{width} x {height} is over the limit of {MAX_PIXELS} pixels, so cut it into tiles")
 
 
 def _orientation(image: Image.Image) -> int:

@@ -13,6 +13,7 @@ from dclfw.data.labelled import SPLIT_NAMES, FileSource, Layout, Paths
 from dclfw.data.source import Splits
 from dclfw.errors import UserError
 from dclfw.files import read_text
+from dclfw.geometry import IGNORE
 
 
 class MaskFormat(NamedTuple):
@@ -32,7 +33,13 @@ class MaskedSource(FileSource):
         self._masks, self._format = masks, mask_format
 
     def labels(self, index: int) -> Tensor:
-        return decode.read_mask(self._masks[index], self.path(index), *self._format)
+        labels = decode.read_mask(self._masks[index], self.path(index), *self._format)
+        if self.class_names and (unknown := set(labels.unique().tolist()) - {IGNORE, *self.class_names}):
+            raise UserError(
+                f"{self._masks[index]} has the label {min(unknown)}, which is not one of the {len(self.class_names)} "
+                f"listed classes. List it, or give --data.ignore_index {min(unknown)}."
+            )
+        return labels
 
 
 class FolderLayout(Layout):

@@ -53,6 +53,8 @@ class Paths:
 class FileSource(ImageSource):
     """Image files, and the names of their classes as far as they are known."""
 
+    channels = 3
+
     def __init__(self, paths: Paths, class_names: Mapping[int, str] | None = None) -> None:
         self._paths, self.class_names = paths, dict(class_names or {})
 
@@ -63,7 +65,7 @@ class FileSource(ImageSource):
         return self._paths[index]
 
     def image(self, index: int) -> Tensor:
-        return decode.read_image(self.path(index))
+        return decode.with_channels(decode.read_image(self.path(index)), self.channels, self.path(index))
 
     def objects(self, index: int, with_masks: bool = False) -> Objects:
         """For the sources of :meth:`Layout.with_objects`. Masks need a source that is ``labelled``."""

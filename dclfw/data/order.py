@@ -31,6 +31,11 @@ class TrainingOrder(DistributedSampler[Request]):
         # An ordinary epoch is one pass less its last, partial batch. Other epochs go on where the previous one ended.
         self._stride = max(epoch_size or images, batch_size * ranks)
         self.epoch = 0
+        self._resumed = (0, 0)
+
+    def resume_at(self, epoch: int, step: int) -> None:
+        """Begin with this epoch, and leave out its batches before ``step``."""
+        self.epoch, self._resumed = epoch, (epoch, step)
 
     def __len__(self) -> int:
         return self.steps
@@ -38,7 +43,7 @@ class TrainingOrder(DistributedSampler[Request]):
     def __iter__(self) -> Iterator[Request]:
         shuffled: dict[int, np.ndarray] = {}
         start = self.epoch * self._stride + self.rank * self.batch_size
-        for step in range(self.steps):
+        for step in range(self._resumed[1] if self.epoch == self._resumed[0] else 0, self.steps):
             first = start + step * self.batch_size * self.num_replicas
             places = [divmod(position, self.images) for position in range(first, first + self.batch_size)]
             for visit in {visit for visit, _ in places} - shuffled.keys():

@@ -15,8 +15,8 @@ from tqdm import tqdm
 
 from dclfw.checkpoint import FORMAT
 from dclfw.data.source import ImageSource
-from dclfw.errors import UserError
-from dclfw.files import replacing
+from dclfw.errors import UnreadableImageError, UserError
+from dclfw.files import cache_dir, replacing
 
 _SCALE, _SIGMA = 300, 0.9  # of the first segmentation
 _CHUNK = 16  # images per cache file
@@ -32,15 +32,14 @@ class Proposals:
         return self._boxes[self._starts[index] : self._starts[index + 1]]
 
 
-def find_proposals(source: ImageSource, side: int | None, cache_dir: str | None) -> Proposals:
+def find_proposals(source: ImageSource, side: int | None, cache: str | None) -> Proposals:
     """The filtered proposals of every image. Those not yet in the cache are computed on all cores, with progress."""
-    default = Path(os.environ.get("DCLFW_CACHE") or "~/.cache/dclfw") / "proposals"
-    directory = Path(cache_dir or default).expanduser()
+    directory = Path(cache).expanduser() if cache else cache_dir() / "proposals"
     chunks = [range(first, min(first + _CHUNK, len(source))) for first in range(0, len(source), _CHUNK)]
     paths = [directory / f"{_fingerprint(source, chunk, side)}.npy" for chunk in chunks]
 
     def compute(path: Path, chunk: range) -> int:
-        found = [(index - chunk[0], source.image(index)) for index in chunk]
+        found = [(index - chunk[0], _image_or_blank(source, index)) for index in chunk]
         rows = [
             (offset, *box) for offset, image in found for box in keep_objects(search(image, side), *image.shape[:0:-1])
         ]
@@ -93,6 +92,13 @@ def keep_objects(boxes: np.ndarray, width: int, height: int) -> np.ndarray:
         if (kept := np.all(rules[:count], axis=0)).any():
             return boxes[kept]
     return np.array([[0.0, 0.0, 1.0, 1.0]])
+
+
+def _image_or_blank(source: ImageSource, index: int) -> Tensor:
+    try:
+        return source.image(index)
+    except UnreadableImageError:  # the loader skips it, and says so
+        return torch.zeros(3, 32, 32)
 
 
 def _fingerprint(source: ImageSource, chunk: range, side: int | None) -> str:

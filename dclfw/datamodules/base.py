@@ -40,6 +40,7 @@ class DenseDataModule(LightningDataModule):
         probe_size: The (height, width) at which the probe sees whole images. None keeps their own.
         seed: Fixes the hold-out and the monitor set's views. Training draws follow ``seed_everything`` instead.
         regions: Object proposals for the views to share.
+        max_unreadable: The share of the images that may be corrupt and skipped before the run stops.
     """
 
     def __init__(
@@ -54,6 +55,7 @@ class DenseDataModule(LightningDataModule):
         probe_size: tuple[int, int] | None = (192, 256),
         seed: int = 0,
         regions: Regions | None = None,
+        max_unreadable: float = 0.05,
     ) -> None:
         super().__init__()
         for name, value in {
@@ -74,7 +76,8 @@ class DenseDataModule(LightningDataModule):
         self.batch_size, self.num_workers, self.epoch_size = batch_size, num_workers, epoch_size
         self.monitor_size, self.monitor_batch_size, self.seed = monitor_size, monitor_batch_size, seed
         self.probe_images, self.probe_size = probe_images, probe_size
-        self.regions = regions
+        check_range("data.max_unreadable", max_unreadable, 0, 1)
+        self.regions, self.max_unreadable = regions, max_unreadable
         self._proposals: dict[int, Proposals] = {}
 
     def splits(self) -> Splits:
@@ -109,8 +112,11 @@ class DenseDataModule(LightningDataModule):
         order = TrainingOrder(len(source), self.batch_size, self.epoch_size, seed, *self._rank_and_ranks())
         if self.trainer is not None:
             # On resuming, Lightning starts the workers before it tells the sampler the epoch.
-            order.set_epoch(self.trainer.fit_loop.epoch_progress.current.processed)  # type: ignore[attr-defined]
-        return self._loader(self._views_of(source, seed), order, persistent=True)
+            loop: Any = self.trainer.fit_loop
+            batches = loop.epoch_loop.batch_progress.current
+            within_epoch = batches.completed < batches.processed  # it was saved at a batch's end
+            order.resume_at(loop.epoch_progress.current.processed, batches.processed if within_epoch else 0)
+        return self._loader(self._views_of(source, seed, replace=True), order, persistent=True)
 
     def val_dataloader(self) -> DataLoader[Batch]:
         source = self.monitor_sources.val
@@ -139,12 +145,12 @@ class DenseDataModule(LightningDataModule):
         source = self.sources.train
         indices = evenly_spaced(len(source), _CALIBRATION_IMAGES)
         order = FixedOrder(indices if len(indices) > 1 else [0, 0], max(4, self.monitor_batch_size))
-        return iter(self._loader(self._views_of(source, self.seed), order))
+        return iter(self._loader(self._views_of(source, self.seed, replace=True), order))
 
-    def _views_of(self, source: ImageSource, seed: int, **labels: Any) -> Batches:
+    def _views_of(self, source: ImageSource, seed: int, **options: Any) -> Batches:
         self.check()
         regions = None if self.regions is None else (self.regions, self._proposals[id(source)])
-        return Batches(source, self.crops, seed, regions=regions, **labels)
+        return Batches(source, self.crops, seed, regions=regions, **options)
 
     def _whole_images(self, source: ImageSource, order: FixedOrder) -> Iterator[Batch]:
         size = self.probe_size

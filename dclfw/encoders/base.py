@@ -157,7 +157,7 @@ class Encoder(Component, nn.Module):
 
     def _per_channel(self, name: str, given: Sequence[float] | None, default: Sequence[float]) -> Tensor:
         values = torch.tensor(default if given is None else given, dtype=torch.float32)
-        if given is None and len(values) != self.in_channels:
+        if len(values) == 3 != self.in_channels:  # RGB's, from timm or from a recipe
             values = values.mean()[None]
         if len(values) not in (1, self.in_channels):
             raise UserError(f"The encoder's {name} has {len(values)} values for {self.in_channels} channel(s).")

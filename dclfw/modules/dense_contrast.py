@@ -80,7 +80,7 @@ class DenseContrast(Component, LightningModule):
         self.teacher_encoder = self.encoder.as_teacher() if teacher else None
         self.optimizer_settings, self.schedule = optimizer or AdamW(), schedule or Schedule()
         self.progress = 0.0
-        self._total_steps, self._steps_per_epoch, self._batch_size = 1, 1.0, 1
+        self._step, self._total_steps, self._steps_per_epoch, self._batch_size = 0, 1, 1, 1
 
     def forward(self, batch: Batch) -> dict[str, Any]:
         """Everything that callbacks read: ``loss``, each term's ``losses`` and ``pairs``, and backbone ``features``."""
@@ -94,7 +94,12 @@ class DenseContrast(Component, LightningModule):
             "ids": batch.ids,
         }
         if self.training:
-            return result
+            anchors = (output.pairs.anchor.features.detach() for output in outputs.values())
+            return result | {
+                "finite": torch.stack([rows.sum(dim=(1, 2), dtype=torch.float32) for rows in anchors])
+                .isfinite()
+                .all(dim=0)
+            }
         pairs = {name: output.pairs for name, output in outputs.items()}
         result["collapsed_loss"] = sum(
             term.weight * term.loss.collapsed(pairs[name]) for name, term in self.terms.items()
@@ -115,6 +120,11 @@ class DenseContrast(Component, LightningModule):
 
     def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
         self._batch_size = len(batch.ids)
+        # By epochs and not by Lightning's count of steps, so that the schedule survives a change of the global batch.
+        in_epoch = batch_idx // self.trainer.accumulate_grad_batches
+        by_steps = self._total_steps == self.trainer.max_steps
+        self._step = self.global_step if by_steps else self.current_epoch * self._steps_per_epoch + in_epoch
+        self.progress = self._step / self._total_steps
         with self._seeded(1, self.current_epoch, batch_idx):
             output = self(batch)
         self.log("step/loss", output["loss"].detach(), prog_bar=True)
@@ -136,12 +146,11 @@ class DenseContrast(Component, LightningModule):
         self._total_steps = int(steps)
         batches = min(self.trainer.num_training_batches, steps * self.trainer.accumulate_grad_batches)
         self._steps_per_epoch = math.ceil(batches / self.trainer.accumulate_grad_batches)
-        self.progress = self.global_step / self._total_steps
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         global_batch = self._batch_size * self.trainer.world_size * self.trainer.accumulate_grad_batches
         peak = self.optimizer_settings.peak_lr(global_batch)
-        lr = self.schedule.lr(peak, self.global_step, self._total_steps, self._steps_per_epoch)
+        lr = self.schedule.lr(peak, self._step, self._total_steps, self._steps_per_epoch)
         self.optimizer_settings.prepare_step(optimizer, lr, self.progress)
         self.log("step/lr", lr)
 
@@ -150,9 +159,15 @@ class DenseContrast(Component, LightningModule):
         super().optimizer_step(*args, **kwargs)
         if self.teacher is not None:
             self.teacher.update(*self._averages_and_parameters(), self.progress)
-        self.progress = (self.global_step + 1) / self._total_steps  # Lightning has yet to count this step
+        self.progress = (self._step + 1) / self._total_steps
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        for name, tensor in checkpoint["state_dict"].items():
+            if tensor.is_floating_point() and not tensor.isfinite().all():
+                raise UserError(
+                    f"{name} is not finite at step {self.global_step}, so it was not saved over the last checkpoint. "
+                    "Start again with a lower learning rate or --trainer.precision 32-true."
+                )
         checkpoint["dclfw"] = {"format": FORMAT, "model": to_spec(self), "progress": self.progress}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:

@@ -1,0 +1,95 @@
+"""Stopping a run safely: on a signal, or when its numbers are no longer finite."""
+
+import signal
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning import Callback, LightningModule, Trainer
+
+from dclfw import distributed
+from dclfw.callbacks.base import field
+from dclfw.errors import UserError, check_range, log
+
+_TERMINATED = 128 + signal.SIGTERM
+_NAMED_SAMPLES = 8
+
+
+class Guard(Callback):
+    """Saves within an epoch, by the clock and on SIGTERM, and stops all ranks at a non-finite loss.
+
+    Lightning's own handler saves nothing, exits with 0, and hangs if the signal reaches only some ranks.
+
+    Args:
+        checkpoint: Where to save, or None to only stop.
+        minutes: The longest time between two saves.
+    """
+
+    def __init__(self, checkpoint: Path | None, minutes: float) -> None:
+        check_range("checkpoint_minutes", minutes)
+        self.checkpoint, self.minutes = checkpoint, minutes
+        self._signalled, self._saved_at = False, time.monotonic()
+
+    def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
+        self._listen()
+
+    def on_sanity_check_start(self, trainer: Trainer, module: LightningModule) -> None:
+        self._listen()
+
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        self._listen()  # in place of the handler that Lightning has installed by now, and removes at the end
+        self._saved_at = time.monotonic()
+
+    def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
+        if trainer.global_step and self._on_any_rank(module, self._signalled)[0]:
+            self._exit(trainer)  # the previous epoch's checkpoint is the latest state
+
+    def on_train_batch_end(
+        self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        loss, due = field(outputs, "loss"), time.monotonic() - self._saved_at >= 60 * self.minutes
+        failed, signalled, due = self._on_any_rank(module, loss is not None and ~loss.isfinite(), self._signalled, due)
+        if failed:
+            raise UserError(self._describe(trainer, outputs))
+        # Gradients are not saved, so only a finished step will do. An epoch's last batch is saved with its epoch.
+        mid_epoch = batch_idx + 1 < trainer.num_training_batches and trainer.global_step != trainer.max_steps
+        if (signalled or due) and mid_epoch and (batch_idx + 1) % trainer.accumulate_grad_batches == 0:
+            if self.checkpoint is not None:
+                trainer.save_checkpoint(self.checkpoint, weights_only=False)
+            self._saved_at = time.monotonic()
+            if signalled:
+                self._exit(trainer)
+
+    def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        self._saved_at = time.monotonic()
+
+    def _listen(self) -> None:
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_signalled", True))
+
+    def _on_any_rank(self, module: LightningModule, *flags: Any) -> list[bool]:
+        votes = torch.stack([torch.as_tensor(flag, device=module.device).float() for flag in flags])
+        return (distributed.sum_over_ranks(votes)[0] > 0).tolist()
+
+    def _exit(self, trainer: Trainer) -> None:
+        if trainer.is_global_zero:
+            saved = "Nothing was saved." if self.checkpoint is None else "Run the same command to resume."
+            log.warning("Stopped by SIGTERM at step %s. %s", trainer.global_step, saved)
+        raise SystemExit(_TERMINATED)
+
+    def _describe(self, trainer: Trainer, outputs: Any) -> str:
+        terms = [name for name, loss in (field(outputs, "losses") or {}).items() if not loss.isfinite()]
+        ids = [] if field(outputs, "ids") is None else outputs["ids"].tolist()
+        suspects = [id_ for id_, finite in zip(ids, outputs.get("finite", ()), strict=False) if not finite]
+        reports = distributed.gather_lists([(terms, suspects, ids)])
+        terms, suspects, ids = ([item for report in reports for item in report[part]] for part in range(3))
+        source = getattr(getattr(trainer.datamodule, "sources", None), "train", None)  # type: ignore[attr-defined]
+        names = [str(getattr(source, "path", str)(id_)) for id_ in suspects or ids]
+        listed = ", ".join(names[:_NAMED_SAMPLES]) + (", ..." if len(names) > _NAMED_SAMPLES else "")
+        return (
+            f"The loss is not finite at step {trainer.global_step}, in the term {', '.join(dict.fromkeys(terms))}, on the "
+            f"samples {listed}. The last checkpoint is unharmed. Check these images for NaN, or start again with a "
+            "lower learning rate or --trainer.precision 32-true."
+        )
