@@ -90,6 +90,9 @@ def test_files_as_windows_saves_them(printed, encoding):
         (["--data.noise"], "needs a value"),
         (["--plugins", "missing.py"], "missing.py"),
         (["--format", "99"], "Upgrade dclfw"),
+        (["--trainer.precision", "bf16-true"], "bf16-mixed"),
+        (["--trainer.accumulate_grad_batches", "0"], "at least 1"),
+        (["--config", "detection/voc_c4"], "dclfw evaluate"),
         (["stray"], "not a flag"),
     ],
 )

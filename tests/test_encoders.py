@@ -18,6 +18,7 @@ def view(size):
     [
         ("resnet18", {}, None, 64, 2),
         ("resnet18", {}, 16, 64, 4),
+        ("resnet10t", {}, 32, 64, 2),
         ("convnext_atto", {}, None, 64, 2),
         ("mobilenetv3_small_050", {}, 8, 64, 8),
         ("vit_tiny_patch16_224", SMALL_VIT, None, 48, 3),

@@ -140,7 +140,7 @@ def test_a_failed_save_keeps_the_previous_checkpoint(cli, monkeypatch):
     monkeypatch.setattr(torch, "save", full_disk)
     assert "No space left" in cli("fit", *TINY, "--run_dir", "a", "--trainer.max_epochs", 2, status=2).err
     torch.testing.assert_close(weights("a"), before)
-    assert [path.name for path in Path("a/checkpoints").iterdir()] == ["last.ckpt"]
+    assert sorted(path.name for path in Path("a/checkpoints").iterdir()) == ["best.ckpt", "last.ckpt"]
 
 
 def test_seeds_decide_the_run(cli):
@@ -156,6 +156,8 @@ def test_seeds_decide_the_run(cli):
     [
         ("--trainer.precision", "bf16-mixed"),
         ("--trainer.precision", "64-true"),
+        ("--trainer.overfit_batches", 1),
+        ("--trainer.check_val_every_n_epoch", 2),
         ("--trainer.logger", "CSVLogger", "--trainer.logger.save_dir", "logs"),
         (
             "--trainer.logger",
@@ -191,3 +193,24 @@ def test_help_and_version_do_not_import_torch():
 
 def test_an_unknown_command(cli):
     assert "Did you mean 'fit'?" in cli("fitt", status=2).err
+
+
+def test_a_run_that_ended_within_an_epoch_can_be_extended(cli):
+    command = ("fit", *TINY, "--trainer.max_epochs", 4, "--run_dir", "a", "--trainer.max_steps")
+    for steps in (3, 3, 8):
+        cli(*command, steps)
+        assert torch.load("a/checkpoints/last.ckpt")["global_step"] == steps
+    assert list(metrics("a")) == [-1, 0, 1, 2, 3]
+
+
+def test_lightnings_late_complaints_have_no_traceback(cli):
+    assert "val_check_interval" in cli("fit", *TINY, "--trainer.val_check_interval", 50, status=2).err
+
+
+def test_a_fit_starts_from_other_weights_with_its_teacher(cli):
+    cli("fit", *TINY, "--run_dir", "a")
+    frozen = ("--model.optimizer.lr", 0, "--model.teacher.momentum", 1, "--seed_everything", 1)
+    assert "Starting from" in cli("fit", *TINY, "--init_from", "a", *frozen, "--run_dir", "b").err
+    key = "encoder.model.patch_embed.proj.weight"
+    assert torch.equal(weights("b")[key], weights("a")[key])
+    assert torch.equal(weights("b")[f"teacher_{key}"], weights("a")[key])

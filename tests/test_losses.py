@@ -72,7 +72,7 @@ def mse_loop(pairs):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("negatives", ["image", "batch"])
 @pytest.mark.parametrize(
-    ("mu", "normalize", "exclude", "dim"), [(1, "none", False, 3), (10, "sphere", True, 8), (4, "ball", False, 8)]
+    ("mu", "normalize", "exclude", "dim"), [(1, "none", False, 3), (10, "sphere", True, 8), (4, "ball", False, 32)]
 )
 def test_spectral(kind, negatives, mu, normalize, exclude, dim):
     pairs = random_pairs(1, kind, dim=dim)

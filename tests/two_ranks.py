@@ -1,6 +1,7 @@
 """Run by test_distributed.py: each of two ranks compares its share of the work with all of it done alone."""
 
 import copy
+import itertools
 import os
 import tempfile
 
@@ -37,10 +38,10 @@ def share(pairs, images, weight=None):
 def train(images):
     """Each loss's value, gradient and state over two steps, averaged over the ranks as DDP does."""
     results = []
-    for prototype in LOSSES:
+    for prototype, dim in itertools.product(LOSSES, (4, 32)):
         torch.manual_seed(0)
-        loss, weight = copy.deepcopy(prototype), torch.randn(4, 4, dtype=torch.float64, requires_grad=True)
-        loss.build(4)
+        loss, weight = copy.deepcopy(prototype), torch.randn(4, dim, dtype=torch.float64, requires_grad=True)
+        loss.build(dim)
         for step in range(2):
             pairs = share(random_pairs(step, "weighted"), images, weight)
             value = loss.double()(pairs)

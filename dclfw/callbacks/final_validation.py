@@ -1,4 +1,4 @@
-"""Diagnostics for a run that ends within an epoch."""
+"""The end of a run, wherever in an epoch it falls."""
 
 from typing import Any
 
@@ -6,8 +6,23 @@ from lightning import Callback, LightningModule, Trainer
 
 
 class FinalValidation(Callback):
-    """Validates when ``max_steps`` is reached, which Lightning does only if that is also an epoch's end."""
+    """Validates after the last step, and lets a run that ended within an epoch be extended from there."""
 
     def on_train_batch_end(self, trainer: Trainer, module: LightningModule, *args: Any) -> None:
         if trainer.global_step == trainer.max_steps:
-            trainer.should_stop = True
+            trainer.should_stop = True  # or else Lightning would validate only at an epoch's end
+        ending = trainer.should_stop or trainer.current_epoch + 1 == trainer.max_epochs
+        if ending and trainer.check_val_every_n_epoch is not None:
+            trainer.check_val_every_n_epoch = 1
+
+    def on_save_checkpoint(self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        loop = checkpoint.get("loops", {}).get("fit_loop")
+        if loop is None:
+            return
+        epochs, batches = loop["epoch_progress"], loop["epoch_loop.batch_progress"]
+        at_epoch_end = epochs["current"]["processed"] > epochs["current"]["completed"]
+        if at_epoch_end and batches["current"]["completed"] < trainer.num_training_batches:
+            # Lightning has counted the cut epoch as done. Make it a save at the end of its last batch.
+            for scope in ("current", "total"):
+                epochs[scope]["processed"] -= 1
+                batches[scope]["completed"] -= 1

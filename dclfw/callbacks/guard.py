@@ -89,7 +89,7 @@ class Guard(Callback):
         names = [str(getattr(source, "path", str)(id_)) for id_ in suspects or ids]
         listed = ", ".join(names[:_NAMED_SAMPLES]) + (", ..." if len(names) > _NAMED_SAMPLES else "")
         return (
-            f"The loss is not finite at step {trainer.global_step}, in the term {', '.join(dict.fromkeys(terms))}, on the "
-            f"samples {listed}. The last checkpoint is unharmed. Check these images for NaN, or start again with a "
+            f"The loss is not finite at step {trainer.global_step}, in the term {', '.join(dict.fromkeys(terms))}, "
+            f"on the samples {listed}. The last checkpoint is unharmed. Check them for NaN, or start again with a "
             "lower learning rate or --trainer.precision 32-true."
         )

@@ -11,7 +11,7 @@ _NAMED = 20
 
 
 class UnreadableFiles(Callback):
-    """Names each skipped file once, logs ``data/skipped``, and stops the run past the datamodule's ``max_unreadable``."""
+    """Names each skipped file once, logs ``data/skipped``, and stops the run past ``data.max_unreadable``."""
 
     def __init__(self) -> None:
         self._reasons: set[str] = set()

@@ -46,6 +46,8 @@ class _Job(NamedTuple):
     outcome: Outcome
     args: list[str]
     directory: Path
+    settings: str
+    """Resolved, so that an edited config is noticed."""
 
 
 def compare(candidates: Mapping[str, Flags], seeds: int, directory: Path, workers: int) -> Findings:
@@ -57,10 +59,12 @@ def compare(candidates: Mapping[str, Flags], seeds: int, directory: Path, worker
         model, first_seed = settings["model"], int(settings["seed_everything"])
         scale = json.dumps([model["class_path"], *(model["init_args"].get(key) for key in _LOSS_SCALE)])
         shared = {**budget, "wandb.group": settings["wandb"]["group"] or directory.name}
+        identity = json.dumps({**settings, "wandb": None, "plugins": None, "budget": budget})
         for seed in range(first_seed, first_seed + seeds):
             own = directory / f"{_slug(name)}-seed{seed}"
             args = flags.plus({**shared, "seed_everything": seed, "run_dir": str(own).replace("${", r"\${")}).as_args()
-            jobs.append(_Job(Outcome(name, seed, scale, _is_aligned(model)), args, own))
+            jobs.append(_Job(Outcome(name, seed, scale, _is_aligned(model)), args, own, identity))
+    _check_plugins(settings["plugins"], directory / "plugins.json")
     jobs.sort(key=lambda job: job.outcome.seed)  # a comparison that is cut short then has every candidate
     with ThreadPoolExecutor(workers) as pool:
         try:
@@ -89,9 +93,7 @@ def launch(args: Sequence[str], log_path: Path, workers: int) -> int:
 
 def _run(job: _Job, workers: int) -> Outcome:
     finished, log_path = job.directory / "finished.json", job.directory / "log.txt"
-    # The directory is left out, so that a comparison can be moved.
-    command = json.dumps([arg for arg in job.args if not arg.startswith(("--run_dir=", "--wandb."))])
-    if not (finished.is_file() and read_text(finished) == command):
+    if not (finished.is_file() and read_text(finished) == job.settings):
         job.directory.mkdir(parents=True, exist_ok=True)
         if status := launch(job.args, log_path, workers):
             output = log_path.read_text(errors="replace").strip()
@@ -99,7 +101,7 @@ def _run(job: _Job, workers: int) -> Outcome:
             error = message if found else f"status {status}: {output.splitlines()[-1] if output else 'no output'}"
             log.warning("%s, seed %s, failed: %s", job.outcome.name, job.outcome.seed, error)
             return job.outcome._replace(error=error)
-        write_text(finished, command)
+        write_text(finished, job.settings)
     history = read_metrics(job.directory / "metrics.csv")
     return job.outcome._replace(values=history[max(history)], untrained=history.get(REFERENCE_EPOCH, {}))
 
@@ -111,6 +113,18 @@ def _checked_settings(flags: Flags) -> Config:
     if hasattr(data, "check"):
         data.check()
     return experiment.resolved()
+
+
+def _check_plugins(plugins: Sequence[str], record: Path) -> None:
+    """An edited file may only have gained a class, so it is no error, but its finished runs may be out of date."""
+    now = {name: hashlib.sha256(Path(name).read_bytes()).hexdigest() for name in plugins if Path(name).is_file()}
+    before = json.loads(read_text(record)) if record.is_file() else {}
+    for name in now:
+        if before.setdefault(name, now[name]) != now[name]:
+            log.warning(
+                "%s has changed since the first runs here. Delete the runs that it affects, to redo them.", name
+            )
+    write_text(record, json.dumps(before))
 
 
 def _budget_of(settings: Config) -> dict[str, Any]:

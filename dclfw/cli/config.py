@@ -59,6 +59,8 @@ def _merged(layers: list[Config], flags: Flags) -> Config:
 
 
 def _checked(config: Config) -> Config:
+    if "task" in config or "detection" in config:
+        raise UserError("This config is an evaluation protocol. Use it as: dclfw evaluate MODEL --config NAME.")
     schema.check_keys(config, (*_SCALARS, *_SECTIONS, *_BASES, "vars"), "", "the config")
     config.pop("vars", None)
     check_format(config.pop("format", FORMAT), "The config")
@@ -76,8 +78,18 @@ def _checked(config: Config) -> Config:
         config["trainer"]["accelerator"] = "cpu"  # Apple's GPUs lack the float64 that the diagnostics use
     if config["trainer"].get("precision") == "auto":
         config["trainer"]["precision"] = _best_precision(config["trainer"])
+    _refuse_unsupported(config["trainer"])
     _match_channels(config["model"]["init_args"], config["data"]["init_args"])
     return config
+
+
+def _refuse_unsupported(trainer: Config) -> None:
+    if str(trainer.get("precision")) in ("16-true", "bf16-true"):
+        raise UserError("Boxes and losses need float32, so use --trainer.precision 16-mixed or bf16-mixed, not -true.")
+    if str(trainer.get("accumulate_grad_batches")).startswith(("0", "-")):
+        raise UserError(
+            f"trainer.accumulate_grad_batches must be at least 1, not {trainer['accumulate_grad_batches']}."
+        )
 
 
 def _match_channels(model: Config, data: Config) -> None:

@@ -30,7 +30,7 @@ def fit(experiment: Experiment, directory: RunDir) -> Run:
         if is_main_process():
             log.info("Resuming from %s", start)
     elif experiment.config["init_from"] is not None:
-        _start_from(experiment.config["init_from"], experiment.model)
+        start_from(experiment.config["init_from"], experiment.model)
 
     saving = experiment.config["trainer.enable_checkpointing"] is not False
     guard = Guard(directory.last if saving else None, experiment.config["checkpoint_minutes"])
@@ -44,7 +44,8 @@ def fit(experiment: Experiment, directory: RunDir) -> Run:
     return run
 
 
-def _start_from(weights: str, model: DenseContrast) -> None:
+def start_from(weights: str, model: DenseContrast) -> None:
+    """Give the encoder, and its teacher, the backbone of any MODEL."""
     description = load_into(model.encoder, weights)
     if model.teacher_encoder is not None:
         model.teacher_encoder.load_state_dict(model.encoder.state_dict())

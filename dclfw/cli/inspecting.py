@@ -13,6 +13,7 @@ from dclfw.callbacks.reference_labels import ReferenceLabels
 from dclfw.checkpoint import read_checkpoint
 from dclfw.cli.config import uses_cuda
 from dclfw.cli.experiment import Experiment
+from dclfw.cli.fitting import start_from
 from dclfw.cli.validating import load_weights
 from dclfw.datamodules.base import DenseDataModule
 from dclfw.encoders.calibration import calibrated_batchnorm
@@ -70,9 +71,12 @@ def inspect(experiment: Experiment, strategies: Sequence[PairStrategy] = ()) -> 
     model, data = experiment.model, experiment.datamodule
     if not isinstance(data, DenseDataModule):
         raise UserError(f"inspect needs a dclfw datamodule, and {type(data).__name__} is not a DenseDataModule.")
+    model.progress = 1.0  # a strategy is judged as it is after its warm-up
     if experiment.config["ckpt_path"] is not None:
         path = Path(experiment.config["ckpt_path"]).expanduser()
         load_weights(model, read_checkpoint(path), path)
+    elif experiment.config["init_from"] is not None:
+        start_from(experiment.config["init_from"], model)
     model.to("cuda" if uses_cuda(vars(experiment.config["trainer"])) else "cpu").eval()
     term = model.terms[MAIN_TERM]
     strategies = [strategy.to(model.device) for strategy in strategies or [term.strategy]]

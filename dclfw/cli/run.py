@@ -1,5 +1,6 @@
 """What ``fit`` and ``validate`` share: a trainer that writes into a run directory, and the summary at the end."""
 
+import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -40,6 +41,12 @@ def run_dir_of(experiment: Experiment, flags: Flags, suffix: str = "") -> RunDir
     return RunDir(experiment.config["run_dir"], (Path(flags.configs[0]).stem if flags.configs else "run") + suffix)
 
 
+def _is_lightnings_complaint(error: Exception) -> bool:
+    """Lightning checks some settings, such as val_check_interval or a monitored key, only once the run is under way."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    return frame.f_globals.get("__name__", "").startswith(("lightning.pytorch.callbacks", "lightning.pytorch.loops"))
+
+
 class Run:
     """An experiment that has been built, in its directory."""
 
@@ -63,8 +70,10 @@ class Run:
             self.directory.save_config(settings)
             try:
                 yield trainer
-            except MisconfigurationException as error:
-                raise UserError(str(error)) from error
+            except (MisconfigurationException, ValueError, RuntimeError) as error:
+                if isinstance(error, MisconfigurationException) or _is_lightnings_complaint(error):
+                    raise UserError(str(error)) from error
+                raise
             report = self.directory.path / "report.html"
             if trainer.is_global_zero and (self.metrics.has_logged or not report.exists()):
                 diagnostics = [callback for callback in trainer.callbacks if isinstance(callback, Diagnostic)]  # type: ignore[attr-defined]

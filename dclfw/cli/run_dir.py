@@ -1,6 +1,7 @@
 """A run's directory: who owns it, and whether a command may resume it."""
 
 import os
+import re
 import secrets
 import time
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ from dclfw.errors import UserError
 from dclfw.files import read_text, write_text
 
 _HANDED_DOWN = "DCLFW_RUN_DIR"
+_CHOSEN = re.compile(r"\.class_path$|\.(options|dict_kwargs)\.")  # keys that exist only if the user gave them
 
 # What may differ between a run and the command that resumes it.
 _HARMLESS = (
@@ -84,7 +86,7 @@ class RunDir:
         old, new = _flat(saved), _flat(settings)
         # A key that only one side has is a later release's new setting, or belongs to a class that differs anyway.
         changed = [key for key in old if key in new and old[key] != new[key] and not _is_harmless(key)]
-        changed += [key for key in old.keys() ^ new.keys() if key.endswith(".class_path") and not _is_harmless(key)]
+        changed += [key for key in old.keys() ^ new.keys() if _CHOSEN.search(key) and not _is_harmless(key)]
         if any(old.get(key) != new.get(key) for key in ("trainer.devices", "trainer.num_nodes")):
             changed = [key for key in changed if key != "data.batch_size"]  # so that the global batch can stay
         if changed:

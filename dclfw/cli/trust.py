@@ -78,7 +78,7 @@ def allow_import(module: str) -> None:
 
 def _refusal(plugin: str) -> UserError:
     return UserError(
-        f"A run's saved config asks to import {plugin}, which you have never named. If you trust it, add it to --plugins."
+        f"A run's saved config asks to import {plugin}, which you have never named. To allow it, use --plugins."
     )
 
 

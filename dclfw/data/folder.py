@@ -10,7 +10,6 @@ from torch import Tensor
 from dclfw.data import decode
 from dclfw.data.color_map import ColorMap
 from dclfw.data.labelled import SPLIT_NAMES, FileSource, Layout, Paths
-from dclfw.data.source import Splits
 from dclfw.errors import UserError
 from dclfw.files import read_text
 from dclfw.geometry import IGNORE
@@ -69,11 +68,6 @@ class FolderLayout(Layout):
 
     def _folders(self, split: str) -> tuple[Path, Path | None] | None:
         return next(filter(None, (split_folders(self.root, name) for name in SPLIT_NAMES[split])), None)
-
-
-def folder_splits(root: Path, ignore_index: int | None, hold_out: int, seed: int) -> Splits:
-    """The training and validation images of a plain folder, as :meth:`Layout.splits` gives them."""
-    return FolderLayout(root, MaskFormat(ignore_index)).splits(hold_out, seed)
 
 
 def listed_classes(root: Path) -> dict[int, str]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from torch.utils.data import DistributedSampler
+from torch.utils.data import DistributedSampler, SequentialSampler
 
 
 class Request(NamedTuple):
@@ -18,8 +18,11 @@ class Request(NamedTuple):
     """Whether the batch only keeps the ranks in step and is to be left out of every measure."""
 
 
-# Both orders are DistributedSamplers so that Lightning knows them to be sharded and does not wrap them.
-class TrainingOrder(DistributedSampler[Request]):
+class _Order(DistributedSampler[Request], SequentialSampler):  # type: ignore[misc]
+    """These bases tell Lightning to leave an order alone: not to shard it again, nor replace it for overfit_batches."""
+
+
+class TrainingOrder(_Order):
     """Shuffled passes over the images, cut into epochs and global batches, of which each rank takes its slice.
 
     The global batches depend on ``batch_size * ranks`` alone, not on how that product is made up.
@@ -32,6 +35,8 @@ class TrainingOrder(DistributedSampler[Request]):
         self._stride = max(epoch_size or images, batch_size * ranks)
         self.epoch = 0
         self._resumed = (0, 0)
+        self.repeats = False
+        """Whether every epoch is the first one again."""
 
     def resume_at(self, epoch: int, step: int) -> None:
         """Begin with this epoch, and leave out its batches before ``step``."""
@@ -42,7 +47,7 @@ class TrainingOrder(DistributedSampler[Request]):
 
     def __iter__(self) -> Iterator[Request]:
         shuffled: dict[int, np.ndarray] = {}
-        start = self.epoch * self._stride + self.rank * self.batch_size
+        start = (0 if self.repeats else self.epoch * self._stride) + self.rank * self.batch_size
         for step in range(self._resumed[1] if self.epoch == self._resumed[0] else 0, self.steps):
             first = start + step * self.batch_size * self.num_replicas
             places = [divmod(position, self.images) for position in range(first, first + self.batch_size)]
@@ -51,7 +56,7 @@ class TrainingOrder(DistributedSampler[Request]):
             yield Request([int(shuffled[visit][place]) for visit, place in places], [visit for visit, _ in places])
 
 
-class FixedOrder(DistributedSampler[Request]):
+class FixedOrder(_Order):
     """The same batches on any number of ranks, dealt out whole, so that no measure depends on the world size."""
 
     def __init__(self, indices: Sequence[int], batch_size: int, rank: int = 0, ranks: int = 1) -> None:

@@ -110,6 +110,8 @@ class DenseDataModule(LightningDataModule):
     def train_dataloader(self) -> DataLoader[Batch]:
         source, seed = self.sources.train, int(os.environ.get("PL_GLOBAL_SEED", 0))
         order = TrainingOrder(len(source), self.batch_size, self.epoch_size, seed, *self._rank_and_ranks())
+        if self.trainer is not None and self.trainer.overfit_batches:
+            order.repeats = True
         if self.trainer is not None:
             # On resuming, Lightning starts the workers before it tells the sampler the epoch.
             loop: Any = self.trainer.fit_loop

@@ -8,6 +8,7 @@ from timm.layers import Mlp
 from torch import Tensor, nn
 
 from dclfw.encoders.base import Encoder
+from dclfw.errors import UserError
 from dclfw.types import Encoding, View
 
 
@@ -34,6 +35,8 @@ class Aggregator(nn.Module):
 
     def __init__(self, dim: int, heads: int) -> None:
         super().__init__()
+        if heads < 1 or dim % heads:
+            raise UserError(f"The aggregator's {heads} heads must divide the encoder's width, {dim}.")
         self.token = nn.Parameter(nn.init.trunc_normal_(torch.empty(dim), std=0.02))
         self.blocks = nn.ModuleList(_ClassAttention(dim, heads) for _ in range(2))
         self.norm = nn.LayerNorm(dim)

@@ -1,6 +1,7 @@
 """Any timm model as an encoder."""
 
 import copy
+import math
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -141,7 +142,7 @@ class Encoder(Component, nn.Module):
         self.model.eval()
         with torch.no_grad():
             stages = [maps if isinstance(maps, Tensor) else maps[0] for maps in self._intermediates(images, None)]
-        last_at_stride = {round(height / maps.shape[2]): index for index, maps in enumerate(stages)}
+        last_at_stride = {_stride(height, maps.shape[2]): index for index, maps in enumerate(stages)}
         if stride is not None and stride not in last_at_stride:
             raise UserError(f"{self.name} has no stage of stride {stride}. Its strides are {list(last_at_stride)}.")
         self.strides = tuple(found for found in last_at_stride if stride is None or found <= stride)
@@ -162,6 +163,12 @@ class Encoder(Component, nn.Module):
         if len(values) not in (1, self.in_channels):
             raise UserError(f"The encoder's {name} has {len(values)} values for {self.in_channels} channel(s).")
         return values.expand(self.in_channels).reshape(-1, 1, 1).clone()
+
+
+def _stride(pixels: int, cells: int) -> int:
+    """A power of two where one fits: a CNN rounds its maps' sizes, so 176 pixels give 6 cells at stride 32."""
+    power = 2 ** round(math.log2(pixels / cells))
+    return power if abs(pixels / power - cells) < 1 and pixels % cells else round(pixels / cells)
 
 
 def _leaves(output: Tensor) -> set[int]:

@@ -5,7 +5,7 @@ from typing import Literal
 
 from torch import Tensor, nn
 
-from dclfw.errors import check_choice, check_range
+from dclfw.errors import UserError, check_choice, check_range
 from dclfw.heads.base import Head
 from dclfw.types import Patches
 
@@ -53,4 +53,6 @@ class MLP(Head):
         return self.dim
 
     def forward(self, patches: Patches) -> tuple[Tensor, Tensor | None]:
+        if self.training and patches.valid.numel() == 1 and self.norm == "batch" and (self.hidden or self.final_norm):
+            raise UserError("BatchNorm cannot train on one vector. Raise --data.batch_size to at least 2.")
         return self.layers(patches.features.flatten(0, 1)).unflatten(0, patches.valid.shape), None

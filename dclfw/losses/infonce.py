@@ -62,12 +62,12 @@ class InfoNCELoss(DenseLoss):
     def update(self, targets: Sequence[Patches]) -> None:
         if self.queue is None:
             return
-        for features in (side.features for side in targets):
+        for features, valid in ((side.features, side.valid) for side in targets):
             if self.queue_patches is None:
-                self.queue.push(features.mean(dim=1))
+                self.queue.push((features * valid[..., None]).sum(dim=1), valid.any(dim=1))
             else:  # the same cells on every rank
                 cells = torch.randperm(features.shape[1], device=features.device)[: self.queue_patches]
-                self.queue.push(features[:, cells].flatten(0, 1))
+                self.queue.push(features[:, cells].flatten(0, 1), valid[:, cells].flatten())
 
     @property
     def needs_image_negatives(self) -> bool:

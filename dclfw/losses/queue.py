@@ -20,10 +20,13 @@ class Queue(nn.Module):
         super().__init__()
         self.register_buffer("keys", F.normalize(torch.randn(size, dim), dim=-1))
 
-    def push(self, vectors: Tensor) -> None:
+    def push(self, vectors: Tensor, valid: Tensor) -> None:
+        """Add ``vectors`` (R, D). Where one is not ``valid`` (R,), the key that it would push out stays instead."""
         # Gathered first, because DDP overwrites every rank's buffers with those of rank 0.
-        vectors = distributed.gather_rows(F.normalize(vectors.to(self.keys.dtype), dim=-1))
-        self.keys = torch.cat([vectors, self.keys])[: len(self.keys)].clone()
+        vectors = F.normalize(vectors.to(self.keys.dtype), dim=-1) * valid[:, None]
+        vectors = distributed.gather_rows(vectors)[: len(self.keys)]
+        kept, oldest = self.keys.split([len(self.keys) - len(vectors), len(vectors)])
+        self.keys = torch.cat([torch.where(vectors.any(dim=1, keepdim=True), vectors, oldest), kept])
 
     def logsumexp(self, queries: Tensor) -> Tensor:
         """log sum_k e^(q . k) for each of ``queries`` (..., D), without ever holding all of the products."""

@@ -5,6 +5,7 @@ from typing import Literal
 import torch.nn.functional as F
 from torch import Tensor
 
+from dclfw import distributed
 from dclfw.errors import check_choice, check_range
 from dclfw.losses.base import DenseLoss, ratio
 from dclfw.types import Pairs, Patches
@@ -52,7 +53,17 @@ class SpectralLoss(DenseLoss):
             left_out, left_out_count = ((anchor @ target.mT).square() * positive).sum(), positive.sum().to(dtype)
 
         sums = (attraction, weight, left_out, left_out_count)
-        if self.negatives == "batch":
+        ranks = distributed.world_size() if self.training else 1
+        if (
+            self.negatives == "batch"
+            and ranks * max(len(anchor.flatten(0, 1)), len(target.flatten(0, 1))) < anchor.shape[2]
+        ):
+            # Fewer vectors than dimensions, as in an image-level term with a wide head: their products are smaller.
+            others = distributed.gather_rows(target) if self.training else target
+            squares = (anchor.flatten(0, 1) @ others.flatten(0, 1).T).square().sum()
+            *totals, repulsion, anchors, targets = self.total(*sums, squares, anchors.sum(), targets.sum())
+            count = anchors * targets
+        elif self.negatives == "batch":
             moments = _moment(anchor.flatten(0, 1)), _moment(target.flatten(0, 1))
             *totals, first, second, anchors, targets = self.total(*sums, *moments, anchors.sum(), targets.sum())
             repulsion, count = (first * second).sum(), anchors * targets

@@ -39,10 +39,10 @@ def run(args: Sequence[str]) -> None:
 def _score(options: argparse.Namespace) -> dict[str, Any]:
     import torch
 
-    from dclfw.data.folder import folder_splits
+    from dclfw.data.layouts import open_layout
     from dclfw.score import score
 
-    splits = folder_splits(options.root.expanduser(), None, hold_out=0, seed=0)
+    splits = open_layout(options.root.expanduser(), None, None).pretraining_splits(hold_out=0, seed=0)
     return score(
         load_model(options),
         splits.val if len(splits.val) else splits.train,
