@@ -27,7 +27,7 @@ def _findings(latest: Row, best_probe: float) -> Iterator[tuple[str, str]]:
     if rank < _COLLAPSED_RANK or spread < _COLLAPSED_SPREAD:
         yield (
             "collapse",
-            f"The features have collapsed (effective rank {rank:.1f}, least spread of a term's projections {spread:.4f}), so a "
+            f"The features have collapsed (effective rank {rank:.1f}, projections' spread {spread:.4f}), so a "
             "low loss means nothing. Use a loss with negatives, a predictor with a teacher, or a lower learning rate.",
         )
     elif (share := value("health/position_share")) > _DOMINANT_SHARE:

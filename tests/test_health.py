@@ -1,5 +1,6 @@
 """Each verdict on a run that is made to have that fault, and silence on a healthy one."""
 
+import html
 import json
 import math
 from pathlib import Path
@@ -58,7 +59,7 @@ def test_collapse(health):
     assert list(found) == ["collapse"]
     row = metrics("a")[0]
     assert row["val/loss"] == pytest.approx(row["health/collapsed_loss"], abs=0.01)
-    assert found["collapse"] in Path("a/report.html").read_text()
+    assert html.escape(found["collapse"]) in Path("a/report.html").read_text()
 
 
 def test_features_of_position_only(health):

@@ -29,7 +29,7 @@ def corrupt(root, *names):
 def test_corrupt_files_are_named_counted_and_skipped(cli, tmp_path):
     corrupt(write_folder(tmp_path / "data", {"train": 40, "val": 5}), "train/3.jpg", "val/1.jpg")
     error = cli("fit", *SMALL, "--trainer.max_epochs", 2, "--run_dir", "a").err
-    assert error.count("train/3.jpg") == error.count("val/1.jpg") == 1
+    assert error.count("train/3.jpg:") == error.count("val/1.jpg:") == 1
     row = metrics("a")[1]
     assert (row["data/skipped"], row["features/pool_size"]) == (2, 4 * 4)
     assert row["probe/miou"] is not None
@@ -90,7 +90,7 @@ def test_gray_and_multispectral_images_train(cli, tmp_path, channels):
         assert "--data.channels 5" in cli("fit", *SMALL, "--run_dir", "b", status=2).err
     result = json.loads(cli("fit", *SMALL, "--data.channels", channels, "--json", "--run_dir", "a").out)
     assert result["probe/miou"] > 0.3
-    assert torch.load("a/checkpoints/last.ckpt")["state_dict"]["encoder.model.conv1.weight"].shape[1] == channels
+    assert torch.load("a/checkpoints/last.ckpt")["state_dict"]["encoder.model.conv1.0.weight"].shape[1] == channels
 
 
 def test_the_odd_images_have_the_right_pixels(real_data):

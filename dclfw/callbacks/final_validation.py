@@ -6,7 +6,7 @@ from lightning import Callback, LightningModule, Trainer
 
 
 class FinalValidation(Callback):
-    """Validates after the last step, and lets a run that ended within an epoch be extended from there."""
+    """Validates after the last step, and saves counters from which a run with ``max_steps`` resumes rightly."""
 
     def on_train_batch_end(self, trainer: Trainer, module: LightningModule, *args: Any) -> None:
         if trainer.global_step == trainer.max_steps:
@@ -20,9 +20,15 @@ class FinalValidation(Callback):
         if loop is None:
             return
         epochs, batches = loop["epoch_progress"], loop["epoch_loop.batch_progress"]
-        at_epoch_end = epochs["current"]["processed"] > epochs["current"]["completed"]
-        if at_epoch_end and batches["current"]["completed"] < trainer.num_training_batches:
+        if epochs["current"]["processed"] == epochs["current"]["completed"]:  # not at an epoch's end
+            return
+        if batches["current"]["completed"] < trainer.num_training_batches:
             # Lightning has counted the cut epoch as done. Make it a save at the end of its last batch.
             for scope in ("current", "total"):
                 epochs[scope]["processed"] -= 1
                 batches[scope]["completed"] -= 1
+        else:
+            # With max_steps set, Lightning would end this epoch a second time and so skip the next. Close it here.
+            for scope in ("current", "total"):
+                epochs[scope]["completed"] += 1
+            batches.update(current=dict.fromkeys(batches["current"], 0), is_last_batch=False)
