@@ -14,8 +14,8 @@ vars:
   queue: 512
   prototypes: 512
   image_prototypes: 512
-  momentum: 0.99 # with a quicker teacher, terms collapse
-  teacher_temperature: 0.02 # at the published values, a short run drifts to uniform targets
+  momentum: ${oc.select:vars.small_momentum,0.99} # with a quicker teacher, terms collapse
+  teacher_temperature: 0.01 # at the published values, a short run drifts to uniform targets
   final_teacher_temperature: null
 model:
   optimizer: # LARS and SGD hardly move in so few steps

@@ -43,11 +43,11 @@ class Result(NamedTuple):
     err: str
 
 
-def spawn(*args, status=0, deadline=400):
+def spawn(*args, status=0, deadline=400, cwd=None):
     """Python in processes of its own, which are all killed if they hang. A status of None is any failure."""
     command = [sys.executable, *map(str, args)]
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen(command, text=True, start_new_session=True, **pipes) as process:
+    with subprocess.Popen(command, text=True, cwd=cwd, start_new_session=True, **pipes) as process:
         try:
             result = Result(*process.communicate(timeout=deadline))
         except subprocess.TimeoutExpired:

@@ -10,7 +10,8 @@ vars: # what the `cpu` overlay shrinks
   momentum: 0.996
   teacher_temperature: 0.04
   final_teacher_temperature: 0.07
-  small_lr: 5e-4 # the overlay's learning rate
+  small_lr: 5e-4 # the overlay's learning rate and momentum
+  small_momentum: 0.996
 model:
   class_path: DenseContrast
   encoder:

@@ -31,7 +31,7 @@ def find_config(name: str, beside: Path = Path()) -> Path:
     known = recipes()
     if (stem := name.removesuffix(".yaml")) in known:
         return known[stem]
-    raise UserError(f"--config {name} is neither a file nor a recipe. {did_you_mean(stem, known)}")
+    raise UserError(f"The config {name} is neither a file nor a recipe. {did_you_mean(stem, known)}")
 
 
 def read_layers(path: Path, including: tuple[Path, ...] = ()) -> list[dict[str, Any]]:

@@ -68,7 +68,7 @@ def _read_csv(path: Path) -> np.ndarray:
     for line, cells in enumerate(csv.reader(text.splitlines(), delimiter=delimiter, skipinitialspace=True), start=1):
         while cells and not cells[-1].strip():
             cells.pop()
-        if not cells or cells[0].lower().startswith(("#", "sep=")):
+        if not cells or cells[0].lower().startswith(("# ", "sep=")):
             continue
         rows.append([_number(cell, f"{path}, line {line}, column {column}") for column, cell in enumerate(cells, 1)])
         if len(rows[-1]) != len(rows[0]):
