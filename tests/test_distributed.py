@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from support import SAME_COLUMN, TINY, metrics, spawn, weights
+from support import SAME_COLUMN, TINY, metrics, spawn, weights, write_folder
 
 TWO = ("--trainer.devices", 2, "--trainer.accelerator", "cpu")
 
@@ -49,19 +49,22 @@ def test_a_plugin_trains_alike_on_one_and_two_processes(cli, module):
 
 
 @pytest.mark.slow
-def test_diagnostics_with_batchnorm_and_a_rank_without_images(cli, masked_folder):
+def test_diagnostics_with_batchnorm_a_corrupt_file_and_a_rank_without_images(cli, tmp_path):
+    masked_folder = write_folder(tmp_path / "data", {"train": 8, "val": 5})
+    (masked_folder / "images/train/3.jpg").write_text("corrupt")
     command = (
         *("fit", "--config", "folder", "--data.root", masked_folder, "--data.epoch_size", 8, "--trainer.max_epochs", 1),
-        *("--data.probe_size", "[64, 64]", "--wandb.mode", "disabled"),
+        *("--data.probe_size", "[64, 64]", "--data.max_unreadable", 0.1, "--wandb.mode", "disabled"),
     )
     cli(*command, "--data.batch_size", 8, "--trainer.accelerator", "cpu", "--run_dir", "one")
     spawn("-m", "dclfw", *command, *TWO, "--data.batch_size", 4, "--run_dir", "two")
     assert defined(metrics("two")[-1]) == pytest.approx(defined(metrics("one")[-1]), rel=1e-5)
+    assert metrics("two")[0]["data/skipped"] == 1
     check = ("validate", "--config", "two/config.yaml", "--ckpt_path", "two/checkpoints/last.ckpt")
     cli(*check, "--trainer.devices", 1, "--run_dir", "check-one")
     spawn("-m", "dclfw", *check, "--run_dir", "check-two")
     assert defined(metrics("check-one")[0]) == pytest.approx(
-        defined({**metrics("two")[0], "train/loss": None}), rel=1e-5
+        defined({**metrics("two")[0], "train/loss": None, "data/skipped": None}), rel=1e-5
     )
     assert defined(metrics("check-two")[0]) == pytest.approx(defined(metrics("check-one")[0]), rel=1e-5)
 

@@ -144,7 +144,7 @@ def test_format_1_always_opens(cli):
 def test_twenty_kills_at_random_moments_lose_nothing(cli):
     """Each attempt is a fork of this process, so that the kills land in the run and not in importing torch."""
     command = [
-        str(arg) for arg in (*LONGER, "--trainer.max_epochs", 30, "--checkpoint_minutes", 0, "--data.val_size", 3)
+        str(arg) for arg in (*LONGER, "--trainer.max_epochs", 50, "--checkpoint_minutes", 0, "--data.val_size", 3)
     ]
     cli(*command, "--run_dir", "whole")
     rng, last, steps = random.Random(0), Path("cut/checkpoints/last.ckpt"), [0]
@@ -158,12 +158,12 @@ def test_twenty_kills_at_random_moments_lose_nothing(cli):
             attempt % 5 and (last.stat().st_mtime_ns if last.exists() else 0) == before and time.monotonic() < deadline
         ):
             time.sleep(0.002)
-        time.sleep(rng.uniform(0, 0.1 if attempt % 5 else 1))
+        time.sleep(rng.uniform(0, 0.1 if attempt % 5 else 0.6))
         os.kill(child, signal.SIGKILL)
         assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == -signal.SIGKILL
         steps.append(torch.load(last)["global_step"] if last.exists() else 0)
     assert steps == sorted(steps)
-    assert 16 <= steps[-1] < 120
+    assert 16 <= steps[-1] < 200
     cli(*command, "--run_dir", "cut")
     assert_identical("cut", "whole")
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from dclfw import InfoNCELoss, MSELoss, Pairs, SpectralLoss, UserError
+from dclfw import DistillationLoss, InfoNCELoss, MSELoss, Pairs, SpectralLoss, UserError
 from support import grid_patches, random_pairs
 
 KINDS = ["shared", "per_image", "weighted", "sparse"]
@@ -139,9 +139,19 @@ def test_the_scale_of_b_does_not_matter(loss, seed):
     torch.testing.assert_close(loss(pairs), loss(pairs._replace(matrix=pairs.matrix * 1e-3)))
 
 
-@pytest.mark.parametrize("loss", [SpectralLoss(normalize="none"), InfoNCELoss(temperature=0.01), MSELoss()])
+@pytest.mark.parametrize(
+    "loss",
+    [
+        SpectralLoss(normalize="none"),
+        InfoNCELoss(temperature=0.01),
+        InfoNCELoss("queue", 0.01, 8),
+        MSELoss(),
+        DistillationLoss(),
+    ],
+)
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_losses_stay_out_of_autocast(loss, dtype):
+    loss.build(4)
     side = grid_patches((3, 3))
     half = side._replace(features=(side.features * 200).to(dtype))
     full = half._replace(features=half.features.float())

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.plugins.environments import LightningEnvironment
 
 from dclfw import distributed
 from dclfw.callbacks.base import field
@@ -31,9 +32,6 @@ class Guard(Callback):
         check_range("checkpoint_minutes", minutes)
         self.checkpoint, self.minutes = checkpoint, minutes
         self._signalled, self._saved_at = False, time.monotonic()
-
-    def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
-        self._listen()
 
     def on_sanity_check_start(self, trainer: Trainer, module: LightningModule) -> None:
         self._listen()
@@ -77,7 +75,9 @@ class Guard(Callback):
         if trainer.is_global_zero:
             saved = "Nothing was saved." if self.checkpoint is None else "Run the same command to resume."
             log.warning("Stopped by SIGTERM at step %s. %s", trainer.global_step, saved)
-        raise SystemExit(_TERMINATED)
+        # Lightning's own launcher would kill rank 0 for a child's failure, and so change the job's status.
+        own_launcher = isinstance(getattr(trainer.strategy, "cluster_environment", None), LightningEnvironment)
+        raise SystemExit(0 if own_launcher and trainer.local_rank else _TERMINATED)
 
     def _describe(self, trainer: Trainer, outputs: Any) -> str:
         terms = [name for name, loss in (field(outputs, "losses") or {}).items() if not loss.isfinite()]
