@@ -5,6 +5,8 @@ import math
 import torch
 from torch import Tensor
 
+from dclfw import sparse
+
 __all__ = [
     "bound",
     "circulant_spectrum",
@@ -12,6 +14,7 @@ __all__ = [
     "image_bound",
     "kronecker_spectrum",
     "label_error",
+    "leading_spectrum",
     "normalized_adjacency",
     "patch_bound",
     "probe_error",
@@ -46,6 +49,24 @@ def spectrum(matrix: Tensor, aligned: bool = True) -> Tensor:
     return torch.nn.functional.pad(values.clamp(-1, 1), (0, length - len(values)))
 
 
+def leading_spectrum(matrix: Tensor, count: int, aligned: bool = True, grid: tuple[int, int] | None = None) -> Tensor:
+    """``spectrum(matrix, aligned)[:count]`` for a large B, on the CPU.
+
+    A B that treats the rows and the columns of its ``grid`` apart, as any window does, is solved from those two
+    factors. Any other sparse B is solved iteratively, to within 1e-7.
+    """
+    matrix, count = matrix.cpu(), min(count, *matrix.shape)
+    if aligned and grid is not None and matrix.shape == (grid[0] * grid[1],) * 2:
+        factors = sparse.kronecker_factors(matrix, grid)
+        if factors and all(torch.allclose(part, part.T, 1e-12, 0) and part.any(dim=1).all() for part in factors):
+            return kronecker_spectrum(*factors)[:count]
+    graph = sparse.undirected(matrix, aligned)
+    if not len(graph) or 8 * len(graph.values()) > matrix.numel() or (aligned and matrix.shape[0] != matrix.shape[1]):
+        return spectrum(matrix, aligned)[:count]
+    values = sparse.top_eigenvalues(graph, count).clamp(-1 if aligned else 0, 1)
+    return torch.nn.functional.pad(values, (0, count - len(values)))
+
+
 def bound(alpha: float, mu: float) -> float:
     """2 alpha / (1 - mu). It is NaN for 0 / 0 and infinite for any other division by 0."""
     if math.isnan(alpha) or math.isnan(mu):
@@ -57,7 +78,7 @@ def bound(alpha: float, mu: float) -> float:
 
 def components(matrix: Tensor, aligned: bool = True) -> int:
     """The number of connected components of B, isolated patches aside. With more than k of them, mu_{k+1} is 1."""
-    return int((spectrum(matrix.to_dense() > 0, aligned) > 1 - _NO_GAP).sum())
+    return sparse.count_components(sparse.undirected(matrix, aligned))
 
 
 def kronecker_spectrum(image_graph: Tensor, matrix: Tensor) -> Tensor:

@@ -13,13 +13,14 @@ from dclfw.data.crop import Crop
 from dclfw.data.order import FixedOrder
 from dclfw.data.source import ImageSource, evenly_spaced
 from dclfw.encoders.calibration import calibrated_batchnorm
+from dclfw.encoders.encodings import Encodings
 from dclfw.errors import UserError, check_range
 from dclfw.heads.base import Head
 from dclfw.losses.mse import MSELoss
 from dclfw.metrics.effective_rank import effective_rank
 from dclfw.metrics.pcr import PCR
 from dclfw.strategies.distance import Distance
-from dclfw.term import Encodings, Term
+from dclfw.term import Term
 from dclfw.types import Batch, Encoding, View
 from dclfw.weights.backbone import Backbone
 from dclfw.weights.heads import load_heads

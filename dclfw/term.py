@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from dclfw.component import Component
-from dclfw.encoders.base import Encoder
+from dclfw.encoders.encodings import Encodings
 from dclfw.errors import UserError, check_range
 from dclfw.heads.base import Head
 from dclfw.heads.mlp import MLP
@@ -21,23 +21,10 @@ from dclfw.samplers.overlap import OverlapSampler
 from dclfw.samplers.pooled import PooledSampler, whole_view
 from dclfw.strategies.base import PairStrategy
 from dclfw.strategies.identity import Identity
-from dclfw.types import Encoding, Pairs, Patches, View
+from dclfw.types import Encoding, Pairs, Patches
 
 ViewPairs = Literal["each", "multicrop"] | Sequence[tuple[int, int]]
 Pooling = Literal["view", "positives"]
-
-
-class Encodings:
-    """A batch's views through one encoder. A view is encoded when a term first asks for it."""
-
-    def __init__(self, encoder: Encoder, views: Sequence[View]) -> None:
-        self.encoder, self.views = encoder, views
-        self._done: dict[int, Encoding] = {}
-
-    def __getitem__(self, index: int) -> Encoding:
-        if index not in self._done:
-            self._done[index] = self.encoder.encode(self.views, index)
-        return self._done[index]
 
 
 class TermOutput(NamedTuple):

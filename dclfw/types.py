@@ -124,6 +124,13 @@ class Pairs(NamedTuple):
         """(N, M): the total weight of each anchor's positives."""
         return self.spread(self.target.valid[..., None].to(dtype))[..., 0]
 
+    def of_anchors(self, start: int, count: int) -> "Pairs":
+        """The pairs of ``count`` anchors from ``start`` on: some rows of B."""
+        features, boxes, valid = (part.narrow(1, start, count) for part in self.anchor[:3])
+        anchor = self.anchor._replace(features=features, boxes=boxes, valid=valid, grid=None)
+        matrix = self.matrix.narrow_copy(self.matrix.dim() - 2, start, count)
+        return self._replace(anchor=anchor, matrix=matrix, aligned=False, mixing=None)
+
     def unmixed(self) -> "Pairs":
         """The pairs between patches before mixing, P^T B: what training really pulls together."""
         if self.mixing is None:

@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", OMP_NUM_THREADS="1")
@@ -17,13 +18,15 @@ def proposal_cache(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
-    """Each test has its own working directory, environment and seed."""
+    """Each test has its own working directory, environment, seed and plugins."""
     environment = dict(os.environ)
     monkeypatch.chdir(tmp_path)
     torch.manual_seed(0)
     yield
     os.environ.clear()
     os.environ.update(environment)
+    for name in [name for name in sys.modules if name.startswith(("dclfw_plugin_", "my_pairs"))]:
+        del sys.modules[name]
 
 
 @pytest.fixture

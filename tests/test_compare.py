@@ -161,4 +161,4 @@ def test_table3_has_the_papers_nine_rows(cli, launched, masked_folder):
     per_patch = [row["pairs/per_patch"]["mean"] for row in result["rows"][2:]]
     assert len(result["rows"]) == 10
     assert per_patch[:4] == per_patch[4:] == sorted(set(per_patch))
-    assert result["correlations"]["features/pcr"]["rows"] == 9
+    assert result["correlations"]["features/effective_rank"]["rows"] == 9

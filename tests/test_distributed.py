@@ -38,7 +38,8 @@ def test_a_plugin_trains_alike_on_one_and_two_processes(cli, module):
         *("fit", *TINY, "--model", module, "--plugins", "my_pairs.py", "--model.strategy", "SameColumn"),
         *(() if module == "MSEContrast" else ("--model.negatives", "batch")),
         *("--data.views", "{crop: {size: 14, count: 2, color: {blur: 0.5}}}", "--model.teacher.momentum", 0.5),
-        *("--model.optimizer", "SGD", "--model.optimizer.reference_batch", 8, "--trainer.max_epochs", 2),
+        *("--model.optimizer", "SGD", "--model.optimizer.reference_batch", 8, "--model.optimizer.lr", 1e-3),
+        *("--trainer.max_epochs", 2),
     )
     cli(*command, "--trainer.accelerator", "cpu", "--run_dir", "one")
     result = spawn("-m", "dclfw", *command, *TWO, "--data.batch_size", 4, "--wandb.mode", "offline", "--json")

@@ -154,9 +154,11 @@ def test_an_encoder_that_a_library_lacks_is_refused(export, kind, message):
 
 
 def test_diverged_weights_are_refused(export):
-    encoder = PixelViT(locality=False, size=4)
-    encoder.model.pos_embed.data[0, 0] = torch.nan
-    assert "NaN" in export(run_of(encoder), "timm", status=2).err
+    run = run_of(PixelViT(locality=False, size=4))
+    checkpoint = torch.load(run / "checkpoints/last.ckpt")
+    checkpoint["state_dict"]["encoder.model.pos_embed"][0, 0] = torch.nan
+    torch.save(checkpoint, run / "checkpoints/last.ckpt")
+    assert "NaN" in export(run, "timm", status=2).err
 
 
 def test_without_the_onnx_extra_the_install_command_is_given(export, monkeypatch):

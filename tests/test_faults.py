@@ -41,6 +41,7 @@ class Fault(Callback):
             next(module.parameters()).grad.fill_(float("inf"))
 """
 LONGER = ("fit", *TINY, "--data.train_size", 32, "--trainer.max_epochs", 3)  # four steps in an epoch
+GENTLE_SGD = ("--model.optimizer", "SGD", "--model.optimizer.lr", 1e-3)  # Adam would magnify rounding
 
 
 @pytest.fixture
@@ -94,6 +95,15 @@ def test_a_non_finite_loss_names_its_step_term_and_sample(cli, fault):
     assert f"not finite at step 6, in the term main, on the samples {sample}." in result.err
     assert torch.load("a/checkpoints/last.ckpt")["global_step"] == 5
     assert all(tensor.isfinite().all() for tensor in weights("a").values())
+
+
+def test_where_waiting_costs_time_faults_are_seen_one_step_late(cli, fault, monkeypatch):
+    monkeypatch.setattr("dclfw.callbacks.guard._would_wait", lambda module: True)
+    assert "not finite at step 6," in cli(*LONGER, *fault("pixel", 5), "--run_dir", "a", status=2).err
+    assert "not finite at step 8," in cli(*LONGER, *fault("pixel", 7), "--run_dir", "a", status=2).err
+    assert torch.load("a/checkpoints/last.ckpt")["global_step"] == 4
+    assert "SIGTERM at step 6" in cli(*LONGER, *fault("term", 4), "--run_dir", "a", status=143).err
+    assert torch.load("a/checkpoints/last.ckpt")["global_step"] == 6
 
 
 def test_non_finite_weights_never_replace_a_checkpoint(cli, fault):
@@ -170,7 +180,7 @@ def test_twenty_kills_at_random_moments_lose_nothing(cli):
 
 @pytest.mark.slow
 def test_sigterm_to_one_rank_saves_and_one_device_can_resume(cli, fault):
-    command = (*LONGER, "--model.optimizer", "SGD")
+    command = (*LONGER, *GENTLE_SGD)
     cli(*command, "--run_dir", "whole")
     launch = ("-m", "dclfw", *command, *TWO, "--data.batch_size", 4, "--run_dir", "cut")
     assert "Stopped by SIGTERM at step 6" in spawn(*launch, *fault("term", 5, rank=1), status=143).err
@@ -190,7 +200,7 @@ def test_a_fault_on_one_rank_ends_the_job(fault, kind):
 def test_two_nodes_on_loopback(cli):
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]
-    command = (*LONGER, "--model.optimizer", "SGD", "--trainer.accelerator", "cpu")
+    command = (*LONGER, *GENTLE_SGD, "--trainer.accelerator", "cpu")
     nodes = ("--trainer.num_nodes", 2, "--trainer.devices", 1, "--data.batch_size", 4, "--run_dir", "two")
 
     def agent(node):

@@ -13,11 +13,8 @@ MODULES = ["SpectralContrast", "InfoNCEContrast", "MSEContrast"]
 
 
 @pytest.fixture(autouse=True)
-def forget_plugins(monkeypatch):
+def own_path(monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
-    yield
-    for name in [name for name in sys.modules if name.startswith(("dclfw_plugin_", "my_pairs"))]:
-        del sys.modules[name]
 
 
 def assert_same_column(run_dir):

@@ -38,7 +38,7 @@ def share(pairs, images, weight=None):
 def train(images):
     """Each loss's value, gradient and state over two steps, averaged over the ranks as DDP does."""
     results = []
-    for prototype, dim in itertools.product(LOSSES, (4, 32)):
+    for prototype, dim in itertools.product(LOSSES, (4, 8, 32)):
         torch.manual_seed(0)
         loss, weight = copy.deepcopy(prototype), torch.randn(4, dim, dtype=torch.float64, requires_grad=True)
         loss.build(dim)

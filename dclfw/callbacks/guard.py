@@ -18,6 +18,25 @@ _TERMINATED = 128 + signal.SIGTERM
 _NAMED_SAMPLES = 8
 
 
+class _Vote:
+    """Whether each flag is set on any rank. Only :meth:`result` waits for the device, and only up to this point."""
+
+    def __init__(self, trainer: Trainer, outputs: Any, *flags: Any) -> None:
+        self.step, self.outputs, device = trainer.global_step, outputs, trainer.strategy.root_device
+        votes = torch.stack([torch.zeros((), device=device) + flag for flag in flags])
+        self._votes = distributed.sum_over_ranks(votes)[0].to("cpu", non_blocking=True)
+        self._copied = torch.cuda.current_stream(device).record_event() if device.type == "cuda" else None
+
+    def result(self) -> list[bool]:
+        if self._copied is not None:
+            self._copied.synchronize()
+        return (self._votes > 0).tolist()
+
+
+def _would_wait(module: LightningModule) -> bool:
+    return module.device.type == "cuda"
+
+
 class Guard(Callback):
     """Saves within an epoch, by the clock and on SIGTERM, and stops all ranks at a non-finite loss.
 
@@ -32,6 +51,7 @@ class Guard(Callback):
         check_range("checkpoint_minutes", minutes)
         self.checkpoint, self.minutes = checkpoint, minutes
         self._signalled, self._saved_at = False, time.monotonic()
+        self._unread: _Vote | None = None
 
     def on_sanity_check_start(self, trainer: Trainer, module: LightningModule) -> None:
         self._listen()
@@ -41,18 +61,23 @@ class Guard(Callback):
         self._saved_at = time.monotonic()
 
     def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
-        if trainer.global_step and self._on_any_rank(module, self._signalled)[0]:
+        if trainer.global_step and _Vote(trainer, None, self._signalled).result()[0]:
             self._exit(trainer)  # the previous epoch's checkpoint is the latest state
 
     def on_train_batch_end(
         self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
         loss, due = field(outputs, "loss"), time.monotonic() - self._saved_at >= 60 * self.minutes
-        failed, signalled, due = self._on_any_rank(module, loss is not None and ~loss.isfinite(), self._signalled, due)
-        if failed:
-            raise UserError(self._describe(trainer, outputs))
+        vote = _Vote(trainer, outputs, loss is not None and ~loss.isfinite(), self._signalled, due)
+        earlier, self._unread = self._unread, vote
         # Gradients are not saved, so only a finished step will do. An epoch's last batch is saved with its epoch.
         mid_epoch = batch_idx + 1 < trainer.num_training_batches and trainer.global_step != trainer.max_steps
+        # A vote is read one step late, when the device has done that step, unless something hangs on it now.
+        urgent = earlier is not None and any(self._read(trainer, earlier))
+        if mid_epoch and not urgent and _would_wait(module):
+            return
+        self._unread = None
+        signalled, due = self._read(trainer, vote)
         if (signalled or due) and mid_epoch and (batch_idx + 1) % trainer.accumulate_grad_batches == 0:
             if self.checkpoint is not None:
                 trainer.save_checkpoint(self.checkpoint, weights_only=False)
@@ -67,9 +92,12 @@ class Guard(Callback):
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_signalled", True))
 
-    def _on_any_rank(self, module: LightningModule, *flags: Any) -> list[bool]:
-        votes = torch.stack([torch.as_tensor(flag, device=module.device).float() for flag in flags])
-        return (distributed.sum_over_ranks(votes)[0] > 0).tolist()
+    def _read(self, trainer: Trainer, vote: _Vote) -> list[bool]:
+        """Whether to stop for a signal, and whether a save is due."""
+        failed, *others = vote.result()
+        if failed:
+            raise UserError(self._describe(trainer, vote.outputs, vote.step))
+        return others
 
     def _exit(self, trainer: Trainer) -> None:
         if trainer.is_global_zero:
@@ -79,7 +107,7 @@ class Guard(Callback):
         own_launcher = isinstance(getattr(trainer.strategy, "cluster_environment", None), LightningEnvironment)
         raise SystemExit(0 if own_launcher and trainer.local_rank else _TERMINATED)
 
-    def _describe(self, trainer: Trainer, outputs: Any) -> str:
+    def _describe(self, trainer: Trainer, outputs: Any, step: int) -> str:
         terms = [name for name, loss in (field(outputs, "losses") or {}).items() if not loss.isfinite()]
         ids = [] if field(outputs, "ids") is None else outputs["ids"].tolist()
         suspects = [id_ for id_, finite in zip(ids, outputs.get("finite", ()), strict=False) if not finite]
@@ -89,7 +117,7 @@ class Guard(Callback):
         names = [str(getattr(source, "path", str)(id_)) for id_ in suspects or ids]
         listed = ", ".join(names[:_NAMED_SAMPLES]) + (", ..." if len(names) > _NAMED_SAMPLES else "")
         return (
-            f"The loss is not finite at step {trainer.global_step}, in the term {', '.join(dict.fromkeys(terms))}, "
+            f"The loss is not finite at step {step}, in the term {', '.join(dict.fromkeys(terms))}, "
             f"on the samples {listed}. The last checkpoint is unharmed. Check them for NaN, or start again with a "
             "lower learning rate or --trainer.precision 32-true."
         )

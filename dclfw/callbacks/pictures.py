@@ -6,12 +6,11 @@ import numpy as np
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
 
-from dclfw import graph
 from dclfw.callbacks.base import field, is_due
 from dclfw.callbacks.pairs import PairMonitor
 from dclfw.callbacks.probe import ProbeMonitor
 from dclfw.errors import check_range
-from dclfw.metrics.spectrum import default_k, distinct_matrices
+from dclfw.metrics.spectrum import MuK1, distinct_matrices, spectrum_of
 from dclfw.pictures.canvas import to_pixels
 from dclfw.pictures.features import pca_picture, prediction_picture
 from dclfw.pictures.matrix import matrix_picture
@@ -43,11 +42,10 @@ class PictureMonitor(Callback):
         if batch_idx or not trainer.is_global_zero or not is_due(trainer, self.every_n_epochs):
             return
         if terms := field(outputs, "pairs"):
-            pairs = terms if isinstance(terms, Pairs) else terms[MAIN_TERM]
+            pairs = (terms if isinstance(terms, Pairs) else terms[MAIN_TERM]).unmixed()
             matrix = next((matrix for matrix, _ in distinct_matrices(pairs)), None)
-            chosen = next((monitor.k for monitor in _callbacks(trainer, PairMonitor)), None)
-            k = chosen or default_k(pairs.target.features.shape[-1], min(pairs.matrix.shape[-2:]))
-            spectrum = None if matrix is None else graph.spectrum(matrix, pairs.aligned)
+            k = MuK1(next((monitor.k for monitor in _callbacks(trainer, PairMonitor)), None)).k_for(pairs)
+            spectrum = None if matrix is None else spectrum_of(matrix, pairs, k)
             self._log(trainer, "pairs", to_pixels(strategy_figure(pairs, field(outputs, "labels"), spectrum, k)))
             if matrix is not None:
                 self._log(trainer, "B", matrix_picture(matrix))

@@ -26,7 +26,16 @@ MONITORS = {"pairs": PairMonitor, "features": FeatureMonitor, "probe": ProbeMoni
 _SECTIONS = {"trainer": Trainer, "wandb": WandbOptions, **MONITORS}
 _BASES = {"model": DenseContrast, "data": LightningDataModule}
 _CALLABLE = tuple(f"model.{part}" for part in ("strategy", "sampler", "projector", "predictor", "loss", "optimizer"))
-_SCALARS = ("seed_everything", "run_dir", "ckpt_path", "init_from", "checkpoint_minutes", "format", "plugins")
+_SCALARS = (
+    "seed_everything",
+    "run_dir",
+    "ckpt_path",
+    "init_from",
+    "checkpoint_minutes",
+    "compile",
+    "format",
+    "plugins",
+)
 
 
 def load_config(flags: Flags) -> Config:

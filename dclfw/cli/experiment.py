@@ -60,6 +60,7 @@ class Experiment(LightningCLI):
         parser.add_argument("--ckpt_path", type=str | None, default=None)
         parser.add_argument("--init_from", type=str | None, default=None)
         parser.add_argument("--checkpoint_minutes", type=float, default=30.0)
+        parser.add_argument("--compile", type=bool, default=False)
         parser.add_argument("--plugins", type=list[str], default=[])
         parser.add_class_arguments(WandbOptions, "wandb")
         for key, monitor in MONITORS.items():

@@ -31,6 +31,8 @@ def fit(experiment: Experiment, directory: RunDir) -> Run:
             log.info("Resuming from %s", start)
     elif experiment.config["init_from"] is not None:
         start_from(experiment.config["init_from"], experiment.model)
+    if experiment.config["compile"]:
+        experiment.model.compile_encoders()
 
     saving = experiment.config["trainer.enable_checkpointing"] is not False
     guard = Guard(directory.last if saving else None, experiment.config["checkpoint_minutes"])

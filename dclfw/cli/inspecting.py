@@ -20,7 +20,7 @@ from dclfw.encoders.calibration import calibrated_batchnorm
 from dclfw.errors import UserError
 from dclfw.metrics.alpha import Alpha
 from dclfw.metrics.pair_counts import PairCounts
-from dclfw.metrics.spectrum import MuK1, distinct_matrices
+from dclfw.metrics.spectrum import MuK1, distinct_matrices, spectrum_of
 from dclfw.strategies.base import PairStrategy
 from dclfw.types import MAIN_TERM, Batch, Pairs
 
@@ -44,7 +44,7 @@ class Inspection:
         self._mu.update(pairs)
         self._counts.update(pairs)
         for matrix, count in distinct_matrices(pairs):
-            self._spectra += [graph.spectrum(matrix, pairs.aligned)] * count
+            self._spectra += [spectrum_of(matrix, pairs, self._mu.k_for(pairs))] * count
             self._components += [graph.components(matrix, pairs.aligned)] * count
         self.examples = self.examples or [(pairs, labels)]
 

@@ -30,6 +30,7 @@ _HARMLESS = (
         "wandb",
         "probe.every_n_epochs",
         "checkpoint_minutes",
+        "compile",
         "data.max_unreadable",
         "pictures",
         "data.num_workers",

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -32,6 +32,7 @@ class Batches(Dataset[Batch]):
         label_size: The (height, width) that labels are brought to. None keeps their own.
         regions: How views share object proposals, and the source's proposals.
         replace: Whether another image takes the place of one that cannot be read. If not, the batch is smaller.
+        reduce: Whether a JPEG is decoded at a smaller size where every view of it still has all of its pixels.
     """
 
     def __init__(
@@ -43,8 +44,9 @@ class Batches(Dataset[Batch]):
         label_size: tuple[int, int] | None = None,
         regions: tuple[Regions, Proposals] | None = None,
         replace: bool = False,
+        reduce: bool = False,
     ) -> None:
-        self.regions, self.replace = regions, replace
+        self.regions, self.replace, self.reduce = regions, replace, reduce
         self.source, self.crops, self.seed, self.label_size = source, crops, seed, label_size
         self.with_labels = with_labels and source.labelled
 
@@ -74,17 +76,18 @@ class Batches(Dataset[Batch]):
 
     def _views(self, index: int, visit: int) -> list[View]:
         """One image's views, without the batch dimension."""
-        image = self.source.image(index)
-        height, width = image.shape[1:]
+        picture = self.source.picture(index)
         rng = np.random.default_rng((self.seed, visit, index, 1))
-        first = self.crops[0].draw(rng, width, height)
-        views = [_view(rng, image, self.crops[0], first)]
+        first = self.crops[0].draw(rng, *picture.size)
+        plans = [_plan(rng, self.crops[0], first)]
         shared: list[Shared] = []
         for crop in self.crops[1:]:
-            draw = partial(crop.draw, rng, width, height, first)
+            draw = partial(crop.draw, rng, *picture.size, first)
             if self.regions is not None:
-                shared.append(self.regions[0].draw(rng, self.regions[1][index], first, draw, (width, height)))
-            views.append(_view(rng, image, crop, shared[-1].window if shared else draw()))
+                shared.append(self.regions[0].draw(rng, self.regions[1][index], first, draw, picture.size))
+            plans.append(_plan(rng, crop, shared[-1].window if shared else draw()))
+        image = picture.decode(min(plan.crop.shrink(plan.window) for plan in plans) if self.reduce else 1)
+        views = [_view(plan, image, picture.size) for plan in plans]
         if not shared:
             return views
         _, *boxes = zip(*shared, strict=True)
@@ -113,11 +116,25 @@ def finish(batch: Batch, crops: Sequence[Crop]) -> Batch:
     return batch._replace(views=tuple(views))
 
 
-def _view(rng: np.random.Generator, image: Tensor, crop: Crop, window: Window) -> View:
-    pixels = crop.cut(image, window)
+class _Plan(NamedTuple):
+    """All that is drawn for one view."""
+
+    crop: Crop
+    window: Window
+    color: Tensor | None
+    mask: Tensor | None
+
+
+def _plan(rng: np.random.Generator, crop: Crop, window: Window) -> _Plan:
     color = None if crop.color is None else torch.tensor(crop.color.draw(rng), dtype=torch.float32)
-    mask = None if crop.mask is None else torch.from_numpy(crop.mask.draw(rng, *pixels.shape[1:]))
-    return View(pixels, torch.tensor(window.box(image.shape[2], image.shape[1])), color, mask=mask)
+    size = crop.size or (window.height, window.width)
+    return _Plan(crop, window, color, None if crop.mask is None else torch.from_numpy(crop.mask.draw(rng, *size)))
+
+
+def _view(plan: _Plan, image: Tensor, full_size: tuple[int, int]) -> View:
+    size = image.shape[2], image.shape[1]
+    window = plan.window.within(full_size, size)
+    return View(plan.crop.cut(image, window), torch.tensor(window.box(*size)), plan.color, mask=plan.mask)
 
 
 def _stacked(views: Sequence[View], number: int) -> View:

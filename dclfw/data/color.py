@@ -11,6 +11,8 @@ from torch import Tensor
 from dclfw.component import Component
 from dclfw.errors import check_range
 
+_CACHED = 2**17  # values that a CPU works on at one time
+
 
 class ColorDraw(NamedTuple):
     """One image's color changes. The defaults change nothing."""
@@ -78,23 +80,37 @@ class Color(Component):
         )
 
     def apply(self, images: Tensor, draws: Tensor) -> Tensor:
-        """Change ``images`` (N, C, H, W) by ``draws`` (N, P), without a branch on any image's values."""
+        """Change ``images`` (N, C, H, W) by ``draws`` (N, P).
+
+        A GPU gives the whole batch every change, and so never waits for a branch. A CPU takes as many images as fit
+        its cache, and skips the changes that none of them drew.
+        """
+        step = max(1, _CACHED // images[0].numel()) if images.is_cpu else len(images)
+        parts = [self._apply(*part) for part in zip(images.contiguous().split(step), draws.split(step), strict=True)]
+        return torch.cat(parts) if len(parts) > 1 else parts[0]
+
+    def _apply(self, images: Tensor, draws: Tensor) -> Tensor:
         draw = dict(zip(ColorDraw._fields, draws.T[:, :, None, None, None], strict=True))
         rgb = images.shape[1] == 3
-        images = images.contiguous()
         if self.jitter:
-            for turn in range(6):
-                if turn == 3 and rgb and self.hue:
+            turns = torch.arange(6, device=draws.device)[:, None, None]
+            factors = torch.where(draws[:, 4:7] == turns, draws[:, :3], 1)  # (turn, image, kind of jitter)
+            for turn, own in enumerate(factors):
+                if turn == 3 and rgb and self.hue and _drawn(draw["hue"]):
                     images = _shift_hue(images, draw["hue"])
-                names = ("brightness", "contrast", "saturation")
-                images = _blend(images, *(torch.where(draw[f"{name}_turn"] == turn, draw[name], 1) for name in names))
-        if self.gray and rgb:
+                if _drawn(own != 1):
+                    images = _blend(images, *own.T[:, :, None, None, None])
+        if self.gray and rgb and _drawn(draw["gray"]):
             images = torch.lerp(images, _luma(images), draw["gray"])
-        if self.blur:
+        if self.blur and _drawn(draw["sigma"]):
             images = _blur(images, draw["sigma"].flatten(), math.ceil(3 * self.sigma[1]))
-        if self.solarize:
+        if self.solarize and _drawn(draw["solarize"]):
             images = torch.lerp(images, torch.minimum(images, 1 - images), draw["solarize"])
         return images
+
+
+def _drawn(amounts: Tensor) -> bool:
+    return not amounts.is_cpu or bool(amounts.any())
 
 
 def _luma(images: Tensor) -> Tensor:
@@ -115,9 +131,11 @@ def _shift_hue(images: Tensor, shift: Tensor) -> Tensor:
     red, green, blue = images.split(1, dim=1)
     value = torch.maximum(torch.maximum(red, green), blue)
     chroma = value - torch.minimum(torch.minimum(red, green), blue)
-    sector = torch.where(
-        value == red, green - blue, torch.where(value == green, blue - red + 2 * chroma, red - green + 4 * chroma)
+    # Choosing by lerp, with a weight of 1 where a channel is not the largest, is several times faster than where().
+    sector = torch.lerp(
+        (blue - red).add_(chroma, alpha=2), (red - green).add_(chroma, alpha=4), (value - green).sign_()
     )
+    sector = torch.lerp(green - blue, sector, (value - red).sign_())
     hue = sector / chroma.clamp(min=1e-12) + 6 * shift  # in sixths of the circle
     # Red, green and blue are at full value within 1 of hues 0, 2 and 4, and lowest from a distance of 2.
     distance = hue - 2 * torch.arange(3, device=images.device)[:, None, None]
@@ -126,10 +144,13 @@ def _shift_hue(images: Tensor, shift: Tensor) -> Tensor:
 
 
 def _blur(images: Tensor, sigma: Tensor, radius: int) -> Tensor:
-    count, channels, height, width = images.shape
-    radius = min(radius, height - 1, width - 1)
-    taps = torch.arange(-radius, radius + 1, device=images.device)
-    kernels = (-0.5 * (taps / sigma[:, None].clamp(min=1e-3)) ** 2).softmax(dim=1).repeat_interleave(channels, dim=0)
-    planes = F.pad(images, (radius,) * 4, mode="reflect").flatten(0, 1)[None]
-    planes = F.conv2d(planes, kernels[:, None, None, :], groups=count * channels)
-    return F.conv2d(planes, kernels[:, None, :, None], groups=count * channels).reshape(images.shape)
+    radius = min(radius, images.shape[2] - 1, images.shape[3] - 1)
+    offsets = torch.arange(-radius, radius + 1, device=images.device)[:, None]
+    taps = (-0.5 * (offsets / sigma.clamp(min=1e-3)) ** 2).softmax(dim=0)[..., None, None, None]
+    blurred = F.pad(images, (radius,) * 4, mode="reflect")
+    for dim in (2, 3):  # sums of shifted copies: on a CPU, four times as fast as a convolution with a group per image
+        copies = [blurred.narrow(dim, start, images.shape[dim]) for start in range(len(taps))]
+        blurred = copies[0] * taps[0]
+        for copy, tap in zip(copies[1:], taps[1:], strict=True):
+            blurred.addcmul_(copy, tap)
+    return blurred

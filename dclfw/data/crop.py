@@ -4,6 +4,7 @@ import math
 from typing import Literal, NamedTuple
 
 import numpy as np
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -30,6 +31,13 @@ class Window(NamedTuple):
         x0, x1 = self.left / width, (self.left + self.width) / width
         y0, y1 = self.top / height, (self.top + self.height) / height
         return (x1, y0, x0, y1) if self.mirrored else (x0, y0, x1, y1)
+
+    def within(self, size: tuple[int, int], reduced: tuple[int, int]) -> "Window":
+        """The nearest window in a copy of the image that has the ``reduced`` width and height."""
+        across, down = reduced[0] / size[0], reduced[1] / size[1]
+        left, top = round(self.left * across), round(self.top * down)
+        right, bottom = round((self.left + self.width) * across), round((self.top + self.height) * down)
+        return Window(left, top, right - left, bottom - top, self.mirrored)
 
     def overlap(self, other: "Window") -> float:
         """The common area as a share of the smaller window."""
@@ -92,11 +100,18 @@ class Crop(Component):
                 window = max(window, self._place(rng, width, height), key=first.overlap)
         return window._replace(mirrored=bool(rng.random() < self.flip))
 
+    def shrink(self, window: Window) -> float:
+        """The factor by which the image could be smaller and still have all of the view's pixels in the window."""
+        return 1 if self.size is None else min(window.height / self.size[0], window.width / self.size[1])
+
     def cut(self, image: Tensor, window: Window) -> Tensor:
         """The view's pixels (C, H, W), in the image's dtype."""
         pixels = image[:, window.top : window.top + window.height, window.left : window.left + window.width]
         if self.size is not None and pixels.shape[1:] != self.size:
-            pixels = F.interpolate(pixels[None], self.size, mode=self.interpolation, antialias=True)[0]
+            batch = pixels[None]
+            if pixels.stride(0) == 1:  # as decoded, with a pixel's channels side by side, it is resized fastest
+                batch = batch.contiguous(memory_format=torch.channels_last)
+            pixels = F.interpolate(batch, self.size, mode=self.interpolation, antialias=True)[0].contiguous()
         return pixels.flip(-1) if window.mirrored else pixels
 
     def _place(self, rng: np.random.Generator, width: int, height: int) -> Window:

@@ -1,5 +1,6 @@
 """Image and mask files to tensors."""
 
+import io
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,27 +13,12 @@ from torch import Tensor
 
 from dclfw.data import arrays
 from dclfw.data.color_map import ColorMap
+from dclfw.data.source import Picture
 from dclfw.errors import UnreadableImageError, UserError
 from dclfw.geometry import IGNORE
 
-EXTENSIONS = frozenset(
-    {
-        ".jpg",
-        ".jpeg",
-        ".jfif",
-        ".mpo",
-        ".png",
-        ".bmp",
-        ".gif",
-        ".tif",
-        ".tiff",
-        ".webp",
-        ".avif",
-        ".ppm",
-        ".pgm",
-        ".npy",
-    }
-)
+_JPEG = (".jpg", ".jpeg", ".jfif", ".mpo")
+EXTENSIONS = frozenset({*_JPEG, ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm", ".npy"})
 
 MAX_PIXELS = 2**26
 """Larger images are refused from their header: this many take 200 MB in each loader worker."""
@@ -58,16 +44,28 @@ def read_image(path: Path) -> Tensor:
             _check_pixels(*arrays.array_size(path))
             return arrays.read_array(path)
     with _opened(path) as file:
-        image = _upright(file)
-        if image.mode.startswith("I") or image.mode == "F":
-            # Pillow's own conversion would clip these to white.
-            gray = np.asarray(image, dtype=np.float32) / (1 if image.mode == "F" else 65535)
-            if not np.isfinite(gray).all():
-                raise ValueError("it has NaN or infinite pixels")
-            return torch.from_numpy(gray).expand(3, -1, -1)
-        if "transparency" in image.info:
-            image = image.convert("RGBA")
-        return torch.from_numpy(np.array(image if image.mode == "RGB" else image.convert("RGB"))).permute(2, 0, 1)
+        return _pixels(file)
+
+
+def open_image(path: Path, content: bytes | None = None) -> Picture:
+    """:func:`read_image`, put off until the size that is needed is known. A JPEG can shrink by 2, 4 or 8 as it decodes.
+
+    With ``content``, the image is a picture with those bytes, and ``path`` is only its name.
+    """
+    if content is None and path.suffix.lower() not in _JPEG:
+        return Picture.of(read_image(path))
+    with _blaming(path):
+        file = Image.open(io.BytesIO(path.read_bytes() if content is None else content))
+        _check_pixels(*file.size)
+        size = _size(file)
+
+    def decode(shrink: float) -> Tensor:
+        with _blaming(path):
+            if factor := next((factor for factor in (8, 4, 2) if factor <= min(shrink, *size)), None):
+                file.draft(None, (file.width // factor, file.height // factor))
+            return _pixels(file)
+
+    return Picture(size, decode)
 
 
 def with_channels(image: Tensor, channels: int, path: Path) -> Tensor:
@@ -112,7 +110,7 @@ def upright_size(path: Path) -> tuple[int, int]:
         if arrays.is_array(path):
             return arrays.array_size(path)
     with _opened(path) as file:
-        return (file.height, file.width) if _orientation(file) in (5, 6, 7, 8) else file.size
+        return _size(file)
 
 
 def check_size(path: Path, size: tuple[int, int], origin: Path) -> None:
@@ -124,9 +122,26 @@ def check_size(path: Path, size: tuple[int, int], origin: Path) -> None:
         )
 
 
+def _pixels(file: Image.Image) -> Tensor:
+    image = _upright(file)
+    if image.mode.startswith("I") or image.mode == "F":
+        # Pillow's own conversion would clip these to white.
+        gray = np.asarray(image, dtype=np.float32) / (1 if image.mode == "F" else 65535)
+        if not np.isfinite(gray).all():
+            raise ValueError("it has NaN or infinite pixels")
+        return torch.from_numpy(gray).expand(3, -1, -1)
+    if "transparency" in image.info:
+        image = image.convert("RGBA")
+    return torch.from_numpy(np.array(image if image.mode == "RGB" else image.convert("RGB"))).permute(2, 0, 1)
+
+
+def _size(file: Image.Image) -> tuple[int, int]:
+    return (file.height, file.width) if _orientation(file) in (5, 6, 7, 8) else file.size
+
+
 @contextmanager
 def _opened(path: Path) -> Iterator[Image.Image]:
-    with _blaming(path), warnings.catch_warnings(action="ignore"), Image.open(path) as file:  # of odd metadata
+    with _blaming(path), Image.open(path) as file:
         _check_pixels(*file.size)
         yield file
 
@@ -134,7 +149,8 @@ def _opened(path: Path) -> Iterator[Image.Image]:
 @contextmanager
 def _blaming(path: Path) -> Iterator[None]:
     try:
-        yield
+        with warnings.catch_warnings(action="ignore"):  # of odd metadata
+            yield
     except MemoryError:
         raise
     except Exception as error:  # decoders answer a damaged file with errors of any type

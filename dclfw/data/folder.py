@@ -1,7 +1,6 @@
 """Finding images, masks and splits in a folder."""
 
-import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +9,8 @@ from torch import Tensor
 from dclfw.data import decode
 from dclfw.data.color_map import ColorMap
 from dclfw.data.labelled import SPLIT_NAMES, FileSource, Layout, Paths
+from dclfw.data.listing import images_among, is_shard, list_files, list_images
+from dclfw.data.shards import ShardSource, shards_of
 from dclfw.errors import UserError
 from dclfw.files import read_text
 from dclfw.geometry import IGNORE
@@ -50,6 +51,8 @@ class FolderLayout(Layout):
 
     def images(self, split: str) -> FileSource | None:
         folders = self._folders(split)
+        if folders is None and split == "val" and self._folders("train") is None:
+            return self._loose_validation_shards()
         if folders is None and split == "train":
             if (val := self._folders("val")) is not None:
                 raise UserError(
@@ -60,11 +63,21 @@ class FolderLayout(Layout):
         if folders is None or (split == "test" and (folders[1] is None or self._folders("train") is None)):
             return None
         images, masks = folders
-        names = list_images(images)
+        names = list_files(images)
+        if masks is None and names and all(map(is_shard, names)):  # beside images, an archive is a stray file
+            if images == self.root:
+                names = shards_of(split, names) or names
+            return ShardSource(images, names)
+        names = images_among(names, images)
         if masks is None:
             return FileSource(Paths(names, images))
         mask_names = _masks_for(names, images, masks)
         return MaskedSource(Paths(names, images), Paths(mask_names, masks), self._format, listed_classes(self.root))
+
+    def _loose_validation_shards(self) -> FileSource | None:
+        names = list_files(self.root)
+        held_out = all(map(is_shard, names)) and shards_of("train", names) and shards_of("val", names)
+        return ShardSource(self.root, held_out) if held_out else None
 
     def _folders(self, split: str) -> tuple[Path, Path | None] | None:
         return next(filter(None, (split_folders(self.root, name) for name in SPLIT_NAMES[split])), None)
@@ -85,35 +98,10 @@ def split_folders(root: Path, split: str) -> tuple[Path, Path | None] | None:
     return _images_and_masks(root / split) if (root / split).is_dir() else None
 
 
-def list_images(folder: Path) -> list[str]:
-    """The image files at any depth, relative to ``folder`` and sorted. Hidden files are left out."""
-    names = sorted(_walk(os.fspath(folder), "", frozenset()))
-    if not names:
-        raise UserError(f"There are no images in {folder}. Looked for {', '.join(sorted(decode.EXTENSIONS))}.")
-    return names
-
-
 def _images_and_masks(folder: Path) -> tuple[Path, Path | None]:
     if (folder / "images").is_dir() and (folder / "masks").is_dir():
         return folder / "images", folder / "masks"
     return folder, None
-
-
-def _walk(folder: str, prefix: str, ancestors: frozenset[str]) -> Iterator[str]:
-    real = os.path.realpath(folder)
-    if real in ancestors:  # a loop of links
-        return
-    try:
-        entries = list(os.scandir(folder))
-    except OSError as error:
-        raise UserError(f"Cannot list {folder}: {error.strerror}.") from error
-    for entry in entries:
-        if entry.name.startswith(".") or entry.name == "__MACOSX":
-            continue
-        if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():  # noqa: PTH112
-            yield from _walk(entry.path, f"{prefix}{entry.name}/", ancestors | {real})
-        elif entry.name[entry.name.rfind(".") :].lower() in decode.EXTENSIONS:
-            yield prefix + entry.name
 
 
 def _masks_for(names: Sequence[str], images: Path, masks: Path) -> list[str]:

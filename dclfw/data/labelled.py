@@ -9,7 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from dclfw.data import decode
-from dclfw.data.source import ImageSource, Splits
+from dclfw.data.source import ImageSource, Picture, Splits
 from dclfw.errors import UserError
 
 SPLIT_NAMES = {"train": ("train",), "val": ("val", "valid", "validation"), "test": ("test",)}
@@ -46,9 +46,6 @@ class Paths:
     def __getitem__(self, index: int) -> Path:
         return self._below / os.fsdecode(self._paths[index])
 
-    def select(self, indices: Sequence[int]) -> "Paths":
-        return Paths(self._paths[list(indices)], self._below)
-
 
 class FileSource(ImageSource):
     """Image files, and the names of their classes as far as they are known."""
@@ -65,7 +62,16 @@ class FileSource(ImageSource):
         return self._paths[index]
 
     def image(self, index: int) -> Tensor:
-        return decode.with_channels(decode.read_image(self.path(index)), self.channels, self.path(index))
+        return self.picture(index).decode(1)
+
+    def picture(self, index: int) -> Picture:
+        path = self.path(index)
+        size, pixels = decode.open_image(path, self.content(index))
+        return Picture(size, lambda shrink: decode.with_channels(pixels(shrink), self.channels, path))
+
+    def content(self, index: int) -> bytes | None:
+        """The image's bytes, if it is not a file of its own."""
+        return None
 
     def objects(self, index: int, with_masks: bool = False) -> Objects:
         """For the sources of :meth:`Layout.with_objects`. Masks need a source that is ``labelled``."""
@@ -75,9 +81,18 @@ class FileSource(ImageSource):
 class Subset(FileSource):
     """Some images of another source."""
 
-    def __init__(self, whole: FileSource, indices: Sequence[int]) -> None:
-        super().__init__(whole._paths.select(indices), whole.class_names)
+    def __init__(self, whole: FileSource, indices: Sequence[int] | np.ndarray) -> None:
+        super().__init__(whole._paths, whole.class_names)
         self._whole, self._indices, self.labelled = whole, np.array(indices), whole.labelled
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+    def path(self, index: int) -> Path:
+        return self._whole.path(int(self._indices[index]))
+
+    def content(self, index: int) -> bytes | None:
+        return self._whole.content(int(self._indices[index]))
 
     def labels(self, index: int) -> Tensor:
         return self._whole.labels(int(self._indices[index]))
@@ -153,5 +168,5 @@ def _held_out(source: FileSource, most: int, seed: int) -> tuple[FileSource, Fil
             f"{source.path(0).parent} holds one image. It takes at least two: one to train on and one to measure on."
         )
     count = min(most, max(2, round(_HOLD_OUT_SHARE * len(source))), len(source) - 1)
-    order = np.random.default_rng(seed).permutation(len(source)).tolist()
-    return Subset(source, sorted(order[count:])) if count else source, Subset(source, sorted(order[:count]))
+    order = np.random.default_rng(seed).permutation(len(source))
+    return Subset(source, np.sort(order[count:])) if count else source, Subset(source, np.sort(order[:count]))

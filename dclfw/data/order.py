@@ -45,7 +45,7 @@ class TrainingOrder(_Order):
     def __len__(self) -> int:
         return self.steps
 
-    def __iter__(self) -> Iterator[Request]:
+    def __iter__(self) -> Iterator[Request]:  # type: ignore[override]
         shuffled: dict[int, np.ndarray] = {}
         start = (0 if self.repeats else self.epoch * self._stride) + self.rank * self.batch_size
         for step in range(self._resumed[1] if self.epoch == self._resumed[0] else 0, self.steps):
@@ -70,5 +70,5 @@ class FixedOrder(_Order):
     def __len__(self) -> int:
         return len(self._requests)
 
-    def __iter__(self) -> Iterator[Request]:
+    def __iter__(self) -> Iterator[Request]:  # type: ignore[override]
         return iter(self._requests)

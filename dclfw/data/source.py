@@ -1,9 +1,22 @@
 """Where images come from."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from torch import Tensor
+
+
+class Picture(NamedTuple):
+    """An image that may be cheaper to decode at a smaller size."""
+
+    size: tuple[int, int]
+    """Its full width and height."""
+    decode: Callable[[float], Tensor]
+    """Gives the whole image, with its sides divided by at most this factor. It can be called once."""
+
+    @classmethod
+    def of(cls, image: Tensor) -> "Picture":
+        return cls((image.shape[2], image.shape[1]), lambda shrink: image)
 
 
 class ImageSource:
@@ -18,6 +31,10 @@ class ImageSource:
     def image(self, index: int) -> Tensor:
         """(C, H, W): uint8, or floating point with 0 for black and 1 for white."""
         raise NotImplementedError
+
+    def picture(self, index: int) -> Picture:
+        """The image, for a reader that can do with fewer pixels."""
+        return Picture.of(self.image(index))
 
     def labels(self, index: int) -> Tensor:
         """(H, W), integers: each pixel's class, or -1 where it is to be ignored."""

@@ -11,8 +11,9 @@ from xml.etree import ElementTree
 import torch
 
 from dclfw.data import decode
-from dclfw.data.folder import MaskedSource, MaskFormat, list_images, listed_classes
+from dclfw.data.folder import MaskedSource, MaskFormat, listed_classes
 from dclfw.data.labelled import FileSource, Layout, Objects, Paths
+from dclfw.data.listing import list_images
 from dclfw.data.source import Splits
 from dclfw.errors import UserError, log
 from dclfw.files import read_text

@@ -41,6 +41,7 @@ class DenseDataModule(LightningDataModule):
         seed: Fixes the hold-out and the monitor set's views. Training draws follow ``seed_everything`` instead.
         regions: Object proposals for the views to share.
         max_unreadable: The share of the images that may be corrupt and skipped before the run stops.
+        reduced_decoding: Whether a JPEG is decoded at half size or less where no training view loses pixels by it.
     """
 
     def __init__(
@@ -56,6 +57,7 @@ class DenseDataModule(LightningDataModule):
         seed: int = 0,
         regions: Regions | None = None,
         max_unreadable: float = 0.05,
+        reduced_decoding: bool = True,
     ) -> None:
         super().__init__()
         for name, value in {
@@ -77,7 +79,7 @@ class DenseDataModule(LightningDataModule):
         self.monitor_size, self.monitor_batch_size, self.seed = monitor_size, monitor_batch_size, seed
         self.probe_images, self.probe_size = probe_images, probe_size
         check_range("data.max_unreadable", max_unreadable, 0, 1)
-        self.regions, self.max_unreadable = regions, max_unreadable
+        self.regions, self.max_unreadable, self.reduced_decoding = regions, max_unreadable, reduced_decoding
         self._proposals: dict[int, Proposals] = {}
 
     def splits(self) -> Splits:
@@ -110,7 +112,7 @@ class DenseDataModule(LightningDataModule):
     def train_dataloader(self) -> DataLoader[Batch]:
         source, seed = self.sources.train, int(os.environ.get("PL_GLOBAL_SEED", 0))
         order = TrainingOrder(len(source), self.batch_size, self.epoch_size, seed, *self._rank_and_ranks())
-        if self.trainer is not None and self.trainer.overfit_batches:
+        if self.trainer is not None and self.trainer.overfit_batches:  # type: ignore[attr-defined]
             order.repeats = True
         if self.trainer is not None:
             # On resuming, Lightning starts the workers before it tells the sampler the epoch.
@@ -118,7 +120,8 @@ class DenseDataModule(LightningDataModule):
             batches = loop.epoch_loop.batch_progress.current
             within_epoch = batches.completed < batches.processed  # it was saved at a batch's end
             order.resume_at(loop.epoch_progress.current.processed, batches.processed if within_epoch else 0)
-        return self._loader(self._views_of(source, seed, replace=True), order, persistent=True)
+        batches = self._views_of(source, seed, replace=True, reduce=self.reduced_decoding)
+        return self._loader(batches, order, persistent=True)
 
     def val_dataloader(self) -> DataLoader[Batch]:
         source = self.monitor_sources.val

@@ -8,6 +8,7 @@ from typing import Any, Self
 import timm
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from dclfw.component import Component
 from dclfw.encoders.drop_path import GlobalDropPath, use_global_drop_path
@@ -87,6 +88,11 @@ class Encoder(Component, nn.Module):
     def encode(self, views: Sequence[View], index: int) -> Encoding:
         """One of a batch's views. An encoder that also needs the others overrides this."""
         return self(views[index])
+
+    def treats_images_apart(self) -> bool:
+        """Whether an image's encoding depends on no other image or view, so that views can share one pass."""
+        own_encode = type(self).encode is not Encoder.encode
+        return not (own_encode or any(isinstance(layer, _BatchNorm) for layer in self.modules()))
 
     def as_teacher(self) -> Self:
         """A copy that gets no gradient and drops no paths."""

@@ -1,14 +1,17 @@
 """The loss interface."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from dclfw import distributed
 from dclfw.component import Component
 from dclfw.types import Pairs, Patches
+
+_BLOCK = 2**22  # entries of a sparse B that are dense at one time
 
 
 class DenseLoss(Component, nn.Module):
@@ -57,6 +60,19 @@ class DenseLoss(Component, nn.Module):
 def ratio(numerator: Tensor, denominator: Tensor) -> Tensor:
     """``numerator / denominator``, where the mean of nothing is a 0 that stays attached to the graph."""
     return numerator * (denominator > 0) / torch.where(denominator > 0, denominator, 1)
+
+
+def per_anchor(function: Callable[[Pairs], Tensor], pairs: Pairs) -> Tensor:
+    """``function(pairs)``, which gives (N, M) and may make B dense. A sparse B goes through it in blocks of rows."""
+    anchors, step = pairs.anchor.valid.shape[1], max(1, _BLOCK // pairs.target.valid.numel())
+    if not pairs.matrix.is_sparse or anchors <= step:
+        return function(pairs)
+
+    def block(start: int) -> Tensor:
+        with torch.autocast(pairs.matrix.device.type, enabled=False):
+            return function(pairs.of_anchors(start, min(step, anchors - start)))
+
+    return torch.cat([checkpoint(block, start, use_reentrant=False) for start in range(0, anchors, step)], dim=1)
 
 
 def _widened(patches: Patches) -> Patches:

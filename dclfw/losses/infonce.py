@@ -9,7 +9,7 @@ from torch import Tensor
 
 from dclfw import distributed
 from dclfw.errors import UserError, check_choice, check_range
-from dclfw.losses.base import DenseLoss, ratio
+from dclfw.losses.base import DenseLoss, per_anchor, ratio
 from dclfw.losses.queue import Queue
 from dclfw.types import Pairs, Patches
 
@@ -74,50 +74,56 @@ class InfoNCELoss(DenseLoss):
         return self.negatives == "image"
 
     def compute(self, pairs: Pairs) -> Tensor:
-        anchor = F.normalize(pairs.anchor.features, dim=-1) / self.temperature
         target, present = F.normalize(pairs.target.features, dim=-1), pairs.target.valid
-        weights = pairs.weights(anchor.dtype)
-        weights = ratio(weights, weights.amax(dim=-1, keepdim=True))
-        logits = anchor @ target.mT
-        positives = torch.where(weights > 0, logits + weights.log(), _ABSENT).logsumexp(dim=-1)
+        if self.negatives == "image":
+            self._check_negatives(pairs)
+        elif self.negatives == "batch":
+            others, present = self._whole_batch(target, present)
 
-        if self.negatives == "queue":
-            assert self.queue is not None, "build() creates the queue"
-            everything = torch.logaddexp(positives, self.queue.logsumexp(anchor))
-        else:
-            if self.negatives == "image":
-                self._check_negatives(pairs)
-            else:
-                logits, present = self._against_the_batch(anchor, target, present)
-            everything = logits.masked_fill(~present[:, None], _ABSENT).logsumexp(dim=-1)
+        def losses(pairs: Pairs) -> Tensor:
+            anchor = F.normalize(pairs.anchor.features, dim=-1) / self.temperature
+            weights, logits = _relative_weights(pairs), anchor @ target.mT
+            positives = torch.where(weights > 0, logits + weights.log(), _ABSENT).logsumexp(dim=-1)
+            if self.negatives == "queue":
+                assert self.queue is not None, "build() creates the queue"
+                return torch.logaddexp(positives, self.queue.logsumexp(anchor)) - positives
+            logits = anchor @ others.T if self.negatives == "batch" else logits
+            return logits.masked_fill(~present[:, None], _ABSENT).logsumexp(dim=-1) - positives
 
-        paired = weights.sum(dim=-1) > 0
-        per_image = ratio(torch.where(paired, everything - positives, 0).sum(dim=1), paired.sum(dim=1))
-        return ratio(*self.total(per_image.sum(), paired.any(dim=1).sum().to(anchor.dtype)))
+        return ratio(*self.total(*_sum_over_images(per_anchor(losses, pairs), pairs)))
 
     def collapsed(self, pairs: Pairs, length: float = 1.0) -> Tensor:
         if self.queue is None:
             return super().collapsed(pairs)
-        weights = pairs.weights()  # the queue would fill with that vector too
-        positives = ratio(weights.sum(dim=-1), weights.amax(dim=-1))
-        per_image = ratio(
-            ratio(self.queue_size * (positives > 0), positives).log1p().sum(dim=1), (positives > 0).sum(dim=1)
-        )
-        return ratio(per_image.sum(), positives.any(dim=1).sum())
+        positives = per_anchor(lambda block: _relative_weights(block).sum(dim=-1), pairs)
+        return ratio(*_sum_over_images((self.queue_size / positives).log1p(), pairs))  # the queue would collapse too
 
-    def _against_the_batch(self, anchor: Tensor, target: Tensor, valid: Tensor) -> tuple[Tensor, Tensor]:
+    def _whole_batch(self, target: Tensor, valid: Tensor) -> tuple[Tensor, Tensor]:
         target, present = target.flatten(0, 1), valid.flatten().to(target.dtype)
         if self.training:
             target, present = distributed.gather_rows(target), distributed.gather_rows(present)
-        return anchor @ target.T, present[None] > 0
+        return target, present[None] > 0
 
     def _check_negatives(self, pairs: Pairs) -> None:
         # Looking at B's values makes the host wait for the device, so look only until they have passed once.
-        if self._has_had_negatives:
-            return
-        valid = pairs.anchor.valid[:, :, None] & pairs.target.valid[:, None, :]
-        weights = pairs.weights()
-        if weights.any():
-            if not (valid & (weights < weights.amax(dim=-1, keepdim=True))).any():
+        if not self._has_had_negatives and pairs.degrees().any():
+            if not per_anchor(_has_a_negative, pairs).any():
                 raise UserError(NO_NEGATIVES)
             self._has_had_negatives = True
+
+
+def _relative_weights(pairs: Pairs) -> Tensor:
+    weights = pairs.weights(torch.promote_types(pairs.anchor.features.dtype, torch.float32))
+    return ratio(weights, weights.amax(dim=-1, keepdim=True))
+
+
+def _has_a_negative(pairs: Pairs) -> Tensor:
+    weights = pairs.weights()
+    return (pairs.target.valid[:, None] & (weights < weights.amax(dim=-1, keepdim=True))).any(dim=-1)
+
+
+def _sum_over_images(losses: Tensor, pairs: Pairs) -> tuple[Tensor, Tensor]:
+    """The sum of each image's mean over its anchors that have a positive, and the number of images with any."""
+    paired = pairs.degrees(losses.dtype) > 0
+    per_image = ratio(torch.where(paired, losses, 0).sum(dim=1), paired.sum(dim=1))
+    return per_image.sum(), paired.any(dim=1).sum().to(losses.dtype)

@@ -7,7 +7,8 @@ from torch import Tensor
 
 from dclfw import distributed
 from dclfw.errors import check_choice, check_range
-from dclfw.losses.base import DenseLoss, ratio
+from dclfw.losses.base import DenseLoss, per_anchor, ratio
+from dclfw.losses.moments import unit_moments
 from dclfw.types import Pairs, Patches
 
 SpectralNegatives = Literal["image", "batch"]
@@ -42,38 +43,47 @@ class SpectralLoss(DenseLoss):
         self.negatives, self.mu, self.normalize, self.exclude_positives = negatives, mu, normalize, exclude_positives
 
     def compute(self, pairs: Pairs) -> Tensor:
-        anchor, target = self._embed(pairs.anchor), self._embed(pairs.target)
-        dtype = anchor.dtype
-        anchors, targets = pairs.anchor.valid.sum(dim=1).to(dtype), pairs.target.valid.sum(dim=1).to(dtype)
-        attraction, weight = (anchor * pairs.spread(target)).sum(), pairs.degrees(dtype).sum()
-
-        left_out, left_out_count = anchor.new_zeros(()), anchor.new_zeros(())
-        if self.exclude_positives:
-            positive = pairs.weights(dtype) > 0
-            left_out, left_out_count = ((anchor @ target.mT).square() * positive).sum(), positive.sum().to(dtype)
-
-        sums = (attraction, weight, left_out, left_out_count)
+        dtype, dim = pairs.anchor.features.dtype, pairs.anchor.features.shape[2]
+        anchors, targets = (side.valid.sum(dim=1).to(dtype) for side in pairs[:2])
+        sums: tuple[Tensor, ...] = (pairs.degrees(dtype).sum(), *self._left_out(pairs))
         ranks = distributed.world_size() if self.training else 1
-        if (
-            self.negatives == "batch"
-            and ranks * max(len(anchor.flatten(0, 1)), len(target.flatten(0, 1))) < anchor.shape[2]
-        ):
-            # Fewer vectors than dimensions, as in an image-level term with a wide head: their products are smaller.
-            others = distributed.gather_rows(target) if self.training else target
-            squares = (anchor.flatten(0, 1) @ others.flatten(0, 1).T).square().sum()
-            *totals, repulsion, anchors, targets = self.total(*sums, squares, anchors.sum(), targets.sum())
-            count = anchors * targets
-        elif self.negatives == "batch":
-            moments = _moment(anchor.flatten(0, 1)), _moment(target.flatten(0, 1))
-            *totals, first, second, anchors, targets = self.total(*sums, *moments, anchors.sum(), targets.sum())
+        if self.negatives == "batch" and ranks * max(side.valid.numel() for side in pairs[:2]) >= dim:
+            *totals, first, second, anchors, targets = self.total(
+                *sums, *self._moments(pairs), anchors.sum(), targets.sum()
+            )
             repulsion, count = (first * second).sum(), anchors * targets
         else:
-            *totals, repulsion, count = self.total(*sums, _squares_within_images(anchor, target), anchors @ targets)
-        attraction, weight, left_out, left_out_count = totals
+            anchor, target = self._embed(pairs.anchor), self._embed(pairs.target)
+            sums += ((anchor * pairs.spread(target)).sum(),)
+            if self.negatives == "image":
+                *totals, repulsion, count = self.total(*sums, _squares_within_images(anchor, target), anchors @ targets)
+            else:  # fewer vectors than dimensions, as in an image-level term: their products are the smaller matrix
+                others = distributed.gather_rows(target) if self.training else target
+                squares = (anchor.flatten(0, 1) @ others.flatten(0, 1).T).square().sum()
+                *totals, repulsion, anchors, targets = self.total(*sums, squares, anchors.sum(), targets.sum())
+                count = anchors * targets
+        weight, left_out, left_out_count, attraction = totals
         return -2 * ratio(attraction, weight) + self.mu * ratio(repulsion - left_out, count - left_out_count)
 
     def collapsed(self, pairs: Pairs, length: float = 1.0) -> Tensor:
         return super().collapsed(pairs, self.mu**0.5)
+
+    def _moments(self, pairs: Pairs) -> tuple[Tensor, Tensor, Tensor]:
+        """The B-weighted sum of u . u+, and each side's A^T A."""
+        few_patches = max(pairs.matrix.shape[-2:]) <= pairs.anchor.features.shape[2]  # B is no larger than they are
+        if self.normalize == "sphere" and few_patches and not pairs.matrix.is_sparse:
+            return unit_moments(pairs)
+        anchor, target = self._embed(pairs.anchor), self._embed(pairs.target)
+        return (anchor * pairs.spread(target)).sum(), _moment(anchor.flatten(0, 1)), _moment(target.flatten(0, 1))
+
+    def _left_out(self, pairs: Pairs) -> tuple[Tensor, Tensor]:
+        """The sum of (u . u')^2 over the pairs that are not negatives, and their number."""
+        nothing = pairs.anchor.features.new_zeros(())
+        if not self.exclude_positives:
+            return nothing, nothing
+        anchor, target = (side._replace(features=self._embed(side)) for side in pairs[:2])
+        positives = Pairs(anchor, target, pairs.matrix.bool())
+        return per_anchor(_squares_of_positives, positives).sum(), positives.degrees(nothing.dtype).sum()
 
     def _embed(self, patches: Patches) -> Tensor:
         if self.normalize == "sphere":
@@ -83,6 +93,11 @@ class SpectralLoss(DenseLoss):
             if self.normalize == "ball":
                 unit = unit / unit.norm(dim=-1, keepdim=True).clamp(min=1)
         return unit * patches.valid[..., None]
+
+
+def _squares_of_positives(pairs: Pairs) -> Tensor:
+    products = pairs.anchor.features @ pairs.target.features.mT
+    return (products.square() * (pairs.weights(products.dtype) > 0)).sum(dim=-1)
 
 
 def _moment(rows: Tensor) -> Tensor:

@@ -1,15 +1,18 @@
 """The eigenvalue mu_{k+1} of the strategy matrix."""
 
+from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from dclfw import graph
+from dclfw import graph, sparse
 from dclfw.errors import check_range
 from dclfw.metrics.sums import Sums
 from dclfw.types import Pairs
+
+_solved: deque[tuple[Tensor, tuple[bool, int], Tensor]] = deque(maxlen=8)
 
 
 def default_k(dim: int, patches: int) -> int:
@@ -18,18 +21,41 @@ def default_k(dim: int, patches: int) -> int:
 
 
 def distinct_matrices(pairs: Pairs) -> Iterator[tuple[Tensor, int]]:
-    """Each image's dense B, if it has a pair at all, with the number of images that share it."""
+    """Each image's B, if it has a pair at all, with the number of images that share it. A large shared B is sparse."""
     pairs = pairs.unmixed()
-    rows = pairs.anchor.valid.shape[1]
     if pairs.matrix.dim() == 3:
-        found = [(matrix, 1) for matrix in pairs.weights(torch.float64)]
+        yield from ((matrix, 1) for matrix in pairs.weights(torch.float64).cpu() if matrix.any())
+        return
+    (rows, cols, values), shape = sparse.entries(pairs.matrix.cpu()), pairs.matrix.shape
+    masks, counts = torch.cat([pairs.anchor.valid, pairs.target.valid], dim=1).cpu().unique(dim=0, return_counts=True)
+    for mask, count in zip(masks, counts.tolist(), strict=True):
+        if (kept := mask[rows] & mask[shape[0] + cols]).any():
+            matrix = sparse.from_entries(rows[kept], cols[kept], values[kept], shape)
+            yield matrix if min(shape) > sparse.LARGE else matrix.to_dense(), count
+
+
+def spectrum_of(matrix: Tensor, pairs: Pairs, k: int) -> Tensor:
+    """The spectrum of one of the pairs' distinct matrices: whole, or up to mu_{k+1} if it is sparse.
+
+    A B that all images share is solved only the first time that it is met.
+    """
+    question = pairs.aligned, k if matrix.is_sparse else 0
+    for earlier, asked, values in _solved:
+        if asked == question and earlier.shape == matrix.shape and _equal(earlier, matrix):
+            return values
+    if matrix.is_sparse:
+        values = graph.leading_spectrum(matrix, k + 1, pairs.aligned, pairs.anchor.grid)
     else:
-        shared = pairs.matrix.to_dense().double()
-        masks, counts = torch.cat([pairs.anchor.valid, pairs.target.valid], dim=1).unique(dim=0, return_counts=True)
-        found = [
-            (shared * mask[:rows, None] * mask[rows:], int(count)) for mask, count in zip(masks, counts, strict=True)
-        ]
-    return ((matrix.cpu(), count) for matrix, count in found if matrix.any())
+        values = graph.spectrum(matrix, pairs.aligned)
+    if pairs.matrix.dim() == 2:
+        _solved.append((matrix, question, values))
+    return values
+
+
+def _equal(first: Tensor, second: Tensor) -> bool:
+    if first.is_sparse and second.is_sparse:
+        return torch.equal(first.indices(), second.indices()) and torch.equal(first.values(), second.values())
+    return first.layout == second.layout and torch.equal(first, second)
 
 
 class MuK1(Sums):
@@ -46,22 +72,17 @@ class MuK1(Sums):
         if k is not None:
             check_range("k", k, 1)
         self.k = k
-        self._solved: tuple[Tensor, bool, Tensor] | None = None
+
+    def k_for(self, pairs: Pairs) -> int:
+        return self.k or default_k(pairs.target.features.shape[-1], min(pairs.matrix.shape[-2:]))
 
     def update(self, pairs: Pairs) -> None:
-        patches = min(pairs.matrix.shape[-2:])
-        k = self.k or default_k(pairs.target.features.shape[-1], patches)
+        pairs, k = pairs.unmixed(), self.k_for(pairs)
         self.add(0, 0, k, 1)
-        if k < patches:
+        if k < min(pairs.matrix.shape[-2:]):
             for matrix, count in distinct_matrices(pairs):
-                self.add(count * self._spectrum(matrix, pairs.aligned)[k], count, 0, 0)
+                self.add(count * spectrum_of(matrix, pairs, k)[k], count, 0, 0)
 
     def compute(self) -> dict[str, Tensor]:
         # Rounding takes off the solver's noise, so that an exact 0 or 1 is logged as one.
         return {"mu_k1": (self.sums[0] / self.sums[1]).round(decimals=12) + 0, "k": self.sums[2] / self.sums[3]}
-
-    def _spectrum(self, matrix: Tensor, aligned: bool) -> Tensor:
-        """A B that does not change is solved once."""
-        if self._solved is None or self._solved[1] != aligned or not torch.equal(self._solved[0], matrix):
-            self._solved = matrix, aligned, graph.spectrum(matrix, aligned)
-        return self._solved[2]

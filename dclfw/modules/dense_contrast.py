@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from dclfw.checkpoint import FORMAT, read_checkpoint
 from dclfw.component import Component, from_spec, to_spec
 from dclfw.encoders.base import Encoder
+from dclfw.encoders.encodings import Encodings
 from dclfw.errors import UserError
 from dclfw.heads.base import Head
 from dclfw.losses.base import DenseLoss
@@ -23,7 +24,7 @@ from dclfw.modules.schedule import Schedule
 from dclfw.modules.teacher import Teacher
 from dclfw.samplers.base import Sampler
 from dclfw.strategies.base import PairStrategy
-from dclfw.term import Encodings, Pooling, Term, TermOutput, ViewPairs
+from dclfw.term import Pooling, Term, TermOutput, ViewPairs
 from dclfw.types import MAIN_TERM, Batch
 from dclfw.weights.spec import without_downloads
 
@@ -110,9 +111,18 @@ class DenseContrast(Component, LightningModule):
 
     def encodings(self, batch: Batch) -> tuple[Encodings, Encodings | None]:
         """The batch through the student, and unmasked through the teacher if there is one."""
+        pairs = [pair for term in self.terms.values() for pair in term.view_pairs(len(batch.views))]
+        anchors, targets = {anchor for anchor, _ in pairs}, {target for _, target in pairs}
+        if self.teacher_encoder is None:
+            return Encodings(self.encoder, batch.views, anchors | targets), None
         unmasked = [view._replace(mask=None) for view in batch.views]
-        teacher = None if self.teacher_encoder is None else Encodings(self.teacher_encoder, unmasked)
-        return Encodings(self.encoder, batch.views), teacher
+        return Encodings(self.encoder, batch.views, anchors), Encodings(self.teacher_encoder, unmasked, targets)
+
+    def compile_encoders(self) -> None:
+        """Run the encoder and its teacher through ``torch.compile``. Checkpoints and exports stay the same."""
+        for encoder in (self.encoder, self.teacher_encoder):
+            if encoder is not None:
+                encoder.compile()
 
     def feature_map(self, images: Tensor) -> Tensor:
         """The student's backbone features (N, D, h, w), at the stride nearest to 16, of images from 0 to 1."""

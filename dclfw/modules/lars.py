@@ -21,16 +21,22 @@ class LARSOptimizer(Optimizer):
         with torch.enable_grad():
             loss = closure() if closure else None
         for group in self.param_groups:
-            for weight in group["params"]:
-                if (grad := weight.grad) is None:
-                    continue
-                if weight.dim() > 1:
-                    grad = grad.add(weight, alpha=group["weight_decay"])
-                    weight_norm, grad_norm = weight.norm(), grad.norm()
-                    scale = group["trust"] * weight_norm / (grad_norm + 1e-8)
-                    grad.mul_(torch.where((weight_norm > 0) & (grad_norm > 0), scale, 1))
-                state = self.state[weight]
-                if not state:
-                    state["momentum_buffer"] = torch.zeros_like(weight)
-                weight.sub_(state["momentum_buffer"].mul_(group["momentum"]).add_(grad), alpha=group["lr"])
+            for scaled in (True, False):
+                if weights := [w for w in group["params"] if w.grad is not None and (w.dim() > 1) == scaled]:
+                    self._update(weights, group, scaled)
         return loss
+
+    def _update(self, weights: list[Any], group: dict[str, Any], scaled: bool) -> None:
+        grads: Any = [weight.grad for weight in weights]
+        if scaled:
+            grads = torch._foreach_add(grads, weights, alpha=group["weight_decay"])
+            weight_norms, grad_norms = (torch.stack(torch._foreach_norm(tensors)) for tensors in (weights, grads))
+            scales = group["trust"] * weight_norms / (grad_norms + 1e-8)
+            torch._foreach_mul_(grads, torch.where((weight_norms > 0) & (grad_norms > 0), scales, 1).unbind())
+        for weight in weights:
+            if not self.state[weight]:
+                self.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
+        velocities = [self.state[weight]["momentum_buffer"] for weight in weights]
+        torch._foreach_mul_(velocities, group["momentum"])
+        torch._foreach_add_(velocities, grads)
+        torch._foreach_add_(weights, velocities, alpha=-group["lr"])

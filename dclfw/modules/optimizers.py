@@ -64,9 +64,10 @@ class Optimizer(Component):
         for group in optimizer.param_groups:
             group["lr"] = lr
             group["weight_decay"] = cosine(self.weight_decay, self.final_weight_decay, progress) * group["decayed"]
-            if self.clip_per_tensor is not None:
-                for parameter in group["params"]:
-                    torch.nn.utils.clip_grad_norm_(parameter, self.clip_per_tensor)
+            grads = [parameter.grad for parameter in group["params"] if parameter.grad is not None]
+            if self.clip_per_tensor is not None and grads:
+                scales = (self.clip_per_tensor / (torch.stack(torch._foreach_norm(grads)) + 1e-6)).clamp(max=1)
+                torch._foreach_mul_(grads, scales.unbind())
 
 
 class AdamW(Optimizer):
@@ -83,7 +84,7 @@ class AdamW(Optimizer):
         self.betas = (betas[0], betas[1])
 
     def create(self, groups: Groups) -> torch.optim.Optimizer:
-        return torch.optim.AdamW(groups, self.lr, self.betas)
+        return torch.optim.AdamW(_fused(groups), self.lr, self.betas)
 
 
 class SGD(Optimizer):
@@ -99,7 +100,7 @@ class SGD(Optimizer):
         self.momentum = momentum
 
     def create(self, groups: Groups) -> torch.optim.Optimizer:
-        return torch.optim.SGD(groups, self.lr, self.momentum)
+        return torch.optim.SGD(_fused(groups), self.lr, self.momentum)
 
 
 class LARS(Optimizer):
@@ -118,3 +119,8 @@ class LARS(Optimizer):
 
     def create(self, groups: Groups) -> torch.optim.Optimizer:
         return LARSOptimizer(groups, self.lr, self.momentum, trust=self.trust)
+
+
+def _fused(groups: Groups) -> Groups:
+    """Asked for per group, fusing leaves fp16's unscaling to Lightning, so that gradients can still be clipped."""
+    return [{**group, "fused": True} for group in groups]

@@ -2,18 +2,26 @@
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
+
+from dclfw import sparse
 
 _SIDE = 512
 _INK = (23, 74, 135)
 
 
+def shrunk(matrix: Tensor) -> Tensor:
+    """A dense or sparse B (M, M') as a dense one of at most 512 a side, with the largest weight of each block."""
+    rows, cols, values = sparse.entries(matrix.cpu())
+    shrink = -(-max(matrix.shape) // _SIDE)
+    height, width = (-(-side // shrink) for side in matrix.shape)
+    places = rows // shrink * width + cols // shrink
+    return torch.zeros(height * width).scatter_reduce_(0, places, values.float(), "amax").view(height, width)
+
+
 def matrix_picture(matrix: Tensor) -> np.ndarray:
-    """A dense B (M, M'), from white for 0 to dark blue for its largest weight."""
-    weights = matrix.float().cpu()[None]
-    if (shrink := -(-max(matrix.shape) // _SIDE)) > 1:
-        weights = F.max_pool2d(weights, shrink, ceil_mode=True)
+    """B (M, M'), from white for 0 to dark blue for its largest weight."""
+    weights = shrunk(matrix)
     zoom = _SIDE // max(weights.shape)
-    ink = (weights[0] / weights.max().clamp(min=1e-30)).repeat_interleave(zoom, 0).repeat_interleave(zoom, 1)
+    ink = (weights / weights.max().clamp(min=1e-30)).repeat_interleave(zoom, 0).repeat_interleave(zoom, 1)
     return (255 - ink[..., None] * (255 - torch.tensor(_INK))).round().byte().numpy()

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
@@ -10,6 +9,7 @@ from torch import Tensor
 
 from dclfw import geometry
 from dclfw.pictures.canvas import BLUE, GRAY, GREEN, ORANGE, panels
+from dclfw.pictures.matrix import shrunk
 from dclfw.types import Pairs, View
 
 _ANCHOR = "#f0e442"
@@ -27,36 +27,39 @@ class Example(NamedTuple):
 
 def choose_example(pairs: Pairs, labels: Tensor | None) -> Example | None:
     """A patch that has right and wrong positives if there is one, and else any, near the middle of its view."""
-    paired = pairs.unmixed().weights() > 0
+    pairs = pairs.unmixed()
+    paired = pairs.degrees() > 0
     if not paired.any():
         return None
-    same = other = torch.zeros_like(paired)
-    if labels is not None:
-        anchor = geometry.majority_labels(labels, pairs.anchor.boxes)[:, :, None]
-        target = geometry.majority_labels(labels, pairs.target.boxes)[:, None, :]
-        known = paired & (anchor != geometry.IGNORE) & (target != geometry.IGNORE)
-        same, other = known & (anchor == target), known & (anchor != target)
+    anchor, target = (
+        side.valid * 0 + geometry.IGNORE if labels is None else geometry.majority_labels(labels, side.boxes)
+        for side in pairs[:2]
+    )
+    classes = target[target != geometry.IGNORE].unique()
+    reached, own = pairs.spread((target[..., None] == classes).float()) > 0, anchor[..., None] == classes
     centers = geometry.centers(pairs.anchor.boxes)
     off_center = (centers - centers.mean(dim=1, keepdim=True)).norm(dim=-1)
-    score = 4 * paired.any(dim=-1) + 2 * (same.any(dim=-1) & other.any(dim=-1)) - off_center
+    score = 4 * paired + 2 * ((reached & own).any(dim=-1) & (reached & ~own).any(dim=-1)) - off_center
     image, patch = divmod(int(score.argmax()), score.shape[1])
-    masks = (same, other, paired & ~same & ~other)
-    return Example(
-        image, patch, {name: mask[image, patch].nonzero()[:, 0] for name, mask in zip(_VERDICTS, masks, strict=True)}
-    )
+    positive = pairs.of_anchors(patch, 1).weights()[image, 0] > 0
+    known = positive & (anchor[image, patch] != geometry.IGNORE) & (target[image] != geometry.IGNORE)
+    alike = target[image] == anchor[image, patch]
+    masks = (known & alike, known & ~alike, positive & ~known)
+    return Example(image, patch, {name: mask.nonzero()[:, 0] for name, mask in zip(_VERDICTS, masks, strict=True)})
 
 
 def strategy_figure(pairs: Pairs, labels: Tensor | None, spectrum: Tensor | None, k: int) -> Figure:
     figure, (matrix, values, first, second) = panels(4)
     example = choose_example(pairs, labels)
-    draw_matrix(matrix, pairs.unmixed().weights()[example.image if example else 0])
+    pairs = pairs.unmixed()
+    draw_matrix(matrix, pairs.matrix if pairs.matrix.is_sparse else pairs.weights()[example.image if example else 0])
     draw_spectrum(values, spectrum, k, pairs.aligned)
     draw_example(first, second, pairs, example)
     return figure
 
 
 def draw_matrix(axes: Axes, matrix: Tensor) -> None:
-    axes.imshow(matrix.float().cpu(), cmap="Blues", vmin=0)
+    axes.imshow(shrunk(matrix), cmap="Blues", vmin=0, extent=(-0.5, matrix.shape[1] - 0.5, matrix.shape[0] - 0.5, -0.5))
     axes.set(title="Strategy matrix B", xlabel="target patch", ylabel="anchor patch")
 
 

@@ -47,7 +47,10 @@ class PairStrategy(Component, nn.Module):
                 raise UserError(
                     f"Strategy {name} raised {type(error).__name__} at {frame.filename}:{frame.lineno}: {error}"
                 ) from error
-        matrix = _checked(name, matrix, anchor, target).to(anchor.features.device)
+        matrix = _checked(name, matrix, anchor, target)
+        if matrix.is_cpu or not self.training:  # looking at values would make a training step wait for its device
+            _check_weights(name, matrix)
+        matrix = matrix.to(anchor.features.device)
         if matrix.dim() == 3:
             matrix = matrix * (anchor.valid[:, :, None] & target.valid[:, None, :])
         return Pairs(anchor, target, matrix, self.aligned)
@@ -79,10 +82,13 @@ def _checked(name: str, matrix: object, anchor: Patches, target: Patches) -> Ten
         )
     if matrix.layout != torch.strided:
         matrix = matrix.to_sparse_coo().coalesce() if matrix.dim() == 2 else matrix.to_dense()
+    return matrix.detach()
+
+
+def _check_weights(name: str, matrix: Tensor) -> None:
     if matrix.dtype != torch.bool:
         values = matrix.values() if matrix.is_sparse else matrix
         if values.is_complex() or not values.isfinite().all():
             raise UserError(f"Strategy {name} returned NaN, infinite or complex weights. B must be real and finite.")
         if (values < 0).any():
             raise UserError(f"Strategy {name} returned negative weights. B must be Boolean or non-negative.")
-    return matrix.detach()

@@ -2,9 +2,9 @@
 
 from torch import Tensor
 
-from dclfw import geometry
 from dclfw.errors import check_range
 from dclfw.strategies.base import PairStrategy, grid_of
+from dclfw.strategies.windows import window_matrix
 from dclfw.types import Patches
 
 
@@ -22,4 +22,4 @@ class Circulant(PairStrategy):
 
     def matrix(self, anchor: Patches, target: Patches) -> Tensor:
         rows, cols = grid_of(self, anchor)
-        return geometry.window((1, rows * cols), self.radius, True, anchor.valid.device)
+        return window_matrix((1, rows * cols), self.radius, True, anchor.valid.device)

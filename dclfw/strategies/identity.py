@@ -1,9 +1,9 @@
 """B = I."""
 
-import torch
 from torch import Tensor
 
 from dclfw.strategies.base import PairStrategy
+from dclfw.strategies.windows import window_matrix
 from dclfw.types import Patches
 
 
@@ -11,4 +11,4 @@ class Identity(PairStrategy):
     """Pair each patch with the same region in the other view."""
 
     def matrix(self, anchor: Patches, target: Patches) -> Tensor:
-        return torch.eye(anchor.valid.shape[1], dtype=torch.bool, device=anchor.valid.device)
+        return window_matrix((1, anchor.valid.shape[1]), 0, False, anchor.valid.device)

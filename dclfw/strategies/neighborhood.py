@@ -2,9 +2,9 @@
 
 from torch import Tensor
 
-from dclfw import geometry
 from dclfw.errors import UserError
 from dclfw.strategies.base import PairStrategy, grid_of
+from dclfw.strategies.windows import window_matrix
 from dclfw.types import Patches
 
 
@@ -24,4 +24,4 @@ class Neighborhood(PairStrategy):
         self.circular = circular
 
     def matrix(self, anchor: Patches, target: Patches) -> Tensor:
-        return geometry.window(grid_of(self, anchor), self.size // 2, self.circular, anchor.valid.device)
+        return window_matrix(grid_of(self, anchor), self.size // 2, self.circular, anchor.valid.device)
