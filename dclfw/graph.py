@@ -40,9 +40,8 @@ def spectrum(matrix: Tensor, aligned: bool = True) -> Tensor:
     """
     matrix = (matrix.to_dense() if matrix.is_sparse else matrix).double()
     length = min(matrix.shape)
+    _check_square(matrix, aligned)
     if aligned:
-        if matrix.shape[0] != matrix.shape[1]:
-            raise ValueError(f"An aligned matrix is square, not {tuple(matrix.shape)}. Pass aligned=False.")
         matrix = (matrix + matrix.T) / 2
     normalized = normalized_adjacency(matrix[matrix.sum(dim=1) > 0][:, matrix.sum(dim=0) > 0])
     values = torch.linalg.eigvalsh(normalized).flip(0) if aligned else torch.linalg.svdvals(normalized)
@@ -56,12 +55,13 @@ def leading_spectrum(matrix: Tensor, count: int, aligned: bool = True, grid: tup
     factors. Any other sparse B is solved iteratively, to within 1e-7.
     """
     matrix, count = matrix.cpu(), min(count, *matrix.shape)
+    _check_square(matrix, aligned)
     if aligned and grid is not None and matrix.shape == (grid[0] * grid[1],) * 2:
         factors = sparse.kronecker_factors(matrix, grid)
         if factors and all(torch.allclose(part, part.T, 1e-12, 0) and part.any(dim=1).all() for part in factors):
             return kronecker_spectrum(*factors)[:count]
     graph = sparse.undirected(matrix, aligned)
-    if not len(graph) or 8 * len(graph.values()) > matrix.numel() or (aligned and matrix.shape[0] != matrix.shape[1]):
+    if not len(graph) or not sparse.pays(len(graph.values()), matrix.numel()):
         return spectrum(matrix, aligned)[:count]
     values = sparse.top_eigenvalues(graph, count).clamp(-1 if aligned else 0, 1)
     return torch.nn.functional.pad(values, (0, count - len(values)))
@@ -134,6 +134,11 @@ def probe_error(adjacency: Tensor, labels: Tensor, k: int) -> float:
     # The features are orthonormal under the degrees, so least squares is a projection.
     scores = features @ (features.T @ (degrees[:, None] * (labels[:, None] == classes)))
     return float(degrees[classes[scores.argmax(dim=1)] != labels].sum() / degrees.sum())
+
+
+def _check_square(matrix: Tensor, aligned: bool) -> None:
+    if aligned and matrix.shape[0] != matrix.shape[1]:
+        raise ValueError(f"An aligned matrix is square, not {tuple(matrix.shape)}. Pass aligned=False.")
 
 
 def _after(values: Tensor, k: int) -> float:

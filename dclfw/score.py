@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 
 from dclfw.data.batches import Batches, finish
-from dclfw.data.color import Color
-from dclfw.data.crop import Crop
+from dclfw.data.crop import Crop, byol_crops
 from dclfw.data.order import FixedOrder
 from dclfw.data.source import ImageSource, evenly_spaced
 from dclfw.encoders.calibration import calibrated_batchnorm
@@ -83,7 +82,7 @@ def score(
         )
     level, indices = backbone.strides.index(stride), evenly_spaced(len(source), images)
     side: Any = loaded.encoder.options.get("img_size", 224) if size is None else size
-    crops = [Crop(side, color=Color(blur=1.0)), Crop(side, color=Color(blur=0.1, solarize=0.2))]
+    crops = byol_crops(side)
     terms, loss_on = _terms(loaded, backbone, level)
     pool, totals = PCR(max_patches).to(device), defaultdict[str, float](float)
 

@@ -15,6 +15,11 @@ _ROUNDS, _HIGHEST_DEGREE = 200, 100
 _LARGEST_GAIN = math.acosh(1e7)  # of one vector over another in a round, or float64 would lose the weaker one
 
 
+def pays(entries: int, size: int) -> bool:
+    """Whether a matrix of this size has so few entries that it is faster sparse."""
+    return 8 * entries <= size
+
+
 def from_entries(rows: Tensor, cols: Tensor, values: Tensor, shape: tuple[int, ...]) -> Tensor:
     """The matrix with these entries. Repeated ones add up."""
     return torch.sparse_coo_tensor(torch.stack([rows, cols]), values, shape, check_invariants=False).coalesce()

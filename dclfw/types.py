@@ -113,9 +113,9 @@ class Pairs(NamedTuple):
         matrix = self.matrix.to(values.dtype)
         values = values * self.target.valid[..., None]
         if matrix.dim() == 2:
-            product = (
-                torch.mm(matrix, values.transpose(0, 1).flatten(1)).unflatten(1, (len(values), -1)).transpose(0, 1)
-            )
+            with torch.autocast(values.device.type, enabled=False):  # CUDA has no sparse product in half precision
+                product = torch.mm(matrix, values.transpose(0, 1).flatten(1))
+            product = product.unflatten(1, (len(values), -1)).transpose(0, 1)
         else:
             product = matrix @ values
         return product * self.anchor.valid[..., None]

@@ -5,6 +5,7 @@ import torch
 from lightning import LightningModule, Trainer
 from torch.utils.data import DataLoader, TensorDataset
 
+import dclfw
 from dclfw import PCR, FeatureMonitor, Neighborhood, PairMonitor, ProbeMonitor
 from dclfw.callbacks.csv_logger import MetricsCSV, read_metrics
 from support import grid_patches
@@ -70,3 +71,12 @@ def test_a_metrics_name_cannot_become_a_formula(tmp_path):
     MetricsCSV(tmp_path).log_metrics({"=1+1": -2.0, "epoch": 0})
     assert (tmp_path / "metrics.csv").read_text().splitlines()[0].endswith(",'=1+1")
     assert read_metrics(tmp_path / "metrics.csv") == {0: {"=1+1": -2}}
+
+
+def test_fit_can_follow_validate():
+    model, data = dclfw.SpectralContrast(dclfw.PixelViT()), dclfw.SyntheticData(train_size=4, val_size=4, batch_size=4)
+    monitors = [dclfw.PairMonitor(), dclfw.FeatureMonitor(), dclfw.HealthMonitor()]
+    trainer = Trainer(max_epochs=1, callbacks=monitors, logger=False, enable_checkpointing=False, accelerator="cpu")
+    before = trainer.validate(model, data, verbose=False)[0]
+    trainer.fit(model, data)
+    assert trainer.callback_metrics["pairs/per_patch"] == before["pairs/per_patch"] == 1

@@ -72,10 +72,19 @@ def test_diagnostics_with_batchnorm_a_corrupt_file_and_a_rank_without_images(cli
 
 @pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_mixed_precision_and_sync_batchnorm_on_gpus(masked_folder):
+@pytest.mark.parametrize(
+    ("method", "flags"),
+    [
+        ("spectral_pixcontrast", ()),
+        ("densecl", ("--trainer.precision", "16-mixed")),
+        ("dupr", ("--model.sampler", "OverlapSampler(40)")),  # a sparse B
+        ("ibot", ("--compile", "true")),
+    ],
+)
+def test_mixed_precision_and_sync_batchnorm_on_gpus(masked_folder, method, flags):
     devices = min(2, torch.cuda.device_count())
     result = spawn(
-        *("-m", "dclfw", "fit", "--config", "methods/spectral_pixcontrast", "--data.root", masked_folder, "--json"),
+        *("-m", "dclfw", "fit", "--config", f"methods/{method}", "--data.root", masked_folder, "--json", *flags),
         *("--data.batch_size", 4, "--trainer.devices", devices, "--trainer.strategy", "ddp", "--trainer.max_epochs", 2),
     )
     values = json.loads(result.out)

@@ -19,7 +19,7 @@ from support import REPO, SAME_COLUMN, TINY, metrics, miniature, spawn, weights
 from test_distributed import TWO, assert_same_runs
 
 FAULT = """
-import os, signal
+import multiprocessing, os, subprocess, sys
 from lightning import Callback
 
 class Fault(Callback):
@@ -28,8 +28,9 @@ class Fault(Callback):
 
     def on_train_batch_start(self, trainer, module, batch, batch_idx):
         if trainer.global_step == self.step and trainer.global_rank == self.rank:
-            if self.kind == "term":
-                os.kill(os.getpid(), signal.SIGTERM)
+            if self.kind == "term":  # to the workers too, as a scheduler does
+                pids = [os.getpid(), *(worker.pid for worker in multiprocessing.active_children())]
+                subprocess.run([sys.executable, "-c", f"import os; [os.kill(pid, 15) for pid in {pids}]"])
             if self.kind == "crash":
                 raise SystemExit(9)
             if self.kind == "pixel":

@@ -79,9 +79,9 @@ def write_shard(path, images):
     path.parent.mkdir(parents=True, exist_ok=True)
     with tarfile.open(path, "w") as shard:
         for image in images:
-            shard.add(image, f"set/{image.stem}.mask.png")
-            shard.add(image, f"set/{image.stem}.jpg")
-            shard.addfile(tarfile.TarInfo(f"set/{image.stem}.cls"), io.BytesIO())
+            shard.add(image, f"set/IMG.{image.stem}.mask.png")
+            shard.add(image, f"set/IMG.{image.stem}.jpg")
+            shard.addfile(tarfile.TarInfo(f"set/IMG.{image.stem}.cls"), io.BytesIO())
 
 
 @pytest.fixture
@@ -107,13 +107,14 @@ def test_shards_give_the_images_of_their_files(files, tmp_path, pattern):
             torch.testing.assert_close([source.image(index) for index in range(len(source))], expected, atol=0, rtol=0)
 
 
-def test_shards_without_a_split_get_a_hold_out_and_a_stray_archive_is_ignored(files, tmp_path):
+def test_shards_without_a_split_get_a_hold_out_and_a_stray_archive_is_ignored(files, tmp_path, caplog):
     write_shard(tmp_path / "shards/0.tar", sorted(files.glob("train/*")))
     train, val = FolderData(str(tmp_path / "shards")).sources
     assert (len(train), len(val)) == (6, 2)
-    assert torch.equal(val.image(1), read_image(files / "train" / val.path(1).name))
+    assert torch.equal(val.image(1), read_image(files / "train" / val.path(1).name[4:]))
     (files / "train/download.tar").write_text("never opened")
     assert len(FolderData(str(files)).sources.train) == 8
+    assert "download.tar are not read" in caplog.text
 
 
 @pytest.mark.parametrize(("length", "message"), [(3000, "whole, uncompressed"), (None, "hold no images")])

@@ -105,6 +105,14 @@ def test_spectral_closed_forms():
     assert loss(Pairs(equal, equal, torch.ones(4, 4))) == pytest.approx(-2), "no negatives are left"
 
 
+def test_no_negatives_add_nothing_even_where_counts_pass_float32():
+    side = grid_patches((31, 31), [(0, 0, 1, 1)] * 23, dim=1)
+    side = side._replace(features=torch.ones_like(side.features))
+    assert SpectralLoss("image", exclude_positives=True)(
+        Pairs(side, side, torch.ones(961, 961).bool())
+    ) == pytest.approx(-2)
+
+
 @pytest.mark.parametrize("negatives", ["image", "batch"])
 def test_spectral_never_builds_all_patches_against_all(negatives):
     class Largest(TorchDispatchMode):

@@ -17,7 +17,7 @@ WITHOUT_BATCHNORM = ["adclr", "ibot", "pqcl", "selfpatch"]
 
 def test_no_recipe_is_left_out():
     others = {name for name in recipes() if not name.startswith(("methods/", "detection/"))}
-    assert (len(METHODS), others) == (12, {"cpu", "folder", "synthetic"})
+    assert (len(METHODS), others) == (12, {"cpu", "folder", "imagenet", "synthetic"})
 
 
 @pytest.mark.parametrize("name", METHODS)
@@ -29,11 +29,13 @@ def test_a_method_trains_and_is_diagnosed(cli, masked_folder, name):
         assert "pairs/mu_k1: undefined" in result.err or "pairs/bound: undefined" in result.err
 
 
-@pytest.mark.parametrize("name", ["synthetic", "folder"])
+@pytest.mark.parametrize("name", ["synthetic", "folder", "imagenet"])
 def test_the_overlay_fits_the_other_recipes(cli, masked_folder, name):
-    data = ("--data.root", masked_folder, "--data.probe_size", "[32, 32]") if name == "folder" else TINY[2:6]
+    data = TINY[2:6] if name == "synthetic" else ("--data.root", masked_folder, "--data.probe_size", "[32, 32]")
     short = ("--trainer.max_steps", 1, "--trainer.num_sanity_val_steps", 0, "--data.batch_size", 2, *TINY[-2:])
-    assert json.loads(cli("fit", "--config", name, "--config", "cpu", *data, *short, "--json").out)["pairs/alpha"] > 0
+    assert (
+        json.loads(cli("fit", "--config", name, "--config", "cpu", *data, *short, "--json").out)["pairs/per_patch"] > 0
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,16 +1,11 @@
 # DenseCL: ResNet-50, ImageNet, 200 epochs
-vars: # what the `cpu` overlay shrinks
-  resnet: resnet50
-  stride: 32
-  view: 224
+extends: imagenet
+vars:
   hidden: 2048
   momentum: 0.999
   queue: 65536
 model:
   class_path: InfoNCEContrast
-  encoder:
-    name: ${vars.resnet}
-    stride: ${vars.stride}
   strategy: Nearest
   negatives: queue
   temperature: 0.2
@@ -34,9 +29,7 @@ model:
     final_momentum: null
   optimizer: {class_path: SGD, lr: 0.03, reference_batch: 256, weight_decay: 1e-4, decay_vectors: true}
 data:
-  class_path: FolderData
   batch_size: 32 # 256 on 8 devices
-  num_workers: 8
   views:
     crop:
       count: 2
@@ -45,5 +38,3 @@ data:
       color: {saturation: 0.4, blur: 0.5}
 trainer:
   max_epochs: 200
-  precision: auto
-  sync_batchnorm: true # our choice, in place of shuffling the teacher's batch between devices

@@ -1,15 +1,10 @@
 # PixPro: ResNet-50, ImageNet, 100 epochs
-vars: # what the `cpu` overlay shrinks
-  resnet: resnet50
-  stride: 32
-  view: 224
+extends: imagenet
+vars:
   hidden: 4096
   momentum: 0.99
 model:
   class_path: MSEContrast
-  encoder:
-    name: ${vars.resnet}
-    stride: ${vars.stride}
   strategy: Distance
   weight: 2 # the sum of both directions
   projector: &mlp {class_path: MLP, hidden: ["${vars.hidden}"], dim: 256}
@@ -26,9 +21,7 @@ model:
   optimizer: {class_path: LARS, lr: 1.0, reference_batch: 256, weight_decay: 1e-5}
   schedule: {warmup_epochs: 5, final_lr: 1e-6}
 data:
-  class_path: FolderData
   batch_size: 128 # 1024 on 8 devices
-  num_workers: 8
   views:
     first:
       size: ${vars.view}
@@ -36,7 +29,3 @@ data:
     second:
       size: ${vars.view}
       color: {blur: 0.1, solarize: 0.2}
-trainer:
-  max_epochs: 100
-  precision: auto
-  sync_batchnorm: true

@@ -11,8 +11,21 @@ from torch.utils.data import DistributedSampler
 
 from dclfw.callbacks.base import Diagnostic, field
 from dclfw.errors import UserError
-from dclfw.metrics.effective_rank import EffectiveRank
-from dclfw.metrics.pcr import PCR
+from dclfw.metrics.effective_rank import effective_rank
+from dclfw.metrics.pcr import patch_confusion_rate
+from dclfw.metrics.pool import PatchPool
+
+
+class _Measures(PatchPool):
+    """``PCR`` and ``EffectiveRank`` on one pool, which is gathered once."""
+
+    def compute(self) -> dict[str, float]:
+        pool = self.pool()
+        return {
+            "pcr": patch_confusion_rate(pool, sharded=True),
+            "pool_size": sum(map(len, pool)),
+            "effective_rank": effective_rank(torch.cat(pool)) if pool else math.nan,
+        }
 
 
 class FeatureMonitor(Diagnostic):
@@ -29,15 +42,14 @@ class FeatureMonitor(Diagnostic):
     def __init__(self, layer: str | None = None, max_patches: int = 16384) -> None:
         super().__init__()
         self.layer = layer
-        self._pcr, self._rank = PCR(max_patches), EffectiveRank(max_patches)
+        self._measures = _Measures(max_patches)
         self._hook: torch.utils.hooks.RemovableHandle | None = None
         self._captured: list[Tensor] = []
         self._seen = 0
 
     def on_validation_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
         self._seen = 0
-        for metric in (self._pcr, self._rank):
-            metric.to(module.device).reset()
+        self._measures.to(module.device).reset()
         if self.layer is not None:
             try:
                 layer = module.get_submodule(self.layer)
@@ -59,13 +71,12 @@ class FeatureMonitor(Diagnostic):
         if features is not None and dataloader_idx == 0:
             ids = field(outputs, "ids")
             ids = self._positions(trainer, len(features)) if ids is None else ids
-            self._pcr.update(features, ids)
-            self._rank.update(features, ids)
+            self._measures.update(features, ids)
 
     def on_validation_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         if self._hook is not None:
             self._hook.remove()
-        values = {**self._pcr.compute(), "effective_rank": self._rank.compute()}
+        values = self._measures.compute()
         if values["pool_size"] == 0:
             reason = 'unavailable. Name a layer, or return {"features": ...} from validation_step.'
             self.explain(trainer, "features/pcr", reason)

@@ -17,15 +17,18 @@ class HealthMonitor(Diagnostic):
     """Logs the ``health/`` keys, and after each epoch warns of a fault that has appeared, with its remedy.
 
     It reads the other monitors' values, so put it after them. ``findings`` holds the latest epoch's faults.
+
+    Args:
+        max_patches: That of the ``FeatureMonitor``.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, max_patches: int = 16384) -> None:
         super().__init__()
         self.findings: dict[str, str] | None = None
         self._best_probe = math.nan
-        self._features = Variation()
+        self._features = Variation(max_patches)
         self._spreads: list[tuple[str, float]] = []
-        self._collapsed: list[tuple[float, int, int]] = []
+        self._collapsed: list[tuple[float, int]] = []
 
     def on_validation_batch_end(self, trainer: Trainer, module: LightningModule, outputs: Any, *args: Any) -> None:
         if field(outputs, "collapsed_loss") is None:
@@ -36,7 +39,7 @@ class HealthMonitor(Diagnostic):
             if pairs.target.valid.any(dim=1).sum() > 1:
                 unit = F.normalize(pairs.target.features[pairs.target.valid].float(), dim=-1)
                 self._spreads.append((name, float(unit.var(dim=0, correction=0).sum())))
-        self._collapsed.append((float(outputs["collapsed_loss"]) * len(ids), len(ids), features[0, 0].numel()))
+        self._collapsed.append((float(outputs["collapsed_loss"]) * len(ids), len(ids)))
 
     def on_validation_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         batches, self._collapsed = distributed.gather_lists(self._collapsed), []
@@ -46,10 +49,8 @@ class HealthMonitor(Diagnostic):
         values: dict[str, Any] = self._features.compute()
         means = [fmean(spread for own, spread in spreads if own == name) for name in dict(spreads)]
         values["projection_spread"] = min(means, default=math.nan)
-        losses, images, patches = zip(*batches, strict=True)
-        pool = len(self._features.pool()) * patches[0]
+        losses, images = zip(*batches, strict=True)
         values["collapsed_loss"] = sum(losses) / sum(images)
-        values["collapsed_pcr"] = (patches[0] - 1) / (pool - 1) if pool > patches[0] else math.nan
         self.publish(trainer, module, {f"health/{key}": value for key, value in values.items()})
         self._features.reset()
 

@@ -5,13 +5,11 @@ from typing import Any, NamedTuple
 
 from lightning import LightningModule, Trainer
 
-from dclfw import distributed, graph
+from dclfw import distributed
 from dclfw.callbacks.base import Diagnostic, field
 from dclfw.callbacks.reference_labels import ReferenceLabels
 from dclfw.errors import check_range
-from dclfw.metrics.alpha import Alpha
-from dclfw.metrics.pair_counts import PairCounts
-from dclfw.metrics.spectrum import MuK1
+from dclfw.metrics.pair_measures import PairMeasures
 from dclfw.types import MAIN_TERM, Pairs
 
 NO_LABELS = (
@@ -48,13 +46,12 @@ class PairMonitor(Diagnostic):
             check_range("pairs.k", k, 1)
         check_range("pairs.clusters", clusters, 2)
         self.k, self.reference, self.clusters = k, reference, clusters
-        self._estimate = Alpha()
         self._reference_labels: ReferenceLabels | None = None
-        self._metrics: dict[str, tuple[Alpha, MuK1, PairCounts]] = {}
+        self._metrics: dict[str, PairMeasures] = {}
         self._seen: dict[str, _Seen] = {}
 
     def on_validation_start(self, trainer: Trainer, module: LightningModule) -> None:
-        self._estimate.to(module.device).reset()
+        self._metrics = {}
         if self.reference is not None and self._reference_labels is None:
             data = trainer.datamodule  # type: ignore[attr-defined]
             self._reference_labels = ReferenceLabels(self.reference, self.clusters, data, module.device)
@@ -62,13 +59,8 @@ class PairMonitor(Diagnostic):
     def on_validation_batch_end(self, trainer: Trainer, module: LightningModule, outputs: Any, *args: Any) -> None:
         terms, labels = field(outputs, "pairs") or {}, field(outputs, "labels")
         for name, pairs in ({MAIN_TERM: terms} if isinstance(terms, Pairs) else terms).items():
-            alpha, mu, counts = self._metrics_for(name, module)
-            pairs = pairs.unmixed()
-            alpha.update(pairs, labels)
-            mu.update(pairs)
-            counts.update(pairs)
-            if name == MAIN_TERM and self._reference_labels is not None:
-                self._estimate.update(pairs, self._reference_labels(outputs["ids"]))
+            reference = self._reference_labels if name == MAIN_TERM else None
+            self._metrics_for(name, module).update(pairs, labels, reference(outputs["ids"]) if reference else None)
             self._seen[name] = _Seen(min(pairs.matrix.shape[-2:]), pairs.target.features.shape[-1], labels is not None)
 
     def on_validation_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
@@ -76,24 +68,14 @@ class PairMonitor(Diagnostic):
         if not seen:
             self.explain(trainer, "pairs/alpha", 'unavailable, because validation_step returned no "pairs".')
         for name, term in seen.items():
-            metrics = alpha, mu, counts = self._metrics_for(name, module)
-            values = {key: float(value) for key, value in {**mu.compute(), **counts.compute()}.items()}
-            values["alpha"] = float(alpha.compute())
-            values["bound"] = graph.bound(values["alpha"], values["mu_k1"])
-            if name == MAIN_TERM and self.reference is not None:
-                values["alpha_estimate"] = float(self._estimate.compute())
-                values["bound_estimate"] = graph.bound(values["alpha_estimate"], values["mu_k1"])
+            values = self._metrics_for(name, module).values()
             prefix = "pairs/" if name == MAIN_TERM else f"pairs/{name}/"
             self._explain_values(trainer, prefix, values, term)
             self.publish(trainer, module, {prefix + key: value for key, value in values.items()})
-            for metric in metrics:
-                metric.reset()
 
-    def _metrics_for(self, name: str, module: LightningModule) -> tuple[Alpha, MuK1, PairCounts]:
+    def _metrics_for(self, name: str, module: LightningModule) -> PairMeasures:
         if name not in self._metrics:
-            self._metrics[name] = Alpha(), MuK1(self.k), PairCounts()
-        for metric in self._metrics[name]:
-            metric.to(module.device)
+            self._metrics[name] = PairMeasures(self.k, name == MAIN_TERM and self.reference is not None, module.device)
         return self._metrics[name]
 
     def _explain_values(self, trainer: Trainer, prefix: str, values: dict[str, float], term: _Seen) -> None:

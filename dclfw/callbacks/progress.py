@@ -6,14 +6,14 @@ from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import TQDMProgressBar
 from lightning.pytorch.callbacks.progress.tqdm_progress import Tqdm
 
-_SHOWN = ("val/loss", "features/pcr", "probe/miou")
+_SHOWN = ("step/loss", "val/loss", "features/pcr", "probe/miou")
 
 
 class ProgressBar(TQDMProgressBar):
     """One line per epoch, with the headline metrics."""
 
-    def __init__(self) -> None:
-        super().__init__(leave=True)
+    def __init__(self, on_gpu: bool = False) -> None:
+        super().__init__(refresh_rate=50 if on_gpu else 1, leave=True)  # showing the loss waits for the device
 
     def init_sanity_tqdm(self) -> Tqdm:
         return Tqdm(disable=True)

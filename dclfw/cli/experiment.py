@@ -92,7 +92,7 @@ class Experiment(LightningCLI):
         own_callbacks, plugins = as_list(settings["callbacks"]), as_list(settings["plugins"])
         callbacks = [*(self.config_init[key] for key in MONITORS), *callbacks, *own_callbacks]
         if settings["enable_progress_bar"] is not False and not any(isinstance(c, AnyProgressBar) for c in callbacks):
-            callbacks.append(ProgressBar())
+            callbacks.append(ProgressBar(uses_cuda(settings)))
         if not any(isinstance(plugin, CheckpointIO) for plugin in plugins):
             plugins.append(AtomicCheckpointIO())
         if settings["sync_batchnorm"] and uses_cuda(settings):  # it does not exist on a CPU

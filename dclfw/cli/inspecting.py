@@ -18,9 +18,8 @@ from dclfw.cli.validating import load_weights
 from dclfw.datamodules.base import DenseDataModule
 from dclfw.encoders.calibration import calibrated_batchnorm
 from dclfw.errors import UserError
-from dclfw.metrics.alpha import Alpha
-from dclfw.metrics.pair_counts import PairCounts
-from dclfw.metrics.spectrum import MuK1, distinct_matrices, spectrum_of
+from dclfw.metrics.pair_measures import PairMeasures
+from dclfw.metrics.spectrum import distinct_matrices, spectrum_of
 from dclfw.strategies.base import PairStrategy
 from dclfw.types import MAIN_TERM, Batch, Pairs
 
@@ -28,23 +27,17 @@ from dclfw.types import MAIN_TERM, Batch, Pairs
 class Inspection:
     """All that is known of one strategy before training."""
 
-    def __init__(self, k: int | None, device: torch.device) -> None:
-        self._alpha, self._mu, self._counts = Alpha().to(device), MuK1(k).to(device), PairCounts().to(device)
-        self._estimate: Alpha | None = None
+    def __init__(self, k: int | None, estimated: bool, device: torch.device) -> None:
+        self._measures = PairMeasures(k, estimated, device)
         self._spectra: list[Tensor] = []
         self._components: list[int] = []
         self.examples: list[tuple[Pairs, Tensor | None]] = []
 
     def update(self, pairs: Pairs, labels: Tensor | None, clusters: Tensor | None) -> None:
         pairs = pairs.unmixed()
-        if clusters is not None:
-            self._estimate = Alpha().to(clusters.device) if self._estimate is None else self._estimate
-            self._estimate.update(pairs, clusters)
-        self._alpha.update(pairs, labels)
-        self._mu.update(pairs)
-        self._counts.update(pairs)
+        self._measures.update(pairs, labels, clusters)
         for matrix, count in distinct_matrices(pairs):
-            self._spectra += [spectrum_of(matrix, pairs, self._mu.k_for(pairs))] * count
+            self._spectra += [spectrum_of(matrix, pairs, self._measures.mu.k_for(pairs))] * count
             self._components += [graph.components(matrix, pairs.aligned)] * count
         self.examples = self.examples or [(pairs, labels)]
 
@@ -53,16 +46,10 @@ class Inspection:
         return torch.stack(self._spectra).mean(dim=0) if self._spectra else None
 
     def values(self) -> dict[str, float]:
-        values = {"alpha": self._alpha.compute(), **self._mu.compute(), **self._counts.compute()}
-        numbers = {key: float(value) for key, value in values.items()}
-        numbers["bound"] = graph.bound(numbers["alpha"], numbers["mu_k1"])
-        numbers["components"] = sum(self._components) / len(self._components) if self._components else math.nan
-        order = ("per_patch", "empty_share", "components", "k", "mu_k1", "alpha", "bound")
-        result = {f"pairs/{key}": numbers[key] for key in order}
-        if self._estimate is not None:
-            result["pairs/alpha_estimate"] = estimate = float(self._estimate.compute())
-            result["pairs/bound_estimate"] = graph.bound(estimate, numbers["mu_k1"])
-        return result
+        values = self._measures.values()
+        values["components"] = sum(self._components) / len(self._components) if self._components else math.nan
+        first = ("per_patch", "empty_share", "components", "k")
+        return {f"pairs/{key}": values[key] for key in (*first, *values)}
 
 
 def inspect(experiment: Experiment, strategies: Sequence[PairStrategy] = ()) -> list[Inspection]:
@@ -80,9 +67,8 @@ def inspect(experiment: Experiment, strategies: Sequence[PairStrategy] = ()) -> 
     model.to("cuda" if uses_cuda(vars(experiment.config["trainer"])) else "cpu").eval()
     term = model.terms[MAIN_TERM]
     strategies = [strategy.to(model.device) for strategy in strategies or [term.strategy]]
-    inspections = [Inspection(experiment.config["pairs.k"], model.device) for _ in strategies]
-
     options = experiment.config["pairs"]
+    inspections = [Inspection(options.k, bool(options.reference), model.device) for _ in strategies]
     reference = options.reference and ReferenceLabels(options.reference, options.clusters, data, model.device)
 
     def ready(batch: Batch) -> Batch:

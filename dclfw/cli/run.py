@@ -52,7 +52,7 @@ class Run:
 
     def __init__(self, experiment: Experiment, directory: RunDir, resume: bool = False, with_loss: bool = True) -> None:
         self.experiment, self.directory, self.resume = experiment, directory, resume
-        self.health = HealthMonitor()
+        self.health = HealthMonitor(experiment.config["features.max_patches"])
         self._losses = [LossMonitor()] if with_loss else []
         self.metrics = MetricsCSV(directory.path, resume)
 

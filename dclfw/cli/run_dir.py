@@ -37,6 +37,7 @@ _HARMLESS = (
     ),
     *("trainer.max_epochs", "trainer.max_steps", "trainer.max_time", "trainer.min_epochs", "trainer.min_steps"),
     *("trainer.accelerator", "trainer.devices", "trainer.num_nodes", "trainer.strategy", "trainer.benchmark"),
+    "trainer.precision",  # which `auto` changes with the hardware
     *("trainer.logger", "trainer.log_every_n_steps", "trainer.callbacks", "trainer.profiler"),
     *("trainer.enable_progress_bar", "trainer.enable_model_summary", "trainer.detect_anomaly"),
 )

@@ -14,7 +14,7 @@ from dclfw.data.crop import Crop, Window
 from dclfw.data.order import Request
 from dclfw.data.proposals import Proposals
 from dclfw.data.regions import Regions, Shared, cut_out
-from dclfw.data.source import ImageSource
+from dclfw.data.source import ImageSource, as_float
 from dclfw.errors import UnreadableImageError, UserError
 from dclfw.types import Batch, View
 
@@ -106,7 +106,7 @@ def finish(batch: Batch, crops: Sequence[Crop]) -> Batch:
     """The batch as a model takes it: pixels from 0 to 1, with their color changes applied."""
     views = []
     for view, crop in zip(batch.views, crops, strict=True):
-        images = original = _as_float(view.images)
+        images = original = as_float(view.images)
         if crop.color is not None and view.color is not None:
             with torch.autocast(images.device.type, enabled=False):
                 images = crop.color.apply(images, view.color.to(images.dtype))
@@ -148,9 +148,5 @@ def _stack(tensors: Iterable[Tensor]) -> Tensor:
     if len(shapes := {tuple(tensor.shape) for tensor in tensors}) > 1:
         raise UserError(f"One batch has images of shapes {sorted(shapes)}. Give each view a size.")
     if len({tensor.dtype for tensor in tensors}) > 1:
-        tensors = [_as_float(tensor) for tensor in tensors]
+        tensors = [as_float(tensor) for tensor in tensors]
     return torch.stack(tensors)
-
-
-def _as_float(images: Tensor) -> Tensor:
-    return images / 255 if images.dtype == torch.uint8 else images

@@ -93,6 +93,7 @@ class Color(Component):
         draw = dict(zip(ColorDraw._fields, draws.T[:, :, None, None, None], strict=True))
         rgb = images.shape[1] == 3
         if self.jitter:
+            images = images.clamp(0, 1)  # as a jitter does: it must not matter whether a neighbor drew one
             turns = torch.arange(6, device=draws.device)[:, None, None]
             factors = torch.where(draws[:, 4:7] == turns, draws[:, :3], 1)  # (turn, image, kind of jitter)
             for turn, own in enumerate(factors):

@@ -126,3 +126,8 @@ class Crop(Component):
         across = max(1, min(width, round(height * self.ratio[1])))
         down = max(1, min(height, round(width / self.ratio[0])))
         return Window((width - across) // 2, (height - down) // 2, across, down)
+
+
+def byol_crops(size: int | tuple[int, int] = 224) -> list[Crop]:
+    """The two views of BYOL (Grill et al., 2020)."""
+    return [Crop(size, color=Color(blur=1.0)), Crop(size, color=Color(blur=0.1, solarize=0.2))]

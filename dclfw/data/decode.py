@@ -154,7 +154,8 @@ def _blaming(path: Path) -> Iterator[None]:
     except MemoryError:
         raise
     except Exception as error:  # decoders answer a damaged file with errors of any type
-        raise UnreadableImageError(f"Cannot read the image {path}: {error}. Repair or remove the file.") from error
+        reason = "it is in no known format" if isinstance(error, Image.UnidentifiedImageError) else error
+        raise UnreadableImageError(f"Cannot read the image {path}: {reason}. Repair or remove the file.") from error
 
 
 def _check_pixels(width: int, height: int) -> None:

@@ -11,7 +11,7 @@ from dclfw.data.color_map import ColorMap
 from dclfw.data.labelled import SPLIT_NAMES, FileSource, Layout, Paths
 from dclfw.data.listing import images_among, is_shard, list_files, list_images
 from dclfw.data.shards import ShardSource, shards_of
-from dclfw.errors import UserError
+from dclfw.errors import UserError, log
 from dclfw.files import read_text
 from dclfw.geometry import IGNORE
 
@@ -64,10 +64,12 @@ class FolderLayout(Layout):
             return None
         images, masks = folders
         names = list_files(images)
-        if masks is None and names and all(map(is_shard, names)):  # beside images, an archive is a stray file
+        if masks is None and names and all(map(is_shard, names)):
             if images == self.root:
                 names = shards_of(split, names) or names
             return ShardSource(images, names)
+        if shards := [name for name in names if is_shard(name)]:
+            log.warning("%s has image files, so %s shard(s) such as %s are not read.", images, len(shards), shards[0])
         names = images_among(names, images)
         if masks is None:
             return FileSource(Paths(names, images))

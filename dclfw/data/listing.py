@@ -10,6 +10,7 @@ from pathlib import Path
 
 import filelock
 import numpy as np
+from tqdm import tqdm
 
 from dclfw.checkpoint import FORMAT
 from dclfw.data import decode
@@ -28,7 +29,8 @@ def list_files(folder: Path) -> list[str]:
 
     def walk() -> tuple[Arrays, list[str]]:
         folders: list[str] = []
-        names = sorted(_walk(os.fspath(folder.absolute()), "", frozenset(), folders))
+        found = _walk(os.fspath(folder.absolute()), "", frozenset(), folders)
+        names = sorted(tqdm(found, "Listing", unit=" files", delay=2, leave=False))
         return {"names": packed(names)}, folders if len(names) >= _WORTH_KEEPING else []
 
     return unpacked(cached(f"files {folder.absolute()} {sorted(decode.EXTENSIONS)}", walk)["names"])
@@ -61,7 +63,7 @@ def cached(key: str, compute: Callable[[], tuple[Arrays, list[str]]]) -> Arrays:
     with ExitStack() as stack:
         with suppress(OSError, NotImplementedError):  # a cache that cannot be used only costs time
             path.parent.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(filelock.FileLock(path.with_name(".lock")))
+            stack.enter_context(filelock.FileLock(path.with_suffix(".lock")))
         with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile), np.load(path) as kept:
             if np.array_equal(_states(unpacked(kept["paths"])), kept["states"]):
                 return dict(kept)

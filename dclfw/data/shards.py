@@ -51,17 +51,19 @@ def shards_of(split: str, shards: Sequence[str]) -> list[str]:
 
 def _index(shard: Path) -> listing.Arrays:
     def read() -> tuple[listing.Arrays, list[str]]:
-        samples: dict[tuple[str, str], tarfile.TarInfo] = {}
+        pictures: dict[tuple[str, str], tarfile.TarInfo] = {}
         try:
             with tarfile.open(shard, "r:") as archive:
                 for member in archive:
                     folder, _, name = member.name.rpartition("/")
-                    key, _, extension = name.partition(".")  # so KEY.mask.png is not an image to train on
-                    if member.isreg() and key and extension.lower() in _PICTURES:
-                        samples.setdefault((folder, key), member)
+                    stem, _, extension = name.rpartition(".")
+                    if member.isreg() and extension.lower() in _PICTURES and not name.startswith("."):
+                        pictures.setdefault((folder, stem), member)
         except (tarfile.TarError, OSError) as error:
             raise UserError(f"Cannot read the shard {shard}: {error}. It must be a whole, uncompressed tar.") from error
-        places = np.array([(member.offset_data, member.size) for member in samples.values()], np.int64).reshape(-1, 2)
-        return {"names": listing.packed([member.name for member in samples.values()]), "places": places}, [str(shard)]
+        # KEY.mask.png beside KEY.jpg is a part of that sample, and not an image to train on.
+        samples = [m for (folder, stem), m in pictures.items() if (folder, stem.rpartition(".")[0]) not in pictures]
+        places = np.array([(member.offset_data, member.size) for member in samples], np.int64).reshape(-1, 2)
+        return {"names": listing.packed([member.name for member in samples]), "places": places}, [str(shard)]
 
     return listing.cached(f"shard {shard}", read)

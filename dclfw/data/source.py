@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from torch import Tensor
+from torch import Tensor, uint8
 
 
 class Picture(NamedTuple):
@@ -64,6 +64,11 @@ class Splits(NamedTuple):
 
     train: ImageSource
     val: ImageSource
+
+
+def as_float(images: Tensor) -> Tensor:
+    """A source's pixels, with 1 for white."""
+    return images / 255 if images.dtype == uint8 else images
 
 
 def evenly_spaced(length: int, most: int) -> Sequence[int]:

@@ -1,29 +1,27 @@
 """What every datamodule shares: training batches, the monitor set and the probe's images."""
 
 import os
-import sys
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
-import torch
 from lightning import LightningDataModule
 from torch.utils.data import DataLoader, Sampler
 
 from dclfw.data.batches import Batches, finish
-from dclfw.data.color import Color
-from dclfw.data.crop import Crop
+from dclfw.data.crop import Crop, byol_crops
+from dclfw.data.loader import loader
 from dclfw.data.order import FixedOrder, Request, TrainingOrder
 from dclfw.data.proposals import Proposals, find_proposals
 from dclfw.data.regions import Regions
 from dclfw.data.source import ImageSource, Splits, evenly_spaced
+from dclfw.encoders.calibration import CALIBRATION_IMAGES
 from dclfw.errors import UserError, check_range
+from dclfw.metrics.probe import label_size_for
 from dclfw.types import Batch
 
 _ALPHA_LABEL_SIZE = (256, 256)
-_PROBE_LABEL_STRIDE = 4
 _PROBE_BATCH_SIZE = 8
-_CALIBRATION_IMAGES = 128
 
 
 class DenseDataModule(LightningDataModule):
@@ -70,9 +68,7 @@ class DenseDataModule(LightningDataModule):
             check_range(f"data.{name}", value, 1)
         check_range("data.num_workers", num_workers)
         check_range("data.seed", seed)
-        if views is None:
-            views = {"first": Crop(color=Color(blur=1.0)), "second": Crop(color=Color(blur=0.1, solarize=0.2))}
-        self.crops = [crop for crop in views.values() for _ in range(crop.count)]
+        self.crops = byol_crops() if views is None else [crop for crop in views.values() for _ in range(crop.count)]
         if not self.crops:
             raise UserError("data.views is empty. There must be at least one view.")
         self.batch_size, self.num_workers, self.epoch_size = batch_size, num_workers, epoch_size
@@ -148,7 +144,7 @@ class DenseDataModule(LightningDataModule):
     def calibration_batches(self) -> Iterator[Batch]:
         """Training images for the untrained network's BatchNorm statistics, the same on every rank."""
         source = self.sources.train
-        indices = evenly_spaced(len(source), _CALIBRATION_IMAGES)
+        indices = evenly_spaced(len(source), CALIBRATION_IMAGES)
         order = FixedOrder(indices if len(indices) > 1 else [0, 0], max(4, self.monitor_batch_size))
         return iter(self._loader(self._views_of(source, self.seed, replace=True), order))
 
@@ -160,7 +156,7 @@ class DenseDataModule(LightningDataModule):
     def _whole_images(self, source: ImageSource, order: FixedOrder) -> Iterator[Batch]:
         size = self.probe_size
         crops: Sequence[Crop] = [Crop(size, scale=None, flip=0)]
-        label_size = size and (-(-size[0] // _PROBE_LABEL_STRIDE), -(-size[1] // _PROBE_LABEL_STRIDE))
+        label_size = size and label_size_for(size)
         batches = Batches(source, crops, self.seed, with_labels=True, label_size=label_size)
         for batch in self._loader(batches, order):
             if batch.ids[0] >= 0:
@@ -173,17 +169,5 @@ class DenseDataModule(LightningDataModule):
         return (0, 1) if self.trainer is None else (self.trainer.global_rank, self.trainer.world_size)
 
     def _loader(self, batches: Batches, order: Sampler[Request], persistent: bool = False) -> DataLoader[Batch]:
-        workers: dict[str, Any] = {}
-        if self.num_workers:
-            # Forked workers inherit plugins that were loaded from a file, which new interpreters could not import.
-            context = "fork" if sys.platform == "linux" else None
-            workers = {"persistent_workers": persistent, "multiprocessing_context": context}
-        return DataLoader(
-            batches,
-            batch_size=None,
-            sampler=order,
-            num_workers=self.num_workers,
-            pin_memory=self.trainer is not None and self.trainer.strategy.root_device.type == "cuda",
-            generator=torch.Generator(),  # or else starting a loader would advance the global generator
-            **workers,
-        )
+        on_gpu = self.trainer is not None and self.trainer.strategy.root_device.type == "cuda"
+        return loader(batches, order, self.num_workers, persistent, pinned=on_gpu)

@@ -7,6 +7,8 @@ import torch
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+CALIBRATION_IMAGES = 128
+
 
 @contextmanager
 def calibrated_batchnorm(module: nn.Module, run: Callable[[], object]) -> Iterator[None]:

@@ -10,11 +10,11 @@ from torch.utils.data import Dataset
 
 from dclfw.data.labelled import FileSource, Objects
 from dclfw.data.order import Request
-from dclfw.data.source import evenly_spaced
+from dclfw.data.source import as_float, evenly_spaced
 from dclfw.errors import UserError, log
 from dclfw.evaluation.average_precision import AveragePrecision, Record
 from dclfw.evaluation.detectors import build_detector
-from dclfw.evaluation.fine_tuning import FineTuning, as_float
+from dclfw.evaluation.fine_tuning import FineTuning
 from dclfw.evaluation.job import PICTURED_IMAGES, Job, Outcome, from_all_ranks, from_rank_zero
 from dclfw.evaluation.pictures import detection_picture
 

@@ -18,6 +18,7 @@ from torch.utils.data import Dataset
 from dclfw import distributed
 from dclfw.data.labelled import FileSource, Subset
 from dclfw.data.order import Request, TrainingOrder
+from dclfw.data.source import as_float
 from dclfw.encoders.calibration import calibrated_batchnorm
 from dclfw.errors import UserError, log
 from dclfw.evaluation.job import Job, from_rank_zero
@@ -56,10 +57,6 @@ class TrainingBatches(Dataset[TrainingBatch]):
             if "masks" in target:
                 target["masks"] = target["masks"].flip(-1)
         return as_float(image), target
-
-
-def as_float(image: Tensor) -> Tensor:
-    return image / 255 if image.dtype == torch.uint8 else image
 
 
 def lr_factor(step: int, steps: int, options: Detection) -> float:

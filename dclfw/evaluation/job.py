@@ -4,14 +4,14 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
-import torch
 from lightning import Fabric
 from matplotlib.figure import Figure
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import Dataset
 from tqdm import tqdm
 
 from dclfw import distributed
 from dclfw.data.labelled import Benchmark
+from dclfw.data.loader import loader
 from dclfw.data.order import Request
 from dclfw.encoders.base import Encoder
 from dclfw.errors import UserError
@@ -36,15 +36,7 @@ class Job(NamedTuple):
 
     def load(self, batches: Dataset[T], requests: Iterable[Request]) -> Iterator[T]:
         """The batch for each request, in order."""
-        workers = self.settings.data.num_workers
-        yield from DataLoader(
-            batches,
-            batch_size=None,
-            sampler=requests,
-            num_workers=workers,
-            multiprocessing_context="fork" if workers and sys.platform == "linux" else None,
-            generator=torch.Generator(),  # or else starting a loader would advance the global generator
-        )
+        yield from loader(batches, requests, self.settings.data.num_workers)
 
     def progress(self, items: Iterable[T], title: str, total: int, done: int = 0) -> Any:
         """A progress bar on rank 0. In a log file it is redrawn less often."""

@@ -9,15 +9,12 @@ from dclfw.data.source import evenly_spaced
 from dclfw.evaluation.job import Job, Outcome, from_all_ranks, from_rank_zero
 from dclfw.evaluation.segmentation import Sample, examples, frozen, joined, score, whole_image
 from dclfw.geometry import IGNORE
-from dclfw.metrics.probe import LinearClassifier, class_shares, fit_patches
-
-_LABEL_STRIDE = 4
+from dclfw.metrics.probe import LinearClassifier, class_shares, fit_patches, label_size_for
 
 
 def evaluate_linear(job: Job) -> Outcome:
     """Fit on all training images. Beyond ``max_patches``, each gives an equal, random part of its patches."""
-    height, width = job.settings.data.probe_size
-    label_size = -(-height // _LABEL_STRIDE), -(-width // _LABEL_STRIDE)
+    label_size = label_size_for(job.settings.data.probe_size)
     with frozen(job):
         classifier, patches = _fit(job, from_all_ranks(_samples(job, label_size)))
         outcome = score(job, classifier.predict, label_size)

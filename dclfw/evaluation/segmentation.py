@@ -13,14 +13,13 @@ from dclfw.data.crop import Crop
 from dclfw.data.labelled import FileSource
 from dclfw.data.order import FixedOrder
 from dclfw.data.source import evenly_spaced
-from dclfw.encoders.calibration import calibrated_batchnorm
+from dclfw.encoders.calibration import CALIBRATION_IMAGES, calibrated_batchnorm
 from dclfw.errors import UserError
 from dclfw.evaluation.job import PICTURED_IMAGES, Job, Outcome, from_all_ranks
 from dclfw.evaluation.pictures import segmentation_picture
 from dclfw.metrics.probe import class_counts, class_ious, pooled_scores
 
 _BATCH_SIZE = 8
-_CALIBRATION_IMAGES = 128
 _CALIBRATION_BATCH_SIZE = 16
 _MOST_PATCHES_PER_IMAGE = 128 * 128
 
@@ -61,7 +60,7 @@ def whole_image(job: Job) -> Crop:
 @contextmanager
 def frozen(job: Job) -> Iterator[None]:
     """Within the block the encoder is in eval mode on the device, and an untrained one has BatchNorm statistics."""
-    crops, indices = [whole_image(job)], evenly_spaced(len(job.data.train), _CALIBRATION_IMAGES)
+    crops, indices = [whole_image(job)], evenly_spaced(len(job.data.train), CALIBRATION_IMAGES)
 
     def calibrate() -> None:
         # Every rank sees all these batches, so all get the same statistics.

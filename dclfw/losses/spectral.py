@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -44,7 +45,8 @@ class SpectralLoss(DenseLoss):
 
     def compute(self, pairs: Pairs) -> Tensor:
         dtype, dim = pairs.anchor.features.dtype, pairs.anchor.features.shape[2]
-        anchors, targets = (side.valid.sum(dim=1).to(dtype) for side in pairs[:2])
+        counting = torch.float64 if self.exclude_positives else dtype  # large counts must then cancel exactly
+        anchors, targets = (side.valid.sum(dim=1).to(counting) for side in pairs[:2])
         sums: tuple[Tensor, ...] = (pairs.degrees(dtype).sum(), *self._left_out(pairs))
         ranks = distributed.world_size() if self.training else 1
         if self.negatives == "batch" and ranks * max(side.valid.numel() for side in pairs[:2]) >= dim:
@@ -63,7 +65,7 @@ class SpectralLoss(DenseLoss):
                 *totals, repulsion, anchors, targets = self.total(*sums, squares, anchors.sum(), targets.sum())
                 count = anchors * targets
         weight, left_out, left_out_count, attraction = totals
-        return -2 * ratio(attraction, weight) + self.mu * ratio(repulsion - left_out, count - left_out_count)
+        return (self.mu * ratio(repulsion - left_out, count - left_out_count) - 2 * ratio(attraction, weight)).to(dtype)
 
     def collapsed(self, pairs: Pairs, length: float = 1.0) -> Tensor:
         return super().collapsed(pairs, self.mu**0.5)
@@ -83,7 +85,7 @@ class SpectralLoss(DenseLoss):
             return nothing, nothing
         anchor, target = (side._replace(features=self._embed(side)) for side in pairs[:2])
         positives = Pairs(anchor, target, pairs.matrix.bool())
-        return per_anchor(_squares_of_positives, positives).sum(), positives.degrees(nothing.dtype).sum()
+        return per_anchor(_squares_of_positives, positives).sum(), positives.degrees(torch.float64).sum()
 
     def _embed(self, patches: Patches) -> Tensor:
         if self.normalize == "sphere":

@@ -29,6 +29,11 @@ class LinearClassifier(NamedTuple):
         return self.classes[F.interpolate(logits[None], tuple(size), mode="bilinear")[0].argmax(dim=0)]
 
 
+def label_size_for(size: Sequence[int]) -> tuple[int, int]:
+    """Images of this height and width are scored against masks of a quarter of it."""
+    return math.ceil(size[0] / 4), math.ceil(size[1] / 4)
+
+
 def class_shares(labels: Tensor, classes: Tensor, grid: Sequence[int]) -> Tensor:
     """(H, W) to (patches, classes): the share of each patch that each class covers. Ignored pixels add to none."""
     return F.adaptive_avg_pool2d((labels == classes[:, None, None]).float(), (grid[0], grid[1])).flatten(1).T

@@ -21,17 +21,24 @@ def default_k(dim: int, patches: int) -> int:
 
 
 def distinct_matrices(pairs: Pairs) -> Iterator[tuple[Tensor, int]]:
-    """Each image's B, if it has a pair at all, with the number of images that share it. A large shared B is sparse."""
+    """Each image's B, if it has a pair at all, with the number of images that share it. A large one may be sparse."""
     pairs = pairs.unmixed()
     if pairs.matrix.dim() == 3:
         yield from ((matrix, 1) for matrix in pairs.weights(torch.float64).cpu() if matrix.any())
         return
-    (rows, cols, values), shape = sparse.entries(pairs.matrix.cpu()), pairs.matrix.shape
+    shared, anchors = pairs.matrix.cpu(), pairs.matrix.shape[0]
+    if min(shared.shape) <= sparse.LARGE:
+        shared = shared.to_dense()
+    elif not shared.is_sparse and sparse.pays(int(shared.count_nonzero()), shared.numel()):
+        shared = shared.to_sparse()
     masks, counts = torch.cat([pairs.anchor.valid, pairs.target.valid], dim=1).cpu().unique(dim=0, return_counts=True)
     for mask, count in zip(masks, counts.tolist(), strict=True):
-        if (kept := mask[rows] & mask[shape[0] + cols]).any():
-            matrix = sparse.from_entries(rows[kept], cols[kept], values[kept], shape)
-            yield matrix if min(shape) > sparse.LARGE else matrix.to_dense(), count
+        if shared.is_sparse:
+            rows, cols, values = sparse.entries(shared)
+            if (kept := mask[rows] & mask[anchors + cols]).any():
+                yield sparse.from_entries(rows[kept], cols[kept], values[kept], shared.shape), count
+        elif (matrix := shared * mask[:anchors, None] * mask[anchors:]).any():
+            yield matrix, count
 
 
 def spectrum_of(matrix: Tensor, pairs: Pairs, k: int) -> Tensor:
@@ -55,7 +62,7 @@ def spectrum_of(matrix: Tensor, pairs: Pairs, k: int) -> Tensor:
 def _equal(first: Tensor, second: Tensor) -> bool:
     if first.is_sparse and second.is_sparse:
         return torch.equal(first.indices(), second.indices()) and torch.equal(first.values(), second.values())
-    return first.layout == second.layout and torch.equal(first, second)
+    return (first.layout, first.dtype) == (second.layout, second.dtype) and torch.equal(first, second)
 
 
 class MuK1(Sums):

@@ -18,4 +18,5 @@ class Sums(Metric):
         self.add_state("sums", torch.zeros(count, dtype=torch.float64), dist_reduce_fx="sum")
 
     def add(self, *values: Tensor | float) -> None:
-        self.sums += torch.tensor([float(value) for value in values], dtype=torch.float64, device=self.sums.device)
+        # Not in place: the sums may have been made in inference mode.
+        self.sums = self.sums + self.sums.new_tensor([float(value) for value in values])

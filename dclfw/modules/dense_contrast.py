@@ -137,7 +137,7 @@ class DenseContrast(Component, LightningModule):
         self.progress = self._step / self._total_steps
         with self._seeded(1, self.current_epoch, batch_idx):
             output = self(batch)
-        self.log("step/loss", output["loss"].detach(), prog_bar=True)
+        self.log("step/loss", output["loss"].detach())
         return output
 
     def validation_step(self, batch: Batch, batch_idx: int) -> dict[str, Any] | None:
@@ -162,7 +162,7 @@ class DenseContrast(Component, LightningModule):
         peak = self.optimizer_settings.peak_lr(global_batch)
         lr = self.schedule.lr(peak, self._step, self._total_steps, self._steps_per_epoch)
         self.optimizer_settings.prepare_step(optimizer, lr, self.progress)
-        self.log("step/lr", lr)
+        self.log("step/lr", torch.full((), lr, device=self.device))  # a float would be copied there, and wait
 
     def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
         # The teacher moves here and not at a batch's end, which under accumulation comes several times per step.

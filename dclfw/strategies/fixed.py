@@ -23,10 +23,12 @@ class Fixed(PairStrategy):
         path: A .npy file, or a .csv file of numbers without a header. Patches are in row-major order.
     """
 
+    weights: Tensor
+
     def __init__(self, path: str) -> None:
         super().__init__()
         self.path = Path(path).expanduser()
-        self.weights = _read_matrix(self.path)
+        self.register_buffer("weights", _read_matrix(self.path), persistent=False)
 
     def matrix(self, anchor: Patches, target: Patches) -> Tensor:
         patches = anchor.valid.shape[1]
@@ -36,7 +38,6 @@ class Fixed(PairStrategy):
                 f"{self.path} is {len(self.weights)} x {len(self.weights)}, but a view has {patches} patches{grid}. "
                 f"Give a {patches} x {patches} matrix."
             )
-        self.weights = self.weights.to(anchor.valid.device)
         return self.weights
 
 

@@ -1,0 +1,46 @@
+"""Loader processes."""
+
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+from dclfw.data.order import Request
+
+T = TypeVar("T")
+
+
+def loader(
+    batches: Dataset[T], order: Iterable[Request], workers: int, persistent: bool = False, pinned: bool = False
+) -> DataLoader[T]:
+    """The batch for each request, in order."""
+    options: dict[str, Any] = {"persistent_workers": persistent} if workers else {}
+    if workers and sys.platform == "linux":
+        # Forked workers inherit plugins that were loaded from a file, which new interpreters could not import.
+        options |= {"multiprocessing_context": "fork", "worker_init_fn": _stop_only_for_the_parent}
+    return DataLoader(
+        batches,
+        batch_size=None,
+        sampler=order,
+        num_workers=workers,
+        pin_memory=pinned,
+        generator=torch.Generator(),  # or else starting a loader would advance the global generator
+        **options,
+    )
+
+
+def _stop_only_for_the_parent(worker: int) -> None:
+    """A scheduler sends SIGTERM to every process of a job. Workers must outlive it, so that the run can save."""
+
+    def wait() -> None:
+        while signal.sigwaitinfo({signal.SIGTERM}).si_pid != os.getppid():
+            pass
+        os._exit(0)
+
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+    threading.Thread(target=wait, daemon=True).start()
