@@ -8,7 +8,7 @@ model:
   negatives: batch
   mu: 30
   projector: {class_path: MLP, hidden: [512], dim: 128}
-  optimizer: {class_path: AdamW, lr: 2e-3, weight_decay: 0.05}
+  optimizer: {class_path: Muon, lr: 1.5e-2, weight_decay: 0.05}
   schedule: {warmup_epochs: 0.3}
 data:
   class_path: FolderData
@@ -23,6 +23,8 @@ data:
       scale: [0.05, 0.2]
       min_overlap: 0.5
       color: {brightness: 0.2, contrast: 0.2, saturation: 0.1, hue: 0.05, gray: 0}
+probe:
+  every_n_epochs: 3 # it takes a sixth as long as an epoch
 trainer:
   max_epochs: 6
   precision: auto

@@ -52,7 +52,7 @@ if TYPE_CHECKING:
     from dclfw.metrics.probe import LinearProbe
     from dclfw.metrics.spectrum import MuK1
     from dclfw.modules.dense_contrast import DenseContrast
-    from dclfw.modules.optimizers import LARS, SGD, AdamW, Optimizer
+    from dclfw.modules.optimizers import LARS, SGD, AdamW, Muon, Optimizer
     from dclfw.modules.presets import InfoNCEContrast, MSEContrast, SpectralContrast
     from dclfw.modules.schedule import Schedule
     from dclfw.modules.sync_batchnorm import TimmSyncBatchNorm

@@ -13,6 +13,7 @@ import dclfw
 from dclfw import LARS, SGD, AdamW, DenseContrast, Schedule, SpectralContrast, Teacher, Term, UserError
 from dclfw.component import to_spec
 from dclfw.modules.lars import LARSOptimizer
+from dclfw.modules.muon import MuonOptimizer
 
 MODULES = [dclfw.SpectralContrast, dclfw.InfoNCEContrast, dclfw.MSEContrast]
 
@@ -123,6 +124,26 @@ def test_lars_against_its_formula():
         w, b = w - 2 * velocity_w, b - 2 * velocity_b
         optimizer.step()
     torch.testing.assert_close((matrix.data, vector.data), (w, b))
+
+
+@pytest.mark.parametrize("shape", [(8, 3, 3, 3), (40, 6)])
+def test_muon_follows_torchs_muon_and_adamw(shape):
+    ours = [torch.zeros(size, requires_grad=True) for size in (shape, shape[:1])]
+    matrix, vector = torch.zeros(shape).flatten(1).requires_grad_(), torch.zeros(shape[0], requires_grad=True)
+    optimizers = [
+        MuonOptimizer(ours, 0.1, weight_decay=0.5),
+        torch.optim.Muon([matrix], 0.1, weight_decay=0.5, momentum=0.9, adjust_lr_fn="match_rms_adamw"),
+        torch.optim.AdamW([vector], 0.1, weight_decay=0.5),
+    ]
+    for _ in range(4):
+        for own, other in zip(ours, (matrix, vector), strict=True):
+            own.grad = torch.randn_like(own)
+            other.grad = own.grad.reshape(other.shape).clone()
+        optimizers[0].load_state_dict(optimizers[0].state_dict())
+        for optimizer in optimizers:
+            optimizer.step()
+    assert (ours[0].flatten(1) - matrix).norm() < 0.04 * matrix.norm()  # torch's works in bfloat16
+    torch.testing.assert_close(ours[1], vector)
 
 
 def test_diagnostics_do_not_change_training():

@@ -9,6 +9,7 @@ from torch import Tensor
 from dclfw.component import Component
 from dclfw.errors import check_range
 from dclfw.modules.lars import LARSOptimizer
+from dclfw.modules.muon import MuonOptimizer
 from dclfw.modules.schedule import cosine
 
 Groups = list[dict[str, Any]]
@@ -119,6 +120,22 @@ class LARS(Optimizer):
 
     def create(self, groups: Groups) -> torch.optim.Optimizer:
         return LARSOptimizer(groups, self.lr, self.momentum, trust=self.trust)
+
+
+class Muon(Optimizer):
+    """Orthogonalized steps for weight matrices, and AdamW for the rest. A short run learns more than with AdamW.
+
+    Args:
+        momentum: The decay rate of the mean gradient.
+    """
+
+    def __init__(self, lr: float = 1e-2, momentum: float = 0.9, **kwargs: Any) -> None:
+        super().__init__(lr=lr, **kwargs)
+        check_range("momentum", momentum, 0, 1 - 1e-9)
+        self.momentum = momentum
+
+    def create(self, groups: Groups) -> torch.optim.Optimizer:
+        return MuonOptimizer(groups, self.lr, self.momentum)
 
 
 def _fused(groups: Groups) -> Groups:
