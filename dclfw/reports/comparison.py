@@ -13,6 +13,11 @@ MIOU = "probe/miou"
 SURROGATES = ("pairs/bound", "pairs/bound_estimate", "features/pcr", "val/loss", "features/effective_rank")
 UNTRAINED = "untrained"
 
+_WITHOUT_LABELS = (
+    "There is no clear winner without labels: in dclfw's own study (`dclfw reproduce table3`), none of the bound's "
+    "estimate, PCR, the loss and the effective rank predicted mIoU. Give a folder with masks as --data.monitor_root."
+)
+
 
 class Outcome(NamedTuple):
     """One run."""
@@ -108,8 +113,8 @@ def recommend(candidates: Sequence[Candidate], untrained: Candidate) -> tuple[st
     if len(candidates) < 2:
         return None, "There is no clear winner: fewer than two candidates finished."
     if not all(candidate.values(MIOU) for candidate in candidates):
-        return _without_labels(candidates)
-    winner, reason = _leader(candidates, MIOU, 1)
+        return None, _WITHOUT_LABELS
+    winner, reason = _leader(candidates)
     if winner is not None and min(winner.values(MIOU)) <= max(untrained.values(MIOU), default=-1):
         return (
             None,
@@ -118,18 +123,11 @@ def recommend(candidates: Sequence[Candidate], untrained: Candidate) -> tuple[st
     return winner and winner.name, reason
 
 
-def _without_labels(candidates: Sequence[Candidate]) -> tuple[str | None, str]:
-    return None, "There is no clear winner without labels. Give a folder with masks as --data.monitor_root."
-
-
-def _leader(candidates: Sequence[Candidate], key: str, sign: int) -> tuple[Candidate | None, str]:
-    best, *others = sorted(candidates, key=lambda candidate: -sign * candidate.mean(key))
+def _leader(candidates: Sequence[Candidate]) -> tuple[Candidate | None, str]:
+    best, *others = sorted(candidates, key=lambda candidate: -candidate.mean(MIOU))
+    leads = f"There is no clear winner: {best.name} leads on {MIOU}"
     if min(len(candidate.rows) for candidate in candidates) < 2:
-        return None, f"There is no clear winner: {best.name} leads on {key}, but it takes at least two seeds to tell."
-    worst = min(sign * value for value in best.values(key))
-    if rivals := [other.name for other in others if max(sign * value for value in other.values(key)) >= worst]:
-        return (
-            None,
-            f"There is no clear winner: {best.name} leads on {key}, but its seeds overlap with {', '.join(rivals)}.",
-        )
-    return best, f"Use {best.name}: each of its seeds has a better {key} than every seed of the others."
+        return None, f"{leads}, but it takes at least two seeds to tell."
+    if rivals := [other.name for other in others if max(other.values(MIOU)) >= min(best.values(MIOU))]:
+        return None, f"{leads}, but its seeds overlap with {', '.join(rivals)}."
+    return best, f"Use {best.name}: each of its seeds has a better {MIOU} than every seed of the others."
