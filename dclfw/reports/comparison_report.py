@@ -9,11 +9,12 @@ from matplotlib.axes import Axes
 
 from dclfw.callbacks.csv_logger import KEYS
 from dclfw.files import write_csv
-from dclfw.pictures.canvas import BLUE, GRAY, ORANGE, panels, to_pixels
+from dclfw.pictures.canvas import BLUE, GRAY, GREEN, ORANGE, panels, to_pixels
 from dclfw.reports import comparison, page
 from dclfw.reports.comparison import MIOU, Candidate, Outcome
 
 _SHOWN = (MIOU, "pairs/alpha", "pairs/mu_k1", *comparison.SURROGATES)
+_MARKERS = "os^Dv<>pXP"
 _MIXED = (
     "* Unaligned: its mu_k1 is a singular value, where the others have an eigenvalue. Compare their bounds with care."
 )
@@ -88,7 +89,7 @@ def _planes(candidates: Sequence[Candidate]) -> list[str]:
         (key for key in ("pairs/alpha", "pairs/alpha_estimate") if any(c.values(key) for c in candidates)), None
     )
     if alpha is not None:
-        figure, (axes,) = panels(1, 7.5, 4.6)
+        figure, (axes,) = panels(1, 9, 4.6)
         _scatter(axes, candidates, candidates, "pairs/mu_k1", alpha)
         top = 1.15 * max(candidate.mean(alpha) for candidate in candidates if candidate.values(alpha)) + 0.02
         for bound in (0.25, 0.5, 1, 2):
@@ -99,7 +100,7 @@ def _planes(candidates: Sequence[Candidate]) -> list[str]:
         )
     groups = comparison.by_loss_scale(candidates)
     for number, group in enumerate(groups, start=1):
-        figure, (axes,) = panels(1, 7.5, 3.8)
+        figure, (axes,) = panels(1, 9, 3.8)
         _scatter(axes, group, candidates, "val/loss", "features/pcr")
         parts.append(page.picture(to_pixels(figure), "PCR against loss" + (f" [{number}]" if len(groups) > 1 else "")))
     return parts
@@ -108,9 +109,16 @@ def _planes(candidates: Sequence[Candidate]) -> list[str]:
 def _scatter(axes: Axes, shown: Sequence[Candidate], everyone: Sequence[Candidate], x: str, y: str) -> None:
     axes.set(xlabel=x, ylabel=y)
     axes.margins(0.15)
-    for candidate in shown:
-        if candidate.values(x) and candidate.values(y):
-            color = BLUE if candidate.aligned else ORANGE
-            axes.plot(candidate.values(x), candidate.values(y), "o", color=color, alpha=0.6)
-            place, label = (candidate.mean(x), candidate.mean(y)), _label(candidate, everyone)
-            axes.annotate(label, place, (5, 5), textcoords="offset points", fontsize="small", parse_math=False)
+    dots, labels = [], []
+    for place, candidate in enumerate(everyone):
+        if candidate in shown and candidate.values(x) and candidate.values(y):
+            # Hollow and of different shapes, because candidates with the same pairs lie on each other.
+            style: dict[str, Any] = {
+                "marker": _MARKERS[place % len(_MARKERS)],
+                "color": (BLUE, ORANGE, GREEN)[place % 3],
+            }
+            dots += axes.plot(candidate.values(x), candidate.values(y), linestyle="", fillstyle="none", ms=9, **style)
+            labels.append(_label(candidate, everyone))
+    legend = axes.legend(dots, labels, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
+    for text in legend.get_texts():
+        text.set_parse_math(False)
