@@ -1,5 +1,7 @@
 """PCR and mu_{k+1}."""
 
+import os
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -10,6 +12,9 @@ from dclfw import PCR, Neighborhood, Patches, graph
 
 def pcr(setting: Setting) -> Row:
     """Exact, on 100,000 patches of 256 values, against faiss's flat index, which runs on the CPU."""
+    # The OpenBLAS in faiss's wheel does not know recent processors, and would fall back to its slowest kernels.
+    if kernels := {"AVX512": "SkylakeX", "AVX2": "Haswell"}.get(torch.backends.cpu.get_cpu_capability()):
+        os.environ.setdefault("OPENBLAS_CORETYPE", kernels)
     faiss, images = peer("faiss"), setting.size(2000, 40)
     features = torch.randn(images, 50, 256) + 0.35 * torch.randn(images, 1, 256)  # about half are confused
     found: dict[str, float] = {}

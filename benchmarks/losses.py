@@ -25,7 +25,7 @@ def spectral_loss(setting: Setting) -> Row:
     larger = _with_gradients(lambda: loss(tenfold), [side.features for side in tenfold[:2]])
     return {
         "agrees": agree(ours(), baseline()),
-        **race(ours, baseline, setting.size(9, 1)),
+        **race(ours, baseline, setting.size(25, 1)),
         "megabytes": peak_megabytes(ours),
         "baseline_megabytes": peak_megabytes(baseline),
         "tenfold_megabytes": peak_megabytes(larger),
