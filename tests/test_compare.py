@@ -155,8 +155,16 @@ def test_a_crash_loses_no_other_run(cli):
 
 
 @pytest.mark.slow
-def test_table3_has_the_papers_nine_rows(cli, launched, masked_folder):
-    flags = [f"--{key}={value}" for key, value in {**MINIATURE, "data.root": masked_folder, "vars.view": 112}.items()]
+def test_table3_has_the_papers_nine_rows(cli, launched, real_data):
+    data = {
+        "root": real_data / "camvid",
+        "ignore_index": 11,
+        "probe_size": [96, 128],
+        "probe_images": 8,
+        "monitor_size": 4,
+    }
+    settings = {**MINIATURE, **{f"data.{key}": value for key, value in data.items()}, "vars.view": 112}
+    flags = [f"--{key}={value}" for key, value in settings.items()]
     result = json.loads(cli("reproduce", "table3", "--config", "cpu", *flags, "--seeds", 1, "--json").out)
     per_patch = [row["pairs/per_patch"]["mean"] for row in result["rows"][2:]]
     assert len(result["rows"]) == 10
