@@ -137,15 +137,19 @@ def _shift_hue(images: Tensor, shift: Tensor) -> Tensor:
         (blue - red).add_(chroma, alpha=2), (red - green).add_(chroma, alpha=4), (value - green).sign_()
     )
     sector = torch.lerp(green - blue, sector, (value - red).sign_())
-    hue = sector / chroma.clamp(min=1e-12) + 6 * shift  # in sixths of the circle
-    # Red, green and blue are at full value within 1 of hues 0, 2 and 4, and lowest from a distance of 2.
-    distance = hue - 2 * torch.arange(3, device=images.device)[:, None, None]
-    distance = distance.sub_((distance / 6).round_(), alpha=6).abs_()
-    return torch.addcmul(value, chroma, distance.sub_(1).clamp_(0, 1), value=-1)
+    hue = sector.div_(chroma.clamp(min=1e-12)).add_(6 * shift)  # in sixths of the circle
+    hue.sub_((hue / 6).floor_(), alpha=6)
+    # Green and blue are full within 1 of hues 2 and 4, and lowest from a distance of 2. Red is the reverse around 3.
+    channel = torch.arange(3, device=images.device)[:, None, None]
+    lack = (hue - (2 * channel + 3 * (channel == 0))).abs_().sub_(1)
+    lack[:, 0].neg_().add_(1)
+    return torch.addcmul(value, chroma, lack.clamp_(0, 1), value=-1)
 
 
 def _blur(images: Tensor, sigma: Tensor, radius: int) -> Tensor:
     radius = min(radius, images.shape[2] - 1, images.shape[3] - 1)
+    if sigma.is_cpu:
+        radius = min(radius, int(5.5 * float(sigma.max())))  # the taps beyond weigh less than 1e-6
     offsets = torch.arange(-radius, radius + 1, device=images.device)[:, None]
     taps = (-0.5 * (offsets / sigma.clamp(min=1e-3)) ** 2).softmax(dim=0)[..., None, None, None]
     blurred = F.pad(images, (radius,) * 4, mode="reflect")

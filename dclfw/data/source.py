@@ -68,7 +68,7 @@ class Splits(NamedTuple):
 
 def as_float(images: Tensor) -> Tensor:
     """A source's pixels, with 1 for white."""
-    return images / 255 if images.dtype == uint8 else images
+    return images.float().div_(255) if images.dtype == uint8 else images
 
 
 def evenly_spaced(length: int, most: int) -> Sequence[int]:
