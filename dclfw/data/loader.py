@@ -1,5 +1,6 @@
 """Loader processes."""
 
+import gc
 import os
 import signal
 import sys
@@ -22,7 +23,7 @@ def loader(
     options: dict[str, Any] = {"persistent_workers": persistent} if workers else {}
     if workers and sys.platform == "linux":
         # Forked workers inherit plugins that were loaded from a file, which new interpreters could not import.
-        options |= {"multiprocessing_context": "fork", "worker_init_fn": _stop_only_for_the_parent}
+        options |= {"multiprocessing_context": "fork", "worker_init_fn": _start_worker}
     return DataLoader(
         batches,
         batch_size=None,
@@ -34,7 +35,12 @@ def loader(
     )
 
 
-def _stop_only_for_the_parent(worker: int) -> None:
+def _start_worker(worker: int) -> None:
+    gc.freeze()  # a collection would write to every inherited object, and so copy the parent's pages
+    _stop_only_for_the_parent()
+
+
+def _stop_only_for_the_parent() -> None:
     """A scheduler sends SIGTERM to every process of a job. Workers must outlive it, so that the run can save."""
 
     def wait() -> None:
