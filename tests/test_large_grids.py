@@ -109,7 +109,7 @@ def test_a_large_grid_trains_without_a_dense_matrix(cli, masked_folder, module, 
             *("--trainer.max_steps", 1, "--trainer.num_sanity_val_steps", 0, "--probe.every_n_epochs", 0),
             *("--wandb.mode", "disabled", "--run_dir", "a"),
         )
-    assert largest.values < side**4 / 2
+    assert largest.values < min(side**4 / 2, 2**24)
     row, line = metrics("a")[0], graph.spectrum(geometry.window((1, side), 1))
     assert row["pairs/per_patch"] == pytest.approx((3 * side - 2) ** 2 / side**2)
     assert row["pairs/mu_k1"] == pytest.approx(float(torch.outer(line, line).flatten().topk(9).values[-1]))
