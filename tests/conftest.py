@@ -9,6 +9,7 @@ import torch
 
 from dclfw.cli import main
 from support import Result, write_folder
+from weight_files import resnet_run
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -54,3 +55,26 @@ def real_data():
     if not root or not Path(root).is_dir():
         pytest.skip("DCLFW_TEST_DATA does not name a folder of real images")
     return Path(root)
+
+
+@pytest.fixture
+def lightly():
+    os.environ["LIGHTLY_DID_VERSION_CHECK"] = "True"  # or else importing it would call home
+    import lightly.loss
+    import lightly.models.utils
+
+    return lightly
+
+
+@pytest.fixture(scope="session")
+def run(tmp_path_factory):
+    """A run directory with known ResNet weights. Tests share it, so they only read it."""
+    return resnet_run(tmp_path_factory.mktemp("run"))
+
+
+@pytest.fixture
+def export(cli):
+    def command(model, kind, *flags, out="out", status=0):
+        return cli("export", model, "--format", kind, "--out", out, *flags, status=status)
+
+    return command

@@ -9,13 +9,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pytest
 import torch
 from PIL import Image
 
-from dclfw import Pairs, Patches, geometry
+from dclfw import Pairs, Patches, TensorSource, geometry
 from dclfw.cli.config import load_config
 from dclfw.cli.experiment import Experiment
 from dclfw.cli.flags import parse_flags
+from dclfw.cli.recipes import recipes
+from dclfw.data.batches import Batches, finish
+from dclfw.data.order import Request
 
 REPO = Path(__file__).parent.parent
 
@@ -25,6 +29,8 @@ TINY = (
     *("--data.monitor_batch_size", 3, "--pictures.every_n_epochs", 0),
     *("--trainer.max_epochs", 1, "--wandb.mode", "disabled"),
 )
+TWO = ("--trainer.devices", 2, "--trainer.accelerator", "cpu")
+METHODS = [name.removeprefix("methods/") for name in recipes() if name.startswith("methods/")]
 
 SAME_COLUMN = """
 import torch
@@ -141,3 +147,37 @@ def recipe(name, root, flags=None):
     experiment.build()
     data = experiment.datamodule
     return experiment.model, data.on_after_batch_transfer(next(iter(data.train_dataloader())), 0)
+
+
+def defined(row):
+    return {key: value for key, value in row.items() if value is not None}
+
+
+def assert_same_runs(first, second):
+    assert metrics(first).keys() == metrics(second).keys()
+    for epoch, row in metrics(first).items():
+        assert defined(metrics(second)[epoch]) == pytest.approx(defined(row), rel=1e-4, abs=1e-6)
+    torch.testing.assert_close(weights(first), weights(second), atol=1e-5, rtol=1e-4)
+
+
+def comparison_rows(directory="c"):
+    with Path(directory, "results.csv").open() as file:
+        return list(csv.DictReader(file))
+
+
+BOXES = np.array([(0.1, 0.1, 0.5, 0.6), (0.4, 0.3, 0.9, 0.8), (0.0, 0.5, 0.3, 1.0)])
+
+
+def views_of(*crops, regions=None):
+    batches = Batches(TensorSource(coordinate_image(400, 300)[None]), crops, 0, regions=regions and (regions, [BOXES]))
+    return finish(batches[Request([0] * 24, range(24))], crops).views
+
+
+def computed(metric, *args):
+    metric.update(*args)
+    result = metric.compute()
+    return {key: float(value) for key, value in result.items()} if isinstance(result, dict) else float(result)
+
+
+def matrix_of(strategy, grid):
+    return strategy(grid_patches(grid), grid_patches(grid)).matrix

@@ -119,3 +119,29 @@ def test_the_probes_error_is_that_of_least_squares_and_within_the_bound(seed, k)
     error = graph.probe_error(adjacency, labels, k)
     assert error == pytest.approx(degrees[fitted.argmax(axis=1) != labels.numpy()].sum() / degrees.sum())
     assert 0 < error <= graph.bound(graph.label_error(adjacency, labels), float(graph.spectrum(adjacency)[k]))
+
+
+def test_isolated_patches_are_dropped_before_padding():
+    path = torch.tensor([[0, 1, 0], [1, 0, 0], [0, 0, 0]])
+    assert graph.spectrum(path).tolist() == pytest.approx([1, -1, 0])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_spectra_against_the_explicit_graphs(seed):
+    def eigenvalues(adjacency):
+        return np.sort(np.linalg.eigvals(adjacency / adjacency.sum(axis=1, keepdims=True)).real)[::-1]
+
+    rng = np.random.default_rng(seed)
+    square, wide = rng.random((5, 5)), rng.random((4, 6))
+    np.testing.assert_allclose(graph.spectrum(torch.tensor(square)), eigenvalues(square + square.T), atol=1e-10)
+    bipartite = np.block([[np.zeros((4, 4)), wide], [wide.T, np.zeros((6, 6))]])
+    np.testing.assert_allclose(
+        graph.spectrum(torch.tensor(wide), aligned=False), eigenvalues(bipartite)[:4], atol=1e-10
+    )
+
+
+def test_bound():
+    assert graph.bound(0.14, 0.59) == pytest.approx(0.68, abs=0.005)
+    assert graph.bound(0.1, 1 - 1e-10) == math.inf
+    assert math.isnan(graph.bound(0, 1))
+    assert math.isnan(graph.bound(math.nan, 1))

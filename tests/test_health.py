@@ -2,17 +2,15 @@
 
 import html
 import json
-import math
 from pathlib import Path
 
 import pytest
 import torch
 
-from dclfw import DenseContrast, DistillationLoss, InfoNCELoss, MSELoss, Pairs, SpectralLoss
+from dclfw import DenseContrast
 from dclfw.callbacks import speed
 from dclfw.data.batches import Batches
-from dclfw.metrics.variation import Variation
-from support import TINY, grid_patches, metrics
+from support import TINY, metrics
 
 FAULTS = """
 import torch
@@ -100,29 +98,3 @@ def test_waiting_for_data(health, monkeypatch, loading, expected):
     costs(Batches, "__getitem__", loading)
     costs(DenseContrast, "forward", 1.0)
     assert list(health("--data.train_size", 48)) == expected
-
-
-def test_variation_splits_the_variance():
-    metric = Variation()
-    metric.update(torch.cat([2 * torch.eye(3).expand(2, 3, 3), torch.eye(2)[:, None].expand(2, 3, 2)], dim=-1))
-    position, image = 4 * (2 / 3) / 5, (1 / 2) / 5
-    expected = {"spread": position + image, "position_share": position / (position + image)}
-    expected |= {"image_share": 1 - expected["position_share"], "collapsed_pcr": 2 / 5}
-    assert {key: float(value) for key, value in metric.compute().items()} == pytest.approx(expected)
-
-
-@pytest.mark.parametrize(
-    ("loss", "expected"),
-    [
-        (MSELoss(), -2),
-        (SpectralLoss(mu=10), 8),
-        (SpectralLoss(mu=4, normalize="ball"), 2),
-        (SpectralLoss(normalize="none"), -1),
-        (InfoNCELoss(), math.log(6)),
-        (InfoNCELoss("queue", queue_size=9), math.log(10)),
-        (DistillationLoss(), math.log(4)),
-    ],
-)
-def test_the_loss_of_constant_features(loss, expected):
-    loss.build(4)
-    assert loss.collapsed(Pairs(*[grid_patches((2, 3))] * 2, torch.eye(6))) == pytest.approx(expected, abs=1e-5)

@@ -2,12 +2,13 @@
 
 import argparse
 import functools
+from pathlib import Path
 
 import torch
 import torchvision
 from torch import nn
 
-from dclfw import FPN, MLP, Distance, Encoder, MSEContrast, RegionSampler, Teacher
+from dclfw import FPN, MLP, Distance, Encoder, MSEContrast, RegionSampler, SpectralContrast, Teacher
 
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 OWN = (0.2, 0.5, 0.7), (0.3, 0.1, 0.2)
@@ -75,3 +76,7 @@ def pixpro_file(path, student, teacher, others):
     state = named("module.encoder.", student) | named("module.encoder_k.", teacher) | others
     torch.save({"opt": argparse.Namespace(pixpro_p=3.0), "model": state, "epoch": 100}, path)
     return path
+
+
+def run_of(encoder, name="other", seed=0):
+    return write_run(Path(name), scrambled(SpectralContrast(encoder), seed))

@@ -1,0 +1,107 @@
+"""W&B and TensorBoard, read back from real offline runs."""
+
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+import wandb
+from PIL import Image
+
+from dclfw import Neighborhood
+from dclfw.callbacks.wandb_logger import choose_mode
+from dclfw.cli.commands.dashboard import workspace
+from dclfw.cli.merge import as_list
+from dclfw.reports.panels import PICTURES
+from support import TINY, grid_patches, metrics, spawn
+
+
+def records(run_dir):
+    (folder,) = Path(run_dir).glob("wandb/offline-run-*")
+    lines = spawn("-m", "wandb", "leet", "inspect", "--json", folder).out.splitlines()
+    return folder, [json.loads(line) for line in lines]
+
+
+def test_an_offline_run_holds_the_config_every_scalar_and_b(cli):
+    cli("fit", *TINY, "--run_dir", "reference")
+    estimate = ("--pairs.reference", "reference", "--pictures.every_n_epochs", 5)
+    cli("fit", *TINY, "--wandb.mode", "auto", "--trainer.max_epochs", 2, *estimate, "--run_dir", "a")
+    folder, found = records("a")
+    (config,) = [record["run"]["config"]["update"] for record in found if record["type"] == "run"]
+    assert config["model"]["init_args"]["strategy"]["init_args"]["size"] == 3
+
+    history = [record["history"]["item"] for record in found if record["type"] == "history"]
+    definitions = [record["metric"] for record in found if record["type"] == "metric"]
+    by_epoch = {metric.get("name") for metric in definitions if metric.get("step_metric") == "epoch"}
+    for epoch, row in metrics("a").items():
+        logged = {key: value for item in history if item.get("epoch") == epoch for key, value in item.items()}
+        assert {key: logged.get(key) for key in row} == pytest.approx(row)
+        assert row.keys() - {"epoch"} <= by_epoch
+
+    (name,) = [name for item in history for name in item.get("pictures/B.filenames", ())]
+    ink = np.array(Image.open(folder / "files" / name))[::2, ::2, 0] < 128
+    assert np.array_equal(ink, Neighborhood(3)(*[grid_patches((14, 14))] * 2).matrix)
+
+    logged = {key.removesuffix(".filenames") for item in history for key in item}
+    sections = workspace("team", "project")._to_model().spec.section.panel_bank_config.sections
+    configs = [panel.config for section in sections for panel in section.panels]
+    fields = ("metrics", "media_keys", "x_axis", "y_axis")
+    named = [key for config in configs for field in fields for key in as_list(getattr(config, field, None))]
+    assert len(named) > 30
+    assert {key.removeprefix("summary:") for key in named} <= logged, "the workspace shows only what a run logs"
+    for key in PICTURES:
+        name = next(name for item in history for name in item.get(f"{key}.filenames", ()))
+        assert np.array(Image.open(folder / "files" / name)).std() > 10
+
+
+def test_the_mode_follows_the_login(tmp_path, monkeypatch):
+    for name in ("WANDB_MODE", "WANDB_API_KEY", "WANDB_IDENTITY_TOKEN_FILE"):
+        monkeypatch.delenv(name, raising=False)
+    os.environ.update(NETRC=str(tmp_path / "netrc"), WANDB_BASE_URL="http://localhost:1")
+    assert choose_mode("auto") == choose_mode("online") == "offline"
+    (tmp_path / "netrc").write_text("machine localhost:1 login user password key")
+    assert choose_mode("auto") == "online"
+    assert choose_mode("offline") == "offline"
+    os.environ["WANDB_MODE"] = "offline"
+    assert choose_mode("auto") == "offline"
+
+
+def test_an_unreachable_server_means_offline(cli, monkeypatch):
+    def init(**options):
+        if options["mode"] == "online":
+            raise wandb.errors.CommError("timed out")
+        return real_init(**options)
+
+    real_init = wandb.init
+    monkeypatch.setattr(wandb, "init", init)
+    monkeypatch.setattr("dclfw.callbacks.wandb_logger.is_logged_in", lambda: True)
+    assert "could not go online (timed out)" in cli("fit", *TINY, "--wandb.mode", "online", "--run_dir", "a").err
+    assert len(list(Path("a").glob("wandb/offline-run-*/*.wandb"))) == 1
+
+
+@pytest.mark.parametrize("broken", ["wandb.init", "wandb.Run.log"])
+def test_a_failure_never_stops_training(cli, monkeypatch, broken):
+    def fail(*args, **kwargs):
+        raise RuntimeError("broken")
+
+    monkeypatch.setattr(broken, fail)
+    assert cli("fit", *TINY, "--wandb.mode", "offline", "--run_dir", "a").err.count("W&B failed") == 1
+    assert metrics("a")[0]["train/loss"] is not None
+
+
+def test_a_resumed_run_keeps_its_id(cli):
+    for epochs in (1, 2):
+        cli("fit", *TINY, "--wandb.mode", "offline", "--trainer.max_epochs", epochs, "--run_dir", "a")
+    names = [path.name for path in Path("a").glob("wandb/offline-run-*/*.wandb")]
+    assert names == [f"run-{Path('a/wandb/run_id').read_text()}.wandb"] * 2
+
+
+def test_tensorboard_gets_scalars_and_pictures(cli):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    logger = ("--trainer.logger", "TensorBoardLogger", "--trainer.logger.save_dir", "logs")
+    cli("fit", *TINY, *logger, "--pictures.every_n_epochs", 1, "--run_dir", "a")
+    events = EventAccumulator("logs/lightning_logs/version_0").Reload()
+    assert events.Scalars("features/pcr")[-1].value == pytest.approx(metrics("a")[0]["features/pcr"])
+    assert set(events.Tags()["images"]) == set(PICTURES)

@@ -1,0 +1,49 @@
+import pytest
+import yaml
+
+from dclfw.cli.evaluation_config import parse_evaluation
+from dclfw.cli.recipes import recipes
+from dclfw.evaluation.fine_tuning import lr_factor
+from support import METHODS
+
+MODEL = "untrained:test_resnet"
+
+
+def protocol(name):
+    return parse_evaluation([MODEL, "--config", f"detection/{name}"]).settings
+
+
+@pytest.mark.parametrize(
+    ("name", "warmup", "drops", "steps"),
+    [("voc_c4", 100, (18000, 22000), 24000), ("coco_fpn", 1000, (60000, 80000), 90000)],
+)
+def test_the_protocols_have_the_published_schedules(name, warmup, drops, steps):
+    settings = protocol(name)
+    assert (settings.trainer.max_steps, settings.detection.images_per_step) == (steps, 16)
+    at = (0, warmup // 2, warmup, drops[0] - 1, drops[0], drops[1] - 1, drops[1])
+    rates = [settings.detection.lr * lr_factor(step, steps, settings.detection) for step in at]
+    assert rates == pytest.approx([2e-5, 0.01001, 0.02, 0.02, 0.002, 0.002, 0.0002])
+
+
+def test_no_recipe_is_left_out():
+    others = {name for name in recipes() if not name.startswith(("methods/", "detection/"))}
+    assert (len(METHODS), others) == (12, {"cpu", "folder", "imagenet", "synthetic"})
+
+
+@pytest.mark.parametrize(
+    ("name", "optimizer", "batch", "peak", "epochs"),
+    [
+        *((name, "LARS", 1024, 4.0, 100) for name in ("pixpro", "spectral_pixcontrast")),
+        ("soco", "LARS", 2048, 8.0, 100),
+        ("densecl", "SGD", 256, 0.03, 200),
+        ("spectral_global", "SGD", 384, 0.075, 101),
+        ("ibot", "AdamW", 1024, 2e-3, 800),
+        ("pqcl", "AdamW", 512, 1e-3, 100),
+    ],
+)
+def test_published_schedules(cli, name, optimizer, batch, peak, epochs):
+    config = yaml.safe_load(cli("fit", "--config", f"methods/{name}", "--print_config").out)
+    found = config["model"]["init_args"]["optimizer"]
+    assert (found["class_path"], config["trainer"]["max_epochs"]) == (f"dclfw.{optimizer}", epochs)
+    assert found["init_args"]["lr"] * batch / found["init_args"]["reference_batch"] == pytest.approx(peak)
+    assert batch / config["data"]["init_args"]["batch_size"] in (8, 16)

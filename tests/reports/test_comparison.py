@@ -1,0 +1,61 @@
+import numpy as np
+import pytest
+import scipy.stats
+
+from dclfw.reports import comparison
+from dclfw.reports.comparison import Candidate, Outcome
+from dclfw.reports.comparison_report import write_comparison
+from support import comparison_rows
+
+
+def candidate(name, values, key="probe/miou", scale=""):
+    return Candidate(name, scale, True, [{key: value} for value in values])
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "untrained", "winner", "text"),
+    [
+        ([0.5, 0.6], [0.3, 0.4], [0.2], "a", "Use a"),
+        ([0.3, 0.4], [0.5, 0.6], [], "b", "Use b"),
+        ([0.5, 0.6], [0.3, 0.55], [0.2], None, "no clear winner: a leads on probe/miou, but its seeds overlap with b"),
+        ([0.5], [0.3], [0.2], None, "two seeds"),
+        ([0.5, 0.6], [0.3, 0.4], [0.55], None, "does not beat the untrained"),
+    ],
+)
+def test_the_recommendation(first, second, untrained, winner, text):
+    found, reason = comparison.recommend([candidate("a", first), candidate("b", second)], candidate("u", untrained))
+    assert found == winner
+    assert text in reason
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_rank_correlations_equal_scipys_and_keep_loss_scales_apart(seed):
+    table = np.random.default_rng(seed).integers(0, 6, (9, 2)).astype(float)
+    rows = [
+        Candidate(str(i), "ab"[i < 5], True, [{"probe/miou": y, "features/pcr": x, "val/loss": x}])
+        for i, (x, y) in enumerate(table)
+    ]
+    found = comparison.correlations(rows)
+    for key, part in (("features/pcr", table), ("val/loss [1]", table[:5]), ("val/loss [2]", table[5:])):
+        assert found[key].rho == pytest.approx(scipy.stats.spearmanr(part).statistic, abs=1e-4)
+        assert -1 <= found[key].low <= found[key].rho <= found[key].high <= 1
+    assert "val/loss" not in found
+
+
+def test_the_interval_covers_a_true_zero_about_as_often_as_it_should():
+    rng = np.random.default_rng(0)
+    samples = (
+        [Candidate("", "", True, [{"probe/miou": y, "x": x}]) for x, y in rng.random((9, 2))] for _ in range(400)
+    )
+    intervals = [comparison.correlation(sample, "x") for sample in samples]
+    assert 0.92 < np.mean([interval.low < 0 < interval.high for interval in intervals]) < 0.995
+
+
+def test_names_stay_text_and_mixed_kinds_are_marked(tmp_path):
+    values = {"probe/miou": 0.5, "pairs/alpha": 0.1, "pairs/mu_k1": 0.5, "val/loss": 1.0, "features/pcr": 0.2}
+    outcomes = [Outcome("=<script>$\\x$", 0, "", True, values), Outcome("b", 0, "", False, values)]
+    tables, data = write_comparison(tmp_path, outcomes)
+    assert comparison_rows(tmp_path)[0]["strategy"] == "'=<script>$\\x$"
+    assert "<script>" not in (tmp_path / "report.html").read_text()
+    assert next(iter(tables.values()))[-1][0] == "b *"
+    assert "singular value" in data["notes"][0]

@@ -1,0 +1,124 @@
+"""``dclfw fit``, from the flags to the files that it writes."""
+
+import json
+from pathlib import Path
+
+import pytest
+import torch
+
+from support import TINY, metrics, weights, write_folder
+
+SMALL_FOLDER = (
+    *("--config", "folder", "--data.batch_size", 4, "--data.epoch_size", 4, "--trainer.max_epochs", 1),
+    *("--data.probe_size", "[64, 64]", "--vars.view", 32, "--wandb.mode", "disabled"),
+)
+
+
+def test_a_run_has_every_key_and_file(cli):
+    result = cli("fit", *TINY, "--data.val_size", 256, "--data.monitor_batch_size", 32, "--run_dir", "a")
+    rows = metrics("a")
+    assert list(rows) == [-1, 0]
+    assert rows[0]["pairs/mu_k1"] == pytest.approx(0.5905, abs=1e-4)
+    assert rows[0]["pairs/alpha"] == pytest.approx(0.14, abs=0.03)
+    assert rows[0]["pairs/bound"] == pytest.approx(2 * rows[0]["pairs/alpha"] / (1 - 0.590541), abs=1e-5)
+    assert (rows[0]["pairs/k"], rows[0]["pairs/per_patch"]) == pytest.approx((24, 40**2 / 196))
+    assert None not in rows[0].values()
+    assert [key for key, value in rows[-1].items() if value is None] == ["train/loss"]
+    assert all(Path("a", name).is_file() for name in ("config.yaml", "checkpoints/last.ckpt", "report.html"))
+    assert "0.5905" in result.out
+    assert str(Path("a").absolute()) in result.out
+
+
+def test_an_undefined_bound_is_empty_and_explained_once(cli):
+    result = cli("fit", *TINY, "--model.strategy", "Identity", "--trainer.max_epochs", 2, "--json", "--run_dir", "a")
+    assert [(row["pairs/alpha"], row["pairs/mu_k1"], row["pairs/bound"]) for row in metrics("a").values()] == [
+        (0, 1, None)
+    ] * 3
+    assert result.err.count("0 / 0") == 1
+    assert json.loads(result.out)["pairs/bound"] is None
+
+
+def test_an_infinite_bound(cli):
+    result = cli(
+        "fit", *TINY, "--model.strategy", "Fixed", "--model.strategy.path", blocks(), "--json", "--run_dir", "a"
+    )
+    assert json.loads(result.out)["pairs/bound"] == "inf"
+    assert metrics("a")[0]["pairs/bound"] == float("inf")
+
+
+def blocks():
+    rows = torch.block_diag(*[torch.ones(2, 2)] * 98).int().tolist()
+    Path("b.csv").write_text("\n".join(",".join(map(str, row)) for row in rows))
+    return "b.csv"
+
+
+def test_a_bare_folder_says_how_to_get_alpha(cli, tmp_path, masked_folder):
+    write_folder(tmp_path / "photos", {"a": 6}, masks=False)
+    result = cli("fit", *SMALL_FOLDER, "--data.root", "photos", "--run_dir", "a")
+    row = metrics("a")[0]
+    assert [key for key, value in row.items() if value is None] == [
+        "pairs/alpha",
+        "pairs/bound",
+        "probe/accuracy",
+        "probe/miou",
+    ]
+    assert result.err.count("--data.monitor_root") == result.err.count("using k = 1") == 1
+    cli("fit", *SMALL_FOLDER, "--data.root", "photos", "--data.monitor_root", masked_folder, "--run_dir", "b")
+    assert None not in metrics("b")[0].values()
+
+
+def test_seeds_decide_the_run(cli):
+    for name, seed in (("a", 1), ("b", 1), ("c", 2)):
+        cli("fit", *TINY, "--seed_everything", seed, "--run_dir", name)
+    assert metrics("a") == metrics("b")
+    assert metrics("a")[0]["train/loss"] != metrics("c")[0]["train/loss"]
+    assert metrics("a")[0]["pairs/alpha"] == metrics("c")[0]["pairs/alpha"]
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ("--trainer.precision", "bf16-mixed"),
+        ("--trainer.precision", "64-true"),
+        ("--trainer.overfit_batches", 1),
+        ("--trainer.check_val_every_n_epoch", 2),
+        ("--trainer.logger", "CSVLogger", "--trainer.logger.save_dir", "logs"),
+        (
+            "--trainer.logger",
+            "false",
+            "--trainer.enable_checkpointing",
+            "false",
+            "--trainer.enable_progress_bar",
+            "false",
+        ),
+        ("--trainer.max_steps", 1, "--trainer.gradient_clip_val", 1, "--trainer.sync_batchnorm", "true"),
+        ("--trainer.callbacks+", "EarlyStopping", "--trainer.callbacks.monitor", "probe/miou"),
+    ],
+)
+def test_lightning_flags_work(cli, flags):
+    result = json.loads(cli("fit", *TINY, *flags, "--json").out)
+    assert result["pairs/mu_k1"] == pytest.approx(0.590541, abs=1e-6)
+    assert result["train/loss"] is not None
+
+
+def test_a_fit_starts_from_other_weights_with_its_teacher(cli):
+    cli("fit", *TINY, "--run_dir", "a")
+    frozen = ("--model.optimizer.lr", 0, "--model.teacher.momentum", 1, "--seed_everything", 1)
+    assert "Starting from" in cli("fit", *TINY, "--init_from", "a", *frozen, "--run_dir", "b").err
+    key = "encoder.model.patch_embed.proj.weight"
+    assert torch.equal(weights("b")[key], weights("a")[key])
+    assert torch.equal(weights("b")[f"teacher_{key}"], weights("a")[key])
+
+
+@pytest.mark.slow
+def test_a_compiled_run_equals_a_plain_one_resumes_and_exports(cli):
+    command = ("fit", *TINY, "--model.encoder.locality", "false", "--model.optimizer", "SGD")
+    command += ("--model.optimizer.lr", 1e-3, "--trainer.num_sanity_val_steps", 0)
+    torch._dynamo.utils.counters.clear()
+    for run, flags in (("plain", ()), ("compiled", ("--compile", "true"))):
+        cli(*command, *flags, "--run_dir", run)
+        cli(*command, "--trainer.max_epochs", 2, "--run_dir", run)
+    assert torch._dynamo.utils.counters["stats"]["unique_graphs"] > 0
+    torch.testing.assert_close(weights("compiled"), weights("plain"), atol=1e-4, rtol=1e-3)
+    assert metrics("compiled")[0]["val/loss"] == pytest.approx(metrics("plain")[0]["val/loss"], rel=1e-3)
+    cli("export", "compiled", "--format", "timm", "--out", "out")

@@ -1,0 +1,43 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from support import TINY, metrics, write_folder
+
+
+def test_the_papers_four_windows(cli):
+    result = json.loads(cli("inspect", "--config", "synthetic", "--sweep", "size=1,3,5,27", "--json").out)
+    rows = result["results"]
+    assert [round(row["pairs/mu_k1"], 2) for row in rows] == [1, 0.59, 0.18, 0]
+    assert [row["pairs/alpha"] for row in rows] == pytest.approx([0, 0.14, 0.27, 0.71], abs=0.03)
+    assert [row["pairs/components"] for row in rows] == [196, 1, 1, 1]
+    assert (rows[0]["pairs/bound"], result["best"]) == (None, 5)
+    assert np.array(Image.open(result["figure"])).std() > 0
+
+
+def test_inspect_agrees_with_fit_and_writes_only_its_figure(cli, masked_folder):
+    flags = ("--config", "folder", "--data.root", masked_folder, "--data.views.crop.min_overlap", 0, *TINY[-4:])
+    flags += ("--data.epoch_size", 16, "--probe.every_n_epochs", 0)
+    result = json.loads(cli("inspect", *flags, "--json", "--run_dir", "seen").out)
+    cli("fit", *flags, "--run_dir", "a")
+    expected = {key: value for key, value in metrics("a")[-1].items() if key.startswith("pairs/")}
+    assert {key: result[key] for key in expected} == pytest.approx(expected)
+    assert 0 < result["pairs/empty_share"] < 1
+    assert [path.name for path in Path("seen").iterdir()] == ["inspect.png"]
+
+
+def test_without_masks_alpha_is_explained(cli, tmp_path):
+    write_folder(tmp_path / "photos", {"a": 4}, masks=False)
+    flags = ("inspect", "--config", "folder", "--data.root", "photos")
+    out = cli(*flags).out
+    assert all(text in out for text in ("pairs/components", "--data.monitor_root", "singular value", "inspect.png"))
+    assert "compare with care" in cli(*flags, "--sweep", "model.strategy=Identity,Distance").out
+
+
+def test_a_strategy_without_pairs(cli, masked_folder):
+    flags = ("--config", "folder", "--data.root", masked_folder, "--model.strategy.threshold", 1e-9, "--json")
+    result = json.loads(cli("inspect", *flags).out)
+    assert (result["pairs/empty_share"], result["pairs/mu_k1"], result["pairs/components"]) == (1, None, None)

@@ -1,0 +1,73 @@
+import csv
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from dclfw.cli.studies import table1
+from dclfw.cli.studies.figure3 import random_growth
+from support import TINY, metrics
+
+SMALL = TINY[2:-2]
+
+
+def test_figure2(cli):
+    result = json.loads(cli("reproduce", "figure2", "--run_dir", "a", "--json").out)
+    expected = [1, 0.8047, 0.8047, 0.3333, 0.3333, -0.1381, -0.1381, -0.3333]
+    assert result["eigenvalues"] == pytest.approx(expected, abs=1e-4) == result["closed_form"]
+    assert np.array(Image.open("a/figure2.png")).std() > 0
+
+
+def test_random_growth_goes_from_the_identity_to_all_pairs():
+    spectra = random_growth(6, seed=0)
+    assert len(spectra) == 16
+    np.testing.assert_allclose(spectra[[0, 1, -1]], [[1] * 6, [1, 1, 1, 1, 1, 0], [1, 0, 0, 0, 0, 0]], atol=1e-12)
+
+
+def test_figure3(cli):
+    assert "figure3.png" in cli("reproduce", "figure3", "--seeds", 2).out
+    table = np.loadtxt("runs/figure3/figure3_m25.csv", delimiter=",", skiprows=1)
+    assert table[[0, -1], 0].tolist() == [25, 625]
+    assert (np.diff(table[30::30, 2]) < 0).all(), "mu_2 falls"
+
+
+def test_the_theorem_holds_and_is_not_vacuous(cli):
+    results = json.loads(cli("reproduce", "theorem", "--json").out)["results"]
+    assert all(row["probe_error"] <= row["bound"] for row in results)
+    assert min(row["bound"] for row in results) < 1
+
+
+def test_table1_is_the_synthetic_recipe_and_resumes(cli, monkeypatch):
+    monkeypatch.setattr(table1, "_NOISES", (0.2,))
+    monkeypatch.setattr(table1, "_ROWS", ("raw pixels", "untrained", "supervised", "window 5"))
+    command = ("reproduce", "table1", *SMALL, "--seeds", 1, "--workers", 1, "--run_dir", "t")
+    first = cli(*command).out
+    cli("fit", *TINY, "--data.noise", 0.2, "--model.strategy.size", 5, "--run_dir", "a")
+    with Path("t/results.csv").open() as file:
+        found = {(row["encoder"], row["row"]): float(row["probe/accuracy"]) for row in csv.DictReader(file)}
+    assert found["locality", "window 5"] == pytest.approx(metrics("a")[0]["probe/accuracy"])
+    assert found["locality", "untrained"] == pytest.approx(metrics("a")[-1]["probe/accuracy"])
+    assert found["locality", "raw pixels"] == found["plain", "raw pixels"]
+    assert len(set(found.values())) == 7
+
+    redone, real = [], table1.run_cell
+    monkeypatch.setattr(table1, "run_cell", lambda job: redone.append(job["row"]) or real(job))
+    Path("t/runs/plain-supervised-0.2-0.json").unlink()
+    assert cli(*command).out == first
+    assert redone == ["supervised"]
+    assert "other settings" in cli(*command, "--model.mu", 2, status=2).err
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        (["tabel1"], "'table1'"),
+        ([], "figure2"),
+        (["figure3", "--seeds", "0"], "from 1 up"),
+        (["figure2", "--x", "1"], "--x"),
+    ],
+)
+def test_mistakes(cli, args, message):
+    assert message in cli("reproduce", *args, status=2).err
