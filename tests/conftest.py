@@ -1,14 +1,17 @@
 import os
 import sys
 from pathlib import Path
+from unittest import mock
 
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", OMP_NUM_THREADS="1")
 
 import pytest
 import torch
+from matplotlib.figure import Figure
+from PIL import Image
 
 from dclfw.cli import main
-from support import Result, write_folder
+from support import TINY, Result, write_folder
 from weight_files import resnet_run
 
 
@@ -78,3 +81,26 @@ def export(cli):
         return cli("export", model, "--format", kind, "--out", out, *flags, status=status)
 
     return command
+
+
+@pytest.fixture(scope="session")
+def tiny_run(tmp_path_factory):
+    """The directory of a plain fit with the flags TINY. Tests share it, so they only read it."""
+    directory = tmp_path_factory.mktemp("tiny")
+    with mock.patch.dict(os.environ):
+        assert main(["fit", *map(str, TINY), "--run_dir", str(directory)]) == 0
+    return directory
+
+
+@pytest.fixture
+def drawn(monkeypatch):
+    """Return the axes of the figure that was saved last, after checking that the given file has its size."""
+    saved, save = [], Figure.savefig
+    monkeypatch.setattr(Figure, "savefig", lambda *args, **kwargs: saved.append(args[0]) or save(*args, **kwargs))
+
+    def axes(path):
+        with Image.open(path) as picture:
+            assert picture.size == pytest.approx(tuple(saved[-1].bbox.size), abs=1)
+        return saved[-1].axes
+
+    return axes

@@ -1,6 +1,7 @@
 """Small inputs that many tests share."""
 
 import csv
+import math
 import os
 import signal
 import subprocess
@@ -181,3 +182,20 @@ def computed(metric, *args):
 
 def matrix_of(strategy, grid):
     return strategy(grid_patches(grid), grid_patches(grid)).matrix
+
+
+def assert_bound_follows(row):
+    """Check that a row's bound is 2 alpha / (1 - mu): infinite if mu is 1, and undefined if alpha is then 0."""
+    alpha, mu = row["pairs/alpha"], row["pairs/mu_k1"]
+    if mu is None or mu == pytest.approx(1):
+        assert row["pairs/bound"] == (math.inf if mu and alpha else None)
+    else:
+        assert row["pairs/bound"] == pytest.approx(2 * alpha / (1 - mu), rel=1e-4)
+
+
+def assert_pcr_beats_chance(row, images):
+    """Check that PCR is a whole number of the pool's patches, and more than a random neighbor would give."""
+    pool = row["features/pool_size"]
+    hits = row["features/pcr"] * pool
+    assert hits == pytest.approx(round(hits), abs=0.01)
+    assert (pool / images - 1) / (pool - 1) < row["features/pcr"] <= 1

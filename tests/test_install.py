@@ -41,7 +41,9 @@ def bin_dir(tmp_path):
 def check_installation(bin_dir, name):
     assert json.loads(run(bin_dir / "dclfw", "fit", *TINY, "--run_dir", name, "--json"))["pairs/k"] == 24
     run(bin_dir / "dclfw", "reproduce", "figure3", "--run_dir", f"{name}-figure")
-    assert list(Path(f"{name}-figure").glob("*.png"))
+    identity = Path(f"{name}-figure/figure3_m25.csv").read_text().splitlines()[1]
+    assert [float(cell) for cell in identity.split(",")] == pytest.approx([25] + [1] * 25)
+    assert Path(f"{name}-figure/figure3.png").read_bytes().startswith(b"\x89PNG")
 
 
 @pytest.mark.slow

@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import wandb
+from matplotlib import colormaps
 from PIL import Image
 
-from dclfw import Neighborhood
+from dclfw import Neighborhood, SyntheticData
 from dclfw.callbacks.wandb_logger import choose_mode
 from dclfw.cli.commands.dashboard import workspace
 from dclfw.cli.merge import as_list
@@ -23,9 +24,14 @@ def records(run_dir):
     return folder, [json.loads(line) for line in lines]
 
 
-def test_an_offline_run_holds_the_config_every_scalar_and_b(cli):
-    cli("fit", *TINY, "--run_dir", "reference")
-    estimate = ("--pairs.reference", "reference", "--pictures.every_n_epochs", 5)
+def first_tile(sheet, row):
+    """Read the 14 x 14 pixels that begin a row of a sheet, whose tiles are 144 wide and 4 apart."""
+    centers = ((np.arange(14) + 0.5) * 144 / 14).astype(int)
+    return sheet[148 * row + centers][:, centers]
+
+
+def test_an_offline_run_holds_the_config_every_scalar_and_b(cli, tiny_run):
+    estimate = ("--pairs.reference", tiny_run, "--pictures.every_n_epochs", 5)
     cli("fit", *TINY, "--wandb.mode", "auto", "--trainer.max_epochs", 2, *estimate, "--run_dir", "a")
     folder, found = records("a")
     (config,) = [record["run"]["config"]["update"] for record in found if record["type"] == "run"]
@@ -50,9 +56,18 @@ def test_an_offline_run_holds_the_config_every_scalar_and_b(cli):
     named = [key for config in configs for field in fields for key in as_list(getattr(config, field, None))]
     assert len(named) > 30
     assert {key.removeprefix("summary:") for key in named} <= logged, "the workspace shows only what a run logs"
-    for key in PICTURES:
-        name = next(name for item in history for name in item.get(f"{key}.filenames", ()))
-        assert np.array(Image.open(folder / "files" / name)).std() > 10
+
+    def picture(key):
+        name = next(name for item in history for name in item.get(f"pictures/{key}.filenames", ()))
+        return np.array(Image.open(folder / "files" / name))
+
+    val = SyntheticData(train_size=16, val_size=7).sources.val
+    image, labels = val.image(0).permute(1, 2, 0).numpy(), val.labels(0).numpy()
+    for key in ("pca", "probe"):
+        np.testing.assert_allclose(first_tile(picture(key), 0), 255 * (image - image.min()) / np.ptp(image), atol=1)
+    np.testing.assert_allclose(first_tile(picture("probe"), 1), 255 * colormaps["tab10"](labels)[..., :3], atol=1)
+    anchor = (picture("pairs") == (0xF0, 0xE4, 0x42)).all(axis=-1)
+    assert [part.any() for part in np.array_split(anchor, 4, axis=1)] == [False, False, True, False]
 
 
 def test_the_mode_follows_the_login(tmp_path, monkeypatch):
@@ -81,13 +96,13 @@ def test_an_unreachable_server_means_offline(cli, monkeypatch):
 
 
 @pytest.mark.parametrize("broken", ["wandb.init", "wandb.Run.log"])
-def test_a_failure_never_stops_training(cli, monkeypatch, broken):
+def test_a_failure_never_stops_training(cli, tiny_run, monkeypatch, broken):
     def fail(*args, **kwargs):
         raise RuntimeError("broken")
 
     monkeypatch.setattr(broken, fail)
     assert cli("fit", *TINY, "--wandb.mode", "offline", "--run_dir", "a").err.count("W&B failed") == 1
-    assert metrics("a")[0]["train/loss"] is not None
+    assert metrics("a") == metrics(tiny_run)
 
 
 def test_a_resumed_run_keeps_its_id(cli):

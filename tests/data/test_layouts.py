@@ -204,8 +204,10 @@ def test_each_layout_gives_alpha(cli, tmp_path, write, flag):
         *(("--data.color_map", "colors.txt") if write is write_color_folder else ()),
         *("--data.epoch_size", 4, "--data.batch_size", 4, "--trainer.max_epochs", 1, "--data.probe_size", "[64, 80]"),
         *("--wandb.mode", "disabled", "--model.strategy", "AllPairs"),
+        *("--vars.view", 32, "--data.views.crop.scale", "null"),
     )
-    assert 0 <= metrics("a")[0]["pairs/alpha"] < 1
+    # Of a whole image's four cells, one is mostly an object and three are mostly background.
+    assert metrics("a")[0]["pairs/alpha"] == pytest.approx(2 * 1 * 3 / 4**2)
     assert metrics("a")[0]["probe/accuracy"] > 0.7
 
 

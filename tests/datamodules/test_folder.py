@@ -1,4 +1,5 @@
 import pytest
+import torch
 from PIL import Image
 
 from dclfw import Crop, FolderData, UserError
@@ -46,11 +47,14 @@ def test_folder_mistakes_are_named(tmp_path, damage, message):
 
 def test_every_odd_image_gives_a_view(real_data):
     data = FolderData(
-        real_data / "odd-images", views={"view": Crop(32)}, monitor_root=real_data / "camvid", batch_size=49
+        real_data / "odd-images", views={"view": Crop(32, scale=None)}, monitor_root=real_data / "camvid", batch_size=49
     )
     batch = data.on_after_batch_transfer(next(iter(data.train_dataloader())), 0)
     assert batch.ids.unique().numel() == 49
-    assert 0 <= batch.views[0].images.min() < batch.views[0].images.max() <= 1
+    for index, view in zip(batch.ids.tolist(), batch.views[0].images, strict=True):
+        image = data.sources.train.image(index)
+        expected = (image / (1 if image.is_floating_point() else 255)).mean(dim=(1, 2))
+        torch.testing.assert_close(view.mean(dim=(1, 2)), expected, atol=0.02, rtol=0)
 
 
 def test_listing_skips_clutter_and_survives_loops(tmp_path):

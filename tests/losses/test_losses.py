@@ -117,7 +117,7 @@ def test_infonce_without_negatives_is_refused():
     pairs = Pairs(*[grid_patches((2, 2), [(0, 0, 1, 1)] * 2)] * 2, torch.ones(4, 4))
     with pytest.raises(UserError, match="negatives batch"):
         InfoNCELoss("image")(pairs)
-    assert InfoNCELoss("batch")(pairs) > 0
+    torch.testing.assert_close(InfoNCELoss("batch", 0.3)(pairs), infonce_loop(pairs, "batch", 0.3))
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from lightning import Callback, Trainer
+from torch.nn.utils import vector_to_parameters
 
 import dclfw
 from dclfw import LARS, SGD, AdamW, DenseContrast, SpectralContrast, Teacher, Term, UserError
@@ -44,11 +45,17 @@ def test_every_strategy_works_with_every_loss(module, strategy):
         with pytest.raises(UserError, match="negatives batch"):
             module(encoder(), **arguments)
         arguments["negatives"] = "batch"
-    model = module(encoder(), **arguments)
-    model(batch_of(data()))["loss"].backward()
-    gradients = [parameter.grad for parameter in model.parameters() if parameter.requires_grad]
-    assert all(gradient.isfinite().all() for gradient in gradients)
-    assert gradients[0].abs().sum() > 0
+    if module is dclfw.MSEContrast:  # no gradient goes through its targets, so they must hold still
+        arguments["teacher"] = Teacher()
+    model, batch = module(encoder(), **arguments), batch_of(data())
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    gradient = torch.cat([part.flatten() for part in torch.autograd.grad(model(batch)["loss"], trained)])
+    start, direction, losses = torch.cat([part.detach().flatten() for part in trained]), gradient / gradient.norm(), []
+    with torch.no_grad():
+        for step in (2e-4, -2e-4):
+            vector_to_parameters(start + step * direction, trained)
+            losses.append(float(model(batch)["loss"]))
+    assert (losses[0] - losses[1]) / 4e-4 == pytest.approx(float(gradient.norm()), rel=0.02), "the slope along it"
 
 
 def test_an_aligned_strategy_is_refused_on_unaligned_grids():

@@ -236,4 +236,4 @@ def test_a_training_step_reads_no_value_on_the_host(masked_folder, monkeypatch, 
     loss = model(model.transfer_batch_to_device(batch, model.device, 0))["loss"]
     loss.backward()
     assert loss.is_meta
-    assert any(parameter.grad is not None for parameter in model.encoder.parameters())
+    assert [key for key, value in model.named_parameters() if value.requires_grad and value.grad is None] == []

@@ -38,7 +38,12 @@ def test_rank_correlations_equal_scipys_and_keep_loss_scales_apart(seed):
     found = comparison.correlations(rows)
     for key, part in (("features/pcr", table), ("val/loss [1]", table[:5]), ("val/loss [2]", table[5:])):
         assert found[key].rho == pytest.approx(scipy.stats.spearmanr(part).statistic, abs=1e-4)
-        assert -1 <= found[key].low <= found[key].rho <= found[key].high <= 1
+        rho = found[key].rho
+        error = np.sqrt((1 + rho**2 / 2) / (len(part) - 3))  # Bonett and Wright (2000)
+        if abs(rho) < 0.8:  # nearer to 1, the interval of so few rows is widened
+            expected = np.tanh(scipy.stats.norm.interval(0.95, np.arctanh(rho), error))
+            assert (found[key].low, found[key].high) == pytest.approx(tuple(expected), abs=1e-4)
+        assert found[key].low <= rho <= found[key].high
     assert "val/loss" not in found
 
 

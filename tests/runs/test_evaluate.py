@@ -42,7 +42,7 @@ def test_linear_is_the_probe_on_a_calibrated_encoder(cli, masked_folder):
 
 
 @pytest.mark.parametrize(("task", "cap"), [("linear", "--linear.max_patches"), ("knn", "--knn.memory_size")])
-def test_caps_hold_and_class_names_stay_text(cli, tmp_path, task, cap):
+def test_caps_hold_and_class_names_stay_text(cli, drawn, tmp_path, task, cap):
     names = ("=1+1", r"[red]$\x$ 道")
     root = write_coco(tmp_path / "coco", names=names)
     shown = cli("evaluate", "--data.root", root, MODEL, *SMALL, "--task", task, cap, 64, "--run_dir", "out")
@@ -53,7 +53,11 @@ def test_caps_hold_and_class_names_stay_text(cli, tmp_path, task, cap):
     assert result["probe/accuracy"] > 0.72, "two thirds of the pixels are background"
     with Path(f"out/{task}_classes.csv").open(encoding="utf-8") as file:
         assert [row["name"] for row in csv.DictReader(file)] == ["background", "'=1+1", names[1]]
-    assert np.array(Image.open(f"out/{task}_predictions.png").convert("RGB")).std() > 40
+    _, labels, predicted = (axes.images[-1].get_array() for axes in drawn(f"out/{task}_predictions.png")[:3])
+    areas = np.unique(np.reshape(labels.data, (-1, 3)), axis=0, return_counts=True)[1]
+    # The two objects and the background. The probe sees every fourth pixel, and so misses the thin crowd.
+    assert sorted(areas) == ([6 * 8, 8 * 8, 208] if task == "linear" else [2 * 64, 24 * 32, 32 * 30, 3264])
+    assert (predicted == labels).all(axis=-1).mean() == pytest.approx(result["probe/accuracy"], abs=0.1)
     again = cli("evaluate", "--config", f"out/{task}_config.yaml", "--print_config").out
     assert again == Path(f"out/{task}_config.yaml").read_text()
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import yaml
 
 from support import TINY, metrics, weights, write_folder
 
@@ -24,7 +25,9 @@ def test_a_run_has_every_key_and_file(cli):
     assert (rows[0]["pairs/k"], rows[0]["pairs/per_patch"]) == pytest.approx((24, 40**2 / 196))
     assert None not in rows[0].values()
     assert [key for key, value in rows[-1].items() if value is None] == ["train/loss"]
-    assert all(Path("a", name).is_file() for name in ("config.yaml", "checkpoints/last.ckpt", "report.html"))
+    assert yaml.safe_load(Path("a/config.yaml").read_text())["data"]["init_args"]["val_size"] == 256
+    assert torch.load("a/checkpoints/last.ckpt")["global_step"] == 16 // 8
+    assert "0.5905" in Path("a/report.html").read_text()
     assert "0.5905" in result.out
     assert str(Path("a").absolute()) in result.out
 
@@ -64,7 +67,9 @@ def test_a_bare_folder_says_how_to_get_alpha(cli, tmp_path, masked_folder):
     ]
     assert result.err.count("--data.monitor_root") == result.err.count("using k = 1") == 1
     cli("fit", *SMALL_FOLDER, "--data.root", "photos", "--data.monitor_root", masked_folder, "--run_dir", "b")
-    assert None not in metrics("b")[0].values()
+    row = metrics("b")[0]
+    assert row["pairs/bound"] == pytest.approx(2 * row["pairs/alpha"] / (1 - row["pairs/mu_k1"]), rel=1e-4)
+    assert row["probe/miou"] > 0.8, "color alone tells the classes apart"
 
 
 def test_seeds_decide_the_run(cli):
@@ -95,19 +100,20 @@ def test_seeds_decide_the_run(cli):
         ("--trainer.callbacks+", "EarlyStopping", "--trainer.callbacks.monitor", "probe/miou"),
     ],
 )
-def test_lightning_flags_work(cli, flags):
+def test_lightning_flags_work(cli, tiny_run, flags):
     result = json.loads(cli("fit", *TINY, *flags, "--json").out)
     assert result["pairs/mu_k1"] == pytest.approx(0.590541, abs=1e-6)
-    assert result["train/loss"] is not None
+    changes_the_steps = flags[0] in ("--trainer.precision", "--trainer.overfit_batches", "--trainer.max_steps")
+    plain = metrics(tiny_run)[0]["train/loss"]
+    assert result["train/loss"] == pytest.approx(plain, rel=0.03 if changes_the_steps else 1e-5)
 
 
-def test_a_fit_starts_from_other_weights_with_its_teacher(cli):
-    cli("fit", *TINY, "--run_dir", "a")
+def test_a_fit_starts_from_other_weights_with_its_teacher(cli, tiny_run):
     frozen = ("--model.optimizer.lr", 0, "--model.teacher.momentum", 1, "--seed_everything", 1)
-    assert "Starting from" in cli("fit", *TINY, "--init_from", "a", *frozen, "--run_dir", "b").err
+    assert "Starting from" in cli("fit", *TINY, "--init_from", tiny_run, *frozen, "--run_dir", "b").err
     key = "encoder.model.patch_embed.proj.weight"
-    assert torch.equal(weights("b")[key], weights("a")[key])
-    assert torch.equal(weights("b")[f"teacher_{key}"], weights("a")[key])
+    assert torch.equal(weights("b")[key], weights(tiny_run)[key])
+    assert torch.equal(weights("b")[f"teacher_{key}"], weights(tiny_run)[key])
 
 
 @pytest.mark.slow

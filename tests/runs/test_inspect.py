@@ -3,19 +3,21 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
 
 from support import TINY, metrics, write_folder
 
 
-def test_the_papers_four_windows(cli):
+def test_the_papers_four_windows(cli, drawn):
     result = json.loads(cli("inspect", "--config", "synthetic", "--sweep", "size=1,3,5,27", "--json").out)
     rows = result["results"]
     assert [round(row["pairs/mu_k1"], 2) for row in rows] == [1, 0.59, 0.18, 0]
     assert [row["pairs/alpha"] for row in rows] == pytest.approx([0, 0.14, 0.27, 0.71], abs=0.03)
     assert [row["pairs/components"] for row in rows] == [196, 1, 1, 1]
     assert (rows[0]["pairs/bound"], result["best"]) == (None, 5)
-    assert np.array(Image.open(result["figure"])).std() > 0
+    *curves, star = (line.get_xydata() for axes in drawn(result["figure"]) for line in axes.lines)
+    for curve, key in zip(curves, ("pairs/alpha", "pairs/mu_k1", "pairs/bound"), strict=True):
+        np.testing.assert_allclose(curve.T, np.array([[1, 3, 5, 27], [row[key] for row in rows]], float), atol=1e-6)
+    np.testing.assert_allclose(star, [[5, rows[2]["pairs/bound"]]], atol=1e-6)
 
 
 def test_inspect_agrees_with_fit_and_writes_only_its_figure(cli, masked_folder):

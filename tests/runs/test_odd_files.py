@@ -29,7 +29,7 @@ def test_corrupt_files_are_named_counted_and_skipped(cli, tmp_path):
     assert error.count("train/3.jpg:") == error.count("val/1.jpg:") == 1
     row = metrics("a")[1]
     assert (row["data/skipped"], row["features/pool_size"]) == (2, 4 * 4)
-    assert row["probe/miou"] is not None
+    assert row["probe/miou"] > 0.8, "color alone tells the classes apart, if each image kept its own mask"
 
 
 @pytest.mark.parametrize("workers", [0, 1])

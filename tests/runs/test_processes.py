@@ -1,13 +1,26 @@
 """Two processes against one, on the CPU with gloo."""
 
 import json
+import math
 from pathlib import Path
 
 import pytest
 import torch
 
 from image_files import sharded
-from support import SAME_COLUMN, TINY, TWO, assert_same_runs, defined, metrics, miniature, spawn, weights, write_folder
+from support import (
+    SAME_COLUMN,
+    TINY,
+    TWO,
+    assert_pcr_beats_chance,
+    assert_same_runs,
+    defined,
+    metrics,
+    miniature,
+    spawn,
+    weights,
+    write_folder,
+)
 
 
 @pytest.fixture
@@ -76,7 +89,10 @@ def test_mixed_precision_and_sync_batchnorm_on_gpus(masked_folder, method, flags
         *("--data.batch_size", 4, "--trainer.devices", devices, "--trainer.strategy", "ddp", "--trainer.max_epochs", 2),
     )
     values = json.loads(result.out)
-    assert all(values[key] is not None for key in ("train/loss", "pairs/alpha", "features/pcr", "probe/miou"))
+    assert math.isfinite(values["train/loss"]), "half precision did not overflow"
+    assert values["pairs/alpha"] < 2 / 3, "which random pairs of three classes would give"
+    assert_pcr_beats_chance(values, images=5)
+    assert values["probe/miou"] > 0.5, "chance is 0.2"
 
 
 @pytest.mark.slow

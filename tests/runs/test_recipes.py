@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support import metrics
+from support import assert_pcr_beats_chance, metrics
 
 
 @pytest.mark.slow
@@ -32,4 +32,6 @@ def test_the_imagenet_recipe_takes_steps(cli, real_data):
     small = ("--data.monitor_size", 4, "--trainer.max_steps", 2, "--trainer.num_sanity_val_steps", 0)
     result = json.loads(cli("fit", "--config", "methods/spectral_pixcontrast", *data, *small, "--json").out)
     assert (result["pairs/k"], result["features/pool_size"], result["pairs/alpha"]) == (6, 4 * 49, None)
-    assert all(result[key] is not None for key in ("train/loss", "pairs/mu_k1", "features/pcr"))
+    assert_pcr_beats_chance(result, images=4)
+    assert -2 < result["train/loss"] < result["health/collapsed_loss"], "between a perfect loss and a collapsed one"
+    assert 0 < result["pairs/mu_k1"] < 1, "the pairs join more than single patches, and fewer than all"

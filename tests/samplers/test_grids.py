@@ -30,7 +30,10 @@ def test_overlap_makes_an_index_the_same_region(encodings, size):
     first, second = (OverlapSampler(size)(own, other.view) for own, other in (encodings, encodings[::-1]))
     assert torch.equal(first.boxes, second.boxes)
     assert torch.equal(first.valid, second.valid)
-    assert 0 < (~first.valid[:, 0]).sum() < 8
+    corners = torch.stack([encoding.view.boxes.view(-1, 2, 2) for encoding in encodings])
+    meet = (corners.amax(dim=2).amin(dim=0) > corners.amin(dim=2).amax(dim=0)).all(dim=1)
+    assert not meet.all()
+    assert torch.equal(first.valid, meet[:, None].expand_as(first.valid))
     for patches, encoding in zip((first, second), encodings, strict=True):
         cell = geometry.sizes(encoding.view.boxes).abs()[:, None] / 14
         error = ((patches.features[..., :2] - geometry.centers(patches.boxes)).abs() / cell)[patches.valid]

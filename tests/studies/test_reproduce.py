@@ -4,20 +4,23 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
 
 from dclfw.cli.studies import table1
 from dclfw.cli.studies.figure3 import random_growth
+from dclfw.data.synthetic import gaussian_mixture_images
 from support import TINY, metrics
 
 SMALL = TINY[2:-2]
 
 
-def test_figure2(cli):
+def test_figure2(cli, drawn):
     result = json.loads(cli("reproduce", "figure2", "--run_dir", "a", "--json").out)
     expected = [1, 0.8047, 0.8047, 0.3333, 0.3333, -0.1381, -0.1381, -0.3333]
     assert result["eigenvalues"] == pytest.approx(expected, abs=1e-4) == result["closed_form"]
-    assert np.array(Image.open("a/figure2.png")).std() > 0
+    matrix, *noisy = drawn("a/figure2.png")
+    assert matrix.images[0].get_array().tolist() == [[(i - j) % 8 in (7, 0, 1) for j in range(8)] for i in range(8)]
+    labels = gaussian_mixture_images(1)[1].flatten().tolist()
+    assert [[int(text.get_text()) for text in axes.texts] for axes in noisy] == [labels, labels]
 
 
 def test_random_growth_goes_from_the_identity_to_all_pairs():
@@ -26,11 +29,13 @@ def test_random_growth_goes_from_the_identity_to_all_pairs():
     np.testing.assert_allclose(spectra[[0, 1, -1]], [[1] * 6, [1, 1, 1, 1, 1, 0], [1, 0, 0, 0, 0, 0]], atol=1e-12)
 
 
-def test_figure3(cli):
+def test_figure3(cli, drawn):
     assert "figure3.png" in cli("reproduce", "figure3", "--seeds", 2).out
     table = np.loadtxt("runs/figure3/figure3_m25.csv", delimiter=",", skiprows=1)
     assert table[[0, -1], 0].tolist() == [25, 625]
     assert (np.diff(table[30::30, 2]) < 0).all(), "mu_2 falls"
+    (curves,) = [axes.lines for axes in drawn("runs/figure3/figure3.png") if axes.get_title().startswith("m = 25,")]
+    np.testing.assert_allclose(np.transpose([curve.get_ydata() for curve in curves[:25]]), table[:, 1:], atol=1e-6)
 
 
 def test_the_theorem_holds_and_is_not_vacuous(cli):
