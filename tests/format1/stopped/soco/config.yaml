@@ -1,0 +1,261 @@
+format: 1
+seed_everything: 0
+trainer:
+  accelerator: cpu
+  strategy: auto
+  devices: '1'
+  num_nodes: 1
+  precision: 32-true
+  logger: null
+  callbacks: null
+  fast_dev_run: false
+  max_epochs: 2
+  min_epochs: null
+  max_steps: -1
+  min_steps: null
+  max_time: null
+  limit_train_batches: null
+  limit_val_batches: null
+  limit_test_batches: null
+  limit_predict_batches: null
+  overfit_batches: 0.0
+  val_check_interval: null
+  check_val_every_n_epoch: 1
+  num_sanity_val_steps: null
+  log_every_n_steps: 10
+  enable_checkpointing: null
+  enable_progress_bar: false
+  enable_model_summary: false
+  accumulate_grad_batches: 1
+  gradient_clip_val: null
+  gradient_clip_algorithm: null
+  deterministic: null
+  benchmark: null
+  inference_mode: true
+  use_distributed_sampler: true
+  profiler: null
+  detect_anomaly: false
+  barebones: false
+  plugins: null
+  sync_batchnorm: true
+  reload_dataloaders_every_n_epochs: 0
+  default_root_dir: null
+  enable_autolog_hparams: true
+  model_registry: null
+model:
+  class_path: dclfw.MSEContrast
+  init_args:
+    encoder:
+      class_path: dclfw.Encoder
+      init_args:
+        name: test_resnet
+        pretrained: false
+        stride: 16
+        mean: null
+        std: null
+        options:
+          channels:
+          - 4
+          - 4
+          - 4
+          - 4
+          stem_width: 4
+        pyramid:
+          class_path: dclfw.FPN
+          init_args:
+            dim: 4
+            levels: 4
+    strategy:
+      class_path: dclfw.Identity
+    sampler:
+      class_path: dclfw.RegionSampler
+      init_args:
+        dim: 4
+        hidden: 8
+    projector:
+      class_path: dclfw.MLP
+      init_args:
+        dim: 8
+        hidden:
+        - 8
+        norm: batch
+        activation: relu
+        final_norm: false
+    predictor:
+      class_path: dclfw.MLP
+      init_args:
+        dim: 8
+        hidden:
+        - 8
+        norm: batch
+        activation: relu
+        final_norm: false
+    views:
+    - - 0
+      - 1
+    - - 1
+      - 0
+    - - 0
+      - 2
+    - - 2
+      - 0
+    weight: 4.0
+    pool: null
+    terms: null
+    teacher:
+      class_path: dclfw.Teacher
+      init_args:
+        momentum: 0.99
+        final_momentum: 1.0
+    optimizer:
+      class_path: dclfw.LARS
+      init_args:
+        lr: 1.0
+        momentum: 0.9
+        trust: 0.001
+        weight_decay: 1.0e-05
+        final_weight_decay: null
+        reference_batch: 4
+        decay_vectors: false
+        clip_per_tensor: null
+    schedule:
+      class_path: dclfw.Schedule
+      init_args:
+        warmup_epochs: 0.4
+        start_factor: 0.01
+        final_lr: 1.0e-06
+data:
+  class_path: dclfw.FolderData
+  init_args:
+    root: blocks
+    ignore_index: 255
+    monitor_root: null
+    color_map: null
+    channels: 3
+    batch_size: 4
+    num_workers: 0
+    views:
+      first:
+        class_path: dclfw.Crop
+        init_args:
+          size: 48
+          scale: null
+          ratio:
+          - 0.75
+          - 1.3333333333333333
+          flip: 0.5
+          min_overlap: 0.0
+          interpolation: bilinear
+          color:
+            class_path: dclfw.Color
+            init_args:
+              jitter: 0.8
+              brightness: 0.4
+              contrast: 0.4
+              saturation: 0.2
+              hue: 0.1
+              gray: 0.2
+              blur: 1.0
+              sigma:
+              - 0.1
+              - 2.0
+              solarize: 0.0
+          count: 1
+          mask: null
+      second:
+        class_path: dclfw.Crop
+        init_args:
+          size: 48
+          scale:
+          - 0.5
+          - 1.0
+          ratio:
+          - 0.75
+          - 1.3333333333333333
+          flip: 0.5
+          min_overlap: 0.0
+          interpolation: bilinear
+          color:
+            class_path: dclfw.Color
+            init_args:
+              jitter: 0.8
+              brightness: 0.4
+              contrast: 0.4
+              saturation: 0.2
+              hue: 0.1
+              gray: 0.2
+              blur: 0.1
+              sigma:
+              - 0.1
+              - 2.0
+              solarize: 0.2
+          count: 1
+          mask: null
+      third:
+        class_path: dclfw.Crop
+        init_args:
+          size: 32
+          scale:
+          - 0.5
+          - 1.0
+          ratio:
+          - 0.75
+          - 1.3333333333333333
+          flip: 0.5
+          min_overlap: 0.0
+          interpolation: bilinear
+          color:
+            class_path: dclfw.Color
+            init_args:
+              jitter: 0.8
+              brightness: 0.4
+              contrast: 0.4
+              saturation: 0.2
+              hue: 0.1
+              gray: 0.2
+              blur: 0.1
+              sigma:
+              - 0.1
+              - 2.0
+              solarize: 0.2
+          count: 1
+          mask: null
+    epoch_size: 12
+    monitor_size: 128
+    monitor_batch_size: 32
+    probe_images: 128
+    probe_size:
+    - 32
+    - 32
+    seed: 0
+    regions:
+      class_path: dclfw.Regions
+      init_args:
+        count: 4
+        jitter: 0.1
+        cutout: 0.5
+        search_side: 256
+        cache_dir: null
+    max_unreadable: 0.05
+    reduced_decoding: true
+init_from: null
+checkpoint_minutes: 30.0
+compile: false
+plugins: []
+wandb:
+  mode: disabled
+  project: dclfw
+  entity: null
+  name: null
+  group: null
+pairs:
+  k: null
+  reference: null
+  clusters: 16
+features:
+  layer: null
+  max_patches: 16384
+probe:
+  every_n_epochs: 1
+pictures:
+  every_n_epochs: 0
