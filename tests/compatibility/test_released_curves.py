@@ -1,0 +1,22 @@
+"""Every recipe trains as it did in the first release."""
+
+import shlex
+
+import pytest
+from released import LOG_STEPS, assert_kept, copy, recorded, steps
+
+from support import metrics
+
+CURVES = recorded("curves.yaml")
+
+
+@pytest.mark.parametrize("name", [pytest.param(n, marks=() if n == "synthetic" else pytest.mark.slow) for n in CURVES])
+def test_a_seeded_run_keeps_its_curve(cli, name):
+    copy("blocks")
+    case = CURVES[name]
+    cli(*shlex.split(case["command"]), *LOG_STEPS, "--run_dir", "a")
+    assert steps("step/lr") == pytest.approx(case["lrs"], rel=1e-5)
+    # Other vector instructions move the first two losses by up to 4e-6, and training magnifies that to 3e-3.
+    assert_kept(steps("step/loss")[:2], case["losses"][:2], tolerance=5e-4)
+    assert_kept(steps("step/loss"), case["losses"], tolerance=2e-2)
+    assert_kept(metrics("a")[1], case["metrics"], tolerance=2e-2)

@@ -1,0 +1,70 @@
+"""Runs, studies and exports that the first release left on disk."""
+
+import csv
+import json
+import lzma
+import shlex
+from pathlib import Path
+
+import pytest
+from released import LOG_STEPS, assert_kept, copy, fingerprint, recorded, steps
+
+from dclfw import load_backbone
+from support import metrics
+
+STOPPED, BACKBONES, STUDIES = recorded("stopped.yaml"), recorded("backbones.yaml"), recorded("studies.yaml")
+MARK = 0.123456  # a score that no training gives, so that a result that was computed again shows
+
+
+def table(path):
+    with Path(path).open() as file:
+        return list(csv.DictReader(file))
+
+
+@pytest.mark.parametrize("by", ["command", "config"])
+@pytest.mark.parametrize(
+    "name", ["synthetic", "pixpro", *(pytest.param(name, marks=pytest.mark.slow) for name in ("selfpatch", "soco"))]
+)
+def test_a_run_stopped_within_an_epoch_ends_as_if_it_never_was(cli, name, by):
+    copy("blocks", "stopped")
+    case, run = STOPPED[name], f"stopped/{name}"
+    before = metrics(run)
+    command = shlex.split(case["command"]) if by == "command" else ("fit", "--config", f"{run}/config.yaml")
+    cli(*command, *LOG_STEPS, "--run_dir", run)
+    assert_kept(steps("step/loss"), case["remaining_losses"], tolerance=2e-3)
+    assert_kept(metrics(run), before)
+    assert_kept(metrics(run)[1], case["metrics"], tolerance=2e-3)
+
+
+@pytest.mark.parametrize("name", BACKBONES)
+def test_a_backbone_loads_with_the_same_features(name):
+    copy("exports", "stopped")
+    case = BACKBONES[name]
+    for packed in Path(case["arguments"]["model"]).glob("*.xz"):
+        packed.with_suffix("").write_bytes(lzma.decompress(packed.read_bytes()))
+    assert_kept(fingerprint(load_backbone(**case["arguments"])), case["features"], tolerance=1e-4)
+
+
+def test_a_finished_comparison_is_not_trained_again(cli):
+    copy("comparison")
+    case, path = STUDIES["compare"], Path("comparison/Identity-seed0/metrics.csv")
+    assert_kept(json.loads(cli(*shlex.split(case["command"])).out), case["json"], tolerance=1e-6)
+
+    rows = table(path)
+    rows[-1]["probe/miou"] = str(MARK)
+    path.write_text("".join(",".join(cells) + "\n" for cells in (rows[0], *(row.values() for row in rows))))
+    cli(*shlex.split(case["command"]))
+    results = table("comparison/results.csv")
+    assert set(case["columns"]) <= set(results[0])
+    assert (results[0]["strategy"], float(results[0]["probe/miou"])) == ("Identity", MARK)
+
+
+def test_table1_computes_only_the_missing_cells(cli):
+    copy("table1")
+    Path("table1/cells").rename("table1/runs")  # git ignores a folder of that name
+    case, path = STUDIES["table1"], Path("table1/runs/plain-raw_pixels-0.05-0.json")
+    cell = json.loads(path.read_text())
+    cell["result"]["probe/accuracy"] = case["json"]["rows"][0]["probe/accuracy"]["0.05"]["mean"] = MARK
+    path.write_text(json.dumps(cell))
+    assert_kept(json.loads(cli(*shlex.split(case["command"])).out), case["json"], tolerance=2e-3)
+    assert set(case["columns"]) <= set(table("table1/results.csv")[0])
