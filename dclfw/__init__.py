@@ -1,13 +1,12 @@
 """Dense contrastive learning with pluggable positive-pair strategies.
 
-The names below, ``dclfw.graph`` and ``dclfw.testing`` are the public API. They are imported on first use, so that
-``dclfw --help`` does not wait for torch.
+The names below, ``dclfw.runs``, ``dclfw.graph`` and ``dclfw.testing`` are the public API. They are imported on first
+use, so that ``dclfw --help`` does not wait for torch.
 """
 
-import ast
-import importlib
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from dclfw.lazy import lazy_names
 
 __version__ = "0.1.0"
 
@@ -27,15 +26,17 @@ if TYPE_CHECKING:
     from dclfw.data.regions import Regions
     from dclfw.data.source import ImageSource, Splits, TensorSource
     from dclfw.datamodules.base import DenseDataModule
+    from dclfw.datamodules.dataset import DatasetData
     from dclfw.datamodules.folder import FolderData
     from dclfw.datamodules.synthetic import SyntheticData
     from dclfw.encoders.aggregator import AggregatingViT
     from dclfw.encoders.base import Encoder
     from dclfw.encoders.fpn import FPN
     from dclfw.encoders.masked_vit import MaskedViT
+    from dclfw.encoders.module import ModuleEncoder
     from dclfw.encoders.pixel_vit import PixelViT
     from dclfw.encoders.query_vit import CropQueryViT, PositionQueryViT
-    from dclfw.errors import UserError
+    from dclfw.errors import Stopped, UserError
     from dclfw.heads.base import Head
     from dclfw.heads.mixing import Propagation, WindowAverage
     from dclfw.heads.mlp import MLP
@@ -52,11 +53,12 @@ if TYPE_CHECKING:
     from dclfw.metrics.probe import LinearProbe
     from dclfw.metrics.spectrum import MuK1
     from dclfw.modules.dense_contrast import DenseContrast
-    from dclfw.modules.optimizers import LARS, SGD, AdamW, Muon, Optimizer
+    from dclfw.modules.optimizers import LARS, SGD, AdamW, Muon, Optimizer, ParameterGroup
     from dclfw.modules.presets import InfoNCEContrast, MSEContrast, SpectralContrast
     from dclfw.modules.schedule import Schedule
     from dclfw.modules.sync_batchnorm import TimmSyncBatchNorm
-    from dclfw.modules.teacher import Teacher
+    from dclfw.modules.teacher import TargetSide, Teacher
+    from dclfw.modules.torch_optim import TorchOptimizer, TorchSchedule
     from dclfw.samplers.base import Sampler
     from dclfw.samplers.grid import GridSampler
     from dclfw.samplers.masked import MaskedSampler
@@ -78,21 +80,4 @@ if TYPE_CHECKING:
     from dclfw.types import Batch, Encoding, Pairs, Patches, View
     from dclfw.weights.backbone import load_backbone
 else:
-    # The imports above are the one list of public names: type checkers follow them, and this reads them.
-    _HOMES = {
-        alias.name: node.module
-        for node in ast.walk(ast.parse(Path(__file__).read_text(encoding="utf-8")))
-        if isinstance(node, ast.ImportFrom) and node.module.startswith("dclfw.")
-        for alias in node.names
-    }
-    __all__ = sorted(_HOMES)
-
-    def __getattr__(name: str) -> Any:
-        if name in ("graph", "testing"):
-            return importlib.import_module(f"dclfw.{name}")
-        if name not in _HOMES:
-            raise AttributeError(f"module 'dclfw' has no attribute '{name}'")
-        return getattr(importlib.import_module(_HOMES[name]), name)
-
-    def __dir__() -> list[str]:
-        return [*__all__, "graph", "testing"]
+    __all__, __getattr__, __dir__ = lazy_names(__name__, __file__, ("graph", "runs", "testing"))

@@ -7,8 +7,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from torch import Tensor, nn
 
+from dclfw.blueprint import blueprint_of, from_blueprint
 from dclfw.errors import UserError
+from dclfw.hints import check_type, parameters_of
 
 
 class Component:
@@ -22,6 +25,10 @@ class Component:
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)
         self.__dict__["_given"] = (args, kwargs)
+        if cls.__module__.startswith("dclfw.") and (args or kwargs):  # a plugin's hints are its author's business
+            for name, value in self.arguments().items():
+                if name in parameters_of(cls):
+                    check_type(f"{cls.__name__}'s {name}", value, parameters_of(cls)[name].annotation)
         return self
 
     def arguments(self) -> dict[str, Any]:
@@ -29,6 +36,10 @@ class Component:
         args, kwargs = self._given
         names = list(inspect.signature(type(self).__init__).parameters)[1:]
         return {**dict(zip(names, args, strict=False)), **kwargs}
+
+    def spec_arguments(self) -> dict[str, Any]:
+        """Return the arguments that would construct this object as it is now."""
+        return self.arguments()
 
 
 def subclasses(base: type) -> Iterator[type]:
@@ -47,9 +58,15 @@ def class_path(cls: type) -> str:
 
 
 def to_spec(value: Any) -> Any:
-    """``value`` as dicts, lists, strings and numbers. Anything else is kept as a description that cannot be built."""
+    """Describe ``value`` by dicts, lists, text, numbers and tensors. Anything else gets a name that cannot be built."""
     if isinstance(value, Component):
-        return {"class_path": class_path(type(value)), "init_args": to_spec(value.arguments())}
+        return {"class_path": class_path(type(value)), "init_args": to_spec(value.spec_arguments())}
+    if isinstance(value, nn.Module):
+        return {"blueprint": blueprint_of(value)}
+    if isinstance(value, Tensor):
+        return value.detach()
+    if isinstance(value, np.ndarray) and value.dtype.kind in "buif":
+        return {"ndarray": value.tolist(), "dtype": value.dtype.name}
     if isinstance(value, Mapping):
         return {key: to_spec(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -69,6 +86,10 @@ def from_spec(spec: Any) -> Any:
         return [from_spec(item) for item in spec]
     if not isinstance(spec, dict):
         return spec
+    if spec.keys() == {"blueprint"}:
+        return from_blueprint(spec["blueprint"])
+    if spec.keys() == {"ndarray", "dtype"}:
+        return np.array(spec["ndarray"], spec["dtype"])
     if "class_path" not in spec:
         return {key: from_spec(item) for key, item in spec.items()}
     return component_class(spec["class_path"])(**from_spec(spec.get("init_args", {})))

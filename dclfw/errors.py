@@ -16,6 +16,21 @@ class UnreadableImageError(UserError):
     """One file cannot be used. Training skips it, up to a limit."""
 
 
+class Stopped(Exception):
+    """A run has saved its state and stopped, because its process was sent SIGTERM. The same call resumes it.
+
+    Args:
+        status: The exit status that the command gives for it.
+    """
+
+    def __init__(self, status: int) -> None:
+        super().__init__(status)
+        self.status = status
+
+    def __str__(self) -> str:
+        return "The run was stopped by SIGTERM. Start it again with the same settings to resume."
+
+
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A sentence naming the nearest of ``known``, or all of them if none is near."""
     by_lowercase = {candidate.lower(): candidate for candidate in sorted(known)}

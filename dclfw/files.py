@@ -3,12 +3,13 @@
 import codecs
 import csv
 import io
+import json
 import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from dclfw.errors import UserError
 
@@ -62,6 +63,21 @@ def write_csv(path: Path, rows: Iterable[Iterable[object]]) -> None:
     text = io.StringIO()
     csv.writer(text).writerows(map(_cell, row) for row in rows)
     write_text(path, text.getvalue())
+
+
+def as_json(result: Mapping[str, Any]) -> str:
+    """Return one JSON object, with null for undefined and "inf" for infinite."""
+    return json.dumps(_plain(result), allow_nan=False)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(value)
+    return value
 
 
 def _cell(value: object) -> object:

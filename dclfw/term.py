@@ -1,7 +1,6 @@
 """One loss term: sampler, strategy, heads and loss."""
 
 import copy
-import functools
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -10,21 +9,26 @@ from torch import Tensor, nn
 
 from dclfw.component import Component
 from dclfw.encoders.encodings import Encodings
-from dclfw.errors import UserError, check_range
+from dclfw.errors import UserError, check_choice, check_range
 from dclfw.heads.base import Head
 from dclfw.heads.mlp import MLP
 from dclfw.losses.base import DenseLoss
 from dclfw.losses.infonce import NO_NEGATIVES
+from dclfw.pooling import base
+from dclfw.pooling.base import Side
+from dclfw.pooling.positives import PositivePooling
+from dclfw.pooling.view import ViewPooling
 from dclfw.samplers.base import Sampler
 from dclfw.samplers.grid import GridSampler
 from dclfw.samplers.overlap import OverlapSampler
-from dclfw.samplers.pooled import PooledSampler, whole_view
+from dclfw.samplers.pooled import PooledSampler
 from dclfw.strategies.base import PairStrategy
 from dclfw.strategies.identity import Identity
-from dclfw.types import Encoding, Pairs, Patches
+from dclfw.types import GLOBAL_VIEWS, Pairs, Patches
 
 ViewPairs = Literal["each", "multicrop"] | Sequence[tuple[int, int]]
 Pooling = Literal["view", "positives"]
+_POOLINGS = {"view": ViewPooling, "positives": PositivePooling}
 
 
 class TermOutput(NamedTuple):
@@ -66,15 +70,19 @@ class Term(Component, nn.Module):
         super().__init__()
         check_range("A term's weight", weight)
         self.loss, self.views, self.weight, self.pool = loss, views, weight, pool
+        if pool is not None:
+            check_choice("A term's pool", pool, _POOLINGS)
+        self.pooling = base.Pooling() if pool is None else _POOLINGS[pool]()
         self.strategy = strategy or Identity()
-        self.sampler = sampler or (OverlapSampler() if self.strategy.aligned and pool != "view" else GridSampler())
+        by_index = self.strategy.aligned and not self.pooling.whole_images
+        self.sampler = sampler or (OverlapSampler() if by_index else GridSampler())
         self.projector, self.predictor = projector or MLP(hidden=(2048,)), predictor or Head()
         self.share_projector = share_projector
         self.teacher: Any = None
         self.dim = 0
         if share_projector and projector is not None:
             raise UserError("A term with share_projector cannot have a projector of its own. Remove one of the two.")
-        whole_images = pool == "view" or isinstance(self.sampler, PooledSampler)
+        whole_images = self.pooling.whole_images or isinstance(self.sampler, PooledSampler)
         if whole_images and type(self.strategy) is not Identity:
             raise UserError(
                 f"{type(self.strategy).__name__} has nothing to choose from: this term compares whole images, one "
@@ -99,16 +107,16 @@ class Term(Component, nn.Module):
                 self.teacher["projector"] = main.teacher["projector"]
 
     def averaged(self) -> nn.ModuleDict:
-        """The parts of which a teacher has a moving average."""
+        """Return the heads that the target side has a counterpart of."""
         return nn.ModuleDict({"sampler": self.sampler, "projector": self.projector})
 
     def view_pairs(self, count: int) -> Sequence[tuple[int, int]]:
-        """The (anchor, target) indices for a batch of ``count`` views."""
+        """Return the (anchor, target) indices for a batch of ``count`` views."""
         if self.views == "each" or (count == 1 and self.views in (None, "multicrop")):
             return [(index, index) for index in range(count)]
         if self.views is None or self.views == "multicrop":
-            anchors = range(count if self.views else 2)
-            return [(anchor, target) for anchor in anchors for target in (0, 1) if anchor != target]
+            anchors = range(count if self.views else GLOBAL_VIEWS)
+            return [(anchor, target) for anchor in anchors for target in range(GLOBAL_VIEWS) if anchor != target]
         if (
             isinstance(self.views, str)
             or not self.views
@@ -119,59 +127,41 @@ class Term(Component, nn.Module):
 
     def forward(self, student: Encodings, teacher: Encodings | None, progress: float) -> TermOutput:
         all_pairs = self.pairs(student, teacher, progress)
-        scored = all_pairs
-        if self.pool == "positives":  # B has already been applied: target i is anchor i's own
-            scored = [pairs._replace(matrix=(pairs.degrees() > 0).diag_embed()) for pairs in all_pairs]
-        loss = torch.stack([self.loss(pairs) for pairs in scored]).mean()
+        loss = torch.stack([self.loss(self.pooling.for_loss(pairs)) for pairs in all_pairs]).mean()
         if self.training:
             self.loss.update(list({id(pairs.target): pairs.target.detach() for pairs in all_pairs}.values()))
         return TermOutput(loss, all_pairs[0])
 
     def pairs(self, student: Encodings, teacher: Encodings | None, progress: float) -> list[Pairs]:
-        """The projections and B of each view pair."""
-        own_parts, other = self.averaged(), teacher or student
-
-        def parts(encodings: Encodings) -> nn.ModuleDict:
-            return self.teacher if encodings is teacher else own_parts
-
-        # A side is sampled and projected once, however many view pairs it is in.
-        @functools.cache
-        def sampled(encodings: Encodings, own: int, partner: int) -> Patches:
-            return parts(encodings)["sampler"](encodings[own], encodings.views[partner])._replace(progress=progress)
-
-        @functools.cache
-        def projected(encodings: Encodings, own: int, partner: int) -> Patches:
-            return _through(parts(encodings)["projector"], sampled(encodings, own, partner))
-
-        result = []
+        """Return the projections and B of each view pair."""
+        anchors: dict[tuple[int, int], Side] = {}
+        targets = anchors if teacher is None else {}
+        heads, result = self.averaged(), []
         for first, second in self.view_pairs(len(student.views)):
-            anchor_side = student, first, second if self.sampler.uses_partner else first
-            target_side = other, second, first if self.sampler.uses_partner else second
-            sides = self._pooled(sampled(*anchor_side)), self._pooled(sampled(*target_side))
-            self._check_alignment(*sides, first == second)
-            pairs = self.strategy(*sides)
-            if self.pool == "positives":
-                anchor, target = _aggregated(pairs, student[first], other[second])
-                anchor, target = _through(self.projector, anchor), _through(parts(other)["projector"], target)
-            else:
-                anchor, target = projected(*anchor_side), self._pooled(projected(*target_side))
-            predicted, mixing = self.predictor(anchor)
-            result.append(
-                pairs._replace(
-                    anchor=self._pooled(anchor._replace(features=predicted)),
-                    target=target.detach() if self.loss.stops_gradient and teacher is None else target,
-                    mixing=None if mixing is None or self.pool == "view" else mixing.detach(),
-                )
+            own, other = (
+                ((first, second), (second, first)) if self.sampler.uses_partner else ((first,) * 2, (second,) * 2)
             )
+            if own not in anchors:
+                anchors[own] = Side(student, heads, *own, progress)
+            if other not in targets:
+                targets[other] = Side(teacher or student, heads if teacher is None else self.teacher, *other, progress)
+            pairs = self._paired(anchors[own], targets[other], same_view=first == second)
+            stopped = self.loss.stops_gradient and teacher is None
+            result.append(pairs._replace(target=pairs.target.detach()) if stopped else pairs)
         return result
 
-    def _pooled(self, patches: Patches) -> Patches:
-        if self.pool != "view" or patches.view is None:
-            return patches
-        return whole_view(patches.features.mean(dim=1), patches.view)._replace(progress=patches.progress)
+    def _paired(self, anchor_side: Side, target_side: Side, same_view: bool) -> Pairs:
+        """Choose B on the backbone's patches, and then put the heads' outputs in their place."""
+        patches = self.pooling.for_strategy(anchor_side.patches), self.pooling.for_strategy(target_side.patches)
+        self._check_alignment(*patches, same_view)
+        pairs = self.strategy(*patches)
+        anchor, target = self.pooling.project(pairs, anchor_side, target_side)
+        predicted, mixing = self.predictor(anchor)
+        anchor, mixing = anchor._replace(features=predicted), None if mixing is None else mixing.detach()
+        return self.pooling.finish(pairs._replace(anchor=anchor, target=target, mixing=mixing))
 
     def _check_alignment(self, anchor: Patches, target: Patches, same_view: bool) -> None:
-        if not self.strategy.aligned or self.pool == "view":
+        if not self.strategy.aligned or self.pooling.whole_images:
             return
         strategy, sampler = type(self.strategy).__name__, type(self.sampler).__name__
         if not (self.sampler.aligns or same_view):
@@ -184,16 +174,3 @@ class Term(Component, nn.Module):
                 f"{strategy} pairs patches by index, but the two views have {anchor.valid.shape[1]} and "
                 f"{target.valid.shape[1]} patches. Give the sampler a size, or use views of one size."
             )
-
-
-def _through(head: nn.Module, patches: Patches) -> Patches:
-    return patches._replace(features=head(patches)[0])
-
-
-def _aggregated(pairs: Pairs, own: Encoding, other: Encoding) -> tuple[Patches, Patches]:
-    """The anchors through the aggregator's last norm, and each anchor's positives through all of it."""
-    if own.aggregator is None or own.view.number != other.view.number:
-        raise UserError('pool: positives needs an AggregatingViT, and views that are paired with themselves ("each").')
-    pooled = other.aggregator(pairs.target.features, pairs.weights())
-    normed = own.aggregator.norm(pairs.anchor.features)
-    return pairs.anchor._replace(features=normed), pairs.target._replace(features=pooled)

@@ -14,6 +14,9 @@ from dclfw import geometry
 MAIN_TERM = "main"
 """The name of the term that the plain metric keys describe."""
 
+GLOBAL_VIEWS = 2
+"""How many of a batch's views are global. They come first, and any small crops or queries follow them."""
+
 
 class View(NamedTuple):
     """One augmented view of every image of a batch."""
@@ -29,11 +32,16 @@ class View(NamedTuple):
     mask: Tensor | None = None
     """(N, rows, cols), True for the patches that are hidden from the student."""
     regions: Tensor | None = None
-    """(N, views - 1, R, 4): for each view after the first, the source boxes that it shares with the first."""
+    """Source boxes that the data has attached for a sampler. Only ``Regions`` and ``RegionSampler`` know their form."""
     cutouts: Tensor | None = None
-    """(N, R, 4), source boxes that are still to be blanked."""
+    """Source boxes that the data has yet to blank. Only ``Regions`` reads them."""
     number: int = 0
     """The view's place in its batch."""
+
+    @property
+    def is_global(self) -> bool:
+        """Whether this is one of the first views, which show much of the image."""
+        return self.number < GLOBAL_VIEWS
 
 
 class Batch(NamedTuple):
@@ -61,7 +69,7 @@ class Encoding(NamedTuple):
     queries: "Patches | None" = None
     """Query tokens that were encoded together with the view."""
     aggregator: Any = None
-    """The encoder's module for pooling sets of patches, if it has one."""
+    """A module that the encoder hands on to a term's pooling. Only ``pool: positives`` reads it."""
 
 
 class Patches(NamedTuple):

@@ -104,3 +104,16 @@ def drawn(monkeypatch):
         return saved[-1].axes
 
     return axes
+
+
+@pytest.fixture
+def launched(monkeypatch):
+    """The names of the jobs that a study starts. They run in this process, which saves importing torch for each."""
+    names = []
+
+    def call_here(call, log_path, threads):
+        names.extend(job.name for job in call.args[0])
+        call()
+
+    monkeypatch.setattr("dclfw.studies.jobs.call_apart", call_here)
+    return names

@@ -15,12 +15,13 @@ import torch
 from PIL import Image
 
 from dclfw import Pairs, Patches, TensorSource, geometry
-from dclfw.cli.config import load_config
-from dclfw.cli.experiment import Experiment
 from dclfw.cli.flags import parse_flags
-from dclfw.cli.recipes import recipes
+from dclfw.config import request
+from dclfw.config.experiment import Experiment
+from dclfw.config.recipes import recipes
 from dclfw.data.batches import Batches, finish
 from dclfw.data.order import Request
+from dclfw.data.placement import Placement
 
 REPO = Path(__file__).parent.parent
 
@@ -32,6 +33,9 @@ TINY = (
 )
 TWO = ("--trainer.devices", 2, "--trainer.accelerator", "cpu")
 METHODS = [name.removeprefix("methods/") for name in recipes() if name.startswith("methods/")]
+
+# The same as overrides for `runs.fit("synthetic", ...)`.
+SMALL = {flag.removeprefix("--"): value for flag, value in zip(TINY[2::2], TINY[3::2], strict=True)}
 
 SAME_COLUMN = """
 import torch
@@ -144,7 +148,8 @@ def miniature(name, root, flags=None):
 
 def recipe(name, root, flags=None):
     """A miniature's model, and one training batch."""
-    experiment = Experiment(load_config(parse_flags(miniature(name, root, flags))))
+    parsed = parse_flags(miniature(name, root, flags))
+    experiment = Experiment(request.Request.of(parsed.configs, parsed.overrides))
     experiment.build()
     data = experiment.datamodule
     return experiment.model, data.on_after_batch_transfer(next(iter(data.train_dataloader())), 0)
@@ -170,8 +175,10 @@ BOXES = np.array([(0.1, 0.1, 0.5, 0.6), (0.4, 0.3, 0.9, 0.8), (0.0, 0.5, 0.3, 1.
 
 
 def views_of(*crops, regions=None):
-    batches = Batches(TensorSource(coordinate_image(400, 300)[None]), crops, 0, regions=regions and (regions, [BOXES]))
-    return finish(batches[Request([0] * 24, range(24))], crops).views
+    placement = regions or Placement()
+    placement._proposals = [BOXES]
+    batches = Batches(TensorSource(coordinate_image(400, 300)[None]), crops, 0, placement=placement)
+    return tuple(map(placement.finish, finish(batches[Request([0] * 24, range(24))], crops).views))
 
 
 def computed(metric, *args):

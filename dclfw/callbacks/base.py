@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, SupportsFloat
+from typing import Any, SupportsFloat, TypeVar
 
 import torch
 from lightning import Callback, LightningModule, Trainer
@@ -10,6 +10,8 @@ from lightning import Callback, LightningModule, Trainer
 from dclfw.errors import log
 
 REFERENCE_EPOCH = -1
+
+T = TypeVar("T")
 
 
 def epoch_of(trainer: Trainer) -> int:
@@ -24,6 +26,11 @@ def is_due(trainer: Trainer, every_n_epochs: int) -> bool:
     epochs = trainer.current_epoch + 1
     ending = epochs == trainer.max_epochs or trainer.global_step == trainer.max_steps or trainer.should_stop
     return ending or epochs % every_n_epochs == 0
+
+
+def callbacks_of(trainer: Trainer, kind: type[T]) -> list[T]:
+    """Return the trainer's callbacks of one kind."""
+    return [callback for callback in trainer.callbacks if isinstance(callback, kind)]  # type: ignore[attr-defined]
 
 
 def field(outputs: Any, name: str) -> Any:

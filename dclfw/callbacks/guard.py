@@ -12,7 +12,7 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 
 from dclfw import distributed
 from dclfw.callbacks.base import field
-from dclfw.errors import UserError, check_range, log
+from dclfw.errors import Stopped, UserError, check_range, log
 
 _TERMINATED = 128 + signal.SIGTERM
 _NAMED_SAMPLES = 8
@@ -105,7 +105,7 @@ class Guard(Callback):
             log.warning("Stopped by SIGTERM at step %s. %s", trainer.global_step, saved)
         # Lightning's own launcher would kill rank 0 for a child's failure, and so change the job's status.
         own_launcher = isinstance(getattr(trainer.strategy, "cluster_environment", None), LightningEnvironment)
-        raise SystemExit(0 if own_launcher and trainer.local_rank else _TERMINATED)
+        raise Stopped(0 if own_launcher and trainer.local_rank else _TERMINATED)
 
     def _describe(self, trainer: Trainer, outputs: Any, step: int) -> str:
         terms = [name for name, loss in (field(outputs, "losses") or {}).items() if not loss.isfinite()]

@@ -8,7 +8,8 @@ import torch.nn.functional as F
 from lightning import LightningModule, Trainer
 
 from dclfw import distributed, health
-from dclfw.callbacks.base import Diagnostic, field
+from dclfw.callbacks.base import Diagnostic, callbacks_of, field
+from dclfw.callbacks.speed import SpeedMonitor
 from dclfw.errors import log
 from dclfw.metrics.variation import Variation
 
@@ -16,7 +17,7 @@ from dclfw.metrics.variation import Variation
 class HealthMonitor(Diagnostic):
     """Logs the ``health/`` keys, and after each epoch warns of a fault that has appeared, with its remedy.
 
-    It reads the other monitors' values, so put it after them. ``findings`` holds the latest epoch's faults.
+    It reads the other monitors' values, in any order of callbacks. ``findings`` holds the latest epoch's faults.
 
     Args:
         max_patches: That of the ``FeatureMonitor``.
@@ -59,6 +60,9 @@ class HealthMonitor(Diagnostic):
             self._judge(trainer)
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        # The other values come from validation, which is over. These are published in this very hook.
+        for speed in callbacks_of(trainer, SpeedMonitor):
+            speed.finish_epoch(trainer, module)
         self._judge(trainer)
 
     def state_dict(self) -> dict[str, Any]:

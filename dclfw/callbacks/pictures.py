@@ -6,7 +6,7 @@ import numpy as np
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
 
-from dclfw.callbacks.base import field, is_due
+from dclfw.callbacks.base import callbacks_of, field, is_due
 from dclfw.callbacks.pairs import PairMonitor
 from dclfw.callbacks.probe import ProbeMonitor
 from dclfw.errors import check_range
@@ -44,7 +44,7 @@ class PictureMonitor(Callback):
         if terms := field(outputs, "pairs"):
             pairs = (terms if isinstance(terms, Pairs) else terms[MAIN_TERM]).unmixed()
             matrix = next((matrix for matrix, _ in distinct_matrices(pairs)), None)
-            k = MuK1(next((monitor.k for monitor in _callbacks(trainer, PairMonitor)), None)).k_for(pairs)
+            k = MuK1(next((monitor.k for monitor in callbacks_of(trainer, PairMonitor)), None)).k_for(pairs)
             spectrum = None if matrix is None else spectrum_of(matrix, pairs, k)
             self._log(trainer, "pairs", to_pixels(strategy_figure(pairs, field(outputs, "labels"), spectrum, k)))
             if matrix is not None:
@@ -53,7 +53,7 @@ class PictureMonitor(Callback):
             self._log(trainer, "pca", pca_picture(batch.views[0].images, outputs["features"]))
 
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
-        for probe in _callbacks(trainer, ProbeMonitor):
+        for probe in callbacks_of(trainer, ProbeMonitor):
             if probe.example is not None and trainer.is_global_zero and is_due(trainer, self.every_n_epochs):
                 self._log(trainer, "probe", prediction_picture(*probe.example))
 
@@ -67,7 +67,3 @@ class PictureMonitor(Callback):
                 logger.experiment.add_image(key, picture, trainer.global_step, dataformats="HWC")
             elif hasattr(logger, "log_image"):
                 logger.log_image(key, [picture], step=trainer.global_step)
-
-
-def _callbacks(trainer: Trainer, kind: type) -> list[Any]:
-    return [callback for callback in trainer.callbacks if isinstance(callback, kind)]  # type: ignore[attr-defined]

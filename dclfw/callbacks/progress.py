@@ -21,6 +21,13 @@ class ProgressBar(TQDMProgressBar):
     def init_validation_tqdm(self) -> Tqdm:
         return Tqdm(disable=True) if self.trainer.state.fn == "fit" else super().init_validation_tqdm()
 
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        # A bar left open prints when it is garbage-collected. W&B's hook on the console then sets a context variable,
+        # which on Python 3.11 can corrupt the context that the next job's parser is changing.
+        for bar in vars(self).values():
+            if isinstance(bar, Tqdm):
+                bar.close()
+
     def get_metrics(self, trainer: Trainer, pl_module: LightningModule) -> dict[str, Any]:
         latest = trainer.callback_metrics
         return {**trainer.progress_bar_metrics, **{key: float(latest[key]) for key in _SHOWN if key in latest}}

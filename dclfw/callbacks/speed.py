@@ -33,6 +33,10 @@ class SpeedMonitor(Diagnostic):
         self._images += 0 if field(outputs, "ids") is None else len(outputs["ids"])
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        self.finish_epoch(trainer, module)
+
+    def finish_epoch(self, trainer: Trainer, module: LightningModule) -> None:
+        """Publish the epoch's values. A second call in the same epoch finds nothing to publish."""
         own = (self._waiting, self._waiting + self._working, self._images)
         waiting, seconds, images = zip(*distributed.gather_lists([own]), strict=True)
         self._waiting, self._working, self._images = 0.0, 0.0, 0

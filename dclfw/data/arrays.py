@@ -18,8 +18,12 @@ def array_size(path: Path) -> tuple[int, int]:
 
 
 def read_array(path: Path) -> Tensor:
-    """(C, H, W): uint8, or float32 in which an integer type's largest value is 1."""
-    pixels = np.load(path, allow_pickle=False) if _is_npy(path) else tifffile.imread(path)
+    """Read the file as :func:`as_image` gives it."""
+    return as_image(np.load(path, allow_pickle=False) if _is_npy(path) else tifffile.imread(path))
+
+
+def as_image(pixels: np.ndarray) -> Tensor:
+    """Return an array as (C, H, W): uint8, or float32 in which an integer type's largest value is 1."""
     if pixels.dtype.kind not in "buif":
         raise ValueError(f"it holds {pixels.dtype}, not numbers")
     if pixels.dtype != np.uint8:

@@ -12,8 +12,7 @@ from torch.utils.data import Dataset
 
 from dclfw.data.crop import Crop, Window
 from dclfw.data.order import Request
-from dclfw.data.proposals import Proposals
-from dclfw.data.regions import Regions, Shared, cut_out
+from dclfw.data.placement import Placement
 from dclfw.data.source import ImageSource, as_float
 from dclfw.errors import UnreadableImageError, UserError
 from dclfw.types import Batch, View
@@ -30,7 +29,7 @@ class Batches(Dataset[Batch]):
         seed: The seed of all draws.
         with_labels: Whether batches carry the source's labels, if it has any.
         label_size: The (height, width) that labels are brought to. None keeps their own.
-        regions: How views share object proposals, and the source's proposals.
+        placement: Where the views lie, if not just where their crops fall.
         replace: Whether another image takes the place of one that cannot be read. If not, the batch is smaller.
         reduce: Whether a JPEG is decoded at a smaller size where every view of it still has all of its pixels.
     """
@@ -42,11 +41,11 @@ class Batches(Dataset[Batch]):
         seed: int,
         with_labels: bool = False,
         label_size: tuple[int, int] | None = None,
-        regions: tuple[Regions, Proposals] | None = None,
+        placement: Placement | None = None,
         replace: bool = False,
         reduce: bool = False,
     ) -> None:
-        self.regions, self.replace, self.reduce = regions, replace, reduce
+        self.placement, self.replace, self.reduce = placement or Placement(), replace, reduce
         self.source, self.crops, self.seed, self.label_size = source, crops, seed, label_size
         self.with_labels = with_labels and source.labelled
 
@@ -63,10 +62,12 @@ class Batches(Dataset[Batch]):
         return Batch(views, ids, _stack(labels) if self.with_labels else None, tuple(skipped))
 
     def _sample(self, index: int, visit: int, replace: bool, skipped: list[str]) -> tuple[int, list[View], Any] | None:
-        """An image's index, views and labels. A replacement follows from the index and the visit, as all draws do."""
+        """Return an image's index, views and labels. A replacement follows from the index and the visit."""
+        source = self.source.at_visit(self.seed, visit)
         for attempt in range(_REPLACEMENTS):
             try:
-                return index, self._views(index, visit), self._labels(index) if self.with_labels else None
+                views = self._views(source, index, visit)
+                return index, views, self._labels(source, index) if self.with_labels else None
             except UnreadableImageError as error:
                 skipped.append(str(error))
             if not replace:
@@ -74,29 +75,22 @@ class Batches(Dataset[Batch]):
             index = int(np.random.default_rng((self.seed, visit, index, 2, attempt)).integers(len(self.source)))
         raise UserError(f"{_REPLACEMENTS} images in a row cannot be read. The last: {skipped[-1]}")
 
-    def _views(self, index: int, visit: int) -> list[View]:
-        """One image's views, without the batch dimension."""
-        picture = self.source.picture(index)
+    def _views(self, source: ImageSource, index: int, visit: int) -> list[View]:
+        """Make one image's views, without the batch dimension."""
+        picture = source.picture(index)
         rng = np.random.default_rng((self.seed, visit, index, 1))
         first = self.crops[0].draw(rng, *picture.size)
-        plans = [_plan(rng, self.crops[0], first)]
-        shared: list[Shared] = []
+        plans, notes = [_plan(rng, self.crops[0], first)], []
         for crop in self.crops[1:]:
             draw = partial(crop.draw, rng, *picture.size, first)
-            if self.regions is not None:
-                shared.append(self.regions[0].draw(rng, self.regions[1][index], first, draw, picture.size))
-            plans.append(_plan(rng, crop, shared[-1].window if shared else draw()))
+            window, note = self.placement.place(rng, index, first, draw, picture.size)
+            plans.append(_plan(rng, crop, window))
+            notes.append(note)
         image = picture.decode(min(plan.crop.shrink(plan.window) for plan in plans) if self.reduce else 1)
-        views = [_view(plan, image, picture.size) for plan in plans]
-        if not shared:
-            return views
-        _, *boxes = zip(*shared, strict=True)
-        in_first, in_others, cutouts = (torch.tensor(np.stack(part), dtype=torch.float32) for part in boxes)
-        others = (view._replace(regions=in_others, cutouts=own) for view, own in zip(views[1:], cutouts, strict=True))
-        return [views[0]._replace(regions=in_first), *others]
+        return self.placement.annotate([_view(plan, image, picture.size) for plan in plans], notes)
 
-    def _labels(self, index: int) -> Tensor:
-        labels = self.source.labels(index)
+    def _labels(self, source: ImageSource, index: int) -> Tensor:
+        labels = source.labels(index)
         if self.label_size is not None:
             labels = F.interpolate(labels[None, None].float(), self.label_size, mode="nearest-exact")[0, 0]
         return labels.int()
@@ -110,9 +104,7 @@ def finish(batch: Batch, crops: Sequence[Crop]) -> Batch:
         if crop.color is not None and view.color is not None:
             with torch.autocast(images.device.type, enabled=False):
                 images = crop.color.apply(images, view.color.to(images.dtype))
-        if view.cutouts is not None:
-            images = cut_out(images, view.boxes, view.cutouts)
-        views.append(view._replace(images=images, color=None, original=original, cutouts=None))
+        views.append(view._replace(images=images, color=None, original=original))
     return batch._replace(views=tuple(views))
 
 

@@ -44,7 +44,7 @@ def read_image(path: Path) -> Tensor:
             _check_pixels(*arrays.array_size(path))
             return arrays.read_array(path)
     with _opened(path) as file:
-        return _pixels(file)
+        return pixels_of(file)
 
 
 def open_image(path: Path, content: bytes | None = None) -> Picture:
@@ -63,12 +63,12 @@ def open_image(path: Path, content: bytes | None = None) -> Picture:
         with _blaming(path):
             if factor := next((factor for factor in (8, 4, 2) if factor <= min(shrink, *size)), None):
                 file.draft(None, (file.width // factor, file.height // factor))
-            return _pixels(file)
+            return pixels_of(file)
 
     return Picture(size, decode)
 
 
-def with_channels(image: Tensor, channels: int, path: Path) -> Tensor:
+def with_channels(image: Tensor, channels: int, path: Path | str) -> Tensor:
     """``image`` as gray or RGB if that is wanted and it is the other. Any other count must be right as it is."""
     if len(image) == channels or (len(image), channels) == (1, 3):
         return image.expand(channels, -1, -1)
@@ -122,7 +122,8 @@ def check_size(path: Path, size: tuple[int, int], origin: Path) -> None:
         )
 
 
-def _pixels(file: Image.Image) -> Tensor:
+def pixels_of(file: Image.Image) -> Tensor:
+    """Return a picture upright and in RGB, as :func:`read_image` does."""
     image = _upright(file)
     if image.mode.startswith("I") or image.mode == "F":
         # Pillow's own conversion would clip these to white.

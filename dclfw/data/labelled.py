@@ -9,11 +9,10 @@ import numpy as np
 from torch import Tensor
 
 from dclfw.data import decode
-from dclfw.data.source import ImageSource, Picture, Splits
+from dclfw.data.source import ImageSource, Picture, Splits, held_out_indices
 from dclfw.errors import UserError
 
 SPLIT_NAMES = {"train": ("train",), "val": ("val", "valid", "validation"), "test": ("test",)}
-_HOLD_OUT_SHARE = 0.1
 _MOST_HELD_OUT = 256
 
 
@@ -167,6 +166,5 @@ def _held_out(source: FileSource, most: int, seed: int) -> tuple[FileSource, Fil
         raise UserError(
             f"{source.path(0).parent} holds one image. It takes at least two: one to train on and one to measure on."
         )
-    count = min(most, max(2, round(_HOLD_OUT_SHARE * len(source))), len(source) - 1)
-    order = np.random.default_rng(seed).permutation(len(source))
-    return Subset(source, np.sort(order[count:])) if count else source, Subset(source, np.sort(order[:count]))
+    kept, held_out = held_out_indices(len(source), most, seed)
+    return Subset(source, kept) if len(held_out) else source, Subset(source, held_out)

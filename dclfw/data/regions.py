@@ -1,7 +1,8 @@
 """Which proposals each pair of views shares (SoCo; Wei et al., 2021)."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+import copy
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -10,7 +11,11 @@ from torch import Tensor
 from dclfw import geometry
 from dclfw.component import Component
 from dclfw.data.crop import Window
+from dclfw.data.placement import Placement
+from dclfw.data.proposals import Proposals, find_proposals
+from dclfw.data.source import ImageSource
 from dclfw.errors import check_range
+from dclfw.types import View
 
 _CROP_ATTEMPTS = 5
 _CUTOUT_AREA = (0.1, 0.3)
@@ -27,8 +32,11 @@ class Shared(NamedTuple):
     """Squares to blank in the other view. An empty box blanks nothing."""
 
 
-class Regions(Component):
+class Regions(Component, Placement):
     """Object proposals from selective search, paired between the first view and each of the others.
+
+    Each view's ``regions`` is (N, views - 1, R, 4): for each view after the first, the source boxes that it shares
+    with the first. ``cutouts`` is (N, R, 4).
 
     Args:
         count: Proposals per pair of views. Too few are made up with repeats.
@@ -37,6 +45,8 @@ class Regions(Component):
         search_side: Shrink images to this longer side for the search, which is quicker and finds fewer boxes.
         cache_dir: Where proposals are kept. By default, in ``$DCLFW_CACHE`` or else ``~/.cache/dclfw``.
     """
+
+    _proposals: Proposals
 
     def __init__(
         self,
@@ -53,6 +63,30 @@ class Regions(Component):
             check_range("search_side", search_side, 32)
         self.count, self.jitter, self.cutout = count, jitter, cutout
         self.search_side, self.cache_dir = search_side, cache_dir
+
+    def for_source(self, source: ImageSource) -> Self:
+        regions = copy.copy(self)
+        regions._proposals = find_proposals(source, self.search_side, self.cache_dir)
+        return regions
+
+    def place(
+        self, rng: np.random.Generator, index: int, first: Window, crop: Callable[[], Window], size: tuple[int, int]
+    ) -> tuple[Window, Shared]:
+        shared = self.draw(rng, self._proposals[index], first, crop, size)
+        return shared.window, shared
+
+    def annotate(self, views: list[View], notes: Sequence[Shared]) -> list[View]:
+        if not notes:
+            return views
+        _, *boxes = zip(*notes, strict=True)
+        in_first, in_others, cutouts = (torch.tensor(np.stack(part), dtype=torch.float32) for part in boxes)
+        others = (view._replace(regions=in_others, cutouts=own) for view, own in zip(views[1:], cutouts, strict=True))
+        return [views[0]._replace(regions=in_first), *others]
+
+    def finish(self, view: View) -> View:
+        if view.cutouts is None:
+            return view
+        return view._replace(images=cut_out(view.images, view.boxes, view.cutouts), cutouts=None)
 
     def draw(
         self,

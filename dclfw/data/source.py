@@ -1,9 +1,13 @@
 """Where images come from."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
+from typing import NamedTuple, Self
 
+import numpy as np
 from torch import Tensor, uint8
+
+_HOLD_OUT_SHARE = 0.1
 
 
 class Picture(NamedTuple):
@@ -25,8 +29,15 @@ class ImageSource:
     labelled: bool = False
     """Whether :meth:`labels` can be called."""
 
+    class_names: Mapping[int, str] = MappingProxyType({})
+    """The names of the labels' classes, as far as they are known."""
+
     def __len__(self) -> int:
         raise NotImplementedError
+
+    def at_visit(self, seed: int, visit: int) -> Self:
+        """Return the source for one use of an image. Only a source that makes random draws of its own needs to know."""
+        return self
 
     def image(self, index: int) -> Tensor:
         """(C, H, W): uint8, or floating point with 0 for black and 1 for white."""
@@ -69,6 +80,13 @@ class Splits(NamedTuple):
 def as_float(images: Tensor) -> Tensor:
     """A source's pixels, with 1 for white."""
     return images.float().div_(255) if images.dtype == uint8 else images
+
+
+def held_out_indices(length: int, most: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Split ``range(length)`` by ``seed`` into indices to train on, and a tenth but at most ``most`` to measure on."""
+    count = min(most, max(2, round(_HOLD_OUT_SHARE * length)), length - 1)
+    order = np.random.default_rng(seed).permutation(length)
+    return np.sort(order[count:]), np.sort(order[:count])
 
 
 def evenly_spaced(length: int, most: int) -> Sequence[int]:

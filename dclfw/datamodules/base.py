@@ -8,11 +8,14 @@ from typing import Any
 from lightning import LightningDataModule
 from torch.utils.data import DataLoader, Sampler
 
+from dclfw import counters
+from dclfw.callbacks.unreadable import UnreadableFiles
+from dclfw.component import Component
 from dclfw.data.batches import Batches, finish
 from dclfw.data.crop import Crop, byol_crops
 from dclfw.data.loader import loader
 from dclfw.data.order import FixedOrder, Request, TrainingOrder
-from dclfw.data.proposals import Proposals, find_proposals
+from dclfw.data.placement import Placement
 from dclfw.data.regions import Regions
 from dclfw.data.source import ImageSource, Splits, evenly_spaced
 from dclfw.encoders.calibration import CALIBRATION_IMAGES
@@ -24,7 +27,7 @@ _ALPHA_LABEL_SIZE = (256, 256)
 _PROBE_BATCH_SIZE = 8
 
 
-class DenseDataModule(LightningDataModule):
+class DenseDataModule(Component, LightningDataModule):
     """Makes views of any images. A subclass implements :meth:`splits`.
 
     Args:
@@ -76,7 +79,8 @@ class DenseDataModule(LightningDataModule):
         self.probe_images, self.probe_size = probe_images, probe_size
         check_range("data.max_unreadable", max_unreadable, 0, 1)
         self.regions, self.max_unreadable, self.reduced_decoding = regions, max_unreadable, reduced_decoding
-        self._proposals: dict[int, Proposals] = {}
+        self._placement = regions or Placement()
+        self._placements: dict[int, Placement] = {}
 
     def splits(self) -> Splits:
         """The training images and the held-out ones. Called once in each process."""
@@ -99,11 +103,14 @@ class DenseDataModule(LightningDataModule):
         for name, source in (("training", self.sources.train), ("validation", self.monitor_sources.val)):
             if not len(source):
                 raise UserError(f"{type(self).__name__} has no {name} images.")
-            if self.regions is not None and id(source) not in self._proposals:
-                self._proposals[id(source)] = find_proposals(source, self.regions.search_side, self.regions.cache_dir)
+            if id(source) not in self._placements:
+                self._placements[id(source)] = self._placement.for_source(source)
 
     def setup(self, stage: str) -> None:
         self.check()
+        callbacks = getattr(self.trainer, "callbacks", None)
+        if callbacks is not None and not any(isinstance(callback, UnreadableFiles) for callback in callbacks):
+            callbacks.insert(0, UnreadableFiles())  # so that max_unreadable holds under any Trainer
 
     def train_dataloader(self) -> DataLoader[Batch]:
         source, seed = self.sources.train, int(os.environ.get("PL_GLOBAL_SEED", 0))
@@ -112,10 +119,7 @@ class DenseDataModule(LightningDataModule):
             order.repeats = True
         if self.trainer is not None:
             # On resuming, Lightning starts the workers before it tells the sampler the epoch.
-            loop: Any = self.trainer.fit_loop
-            batches = loop.epoch_loop.batch_progress.current
-            within_epoch = batches.completed < batches.processed  # it was saved at a batch's end
-            order.resume_at(loop.epoch_progress.current.processed, batches.processed if within_epoch else 0)
+            order.resume_at(*counters.resume_point(self.trainer))
         batches = self._views_of(source, seed, replace=True, reduce=self.reduced_decoding)
         return self._loader(batches, order, persistent=True)
 
@@ -126,7 +130,8 @@ class DenseDataModule(LightningDataModule):
         return self._loader(batches, self._fixed_order(source, self.monitor_size, self.monitor_batch_size))
 
     def on_after_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
-        return finish(batch, self.crops)
+        batch = finish(batch, self.crops)
+        return batch._replace(views=tuple(map(self._placement.finish, batch.views)))
 
     def probe_batches(self) -> tuple[Iterator[Batch], Iterator[Batch]] | None:
         """This rank's whole, labelled images to fit the probe on and to score it on, or None without labels."""
@@ -150,8 +155,7 @@ class DenseDataModule(LightningDataModule):
 
     def _views_of(self, source: ImageSource, seed: int, **options: Any) -> Batches:
         self.check()
-        regions = None if self.regions is None else (self.regions, self._proposals[id(source)])
-        return Batches(source, self.crops, seed, regions=regions, **options)
+        return Batches(source, self.crops, seed, placement=self._placements[id(source)], **options)
 
     def _whole_images(self, source: ImageSource, order: FixedOrder) -> Iterator[Batch]:
         size = self.probe_size

@@ -58,7 +58,7 @@ class SyntheticData(DenseDataModule):
         check_range("data.noise", noise)
         check_range("data.background", background)
         check_range("The smallest data.sigma", sigma[0], 0, sigma[1], open_low=True)
-        self.train_size, self.val_size = train_size, val_size
+        self.train_size, self.val_size, self.channels = train_size, val_size, channels
         self._generate = partial(
             gaussian_mixture_images,
             noise=noise,

@@ -2,11 +2,14 @@
 
 import copy
 import math
-from collections.abc import Sequence
-from typing import Any, Self
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, ClassVar, Self
 
 import timm
 import torch
+from timm.layers import to_2tuple
+from timm.models import adapt_input_conv
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
@@ -33,6 +36,7 @@ class Encoder(Component, nn.Module):
         pyramid: A feature pyramid on top of the maps.
     """
 
+    memory_format: ClassVar[torch.memory_format] = torch.channels_last
     mean: Tensor
     std: Tensor
 
@@ -49,15 +53,18 @@ class Encoder(Component, nn.Module):
         super().__init__()
         self.name, self.options = name, dict(options or {})
         self.model: Any = self.create_model(pretrained)
-        self.model.to(memory_format=torch.channels_last)
-        defaults: Any = self.model.pretrained_cfg
+        self.model.to(memory_format=self.memory_format)
+        defaults = self._defaults()
+        self.architecture: str | None = defaults["architecture"]
+        self.input_size: tuple[int, int] = to_2tuple(self.options.get("img_size", defaults["input_size"][1:]))
+        self.any_size = not defaults.get("fixed_input_size")
         self.in_channels: int = self.options.get("in_chans", defaults["input_size"][0])
         self.register_buffer("mean", self._per_channel("mean", mean, defaults["mean"]))
         self.register_buffer("std", self._per_channel("std", std, defaults["std"]))
         if not (self.std > 0).all():
             raise UserError(f"The encoder's std must be positive, not {std}.")
         self._has_class_token = getattr(self.model, "cls_token", None) is not None
-        self._find_levels(stride, self.options.get("img_size", defaults["input_size"][1:]))
+        self._find_levels(stride)
         use_global_drop_path(self.model)
         self.pyramid = pyramid
         if pyramid is not None:
@@ -102,6 +109,26 @@ class Encoder(Component, nn.Module):
                 layer.drop_prob = 0.0
         return teacher
 
+    def take_channels(self, channels: int) -> None:
+        """Follow images that are gray or multispectral, unless ``in_chans`` was given. Trained weights carry over."""
+        if channels in (3, self.in_channels) or "in_chans" in self.options:
+            return
+        names = self.model.pretrained_cfg.get("first_conv") or ()
+        for conv in map(self.model.get_submodule, [names] if isinstance(names, str) else names):
+            weight = adapt_input_conv(channels, conv.weight.detach()).contiguous(memory_format=self.memory_format)
+            conv.weight, conv.in_channels = nn.Parameter(weight, conv.weight.requires_grad), channels
+        self.in_channels = self.options["in_chans"] = channels
+        self.mean, self.std = (values.mean().expand(channels, 1, 1).clone() for values in (self.mean, self.std))
+
+    def train_levels(self, levels: Collection[int]) -> None:
+        """Learn which maps the terms read. A timm model's last map depends on all the others, so it changes nothing."""
+
+    def spec_arguments(self) -> dict[str, Any]:
+        arguments = self.arguments()
+        if self.in_channels == 3 or "in_chans" not in self.options:
+            return arguments
+        return {**arguments, "options": {**(arguments.get("options") or {}), "in_chans": self.in_channels}}
+
     def feature_map(self, images: Tensor, stride: int = 16) -> Tensor:
         """(N, C, H, W) from 0 to 1, to the map (N, D, h, w) whose stride is nearest to ``stride``."""
         level = min(range(len(self.strides)), key=lambda level: abs(self.strides[level] - stride))
@@ -113,7 +140,23 @@ class Encoder(Component, nn.Module):
                 f"The images have {images.shape[1]} channel(s), but the encoder takes {self.in_channels}. "
                 f"Set --model.encoder.options.in_chans {images.shape[1]}."
             )
-        return ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
+        return ((images - self.mean) / self.std).contiguous(memory_format=self.memory_format)
+
+    def _defaults(self) -> Mapping[str, Any]:
+        """Return the model's ``architecture``, ``input_size``, ``mean`` and ``std``, as timm's configs hold them."""
+        return self.model.pretrained_cfg
+
+    def _device(self) -> torch.device:
+        return next((parameter.device for parameter in self.model.parameters()), torch.device("cpu"))
+
+    @contextmanager
+    def _trial(self) -> Iterator[Tensor]:
+        """Give an image for a pass that changes no statistics."""
+        self.model.eval()
+        try:
+            yield torch.zeros(1, self.in_channels, *self.input_size, device=self._device())
+        finally:
+            self.model.train(self.training)
 
     def _run(self, images: Tensor) -> tuple[tuple[Tensor, ...], Tensor | None]:
         try:
@@ -141,26 +184,25 @@ class Encoder(Component, nn.Module):
             self._has_class_token = False  # this family keeps its token to itself
             return self._intermediates(images, indices)
 
-    def _find_levels(self, stride: int | None, size: int | Sequence[int]) -> None:
-        """Run the model once to learn its strides and widths, and to freeze what no feature map depends on."""
-        height, width = (size, size) if isinstance(size, int) else size
-        images = torch.zeros(1, self.in_channels, height, width)
-        self.model.eval()
-        with torch.no_grad():
+    def _find_levels(self, stride: int | None) -> None:
+        """Run the model to learn its strides and widths, and to freeze what the last map does not depend on."""
+        with torch.no_grad(), self._trial() as images:
             stages = [maps if isinstance(maps, Tensor) else maps[0] for maps in self._intermediates(images, None)]
-        last_at_stride = {_stride(height, maps.shape[2]): index for index, maps in enumerate(stages)}
+        last_at_stride = {_stride(self.input_size[0], maps.shape[2]): index for index, maps in enumerate(stages)}
         if stride is not None and stride not in last_at_stride:
-            raise UserError(f"{self.name} has no stage of stride {stride}. Its strides are {list(last_at_stride)}.")
-        self.strides = tuple(found for found in last_at_stride if stride is None or found <= stride)
+            raise UserError(f"{self.name} has no stage of stride {stride}. Its strides are {sorted(last_at_stride)}.")
+        self.strides = tuple(found for found in sorted(last_at_stride) if stride is None or found <= stride)
         self._indices = [last_at_stride[found] for found in self.strides]
         self.channels = tuple(stages[index].shape[1] for index in self._indices)
+        self._freeze_unused([-1])
 
-        with torch.enable_grad():
-            used = _leaves(self._run(images)[0][-1])
-        # DDP refuses parameters that get no gradient.
+    def _freeze_unused(self, levels: Collection[int]) -> None:
+        """Freeze the parameters that none of these maps depends on, because DDP refuses those that get no gradient."""
+        with torch.enable_grad(), self._trial() as images:
+            maps = self._run(images)[0]
+        used = set().union(*(_leaves(maps[level]) for level in levels))
         for parameter in self.model.parameters():
             parameter.requires_grad_(id(parameter) in used)
-        self.model.train()
 
     def _per_channel(self, name: str, given: Sequence[float] | None, default: Sequence[float]) -> Tensor:
         values = torch.tensor(default if given is None else given, dtype=torch.float32)

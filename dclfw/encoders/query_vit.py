@@ -9,16 +9,14 @@ from torch import Tensor, nn
 from dclfw import geometry
 from dclfw.encoders.masked_vit import MaskedViT
 from dclfw.errors import UserError
-from dclfw.types import Encoding, Patches, View
-
-_GLOBAL_VIEWS = 2
+from dclfw.types import GLOBAL_VIEWS, Encoding, Patches, View
 
 
 class CropQueryViT(MaskedViT):
     """ADCLR: each query is a small crop, shrunk to one patch. It has no position, and sees no other query."""
 
     def encode(self, views: Sequence[View], index: int) -> Encoding:
-        crops = views[_GLOBAL_VIEWS:]
+        crops = views[GLOBAL_VIEWS:]
         if not crops or any(crop.images.shape[2:] != (self.strides[-1],) * 2 for crop in crops):
             raise UserError(f"CropQueryViT needs two views, and then query views of size {self.strides[-1]}.")
         queries = self.embed(torch.cat([crop.images for crop in crops], dim=3))[:, 0]
@@ -39,10 +37,10 @@ class PositionQueryViT(MaskedViT):
         return model
 
     def encode(self, views: Sequence[View], index: int) -> Encoding:
-        if len(views) != _GLOBAL_VIEWS + 1:
+        if len(views) != GLOBAL_VIEWS + 1:
             raise UserError(f"PositionQueryViT needs two views and one query view, not {len(views)} views.")
-        view, query = views[index], views[_GLOBAL_VIEWS]
-        if index == _GLOBAL_VIEWS:
+        view, query = views[index], views[GLOBAL_VIEWS]
+        if index >= GLOBAL_VIEWS:
             return self(view)
         grid = (query.images.shape[2] // self.strides[-1], query.images.shape[3] // self.strides[-1])
         boxes = geometry.cell_boxes(query.boxes, grid)

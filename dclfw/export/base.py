@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from torch import Tensor
 
+from dclfw.weights.architecture import resnet_name
 from dclfw.weights.backbone import Backbone
 from dclfw.weights.load import Loaded
 from dclfw.weights.stored import own_parts
@@ -24,14 +25,16 @@ class Format:
 
     def __init__(self, loaded: Loaded, out: Path) -> None:
         self.loaded, self.encoder, self.out = loaded, loaded.encoder, out
-        settings = self.encoder.model.pretrained_cfg
-        self.architecture: str = settings["architecture"]
-        size = self.encoder.options.get("img_size", settings["input_size"][1:])
-        self.size: tuple[int, ...] = (size, size) if isinstance(size, int) else tuple(size)
-        self.any_size = not settings.get("fixed_input_size")
+        encoder = loaded.encoder
+        self.architecture = encoder.architecture or resnet_name(encoder.model.state_dict()) or encoder.name
+        self.size, self.any_size = tuple(encoder.input_size), encoder.any_size
         self.left_out = own_parts(self.encoder.state_dict())
         self.mean: list[float] = _decimals(self.encoder.mean)
         self.std: list[float] = _decimals(self.encoder.std)
+
+    def weights(self) -> dict[str, Tensor]:
+        """Return the network's tensors, without the classifier that a user's own ResNet may still have."""
+        return {key: value for key, value in self.encoder.model.state_dict().items() if not key.startswith("fc.")}
 
     def write(self, directory: Path, images: Tensor) -> None:
         """Write the files into an empty directory. ``images`` are an example of the input."""

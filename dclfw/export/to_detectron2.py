@@ -20,12 +20,12 @@ _FILE, _CONFIG = WEIGHTS["detectron2"], "detectron2.yaml"
 class Detectron2(Format):
     def __init__(self, loaded: Loaded, out: Path) -> None:
         super().__init__(loaded, out)
-        self.resnet: Any = torchvision_resnet(self.architecture, self.encoder.model.state_dict(), "detectron2")
+        self.resnet: Any = torchvision_resnet(self.architecture, self.weights(), "detectron2")
         self.parts = DetectorParts(loaded)
         self.left_out = [name for name in self.left_out if name != "pyramid" or self.parts.pyramid is None]
 
     def write(self, directory: Path, images: Tensor) -> None:
-        write_pickle(directory / _FILE, to_detectron2(self.encoder.model.state_dict()) | self.parts.tensors())
+        write_pickle(directory / _FILE, to_detectron2(self.weights()) | self.parts.tensors())
         text = yaml.safe_dump(self._config(), sort_keys=False, default_flow_style=None, allow_unicode=True)
         note = "# Merge this after your detector's config. Without it the weights load but compute something else.\n"
         (directory / _CONFIG).write_text(note + text, encoding="utf-8")

@@ -21,16 +21,17 @@ _OF_OTHER_WEIGHTS = ("tag", "license", "origin_url", "paper_name", "paper_ids", 
 class Timm(Format):
     def __init__(self, loaded: Loaded, out: Path) -> None:
         super().__init__(loaded, out)
+        self.model = self.encoder.model
         if type(self.encoder) is not Encoder:
-            fill(
-                Encoder(self.architecture, options=self.encoder.options).model,
-                self.encoder.model.state_dict(),
-                f"timm cannot rebuild this {type(self.encoder).__name__}, which differs from its {self.architecture}",
-                "Use --format onnx, or dclfw.load_backbone in Python.",
-            )
+            complaint = f"timm cannot rebuild this {type(self.encoder).__name__}, which differs from its models"
+            remedy = "Use --format onnx, or dclfw.load_backbone in Python."
+            if not timm.is_model(self.architecture):
+                raise UserError(f"{complaint}. {remedy}")
+            self.model = Encoder(self.architecture, options=self.encoder.options).model
+            fill(self.model, self.weights(), complaint, remedy)
 
     def write(self, directory: Path, images: Tensor) -> None:
-        model = copy.deepcopy(self.encoder.model)
+        model = copy.deepcopy(self.model)
         for tensor in model.parameters():
             tensor.data = tensor.data.contiguous()  # safetensors refuses channels-last
         settings = {key: value for key, value in model.pretrained_cfg.items() if key not in _OF_OTHER_WEIGHTS}

@@ -17,7 +17,7 @@ _FILE = WEIGHTS["torchvision"]
 class Torchvision(Format):
     def __init__(self, loaded: Loaded, out: Path) -> None:
         super().__init__(loaded, out)
-        self.state = {key: value.contiguous() for key, value in self.encoder.model.state_dict().items()}
+        self.state = {key: value.contiguous() for key, value in self.weights().items()}
         torchvision_resnet(self.architecture, self.state, "torchvision")
 
     def write(self, directory: Path, images: Tensor) -> None:

@@ -5,35 +5,62 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import Any, NotRequired, Self, TypedDict
 
 import numpy as np
 import torch
 from lightning import LightningModule
 from torch import Tensor, nn
+from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from dclfw.checkpoint import FORMAT, read_checkpoint
-from dclfw.component import Component, from_spec, to_spec
+from dclfw.component import Component, to_spec
 from dclfw.encoders.base import Encoder
 from dclfw.encoders.encodings import Encodings
-from dclfw.errors import UserError
+from dclfw.encoders.module import as_encoder
+from dclfw.errors import UserError, log
 from dclfw.heads.base import Head
+from dclfw.hints import parameters_of
 from dclfw.losses.base import DenseLoss
 from dclfw.modules.optimizers import AdamW, Optimizer
 from dclfw.modules.schedule import Schedule
-from dclfw.modules.teacher import Teacher
+from dclfw.modules.teacher import TargetSide
+from dclfw.modules.torch_optim import OptimizerFunction, SchedulerFunction, as_optimizer, as_schedule
 from dclfw.samplers.base import Sampler
 from dclfw.strategies.base import PairStrategy
 from dclfw.term import Pooling, Term, TermOutput, ViewPairs
-from dclfw.types import MAIN_TERM, Batch
-from dclfw.weights.spec import without_downloads
+from dclfw.types import MAIN_TERM, Batch, Pairs
+from dclfw.weights.spec import build_model
+
+_FUNCTION = "a function"
+
+
+class StepOutput(TypedDict):
+    """The result of a forward pass, which is all that callbacks read. Lightning's hooks need it to be a dict."""
+
+    loss: Tensor
+    """The weighted sum of the terms."""
+    losses: dict[str, Tensor]
+    """Each term's loss, before its weight."""
+    ids: Tensor
+    """(N,), the batch's sample ids."""
+    finite: NotRequired[Tensor]
+    """In training: (N,), whether each image's projections are finite."""
+    pairs: NotRequired[dict[str, Pairs]]
+    """In eval mode: each term's first view pair."""
+    features: NotRequired[Tensor]
+    """In eval mode: (N, D, H, W), the student's last map of the first view."""
+    labels: NotRequired[Tensor | None]
+    """In eval mode: the batch's labels."""
+    collapsed_loss: NotRequired[Tensor]
+    """In eval mode: the loss if every projection were the same vector."""
 
 
 class DenseContrast(Component, LightningModule):
     """An encoder trained by one main dense term and any further terms.
 
     Args:
-        encoder: The backbone. By default, a ResNet-18.
+        encoder: The backbone: an ``Encoder``, or any network that gives maps or tokens. By default, a ResNet-18.
         loss: The main term's loss.
         strategy: Decides which patches are the main term's positive pairs. By default, ``Identity``.
         sampler: Takes its patches. By default the overlap of the crops for an aligned strategy, else the grid.
@@ -43,14 +70,14 @@ class DenseContrast(Component, LightningModule):
         weight: Its factor in the total loss.
         pool: What it pools, as in ``Term``.
         terms: Further terms, by name. One with weight 0 is left out.
-        teacher: If given, the target side comes from a moving average of the encoder and the projectors.
-        optimizer: By default, AdamW.
-        schedule: The learning rate's warm-up and decay.
+        teacher: What gives the target side, such as the moving average ``Teacher``. By default, the student itself.
+        optimizer: An ``Optimizer``, or a function from the parameters to a torch optimizer. By default, AdamW.
+        schedule: The learning rate's warm-up and decay, or a function from the optimizer to a torch scheduler.
     """
 
     def __init__(
         self,
-        encoder: Encoder | None = None,
+        encoder: Encoder | nn.Module | None = None,
         *,
         loss: DenseLoss,
         strategy: PairStrategy | None = None,
@@ -61,12 +88,12 @@ class DenseContrast(Component, LightningModule):
         weight: float = 1.0,
         pool: Pooling | None = None,
         terms: dict[str, Term] | None = None,
-        teacher: Teacher | None = None,
-        optimizer: Optimizer | None = None,
-        schedule: Schedule | None = None,
+        teacher: TargetSide | None = None,
+        optimizer: Optimizer | OptimizerFunction | None = None,
+        schedule: Schedule | SchedulerFunction | None = None,
     ) -> None:
         super().__init__()
-        self.encoder = encoder or Encoder()
+        self.encoder = Encoder() if encoder is None else as_encoder(encoder)
         main = Term(loss, strategy, sampler, projector, predictor, views, weight, pool)
         self.terms: Any = nn.ModuleDict({MAIN_TERM: main})
         for name, term in (terms or {}).items():
@@ -74,49 +101,57 @@ class DenseContrast(Component, LightningModule):
                 raise UserError(f"A term cannot be called '{name}'. Choose another name, of letters, digits and _.")
             if term.weight > 0:
                 self.terms[name] = term
-        any_term: Any
-        for any_term in self.terms.values():
-            any_term.build(self.encoder.channels, teacher is not None, main)
-        self.teacher = teacher
-        self.teacher_encoder = self.encoder.as_teacher() if teacher else None
-        self.optimizer_settings, self.schedule = optimizer or AdamW(), schedule or Schedule()
+        self.teacher, self._target_side = teacher, teacher or TargetSide()
+        self.teacher_encoder = self._target_side.build(self.encoder, self._terms())
+        self.encoder.train_levels({term.sampler.level for term in self._terms()})
+        self.optimizer_settings, self.schedule = as_optimizer(optimizer or AdamW()), as_schedule(schedule or Schedule())
         self.progress = 0.0
         self._step, self._total_steps, self._steps_per_epoch, self._batch_size = 0, 1, 1, 1
 
-    def forward(self, batch: Batch) -> dict[str, Any]:
-        """Everything that callbacks read: ``loss``, each term's ``losses`` and ``pairs``, and backbone ``features``."""
+    def forward(self, batch: Batch) -> StepOutput:
+        """Compute every term on the batch."""
         student, teacher = self.encodings(batch)
         outputs: dict[str, TermOutput] = {
             name: term(student, teacher, self.progress) for name, term in self.terms.items()
         }
-        result = {
-            "loss": sum(self.terms[name].weight * output.loss for name, output in outputs.items()),
-            "losses": {name: output.loss.detach() for name, output in outputs.items()},
-            "ids": batch.ids,
-        }
-        if self.training:
-            anchors = (output.pairs.anchor.features.detach() for output in outputs.values())
-            return result | {
-                "finite": torch.stack([rows.sum(dim=(1, 2), dtype=torch.float32) for rows in anchors])
-                .isfinite()
-                .all(dim=0)
-            }
+        result = StepOutput(
+            loss=self._weighted({name: output.loss for name, output in outputs.items()}),
+            losses={name: output.loss.detach() for name, output in outputs.items()},
+            ids=batch.ids,
+        )
         pairs = {name: output.pairs for name, output in outputs.items()}
-        result["collapsed_loss"] = sum(
-            term.weight * term.loss.collapsed(pairs[name]) for name, term in self.terms.items()
+        if self.training:
+            sums = [own.anchor.features.detach().sum(dim=(1, 2), dtype=torch.float32) for own in pairs.values()]
+            result["finite"] = torch.stack(sums).isfinite().all(dim=0)
+            return result
+        result["collapsed_loss"] = self._weighted(
+            {name: self.terms[name].loss.collapsed(pairs[name]) for name in pairs}
         )
         first = batch.views[0]
         encoding = student[0] if first.mask is None else self.encoder(first._replace(mask=None))
-        return result | {"pairs": pairs, "features": encoding.maps[-1], "labels": batch.labels}
+        result["pairs"], result["features"], result["labels"] = pairs, encoding.maps[-1], batch.labels
+        return result
 
     def encodings(self, batch: Batch) -> tuple[Encodings, Encodings | None]:
-        """The batch through the student, and unmasked through the teacher if there is one."""
+        """Return the batch through the student, and through the teacher if there is one."""
         pairs = [pair for term in self.terms.values() for pair in term.view_pairs(len(batch.views))]
         anchors, targets = {anchor for anchor, _ in pairs}, {target for _, target in pairs}
-        if self.teacher_encoder is None:
-            return Encodings(self.encoder, batch.views, anchors | targets), None
-        unmasked = [view._replace(mask=None) for view in batch.views]
-        return Encodings(self.encoder, batch.views, anchors), Encodings(self.teacher_encoder, unmasked, targets)
+        return self._target_side.encode(batch, self.encoder, self.teacher_encoder, anchors, targets)
+
+    def fit_to(self, data: object) -> None:
+        """Make the encoders take the images of a datamodule that says how many ``channels`` they have."""
+        for encoder in (self.encoder, self.teacher_encoder):
+            if encoder is not None and isinstance(channels := getattr(data, "channels", None), int):
+                encoder.take_channels(channels)
+
+    def setup(self, stage: str) -> None:
+        self.fit_to(self.trainer.datamodule)  # type: ignore[attr-defined]
+
+    def spec_arguments(self) -> dict[str, Any]:
+        arguments = self.arguments()
+        if arguments.get("encoder") is not None or ("encoder" in parameters_of(type(self)) and self.encoder.options):
+            arguments["encoder"] = self.encoder  # which has wrapped a plain network, or followed the data's channels
+        return {**arguments, **{key: _FUNCTION for key in ("optimizer", "schedule") if callable(arguments.get(key))}}
 
     def compile_encoders(self) -> None:
         """Run the encoder and its teacher through ``torch.compile``. Checkpoints and exports stay the same."""
@@ -128,7 +163,7 @@ class DenseContrast(Component, LightningModule):
         """The student's backbone features (N, D, h, w), at the stride nearest to 16, of images from 0 to 1."""
         return self.encoder.feature_map(images)
 
-    def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
+    def training_step(self, batch: Batch, batch_idx: int) -> StepOutput:
         self._batch_size = len(batch.ids)
         # By epochs and not by Lightning's count of steps, so that the schedule survives a change of the global batch.
         in_epoch = batch_idx // self.trainer.accumulate_grad_batches
@@ -140,14 +175,33 @@ class DenseContrast(Component, LightningModule):
         self.log("step/loss", output["loss"].detach())
         return output
 
-    def validation_step(self, batch: Batch, batch_idx: int) -> dict[str, Any] | None:
+    def validation_step(self, batch: Batch, batch_idx: int) -> StepOutput | None:
         if batch.ids[0] < 0:
             return None
         with self._seeded(2, int(batch.ids[0])):
             return self(batch)
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        return self.optimizer_settings.build(self.parameters())
+    def configure_optimizers(self) -> Any:
+        settings = self.optimizer_settings
+        own = settings.overrides({name: tensor for name, tensor in self.named_parameters() if tensor.requires_grad})
+        optimizer = settings.build(self.parameters(), own) if own else settings.build(self.parameters())
+
+        def factor() -> float:
+            data = self.trainer.datamodule  # type: ignore[attr-defined]
+            return settings.batch_factor(self._global_batch(data.batch_size)) if settings.reference_batch else 1
+
+        scheduler = self.schedule.scheduler_config(optimizer, factor)
+        return optimizer if scheduler is None else {"optimizer": optimizer, "lr_scheduler": scheduler}
+
+    def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
+        if not isinstance(scheduler, ReduceLROnPlateau):
+            scheduler.step()
+
+    def on_train_epoch_end(self) -> None:
+        # Lightning would step a plateau scheduler after the epoch's checkpoint, so a resumed run would miss that step.
+        for config in self.trainer.lr_scheduler_configs if self.trainer.is_last_batch else ():
+            if config.reduce_on_plateau and config.monitor in self.trainer.callback_metrics:
+                config.scheduler.step(self.trainer.callback_metrics[config.monitor])  # type: ignore[arg-type]
 
     def on_train_start(self) -> None:
         steps = self.trainer.estimated_stepping_batches
@@ -158,17 +212,17 @@ class DenseContrast(Component, LightningModule):
         self._steps_per_epoch = math.ceil(batches / self.trainer.accumulate_grad_batches)
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        global_batch = self._batch_size * self.trainer.world_size * self.trainer.accumulate_grad_batches
-        peak = self.optimizer_settings.peak_lr(global_batch)
-        lr = self.schedule.lr(peak, self._step, self._total_steps, self._steps_per_epoch)
-        self.optimizer_settings.prepare_step(optimizer, lr, self.progress)
+        settings, global_batch = self.optimizer_settings, self._global_batch(self._batch_size)
+        position = self._step, self._total_steps, self._steps_per_epoch
+        self.schedule.set_own_rates(optimizer, settings.batch_factor(global_batch), *position)
+        settings.prepare_step(optimizer, self.schedule.lr(settings.peak_lr(global_batch), *position), self.progress)
+        lr = float(optimizer.param_groups[0]["lr"])
         self.log("step/lr", torch.full((), lr, device=self.device))  # a float would be copied there, and wait
 
     def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
         # The teacher moves here and not at a batch's end, which under accumulation comes several times per step.
         super().optimizer_step(*args, **kwargs)
-        if self.teacher is not None:
-            self.teacher.update(*self._averages_and_parameters(), self.progress)
+        self._target_side.after_step(self.encoder, self.teacher_encoder, self._terms(), self.progress)
         self.progress = (self._step + 1) / self._total_steps
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -185,26 +239,36 @@ class DenseContrast(Component, LightningModule):
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]
-        cls, checkpoint_path: str | os.PathLike[str], map_location: str | torch.device = "cpu"
+        cls, checkpoint_path: str | os.PathLike[str], map_location: str | torch.device = "cpu", **given: Any
     ) -> Self:
-        """The model in a checkpoint. Nothing is imported for it, so import its plugins first."""
+        """Rebuild the model in a checkpoint. Nothing is imported for it, so import its plugins first.
+
+        Args:
+            checkpoint_path: The file.
+            map_location: The device to put the model on.
+            given: Constructor arguments to use in place of the saved ones, such as an optimizer that was a function.
+        """
         checkpoint = read_checkpoint(checkpoint_path)
-        model = from_spec(without_downloads(checkpoint["dclfw"]["model"], checkpoint_path))
+        spec = checkpoint["dclfw"]["model"]
+        for key in ("optimizer", "schedule"):
+            if key not in given and spec["init_args"].get(key) == _FUNCTION:
+                log.warning("The %s was a function, which is not saved. To train on with it, pass it as %s=.", key, key)
+                given[key] = None
+        model = build_model(spec, checkpoint_path, **given)
         if not isinstance(model, cls):
             raise UserError(f"{checkpoint_path} holds a {type(model).__name__}, not a {cls.__name__}.")
         model.load_state_dict(checkpoint["state_dict"])
         model.on_load_checkpoint(checkpoint)
         return model.to(map_location)
 
-    def _averages_and_parameters(self) -> tuple[list[Tensor], list[Tensor]]:
-        modules = [(self.teacher_encoder, self.encoder), *((t.teacher, t.averaged()) for t in self.terms.values())]
-        pairs = {
-            id(parameter): (average, parameter)
-            for teacher, student in modules
-            for average, parameter in zip(teacher.parameters(), student.parameters(), strict=True)  # type: ignore[union-attr]
-            if parameter.requires_grad
-        }
-        return [average for average, _ in pairs.values()], [parameter for _, parameter in pairs.values()]
+    def _terms(self) -> list[Term]:
+        return list(self.terms.values())
+
+    def _weighted(self, losses: dict[str, Tensor]) -> Any:
+        return sum(self.terms[name].weight * loss for name, loss in losses.items())
+
+    def _global_batch(self, batch_size: int) -> int:
+        return batch_size * self.trainer.world_size * self.trainer.accumulate_grad_batches
 
     @contextmanager
     def _seeded(self, *position: int) -> Iterator[None]:

@@ -1,4 +1,8 @@
-"""Layer-wise adaptive rate scaling (You et al., 2017), which torch does not have."""
+"""Layer-wise adaptive rate scaling (You et al., 2017), which torch does not have.
+
+timm's ``Lars`` takes other steps under weight decay: it divides by |g| + decay |w|, where PixPro and SoCo divide by
+|g + decay w|.
+"""
 
 from collections.abc import Callable
 from typing import Any

@@ -1,18 +1,44 @@
 """Optimizer settings as components."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from dclfw.component import Component
-from dclfw.errors import check_range
+from dclfw.errors import UserError, check_range
 from dclfw.modules.lars import LARSOptimizer
 from dclfw.modules.muon import MuonOptimizer
-from dclfw.modules.schedule import cosine
+from dclfw.modules.schedule import OWN_RATE, cosine
 
 Groups = list[dict[str, Any]]
+Overrides = Mapping[Tensor, Mapping[str, float]]
+"""The settings of the parameters that have their own, by the keys that their group is to hold them under."""
+
+_OWN_DECAY = "own_weight_decay"
+
+
+class ParameterGroup(Component):
+    """Parameters that have their own learning rate or weight decay.
+
+    Args:
+        match: A parameter's name or the start of it, in which * stands for anything: "encoder", "*.projector".
+        lr: Their peak learning rate.
+        weight_decay: Their weight decay, which stays constant.
+    """
+
+    def __init__(self, match: str, lr: float | None = None, weight_decay: float | None = None) -> None:
+        self.match = match
+        self.settings = {
+            key: value for key, value in {OWN_RATE: lr, _OWN_DECAY: weight_decay}.items() if value is not None
+        }
+        for value in self.settings.values():
+            check_range("A parameter group's lr and weight_decay", value)
+
+    def matches(self, name: str) -> bool:
+        return fnmatchcase(name, self.match) or fnmatchcase(name, f"{self.match}.*")
 
 
 class Optimizer(Component):
@@ -25,6 +51,7 @@ class Optimizer(Component):
         reference_batch: If given, ``lr`` is for a global batch of this size and is scaled linearly to the real one.
         decay_vectors: Whether biases and norms' scales are decayed too.
         clip_per_tensor: The largest norm of each tensor's gradient.
+        groups: Parameters with their own settings. A parameter belongs to the first group that matches it.
     """
 
     def __init__(
@@ -35,7 +62,9 @@ class Optimizer(Component):
         reference_batch: int | None = None,
         decay_vectors: bool = False,
         clip_per_tensor: float | None = None,
+        groups: list[ParameterGroup] | None = None,
     ) -> None:
+        self.groups = list(groups or ())
         self.lr, self.weight_decay, self.decay_vectors = lr, weight_decay, decay_vectors
         self.final_weight_decay = weight_decay if final_weight_decay is None else final_weight_decay
         self.reference_batch, self.clip_per_tensor = reference_batch, clip_per_tensor
@@ -46,25 +75,49 @@ class Optimizer(Component):
                 check_range(name, getattr(self, name), open_low=True)
 
     def create(self, groups: Groups) -> torch.optim.Optimizer:
-        """The torch optimizer. Its learning rate and weight decay are set anew before every step."""
+        """Create the torch optimizer. Its learning rate and weight decay are set anew before every step."""
         raise NotImplementedError
 
-    def build(self, parameters: Iterable[Tensor]) -> torch.optim.Optimizer:
-        trained = [parameter for parameter in parameters if parameter.requires_grad]
-        groups = [
-            {"params": [parameter for parameter in trained if parameter.dim() > 1], "decayed": True},
-            {"params": [parameter for parameter in trained if parameter.dim() <= 1], "decayed": self.decay_vectors},
-        ]
-        return self.create(groups)
+    def overrides(self, parameters: Mapping[str, Tensor]) -> dict[Tensor, dict[str, float]]:
+        """Return the settings of those of the trained ``parameters``, given by name, that belong to a group."""
+        found: dict[Tensor, dict[str, float]] = {}
+        for group in self.groups:
+            members = [tensor for name, tensor in parameters.items() if group.matches(name) and tensor not in found]
+            if not members:
+                starts = dict.fromkeys(".".join(name.split(".")[:3]) for name in parameters)
+                raise UserError(
+                    f"The parameter group '{group.match}' matches no trained parameter that an earlier group has not "
+                    f"taken. Their names start with: {', '.join(starts)}."
+                )
+            found |= {tensor: dict(group.settings) for tensor in members}
+        return found
+
+    def build(self, parameters: Iterable[Tensor], overrides: Overrides | None = None) -> torch.optim.Optimizer:
+        """Create the optimizer, with a group of matrices and one of vectors for each different set of settings."""
+        members: dict[tuple[tuple[str, float], ...], list[Tensor]] = {(): []}
+        for parameter in parameters:
+            if parameter.requires_grad:
+                members.setdefault(tuple((overrides or {}).get(parameter, {}).items()), []).append(parameter)
+        groups: Groups = []
+        for own, tensors in members.items():
+            groups.append({"params": [x for x in tensors if x.dim() > 1], "decayed": True, **dict(own)})
+            groups.append({"params": [x for x in tensors if x.dim() <= 1], "decayed": self.decay_vectors, **dict(own)})
+        return self.create([group for group in groups if group["params"] or not overrides])
+
+    def batch_factor(self, global_batch: int) -> float:
+        """Return what the learning rates are multiplied by for this global batch."""
+        return global_batch / self.reference_batch if self.reference_batch else 1
 
     def peak_lr(self, global_batch: int) -> float:
-        return self.lr * (global_batch / self.reference_batch if self.reference_batch else 1)
+        return self.lr * self.batch_factor(global_batch)
 
     def prepare_step(self, optimizer: torch.optim.Optimizer, lr: float, progress: float) -> None:
-        """Set this step's learning rate and weight decay, and clip the gradients."""
+        """Set this step's weight decay and the learning rate of groups without their own, and clip the gradients."""
+        decay = cosine(self.weight_decay, self.final_weight_decay, progress)
         for group in optimizer.param_groups:
-            group["lr"] = lr
-            group["weight_decay"] = cosine(self.weight_decay, self.final_weight_decay, progress) * group["decayed"]
+            if OWN_RATE not in group:
+                group["lr"] = lr
+            group["weight_decay"] = group.get(_OWN_DECAY, decay) * group["decayed"]
             grads = [parameter.grad for parameter in group["params"] if parameter.grad is not None]
             if self.clip_per_tensor is not None and grads:
                 scales = (self.clip_per_tensor / (torch.stack(torch._foreach_norm(grads)) + 1e-6)).clamp(max=1)

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from torch import nn
+
 from dclfw.encoders.base import Encoder
 from dclfw.losses.infonce import InfoNCELoss, InfoNCENegatives
 from dclfw.losses.mse import MSELoss
@@ -23,7 +25,7 @@ class SpectralContrast(DenseContrast):
 
     def __init__(
         self,
-        encoder: Encoder | None = None,
+        encoder: Encoder | nn.Module | None = None,
         *,
         negatives: SpectralNegatives = "batch",
         mu: float = 1.0,
@@ -48,7 +50,7 @@ class InfoNCEContrast(DenseContrast):
 
     def __init__(
         self,
-        encoder: Encoder | None = None,
+        encoder: Encoder | nn.Module | None = None,
         *,
         negatives: InfoNCENegatives = "image",
         temperature: float = 0.3,
@@ -64,5 +66,5 @@ class MSEContrast(DenseContrast):
 
     preset = ("loss",)
 
-    def __init__(self, encoder: Encoder | None = None, **kwargs: Any) -> None:
+    def __init__(self, encoder: Encoder | nn.Module | None = None, **kwargs: Any) -> None:
         super().__init__(encoder=encoder, loss=MSELoss(), **kwargs)

@@ -1,9 +1,16 @@
 """Values that change over a run. Each is a pure function of the step, so resuming needs no state."""
 
 import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
 
 from dclfw.component import Component
 from dclfw.errors import check_range
+
+OWN_RATE = "peak_lr"
+"""The key under which a parameter group holds a peak learning rate of its own."""
 
 
 def cosine(start: float, end: float, progress: float) -> float:
@@ -26,7 +33,18 @@ class Schedule(Component):
         check_range("final_lr", final_lr)
         self.warmup_epochs, self.start_factor, self.final_lr = warmup_epochs, start_factor, final_lr
 
+    def scheduler_config(self, optimizer: torch.optim.Optimizer, factor: Callable[[], float]) -> dict[str, Any] | None:
+        """Return Lightning's description of a torch scheduler, if there is one. ``factor()`` scales the peak rates."""
+        return None
+
+    def set_own_rates(self, optimizer: torch.optim.Optimizer, factor: float, *position: Any) -> None:
+        """Set the rate of each group that has a peak of its own. ``position`` is the last three arguments of ``lr``."""
+        for group in optimizer.param_groups:
+            if OWN_RATE in group:
+                group["lr"] = self.lr(group[OWN_RATE] * factor, *position)
+
     def lr(self, peak: float, step: int, total_steps: int, steps_per_epoch: float) -> float:
+        """Return the learning rate at ``step``."""
         warmup = min(round(self.warmup_epochs * steps_per_epoch), total_steps)
         if step < warmup:
             return peak * (self.start_factor + (1 - self.start_factor) * step / warmup)

@@ -1,9 +1,7 @@
 """How a metric's value is shown."""
 
-import json
 import math
 from collections.abc import Mapping
-from typing import Any
 
 from dclfw.callbacks.base import REFERENCE_EPOCH
 from dclfw.callbacks.csv_logger import KEYS, History
@@ -13,9 +11,14 @@ def as_text(value: float | None) -> str:
     return "-" if value is None or math.isnan(value) else f"{value:.0f}" if value % 1 == 0 else f"{value:.4f}"
 
 
-def as_json(result: Mapping[str, Any]) -> str:
-    """One JSON object, with null for undefined and "inf" for infinite."""
-    return json.dumps(_plain(result), allow_nan=False)
+def defined(metrics: Mapping[str, float]) -> dict[str, float | None]:
+    """Return ``metrics`` with None in place of NaN."""
+    return {key: None if math.isnan(value) else value for key, value in metrics.items()}
+
+
+def metric_table(metrics: Mapping[str, float | None], title: str = "value") -> list[list[str]]:
+    """Return a header and a row for each metric."""
+    return [["metric", title], *([key, as_text(value)] for key, value in metrics.items())]
 
 
 def summary_table(history: History) -> list[list[str]]:
@@ -35,13 +38,3 @@ def health_lines(findings: Mapping[str, str] | None) -> list[str]:
     if findings is None:
         return []
     return [f"Health, {name}: {text}" for name, text in findings.items()] or ["Health: no fault found."]
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return None if math.isnan(value) else str(value)
-    return value

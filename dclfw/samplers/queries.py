@@ -12,6 +12,6 @@ class QuerySampler(Sampler):
     def forward(self, encoding: Encoding, partner: View) -> Patches:
         if encoding.queries is not None:
             return encoding.queries
-        if encoding.view.number < 2:
+        if encoding.view.is_global:
             raise UserError("QuerySampler needs an encoder with query tokens: CropQueryViT or PositionQueryViT.")
         return grid_patches(encoding, self.level)

@@ -26,7 +26,7 @@ _VIT_SIZES = {192: "tiny", 384: "small", 768: "base", 1024: "large"}
 
 def infer_spec(backbone: State, origin: str) -> dict[str, Any]:
     """The encoder spec of a standard ResNet or ViT."""
-    name = _resnet(backbone) or _vit(backbone)
+    name = resnet_name(backbone) or _vit(backbone)
     if name is None or not timm.is_model(name):
         raise UserError(
             f"Cannot tell the architecture of {origin}: its tensors, such as {next(iter(backbone), 'none')}, are not "
@@ -35,7 +35,8 @@ def infer_spec(backbone: State, origin: str) -> dict[str, Any]:
     return encoder_spec(name)
 
 
-def _resnet(backbone: State) -> str | None:
+def resnet_name(backbone: State) -> str | None:
+    """Return the name of the standard ResNet that has these tensors, if there is one."""
     depths = tuple(
         len({key.split(".")[1] for key in backbone if key.startswith(f"layer{stage}.")}) for stage in (1, 2, 3, 4)
     )

@@ -1,17 +1,15 @@
 """A backbone as a plain PyTorch module."""
 
-import os
-
 from torch import Tensor, nn
 
 from dclfw.encoders.base import Encoder
-from dclfw.weights.load import Checkpoint, load_encoder
+from dclfw.weights.load import Checkpoint, Model, load_encoder
 
 
 class Backbone(nn.Module):
     """Takes images (N, C, H, W) from 0 to 1, standardizes them as in training, and gives feature maps.
 
-    ``strides`` and ``channels`` describe the maps, from fine to coarse. ``encoder.model`` is the timm model.
+    ``strides`` and ``channels`` describe the maps, from fine to coarse. ``encoder.model`` is the network itself.
     """
 
     def __init__(self, encoder: Encoder) -> None:
@@ -29,13 +27,13 @@ class Backbone(nn.Module):
 
 
 def load_backbone(
-    model: str | os.PathLike[str], *, arch: str | None = None, checkpoint: Checkpoint = "last", teacher: bool = False
+    model: Model, *, arch: str | nn.Module | None = None, checkpoint: Checkpoint = "last", teacher: bool = False
 ) -> Backbone:
-    """The backbone of a run directory, a checkpoint, an export, another project's file or a timm name, in eval mode.
+    """Load the backbone of a run, a checkpoint, an export, another project's file or a timm name, in eval mode.
 
     Args:
         model: Where the weights are.
-        arch: The timm name of a file's architecture, where the file does not tell it.
+        arch: The timm name of a file's architecture, or a network of it to copy, where the file does not tell it.
         checkpoint: Which checkpoint of a run directory.
         teacher: Whether to take the teacher in place of the student.
     """

@@ -1,23 +1,27 @@
 """MODEL: a run directory, a checkpoint, an export, a timm name, or another project's file."""
 
+import copy
 import os
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 import timm
 import torch
+from torch import nn
 
 from dclfw.encoders.base import Encoder
+from dclfw.encoders.module import ModuleEncoder, as_encoder
 from dclfw.errors import UserError, check_choice, did_you_mean
 from dclfw.weights.architecture import infer_spec
 from dclfw.weights.foreign import read_foreign
 from dclfw.weights.record import find_export, read_export
 from dclfw.weights.runs import checkpoint_of, read_run
-from dclfw.weights.spec import build_encoder
+from dclfw.weights.spec import build_encoder, encoder_spec
 from dclfw.weights.stored import Stored, fill, own_parts, under
 from dclfw.weights.torch_file import read_torch_file
 
 Checkpoint = Literal["last", "best"]
+Model = str | os.PathLike[str] | nn.Module
 _UNTRAINED = "untrained:"
 _TIMM_SOURCES = ("hf-hub:", "hf_hub:", "local-dir:")
 
@@ -34,18 +38,20 @@ class Loaded(NamedTuple):
 
 
 def load_encoder(
-    model: str | os.PathLike[str], *, arch: str | None = None, checkpoint: Checkpoint = "last", teacher: bool = False
+    model: Model, *, arch: str | nn.Module | None = None, checkpoint: Checkpoint = "last", teacher: bool = False
 ) -> Loaded:
-    """The encoder in ``model``. Nothing that a file names is run, imported, opened or downloaded.
+    """Load the encoder in ``model``. Nothing that a file names is run, imported, opened or downloaded.
 
     Args:
         model: A run directory, a checkpoint, an export, another project's file, a timm name for its pretrained
-            weights, or "untrained:" and a timm name.
-        arch: The timm name of a file's architecture, where the file does not tell it.
+            weights, "untrained:" and a timm name, or a live network, which is copied.
+        arch: The timm name of a file's architecture, or a network of it to copy, where the file does not tell it.
         checkpoint: Which checkpoint of a run directory.
         teacher: Whether to take the teacher in place of the student.
     """
-    model = os.fspath(model)
+    if isinstance(model, nn.Module):
+        return _from_network(model)
+    model, arch = _as_name(model), copy.deepcopy(arch)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)  # an untrained model is the same one every time
         stored = _read_path(model, checkpoint, teacher)
@@ -54,24 +60,26 @@ def load_encoder(
                 raise UserError(f"{model} names its architecture itself. Leave out --arch.")
             return _from_timm(model)
         backbone = under("model.", stored.state)
-        spec = stored.encoder or ({"class_path": "dclfw.Encoder"} if arch else infer_spec(backbone, stored.origin))
+        spec = stored.encoder or (infer_spec(backbone, stored.origin) if arch is None else encoder_spec(""))
         encoder = build_encoder(spec, stored.origin, arch)
     remedy = "If it is another architecture, give its timm name with --arch."
     fill(encoder, stored.state, f"Cannot load {stored.origin} as {encoder.name}", remedy)
-    inferred = "" if stored.encoder or arch else " (inferred)"
-    name = encoder.name + inferred if type(encoder) is Encoder else type(encoder).__name__
+    inferred = "" if stored.encoder or arch is not None else " (inferred)"
+    name = encoder.name + inferred if type(encoder) in (Encoder, ModuleEncoder) else type(encoder).__name__
     return Loaded(encoder.eval(), f"{name} up to stride {max(encoder.strides)}, from {stored.origin}", True, stored)
 
 
-def load_into(encoder: Encoder, model: str | os.PathLike[str]) -> str:
+def load_into(encoder: Encoder, model: Model) -> str:
     """Give ``encoder`` the backbone in ``model``, and say what was loaded. The architectures must be the same.
 
     The weights bring their mean and std along, unless the encoder was given its own. A pyramid or another part
     on top of the backbone is loaded too if ``model`` has one that fits.
     """
-    model = os.fspath(model)
     with torch.random.fork_rng(devices=[]):
-        stored = _read_path(model, "last", teacher=False) or _from_timm(model).stored
+        if isinstance(model, nn.Module):
+            stored = _from_network(model).stored
+        else:
+            stored = _read_path(_as_name(model), "last", teacher=False) or _from_timm(_as_name(model)).stored
     complaint = f"Cannot start the config's {encoder.name} from {stored.origin}"
     fill(encoder.model, under("model.", stored.state), complaint, "Set --model.encoder.name to its architecture.")
     for name in ("mean", "std"):
@@ -86,6 +94,20 @@ def load_into(encoder: Encoder, model: str | os.PathLike[str]) -> str:
         else:
             fresh.append(part)
     return f"{encoder.name} from {stored.origin}" + (f", with an untrained {' and '.join(fresh)}" if fresh else "")
+
+
+def _as_name(model: object) -> str:
+    if not isinstance(model, str | os.PathLike):
+        raise UserError(f"MODEL must be a path, a model's name or a torch.nn.Module, not a {type(model).__name__}.")
+    return os.fspath(model)
+
+
+def _from_network(network: nn.Module) -> Loaded:
+    inner = getattr(network, "encoder", None)  # a dclfw model, or what load_backbone gave
+    encoder = as_encoder(copy.deepcopy(inner if isinstance(inner, Encoder) else network).cpu()).eval()
+    origin = f"a live {type(network).__name__}"
+    description = f"{encoder.name} up to stride {max(encoder.strides)}, from {origin}"
+    return Loaded(encoder, description, True, Stored(encoder.state_dict(), origin))
 
 
 def _read_path(model: str, checkpoint: Checkpoint, teacher: bool) -> Stored | None:

@@ -1,13 +1,28 @@
-"""Building a part from its description in a file, which is not trusted."""
+"""Building a model or one of its parts from its description in a file, which is not trusted."""
 
 import re
+from collections.abc import Collection
 from typing import Any, TypeVar
 
 from torch import nn
 
-from dclfw.component import Component, component_class, from_spec
+from dclfw.component import class_path, component_class, from_spec
 from dclfw.encoders.base import Encoder
+from dclfw.encoders.module import ModuleEncoder
 from dclfw.errors import UserError
+
+# The built-in classes that a file may ask for. A plugin's classes are trusted once the user has loaded the plugin.
+_ENCODERS = ("Encoder", "ModuleEncoder", "AggregatingViT", "CropQueryViT", "MaskedViT", "PixelViT", "PositionQueryViT")
+_LAYERS = ("FPN", "Head", "MLP", "Propagation", "Prototypes", "WindowAverage", "RegionSampler")
+_OF_A_MODEL = (
+    *_ENCODERS,
+    *_LAYERS,
+    *("DenseContrast", "InfoNCEContrast", "MSEContrast", "SpectralContrast", "Term", "TargetSide", "Teacher"),
+    *("DistillationLoss", "InfoNCELoss", "MSELoss", "SpectralLoss"),
+    *("GridSampler", "MaskedSampler", "OverlapSampler", "PooledSampler", "QuerySampler"),
+    *("AllPairs", "Circulant", "Distance", "Fixed", "Identity", "LookAlike", "Nearest", "Neighborhood", "TopK"),
+    *("AdamW", "LARS", "Muon", "SGD", "TorchOptimizer", "ParameterGroup", "Schedule", "TorchSchedule"),
+)
 
 # The arguments by which timm is told to fetch or open something.
 _OPENS_FILES = re.compile(r"pretrained|checkpoint_path|cache_dir|(^|_)(file|url|hub)($|_)")
@@ -16,68 +31,74 @@ Part = TypeVar("Part", bound=nn.Module)
 
 
 def encoder_spec(name: str, **arguments: Any) -> dict[str, Any]:
+    """Return the description of a timm encoder."""
     return {"class_path": "dclfw.Encoder", "init_args": {"name": name, **arguments}}
 
 
-def build_encoder(spec: Any, origin: str, arch: str | None = None) -> Encoder:
-    """The encoder that ``spec`` describes, with fresh weights. ``arch`` takes the place of its timm name."""
+def build_encoder(spec: Any, origin: str, arch: str | nn.Module | None = None) -> Encoder:
+    """Build the encoder that ``spec`` describes. ``arch`` takes the place of its timm name or its network."""
     what = f"the encoder of {origin}"
-    name = str(_arguments(spec, what).get("name"))
-    if arch is None and ":" in name:
-        raise UserError(
-            f"Cannot rebuild {what}: timm would have to fetch or open '{name}', and a file is not allowed to ask for "
-            "that. Name the architecture yourself, as in --arch resnet50."
-        )
-    return build_part(spec, Encoder, what, **({"name": arch} if arch else {}))
+    if arch is None:
+        return build_part(spec, Encoder, what)
+    arguments = _arguments(spec, what)
+    if isinstance(arch, nn.Module) == ("module" in arguments):
+        return build_part(spec, Encoder, what, **{"module" if "module" in arguments else "name": arch})
+    # The file's encoder is of the other kind, so only its stride carries over.
+    stride = arguments.get("stride")
+    return ModuleEncoder(arch, stride) if isinstance(arch, nn.Module) else Encoder(arch, stride=stride)
 
 
-def build_part(spec: Any, base: type[Part], what: str, **overrides: Any) -> Part:
-    """The ``base`` that ``spec`` describes. Its class must be imported already."""
-    arguments = _without_sources(_arguments(spec, what), what)
+def build_part(spec: Any, base: type[Part], what: str, **given: Any) -> Part:
+    """Build the encoder, head or sampler that ``spec`` describes, with ``given`` in place of its own arguments."""
+    _arguments(spec, what)
     cls = component_class(str(spec.get("class_path")))
     if not issubclass(cls, base):
         raise UserError(f"Cannot rebuild {what}: {cls.__name__} is no {base.__name__}. Use another file.")
+    return _built(spec, what, _LAYERS, given)
+
+
+def build_model(spec: Any, origin: object, **given: Any) -> Any:
+    """Build a checkpoint's whole model, with ``given`` in place of its own arguments."""
+    return _built(spec, f"the model of {origin}", _OF_A_MODEL, given)
+
+
+def _built(spec: Any, what: str, within: Collection[str], given: dict[str, Any]) -> Any:
+    arguments = {key: value for key, value in _arguments(spec, what).items() if key not in given}
+    safe = _safe({**spec, "init_args": arguments}, what, _OF_A_MODEL, within)
     try:
-        return cls(**from_spec(arguments) | overrides)
-    except TypeError as error:
+        return component_class(safe["class_path"])(**from_spec(safe["init_args"]), **given)
+    except (TypeError, KeyError, AttributeError) as error:
         raise UserError(f"Cannot rebuild {what}: {error}.") from error
 
 
-def without_downloads(spec: Any, origin: object) -> Any:
-    """A whole model's description, in which no encoder can make timm fetch or open anything."""
+def _safe(spec: Any, what: str, trusted: Collection[str], within: Collection[str], in_encoder: bool = False) -> Any:
+    """Refuse a class that is not ``trusted``, or ``within`` below it, and drop what would make timm fetch a file."""
     if isinstance(spec, list | tuple):
-        return [without_downloads(item, origin) for item in spec]
-    if not isinstance(spec, dict):
+        return [_safe(item, what, trusted, within, in_encoder) for item in spec]
+    if not isinstance(spec, dict) or spec.keys() == {"blueprint"}:  # a blueprint's layers have their own list
         return spec
-    if "class_path" not in spec or not issubclass(component_class(str(spec["class_path"])), Encoder):
-        return {key: without_downloads(item, origin) for key, item in spec.items()}
-    arguments = _without_sources(_arguments(spec, f"the encoder of {origin}"), f"the encoder of {origin}")
-    if ":" in str(arguments.get("name")):
+    if "class_path" not in spec:
+        kept = {key: item for key, item in spec.items() if not (in_encoder and _OPENS_FILES.search(str(key)))}
+        return {key: _safe(item, what, trusted, within, in_encoder) for key, item in kept.items()}
+    cls, arguments = component_class(str(spec["class_path"])), _arguments(spec, what)
+    is_encoder = issubclass(cls, Encoder)
+    if (cls.__module__.startswith("dclfw.") and cls.__name__ not in trusted) or (is_encoder and in_encoder):
+        raise UserError(f"Cannot rebuild {what}: {spec['class_path']} has no place in it. Use another file.")
+    if is_encoder and ":" in str(arguments.get("name")):
         raise UserError(
-            f"{origin} asks timm to fetch or open '{arguments['name']}', which a file may not do. "
-            "Build the model yourself, and load the checkpoint's state_dict into it."
+            f"Cannot rebuild {what}: timm would have to fetch or open '{arguments['name']}', and a file is not allowed "
+            "to ask for that. Name the architecture yourself, as in --arch resnet50, or as encoder= in Python."
         )
-    return {**spec, "init_args": arguments}
+    if is_encoder and arguments.get("module", "") is None:
+        raise UserError(
+            f"Cannot rebuild {what}: its network cannot be described without its code. In Python, give a network of "
+            "the same architecture: load_backbone(run, arch=network), or load_from_checkpoint(path, encoder=network)."
+        )
+    below = _LAYERS if is_encoder else within
+    return {"class_path": class_path(cls), "init_args": _safe(arguments, what, below, below, in_encoder or is_encoder)}
 
 
 def _arguments(spec: Any, what: str) -> dict[str, Any]:
     if not isinstance(spec, dict) or not isinstance(spec.get("init_args", {}), dict):
         raise UserError(f"Cannot rebuild {what}: its description is damaged. Use another file.")
     return spec.get("init_args", {})
-
-
-def _without_sources(value: Any, what: str) -> Any:
-    """Drop what says where the first weights came from: the file has all of them."""
-    if isinstance(value, list | tuple):
-        return [_without_sources(item, what) for item in value]
-    if not isinstance(value, dict):
-        return value
-    if "class_path" in value and _is_other_part(component_class(str(value["class_path"]))):
-        raise UserError(f"Cannot rebuild {what}: {value['class_path']} has no place in it. Use another file.")
-    return {key: _without_sources(item, what) for key, item in value.items() if not _OPENS_FILES.search(str(key))}
-
-
-def _is_other_part(cls: type[Component]) -> bool:
-    """Whether this built-in class could open what the file names, as ``Fixed`` or a second encoder would."""
-    within = cls.__module__.startswith(("dclfw.encoders.", "dclfw.heads.")) or not cls.__module__.startswith("dclfw.")
-    return issubclass(cls, Encoder) or not within

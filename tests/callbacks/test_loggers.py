@@ -12,8 +12,8 @@ from PIL import Image
 
 from dclfw import Neighborhood, SyntheticData
 from dclfw.callbacks.wandb_logger import choose_mode
-from dclfw.cli.commands.dashboard import workspace
-from dclfw.cli.merge import as_list
+from dclfw.config.merge import as_list
+from dclfw.reports.dashboard import workspace
 from dclfw.reports.panels import PICTURES
 from support import TINY, grid_patches, metrics, spawn
 

@@ -6,8 +6,8 @@ import shlex
 from pathlib import Path
 
 import pytest
-from released import FORMAT1, assert_kept, copy, recorded
 
+from released import FORMAT1, assert_kept, copy, recorded
 from support import SAME_COLUMN
 
 COMMANDS = recorded("commands.yaml")

@@ -4,6 +4,7 @@ import json
 
 import pytest
 import yaml
+
 from released import FORMAT1, assert_kept, recorded
 
 QUICK = ("fit/synthetic", "fit/folder", "fit/methods/pixpro", "evaluate/default")

@@ -3,8 +3,8 @@
 import shlex
 
 import pytest
-from released import LOG_STEPS, assert_kept, copy, recorded, steps
 
+from released import LOG_STEPS, assert_kept, copy, recorded, steps
 from support import metrics
 
 CURVES = recorded("curves.yaml")

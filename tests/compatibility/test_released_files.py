@@ -7,9 +7,9 @@ import shlex
 from pathlib import Path
 
 import pytest
-from released import LOG_STEPS, assert_kept, copy, fingerprint, recorded, steps
 
 from dclfw import load_backbone
+from released import LOG_STEPS, assert_kept, copy, fingerprint, recorded, steps
 from support import metrics
 
 STOPPED, BACKBONES, STUDIES = recorded("stopped.yaml"), recorded("backbones.yaml"), recorded("studies.yaml")
@@ -61,7 +61,7 @@ def test_a_finished_comparison_is_not_trained_again(cli):
 
 def test_table1_computes_only_the_missing_cells(cli):
     copy("table1")
-    Path("table1/cells").rename("table1/runs")  # git ignores a folder of that name
+    Path("table1/cells").rename("table1/runs")
     case, path = STUDIES["table1"], Path("table1/runs/plain-raw_pixels-0.05-0.json")
     cell = json.loads(path.read_text())
     cell["result"]["probe/accuracy"] = case["json"]["rows"][0]["probe/accuracy"]["0.05"]["mean"] = MARK

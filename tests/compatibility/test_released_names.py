@@ -4,10 +4,10 @@ import inspect
 import pkgutil
 
 import pytest
-from released import recorded
-from signatures import breaks, parameters_of, parse
 
 import dclfw
+from released import recorded
+from signatures import breaks, parameters_of, parse
 
 API = recorded("api.yaml")
 

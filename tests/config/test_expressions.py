@@ -1,5 +1,5 @@
-from dclfw.cli.expressions import parse_call
-from dclfw.cli.registry import load_plugins
+from dclfw.config.expressions import parse_call
+from dclfw.config.registry import load_plugins
 
 
 def test_calls_nest():

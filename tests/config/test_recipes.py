@@ -1,8 +1,9 @@
 import pytest
 import yaml
 
-from dclfw.cli.evaluation_config import parse_evaluation
-from dclfw.cli.recipes import recipes
+from dclfw.config.evaluation import evaluation_settings
+from dclfw.config.recipes import recipes
+from dclfw.config.request import Request
 from dclfw.evaluation.fine_tuning import lr_factor
 from support import METHODS
 
@@ -10,7 +11,7 @@ MODEL = "untrained:test_resnet"
 
 
 def protocol(name):
-    return parse_evaluation([MODEL, "--config", f"detection/{name}"]).settings
+    return evaluation_settings(Request.of(f"detection/{name}", {}))
 
 
 @pytest.mark.parametrize(

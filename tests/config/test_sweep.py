@@ -1,6 +1,6 @@
 import pytest
 
-from dclfw.cli.sweep import parse_sweep
+from dclfw.config.sweep import parse_sweep
 from support import TINY
 
 

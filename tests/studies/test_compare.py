@@ -5,23 +5,7 @@ import numpy as np
 import pytest
 import yaml
 
-from dclfw.cli import comparing, main
 from support import MINIATURE, SAME_COLUMN, TINY, comparison_rows, metrics
-
-
-@pytest.fixture
-def launched(monkeypatch):
-    """Runs start in this process, which saves importing torch for each."""
-    commands = []
-
-    def launch(args, log_path, workers):
-        commands.append(args)
-        status = main(["fit", *args])
-        log_path.write_text(f"status {status}")
-        return status
-
-    monkeypatch.setattr(comparing, "launch", launch)
-    return commands
 
 
 def test_strategies_share_seeds_and_a_group_and_resume(cli, launched):

@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from dclfw.cli.studies import table1
-from dclfw.cli.studies.figure3 import random_growth
 from dclfw.data.synthetic import gaussian_mixture_images
+from dclfw.studies import table1
+from dclfw.studies.figure3 import random_growth
 from support import TINY, metrics
 
 SMALL = TINY[2:-2]
@@ -44,7 +44,7 @@ def test_the_theorem_holds_and_is_not_vacuous(cli):
     assert min(row["bound"] for row in results) < 1
 
 
-def test_table1_is_the_synthetic_recipe_and_resumes(cli, monkeypatch):
+def test_table1_is_the_synthetic_recipe_and_resumes(cli, monkeypatch, launched):
     monkeypatch.setattr(table1, "_NOISES", (0.2,))
     monkeypatch.setattr(table1, "_ROWS", ("raw pixels", "untrained", "supervised", "window 5"))
     command = ("reproduce", "table1", *SMALL, "--seeds", 1, "--workers", 1, "--run_dir", "t")
@@ -57,11 +57,10 @@ def test_table1_is_the_synthetic_recipe_and_resumes(cli, monkeypatch):
     assert found["locality", "raw pixels"] == found["plain", "raw pixels"]
     assert len(set(found.values())) == 7
 
-    redone, real = [], table1.run_cell
-    monkeypatch.setattr(table1, "run_cell", lambda job: redone.append(job["row"]) or real(job))
+    launched.clear()
     Path("t/runs/plain-supervised-0.2-0.json").unlink()
     assert cli(*command).out == first
-    assert redone == ["supervised"]
+    assert launched == ["plain-supervised-0.2-0"]
     assert "other settings" in cli(*command, "--model.mu", 2, status=2).err
 
 

@@ -1,0 +1,58 @@
+"""Results on standard output, and notes on standard error."""
+
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+
+from tqdm import tqdm
+
+from dclfw.errors import log
+from dclfw.files import as_json
+from dclfw.reports.terminal import print_table
+from dclfw.runs.results import Result
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        tqdm.write(self.format(record), file=sys.stderr)  # above the progress bar, not through it
+
+
+@contextmanager
+def notes() -> Iterator[None]:
+    """Show dclfw's notes on standard error."""
+    log.addHandler(handler := _Handler())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.propagate = True
+
+
+@contextmanager
+def results_only(wanted: bool) -> Iterator[None]:
+    """For --json: send all that is printed in the block to standard error, whether by Python or by a library in C."""
+    if not wanted:
+        yield
+        return
+    sys.stdout.flush()
+    original = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(original, 1)
+        os.close(original)
+
+
+def print_result(result: Result, json: bool) -> None:
+    """Print a result as one JSON object, or as lines and tables."""
+    for part in [as_json(result.details)] if json else result.summary:
+        if isinstance(part, str):
+            print(part.removesuffix("\n"))
+        else:
+            print_table(part)

@@ -1,0 +1,85 @@
+"""Finding and reading YAML configs."""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from dclfw.config.merge import as_list
+from dclfw.errors import UserError, did_you_mean
+from dclfw.files import read_text
+
+_PACKAGE = Path(__file__).parent.parent
+# The build puts the repository's configs/ inside the package. An editable install finds it beside the package.
+_BUILT_IN = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+_MAX_BYTES = 2**18
+_MAX_VALUES = 10_000
+
+
+def recipes() -> dict[str, Path]:
+    """Return the configs that ship with dclfw, by name."""
+    paths = sorted(_BUILT_IN.rglob("*.yaml"), key=lambda path: (len(path.parts), path))
+    return {path.relative_to(_BUILT_IN).with_suffix("").as_posix(): path for path in paths}
+
+
+def find_config(name: str, beside: Path = Path()) -> Path:
+    """Return the file at this path or, if there is none, the recipe of this name."""
+    if (path := beside / Path(name).expanduser()).is_file():
+        return path
+    known = recipes()
+    if (stem := name.removesuffix(".yaml")) in known:
+        return known[stem]
+    raise UserError(f"The config {name} is neither a file nor a recipe. {did_you_mean(stem, known)}")
+
+
+def read_layers(path: Path, including: tuple[Path, ...] = ()) -> list[dict[str, Any]]:
+    """Read a file as the layers to merge: first those of the configs that it ``extends``, and then its own."""
+    if path.resolve() in including:
+        raise UserError(f"{path} extends itself. Remove it from `extends`.")
+    content = read_config(path)
+    layers = []
+    for base in map(str, as_list(content.pop("extends", None))):
+        layers += read_layers(find_config(base, path.parent), (*including, path.resolve()))
+    if "plugins" in content:
+        beside = [(name, path.parent / name) for name in map(str, as_list(content["plugins"]))]
+        content["plugins"] = [str(file) if file.is_file() else name for name, file in beside]
+    return [*layers, content]
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    """Read one file, without the configs that it extends."""
+    if path.stat().st_size > _MAX_BYTES:
+        raise UserError(f"{path} is larger than {_MAX_BYTES // 1024} KiB, which is too large for a config.")
+    return parse_yaml(read_text(path), str(path))
+
+
+def parse_yaml(text: str, origin: str) -> dict[str, Any]:
+    """Parse a YAML mapping into plain values, with its ``${...}`` left unresolved."""
+    try:
+        root = yaml.compose(text, yaml.SafeLoader)
+        if root is None:
+            return {}
+        if not isinstance(root, yaml.MappingNode):
+            raise UserError(f"{origin} must be a mapping, with keys such as model, data and trainer.")
+        _refuse_explosion(root, origin)
+        content: Any = OmegaConf.to_container(OmegaConf.create(text))
+    except (yaml.YAMLError, OmegaConfBaseException, RecursionError) as error:
+        reason = " ".join(str(error).replace('in "<unicode string>",', "at").split())
+        raise UserError(f"{origin} is not valid YAML: {reason}") from error
+    return content
+
+
+def _refuse_explosion(root: yaml.Node, origin: str) -> None:
+    """Refuse a file in which aliases of aliases let a few lines stand for billions of values."""
+    pending = [root]
+    for _ in range(_MAX_VALUES):
+        if not pending:
+            return
+        node = pending.pop()
+        if isinstance(node, yaml.SequenceNode):
+            pending += node.value
+        elif isinstance(node, yaml.MappingNode):
+            pending += [value for _, value in node.value]
+    raise UserError(f"{origin} expands to more than {_MAX_VALUES} values. Check its YAML aliases.")

@@ -1,0 +1,39 @@
+"""The values of ``--sweep``."""
+
+from decimal import Decimal, InvalidOperation
+from typing import NamedTuple
+
+from dclfw.errors import UserError
+
+_MOST = 200
+_FORM = "Write it as KEY=FIRST:LAST:STEP or KEY=A,B,C, such as --sweep size=1:27:2."
+
+
+class Sweep(NamedTuple):
+    key: str
+    texts: list[str]
+
+    def values(self) -> list[float | str]:
+        """Return the values as numbers if all of them are, and else as text."""
+        try:
+            return [int(text) if text.lstrip("-").isdecimal() else float(text) for text in self.texts]
+        except ValueError:
+            return list(self.texts)
+
+
+def parse_sweep(text: str) -> Sweep:
+    """Parse KEY=VALUES. A key without a dot is an argument of the strategy, and a range includes its last value."""
+    key, _, values = text.partition("=")
+    if not key or not values:
+        raise UserError(f"--sweep {text} names no values. {_FORM}")
+    key = key.replace(".init_args", "") if "." in key else f"model.strategy.{key}"
+    if ":" not in values:
+        return Sweep(key, [value.strip() for value in values.split(",")])
+    try:
+        first, last, step = map(Decimal, [*values.split(":"), "1"][:3])  # decimals, so that 0.1 steps land on 0.3
+        count = int((last - first) / step) + 1 if step > 0 and last >= first else 0
+    except (InvalidOperation, OverflowError, ValueError):
+        raise UserError(f"--sweep {text} is not a range of numbers. {_FORM}") from None
+    if not 0 < count <= _MOST:
+        raise UserError(f"--sweep {text} has {count} values, and must have 1 to {_MOST}. {_FORM}")
+    return Sweep(key, [str(first + index * step) for index in range(count)])

@@ -1,0 +1,63 @@
+"""Any map-style Dataset as a datamodule."""
+
+from typing import Any
+
+from dclfw.data.dataset import DatasetSource
+from dclfw.data.source import Splits, held_out_indices
+from dclfw.datamodules.base import DenseDataModule
+from dclfw.errors import UserError, check_range
+
+
+class DatasetData(DenseDataModule):
+    """Your own Dataset, whose images are cropped and augmented like those of a folder.
+
+    An item is a PIL image, an array or a tensor: alone, as ``(image, label)`` or ``(image, mask)``, or in a dict under
+    "image" and "mask". Pixels are integers, or floating point from 0 to 1. A mask holds a class index for each pixel
+    and gives alpha and the probe. A label for the whole image is not used.
+
+    Args:
+        dataset: Anything with ``__len__`` and ``__getitem__``.
+        val_dataset: The images that diagnostics are computed on. By default a tenth of ``dataset`` is held out.
+        ignore_index: The mask value that marks unlabelled pixels. Negative values always do.
+        channels: 1 for gray or 3 for RGB. By default PIL images are RGB, and arrays keep their own channels.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        val_dataset: Any = None,
+        ignore_index: int | None = 255,
+        channels: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        _check("dataset", dataset, 2 if val_dataset is None else 1)
+        if val_dataset is not None:
+            _check("val_dataset", val_dataset, 1)
+        if channels is not None:
+            check_range("data.channels", channels, 1)
+        self.dataset, self.val_dataset, self.ignore_index, self._channels = dataset, val_dataset, ignore_index, channels
+
+    @property
+    def channels(self) -> int:
+        return len(self.sources.train.image(0))
+
+    def splits(self) -> Splits:
+        val_dataset = self.dataset if self.val_dataset is None else self.val_dataset
+        indices: Any = range(len(self.dataset)), range(len(val_dataset))
+        if self.val_dataset is None:
+            indices = held_out_indices(len(self.dataset), self.monitor_size, self.seed)
+        train = DatasetSource(self.dataset, indices[0], self.ignore_index, self._channels)
+        return Splits(train, DatasetSource(val_dataset, indices[1], self.ignore_index, train.channels))
+
+
+def _check(name: str, dataset: Any, fewest: int) -> None:
+    if isinstance(dataset, str | dict) or not (hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")):
+        raise UserError(
+            f"DatasetData's {name} must be a map-style Dataset, with __len__ and __getitem__, not a "
+            f"{type(dataset).__name__}."
+        )
+    if len(dataset) < fewest:
+        raise UserError(
+            f"DatasetData's {name} has {len(dataset)} item(s). It takes one to train on and another to measure on."
+        )

@@ -1,0 +1,191 @@
+"""Any ``nn.Module`` as an encoder."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+from torch import Tensor, nn
+
+from dclfw import blueprint
+from dclfw.encoders.base import Encoder
+from dclfw.encoders.fpn import FPN
+from dclfw.errors import UserError, log
+
+_TRIAL_SIZES = (224, 256, 128, 96, 64, 32, 48, 112, 192, 384, 512, 518)
+_MOST_EXTRA_TOKENS = 16
+
+
+class _Output(NamedTuple):
+    """Where a feature map is among a network's outputs, and how to read it."""
+
+    place: int
+    token_stride: int
+    """The side of a token's patch, or 0 for a map."""
+    channels_last: bool
+
+
+class ModuleEncoder(Encoder):
+    """Your own network as an encoder. A model wraps a plain ``nn.Module`` in one by itself.
+
+    A trial pass finds the widths and strides. The network may return a map (N, D, H, W), tokens (N, L, D) with any
+    class or register tokens first, or a list or dict of these. If it returns neither, as a classifier does, the maps
+    are taken from its direct children. The network is trained in place.
+
+    Args:
+        module: The network.
+        stride: Use only the maps up to this stride. Later layers are not trained.
+        mean: The channel means that inputs from 0 to 1 are standardized by. By default, ImageNet's.
+        std: The channel deviations, likewise.
+        size: The side of the trial pass's images. By default the usual sizes are tried, starting with 224.
+        channels: The images' channels. By default, those of the network's first convolution.
+        pyramid: A feature pyramid on top of the maps.
+    """
+
+    memory_format = torch.contiguous_format  # a network's own view() may depend on it
+
+    def __init__(
+        self,
+        module: nn.Module,
+        stride: int | None = None,
+        mean: Sequence[float] | None = None,
+        std: Sequence[float] | None = None,
+        size: int | None = None,
+        channels: int | None = None,
+        pyramid: FPN | None = None,
+    ) -> None:
+        first = next((layer.in_channels for layer in module.modules() if isinstance(layer, nn.Conv2d)), 3)
+        self._sizes, self._trial_channels = (size,) if size else _TRIAL_SIZES, channels or first
+        self._frozen = {name for name, parameter in module.named_parameters() if not parameter.requires_grad}
+        self._outputs: list[_Output] = []
+        self._from_children = False
+        super().__init__(type(module).__name__, stride=stride, mean=mean, std=std, pyramid=pyramid)
+        self.any_size = self._is_like(self.model, 2 * self.strides[-1])
+        for layer in module.modules():
+            blueprint.trust(type(layer))
+        self._is_rebuildable = self._is_like(blueprint.from_blueprint(blueprint.blueprint_of(module)))
+        if not self._is_rebuildable:
+            log.warning("A checkpoint cannot describe this %s. To load it, pass the network as arch=.", self.name)
+
+    def create_model(self, pretrained: bool) -> nn.Module:
+        return self.arguments()["module"]
+
+    def spec_arguments(self) -> dict[str, Any]:
+        return {**self.arguments(), "module": self.model if self._is_rebuildable else None}
+
+    def standardize(self, images: Tensor) -> Tensor:
+        gray_for_rgb = (images.shape[1], self.in_channels) == (1, 3)
+        return super().standardize(images.expand(-1, 3, -1, -1) if gray_for_rgb else images)
+
+    def feature_map(self, images: Tensor, stride: int = 16) -> Tensor:
+        if not self.any_size:
+            images = F.interpolate(images, self.input_size, mode="bilinear", antialias=True)
+        return super().feature_map(images, stride)
+
+    def take_channels(self, channels: int) -> None:
+        if channels != self.in_channels and (channels, self.in_channels) != (1, 3):
+            raise UserError(
+                f"The images have {channels} channel(s), but the {self.name} takes {self.in_channels}. Change the "
+                f"network's first layer, or give the datamodule channels={self.in_channels}."
+            )
+
+    def train_levels(self, levels: Collection[int]) -> None:
+        # In a network with branches, a finer map may have layers of its own.
+        for name, parameter in self.model.named_parameters():
+            parameter.requires_grad_(name not in self._frozen)
+        self._freeze_unused(levels)
+
+    def _defaults(self) -> Mapping[str, Any]:
+        own = getattr(self.model, "pretrained_cfg", {})  # a timm model knows its statistics
+        size = self._find_outputs()
+        statistics = {"mean": own.get("mean", IMAGENET_DEFAULT_MEAN), "std": own.get("std", IMAGENET_DEFAULT_STD)}
+        return {**statistics, "input_size": (self._trial_channels, size, size), "architecture": own.get("architecture")}
+
+    def _find_outputs(self) -> int:
+        """Find the maps among the network's outputs, or else its children's. Return the first size that it takes."""
+        failures = []
+        for size in self._sizes:
+            images = torch.zeros(1, self._trial_channels, size, size, device=self._device())
+            try:
+                for self._from_children in (False, True):
+                    with torch.no_grad():
+                        tensors = self._tensors(self.model.eval(), images)
+                    self._outputs = [found for place, x in enumerate(tensors) if (found := _output(place, x, size))]
+                    if self._outputs:
+                        return size
+                failures.append("neither it nor any of its children returns a map (N, D, H, W) or tokens (N, L, D)")
+            except Exception as error:
+                failures.append(f"{type(error).__name__}: {error}")
+        raise UserError(
+            f"The {self.name} cannot be an encoder. On images of {self._trial_channels} x {self._sizes[0]} x "
+            f"{self._sizes[0]}: {failures[0].rstrip('.')}. If it takes other images, wrap it as "
+            "dclfw.ModuleEncoder(network, size=..., channels=...)."
+        )
+
+    def _tensors(self, model: nn.Module, images: Tensor) -> list[Tensor]:
+        if not self._from_children:
+            return _flat(model(images))
+        outputs: list[Any] = []
+        hooks = [child.register_forward_hook(lambda *call: outputs.append(call[2])) for child in model.children()]
+        try:
+            model(images)
+        finally:
+            for hook in hooks:
+                hook.remove()
+        return _flat(outputs)
+
+    def _intermediates(self, images: Tensor, indices: list[int] | None) -> list[Any]:
+        tensors = self._tensors(self.model, images)
+        outputs = self._outputs if indices is None else [self._outputs[index] for index in indices]
+        return [_as_map(tensors[output.place], output, images.shape[2:]) for output in outputs]
+
+    def _is_like(self, model: nn.Module, margin: int = 0) -> bool:
+        """Tell whether ``model`` computes what the network does, on images ``margin`` wider than the trial's."""
+        with torch.no_grad(), self._trial() as images:
+            images = F.pad(images, (0, margin))
+            images += torch.linspace(-1, 1, images.numel(), device=images.device).view_as(images)
+            try:
+                self._intermediates(images, None)
+                both = zip(self._tensors(model.eval(), images), self._tensors(self.model, images), strict=True)
+                return all(torch.allclose(first, second, atol=1e-5, equal_nan=True) for first, second in both)
+            except Exception:
+                return False
+
+
+def as_encoder(network: nn.Module) -> Encoder:
+    """Return an encoder as it is, and wrap any other network."""
+    return network if isinstance(network, Encoder) else ModuleEncoder(network)
+
+
+def _flat(value: Any) -> list[Tensor]:
+    if isinstance(value, Mapping | list | tuple):
+        return [x for item in (value.values() if isinstance(value, Mapping) else value) for x in _flat(item)]
+    return [value] if isinstance(value, Tensor) else []
+
+
+def _output(place: int, tensor: Tensor, size: int) -> _Output | None:
+    """Say how to read ``tensor``, which came from one square image, as a map. Return None if it is not one."""
+    if not tensor.is_floating_point() or tensor.shape[:1] != (1,):
+        return None
+    if tensor.dim() == 4:
+        channels_last = tensor.shape[1] == tensor.shape[2] != tensor.shape[3]
+        return _Output(place, 0, channels_last) if channels_last or 1 < tensor.shape[2] == tensor.shape[3] else None
+    count = tensor.shape[1] if tensor.dim() == 3 else 0
+    for side in range(math.isqrt(count), 1, -1):
+        if size % side == 0 and count - side**2 <= _MOST_EXTRA_TOKENS:
+            return _Output(place, size // side, False)
+    return None
+
+
+def _as_map(tensor: Tensor, output: _Output, size: Sequence[int]) -> Tensor:
+    if not output.token_stride:
+        return tensor.permute(0, 3, 1, 2) if output.channels_last else tensor
+    rows, cols = (side // output.token_stride for side in size)
+    if not 0 <= tensor.shape[1] - rows * cols <= _MOST_EXTRA_TOKENS:
+        raise UserError(
+            f"The network gave {tensor.shape[1]} tokens for an image of {size[0]} x {size[1]}, which is no grid of "
+            f"{output.token_stride}-pixel patches. Use views whose sides are multiples of {output.token_stride}."
+        )
+    return tensor[:, -rows * cols :].mT.unflatten(2, (rows, cols))

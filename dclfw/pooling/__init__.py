@@ -1,0 +1,1 @@
+"""Ways for a term to pool patches before its loss."""

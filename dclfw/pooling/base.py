@@ -1,0 +1,56 @@
+"""The pooling interface, and the side of a view pair that it works on."""
+
+from functools import cached_property
+from typing import ClassVar
+
+from torch import nn
+
+from dclfw.encoders.encodings import Encodings
+from dclfw.types import Encoding, Pairs, Patches
+
+
+class Side:
+    """One network's patches of one view. They are sampled and projected once, however many view pairs use them.
+
+    Args:
+        encodings: The batch through the network's encoder.
+        heads: The network's "sampler" and "projector".
+        view: The index of the view.
+        partner: The index of the view that the sampler takes patches for.
+        progress: The share of training that is done.
+    """
+
+    def __init__(self, encodings: Encodings, heads: nn.ModuleDict, view: int, partner: int, progress: float) -> None:
+        self.encoding: Encoding = encodings[view]
+        self.patches: Patches = heads["sampler"](self.encoding, encodings.views[partner])._replace(progress=progress)
+        self._projector = heads["projector"]
+
+    @cached_property
+    def projections(self) -> Patches:
+        return self.project(self.patches)
+
+    def project(self, patches: Patches) -> Patches:
+        return patches._replace(features=self._projector(patches)[0])
+
+
+class Pooling:
+    """Decides what a term's strategy and loss see. As it stands, it pools nothing."""
+
+    whole_images: ClassVar[bool] = False
+    """Whether each image ends as one vector."""
+
+    def for_strategy(self, patches: Patches) -> Patches:
+        """Return the backbone's patches as the strategy is to see them."""
+        return patches
+
+    def project(self, pairs: Pairs, anchor: Side, target: Side) -> tuple[Patches, Patches]:
+        """Return the projections of both sides, once the strategy has chosen ``pairs``."""
+        return anchor.projections, target.projections
+
+    def finish(self, pairs: Pairs) -> Pairs:
+        """Return the pairs that the diagnostics read, given those whose anchors have been through the predictor."""
+        return pairs
+
+    def for_loss(self, pairs: Pairs) -> Pairs:
+        """Return the finished pairs as the loss is to score them."""
+        return pairs

@@ -1,0 +1,24 @@
+"""The W&B workspace, which has the panels of a run's report."""
+
+from typing import Any
+
+from dclfw.errors import UserError
+from dclfw.reports.panels import CURVES, PICTURES
+
+
+def workspace(entity: str, project: str) -> Any:
+    """Describe the workspace, without contacting the server."""
+    try:
+        import wandb_workspaces.reports.v2 as reports
+        import wandb_workspaces.workspaces as workspaces
+    except ImportError as error:
+        raise UserError('This needs wandb-workspaces. In a clone of dclfw, run: pip install ".[dashboard]"') from error
+
+    panels: dict[str, list[Any]] = {
+        section: [reports.LinePlot(title=title, x="epoch", y=list(keys)) for title, keys in curves.items()]
+        for section, curves in CURVES.items()
+    }
+    panels["The trade-off"].append(reports.ScatterPlot(title="All runs", x="pairs/mu_k1", y="pairs/alpha"))
+    panels["Pictures"] = [reports.MediaBrowser(title=title, media_keys=[key]) for key, title in PICTURES.items()]
+    sections = [workspaces.Section(name=name, panels=own, is_open=True) for name, own in panels.items()]
+    return workspaces.Workspace(entity=entity, project=project, name="dclfw", sections=sections)

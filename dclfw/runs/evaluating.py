@@ -1,0 +1,121 @@
+"""Running one evaluation, and writing its results."""
+
+import dataclasses
+import warnings
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning import Fabric
+
+from dclfw.config.evaluation import evaluation_settings
+from dclfw.config.experiment import dump, user_mistakes
+from dclfw.config.request import Configs, Overrides, PathLike, Request
+from dclfw.data.coco import pycocotools_masks
+from dclfw.data.labelled import Benchmark
+from dclfw.data.layouts import open_layout
+from dclfw.datamodules.base import DenseDataModule
+from dclfw.errors import UserError, log
+from dclfw.evaluation.detection import evaluate_detection
+from dclfw.evaluation.job import Job, Outcome
+from dclfw.evaluation.knn import evaluate_knn
+from dclfw.evaluation.linear import evaluate_linear
+from dclfw.evaluation.settings import Hardware, Settings
+from dclfw.files import as_json, replacing, write_csv, write_text
+from dclfw.reports.values import as_text, defined, metric_table
+from dclfw.runs.models import model_loader
+from dclfw.runs.process import call_apart, needs_own_process
+from dclfw.runs.results import Result
+from dclfw.runs.run_dir import RunDir
+from dclfw.runs.scope import job
+from dclfw.weights.load import Model
+
+
+@job()
+def evaluate(
+    model: Model,
+    overrides: Overrides = None,
+    run_dir: PathLike | None = None,
+    config: Configs = (),
+    task: str | None = None,
+) -> Result:
+    """Measure what the backbone of any MODEL is good for: the ``task`` "linear", "knn" or "detection".
+
+    The images are ``overrides["data.root"]``, or those of a live datamodule in ``overrides["data"]``. The files are
+    named after the task, so that several tasks, and a training run, can share a directory.
+    """
+    request = Request.of(config, overrides, run_dir=run_dir, task=task)
+    load, folder = model_loader(model, request), request.take("run_dir", str)
+    data = request.take("data", DenseDataModule) if not isinstance(dict(request.overrides).get("data"), dict) else None
+    settings = evaluation_settings(request)
+    benchmark, fabric, task = _benchmark(settings, data), _fabric(settings.trainer), settings.task
+    if needs_own_process(fabric.device.type, settings.trainer.devices):
+        return call_apart(partial(evaluate, model, overrides, run_dir, config, task))
+    loaded, (train, scored, split) = load(), benchmark
+    directory, work = RunDir(folder, f"evaluate-{task}"), Job(loaded.encoder, benchmark, settings, fabric)
+    with directory.owned():
+        fabric.launch()
+        if fabric.is_global_zero:
+            log.info("Loaded %s.", loaded.description)
+            log.info("Fitting on %d images, and scoring on the %d of the %s split.", len(train), len(scored), split)
+        if task == "detection":
+            outcome = evaluate_detection(work, directory.path / "detector.pt")
+        else:
+            outcome = evaluate_linear(work) if task == "linear" else evaluate_knn(work)
+        details = {"task": task, "model": loaded.description, "split": split, "train_images": len(train)}
+        details |= {
+            "images": len(scored),
+            **outcome.metrics,
+            "classes": outcome.classes,
+            "run_dir": str(directory.path),
+        }
+        if fabric.is_global_zero:
+            _write(directory.path, settings, details, outcome)
+    columns = [key for row in outcome.classes[:1] for key in row if key not in ("index", "name")]
+    rows = [[_printable(row["name"]), *(as_text(row[key]) for key in columns)] for row in outcome.classes]
+    tables = [[["class", *columns], *rows]] * bool(rows) + [metric_table(outcome.metrics, split)]
+    where = f"The results and a picture of predictions are in {directory.path}"
+    return Result(directory.path, defined(outcome.metrics), details, [*tables, where])
+
+
+def _benchmark(settings: Settings, live: Any) -> Benchmark:
+    data, detection = settings.data, settings.task == "detection"
+    if live is not None:
+        if detection or not all(source.labelled for source in live.monitor_sources):
+            raise UserError(
+                "A live datamodule needs masks, and serves the tasks linear and knn. Give data.root instead."
+            )
+        return Benchmark(*live.monitor_sources, "val")  # type: ignore[call-arg]
+    if not data.root:
+        raise UserError("evaluate needs labelled images. Give their folder as --data.root DIR.")
+    if detection:
+        pycocotools_masks()
+    layout = open_layout(Path(data.root).expanduser(), data.ignore_index, data.color_map)
+    return layout.benchmark(detection, settings.split, data.seed)
+
+
+def _fabric(trainer: Hardware) -> Fabric:
+    # Apple's GPUs lack the float64 that the probe uses.
+    accelerator = "cpu" if trainer.accelerator == "auto" and torch.backends.mps.is_available() else trainer.accelerator
+    with user_mistakes():
+        try:
+            shared = {key: getattr(trainer, key) for key in ("strategy", "devices", "num_nodes", "precision")}
+            return Fabric(accelerator=accelerator, **shared)
+        except (RuntimeError, TypeError) as error:
+            raise UserError(f"{error} Check --trainer.accelerator and --trainer.devices.") from error
+
+
+def _write(directory: Path, settings: Settings, result: dict[str, Any], outcome: Outcome) -> None:
+    task = settings.task
+    write_text(directory / f"{task}_results.json", as_json(result) + "\n")
+    write_text(directory / f"{task}_config.yaml", dump(dataclasses.asdict(settings)))
+    header = outcome.classes[0] if outcome.classes else ("index", "name")
+    write_csv(directory / f"{task}_classes.csv", [header, *(row.values() for row in outcome.classes)])
+    with replacing(directory / f"{task}_predictions.png") as file, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        outcome.picture.savefig(file, format="png")
+
+
+def _printable(name: str) -> str:
+    return "".join(character if character.isprintable() else " " for character in name)

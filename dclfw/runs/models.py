@@ -1,0 +1,88 @@
+"""The jobs that read a MODEL and need no trainer: ``score`` and ``export``."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from dclfw import score as scoring
+from dclfw.config.registry import load_plugins
+from dclfw.config.request import Overrides, PathLike, Request
+from dclfw.data.layouts import open_layout
+from dclfw.datamodules.base import DenseDataModule
+from dclfw.errors import UserError, log
+from dclfw.export import bundle
+from dclfw.reports.values import defined, metric_table
+from dclfw.runs.results import Result
+from dclfw.runs.scope import job
+from dclfw.weights.load import Loaded, Model, load_encoder
+
+
+def model_loader(model: Model, request: Request) -> Callable[[], Loaded]:
+    """Take the overrides that say how to read MODEL, and return the function that reads it."""
+    load_plugins(request.plugins)
+    options = {"arch": (Any, None), "checkpoint": (str, "last"), "teacher": (bool, False)}
+    return partial(load_encoder, model, **{key: request.take(key, *option) for key, option in options.items()})
+
+
+@job()
+def score(model: Model, overrides: Overrides = None) -> Result:
+    """Measure PCR, effective rank and patch loss of any MODEL on unlabelled images.
+
+    The images are ``overrides["data.root"]``, or those of a live datamodule in ``overrides["data"]``.
+    """
+    request = Request.of((), overrides)
+    load, data, root = (
+        model_loader(model, request),
+        request.take("data", DenseDataModule),
+        request.take("data.root", str),
+    )
+    keys = {"size": "size", "stride": "stride", "images": "data.monitor_size", "seed": "data.seed"}
+    options = {name: request.take(key, int) for name, key in {**keys, "max_patches": "features.max_patches"}.items()}
+    request.refuse_the_rest("score")
+    if data is None and root is None:
+        raise UserError("score needs images. Give their folder as --data.root DIR.")
+    train, val = data.sources if data else open_layout(Path(root).expanduser(), None).pretraining_splits(0, 0)
+    given = {name: value for name, value in options.items() if value is not None}
+    found = scoring.score(
+        load(), val if len(val) else train, device="cuda" if torch.cuda.is_available() else "cpu", **given
+    )
+    metrics = defined({key: value for key, value in found.items() if "/" in key})
+    basis = f"Measured at stride {found['stride']}, on {found['images']} images with views of {found['size']} pixels"
+    summary = [f"Loaded {found['model']}", basis, metric_table(metrics), f"val/loss is on {found['loss_on']}."]
+    return Result(None, metrics, found, summary)
+
+
+@job()
+def export(
+    model: Model, overrides: Overrides = None, *, format: str | None = None, out: PathLike | None = None
+) -> Result:
+    """Write the backbone of any MODEL into ``out`` in another library's ``format``, and check it there."""
+    request = Request.of((), overrides, format=format, out=out)
+    load, kind, folder = model_loader(model, request), request.take("format", str), request.take("out", str)
+    request.refuse_the_rest("export")
+    if kind is None or folder is None:
+        raise UserError("export needs --format and --out DIR. See `dclfw export --help`.")
+    loaded, directory = load(), Path(folder).expanduser()
+    record = bundle.export(loaded, kind, directory)
+    if record["untrained"] and kind != "onnx":
+        log.warning(
+            "Not trained: %s. The run used only the feature maps up to stride %d, and the weights beyond them are "
+            "as they were at its start. Use those maps, or fine-tune the rest.",
+            *(", ".join(record["untrained"]), record["stride"]),
+        )
+    if record["left_out"]:
+        log.warning("Left out, because %s has no place for it: %s.", kind, ", ".join(record["left_out"]))
+    inputs = record["input"]
+    size = "" if kind != "onnx" or not inputs["size"] else " of {} x {}".format(*inputs["size"])
+    summary = [
+        f"Exported {loaded.description}",
+        f"Files:   {', '.join(record['files'])}",
+        f"Checked: reloaded, it gives the same features (relative difference {record['difference']:.1g})",
+        f"Input:   {inputs['channel_order']} images{size} from 0 to 1, standardized by {inputs['standardized_by']} "
+        f"with mean {inputs['mean']} and std {inputs['std']}",
+        f"Load:    {record['usage']}",
+    ]
+    return Result(directory, {"difference": record["difference"]}, record, summary)

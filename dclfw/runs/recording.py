@@ -1,0 +1,66 @@
+"""What ``fit`` and ``validate`` share: a trainer that writes into a run directory, and the result at the end."""
+
+import traceback
+from collections.abc import Callable, Sequence
+
+from lightning import Callback, Trainer
+from lightning.pytorch.loggers import Logger
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
+
+from dclfw.callbacks.base import Diagnostic, callbacks_of
+from dclfw.callbacks.csv_logger import KEYS, MetricsCSV
+from dclfw.callbacks.health import HealthMonitor
+from dclfw.callbacks.speed import SpeedMonitor
+from dclfw.callbacks.wandb_logger import SafeWandbLogger, choose_mode
+from dclfw.config import live
+from dclfw.config.experiment import Experiment, dump
+from dclfw.errors import UserError, log
+from dclfw.reports.run_report import write_report
+from dclfw.reports.values import health_lines, summary_table
+from dclfw.runs.results import Run
+from dclfw.runs.run_dir import RunDir, is_main_process
+
+
+def record(
+    experiment: Experiment,
+    directory: RunDir,
+    callbacks: Sequence[Callback],
+    work: Callable[[Trainer], object],
+    resume: bool,
+) -> Run:
+    """Give ``work`` a trainer for a built experiment while the directory is locked, and then write the report."""
+    settings, options = experiment.resolved(), experiment.config_init["wandb"]
+    metrics, health = MetricsCSV(directory.path, resume), HealthMonitor(experiment.config["features.max_patches"])
+    unrecorded = live.unrecorded(settings)
+    if unrecorded and is_main_process():
+        listed = ", ".join(f"{key} ({what})" for key, what in unrecorded.items())
+        log.warning("config.yaml could not record %s. To repeat or resume this run, give the same again.", listed)
+    with directory.owned():
+        loggers: list[Logger] = [metrics]
+        if settings["trainer"]["logger"] in (None, True) and choose_mode(options.mode) != "disabled":
+            loggers.insert(0, SafeWandbLogger(directory.path, options, settings, directory.wandb_id(resume)))
+        trainer = experiment.make_trainer([SpeedMonitor(), health, *callbacks], loggers)
+        directory.save_config(settings)
+        try:
+            work(trainer)
+        except (MisconfigurationException, ValueError, RuntimeError) as error:
+            if isinstance(error, MisconfigurationException) or _is_lightnings_complaint(error):
+                raise UserError(str(error)) from error
+            raise
+        report, history = directory.path / "report.html", metrics.history
+        if trainer.is_global_zero and (metrics.has_logged or not report.exists()):
+            notes = {key: note for monitor in callbacks_of(trainer, Diagnostic) for key, note in monitor.notes.items()}
+            notes |= {key: f"a live {what}, which config.yaml could not record." for key, what in unrecorded.items()}
+            pictures = experiment.config_init["pictures"].pictures
+            write_report(report, history, health.findings, notes, pictures, dump(settings))
+    epoch = max(history, default=None)
+    latest = {**dict.fromkeys(KEYS), **({} if epoch is None else history[epoch])}
+    details = {**latest, "health": health.findings, "epoch": epoch, "run_dir": str(directory.path)}
+    summary = [summary_table(history), *health_lines(health.findings), f"The run is in {directory.path}"]
+    return Run(directory.path, latest, details, summary, history, health.findings, unrecorded)
+
+
+def _is_lightnings_complaint(error: Exception) -> bool:
+    """Lightning checks some settings, such as val_check_interval or a monitored key, only once the run is under way."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    return frame.f_globals.get("__name__", "").startswith(("lightning.pytorch.callbacks", "lightning.pytorch.loops"))

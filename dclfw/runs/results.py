@@ -1,0 +1,48 @@
+"""What the jobs return."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+Table = list[list[str]]
+
+
+@dataclass(frozen=True)
+class Result:
+    """What a job found. As a path, and so as a MODEL, it stands for its directory."""
+
+    directory: Path | None
+    """Where its files are, if it wrote any."""
+    metrics: dict[str, Any]
+    """Its measures by their usual keys, with None for one that is undefined."""
+    details: dict[str, Any] = field(repr=False)
+    """All that ``--json`` prints."""
+    summary: Sequence[str | Sequence[Sequence[str]]] = field(repr=False)
+    """The lines and tables that the command prints."""
+
+    def __fspath__(self) -> str:
+        return str(self.directory)
+
+
+@dataclass(frozen=True)
+class Run(Result):
+    """A finished ``fit`` or ``validate``. Its ``metrics`` are those of the last epoch."""
+
+    directory: Path
+    history: dict[int, dict[str, float]] = field(repr=False)
+    """The defined metrics of each epoch. Epoch -1 is the network before training."""
+    health: dict[str, str] | None
+    """Each fault with its remedy, or None if the run has not been judged."""
+    unrecorded: dict[str, str]
+    """The live objects that ``config.yaml`` holds only the name of, by key."""
+
+
+@dataclass(frozen=True)
+class Comparison(Result):
+    """A finished ``compare``. Its ``metrics`` hold each candidate's means over the seeds, by the candidate's name."""
+
+    directory: Path
+    winner: str | None
+    recommendation: str
+    failures: list[str]

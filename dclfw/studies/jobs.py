@@ -1,0 +1,75 @@
+"""The one runner of many jobs: each in a process apart, in parallel, with progress, and resumable."""
+
+import json
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tqdm import tqdm
+
+from dclfw.checkpoint import FORMAT, check_format
+from dclfw.errors import UserError, log
+from dclfw.files import read_text, write_text
+from dclfw.runs.process import ProcessFailedError, call_apart
+from dclfw.runs.run_dir import is_main_process
+
+
+class Job(NamedTuple):
+    name: str
+    work: Callable[[], Any]
+    """Computes the result, which is plain data."""
+    settings: Any
+    """Plain data that tells whether a kept result is this job's."""
+    result_path: Path
+    log_path: Path
+
+    def kept(self) -> dict[str, Any]:
+        """Return the record of an earlier run of this job, which has its ``result`` if the settings were the same."""
+        saved = json.loads(read_text(self.result_path)) if self.result_path.is_file() else {"format": FORMAT}
+        check_format(saved.get("format"), self.result_path)
+        return saved if saved.get("job") == json.loads(json.dumps(self.settings)) else {}
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def run_jobs(jobs: Sequence[Job], workers: int, per_process: int = 1) -> list[tuple[Any, str | None]]:
+    """Run the jobs that have no kept result. Return each job's result, or else why it failed, which stops no other.
+
+    Args:
+        jobs: The jobs, in the order to start them in.
+        workers: How many processes run at once.
+        per_process: How many jobs share a process. Short jobs save the time to start one, but fail together.
+    """
+    pending = [job for job in jobs if not job.kept()]
+    batches = [pending[first : first + per_process] for first in range(0, len(pending), per_process)]
+    threads = max(1, available_cores() // workers) if workers > 1 else None
+    errors: dict[str, str] = {}
+    progress = tqdm(desc="Runs", total=len(jobs), initial=len(jobs) - len(pending), unit="run")
+
+    def run(batch: list[Job]) -> None:
+        batch[0].log_path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            call_apart(partial(_work_through, batch), batch[0].log_path, threads)
+        except (UserError, ProcessFailedError) as error:
+            errors.update({job.name: str(error) for job in batch if not job.kept()})
+            log.warning("%s failed: %s", next((job.name for job in batch if job.name in errors), "A process"), error)
+        progress.update(len(batch))
+
+    with progress, ThreadPoolExecutor(workers) as pool:
+        try:
+            list(pool.map(run, batches) if workers > 1 else map(run, batches))
+        finally:
+            pool.shutdown(cancel_futures=True)
+    return [(job.kept().get("result"), errors.get(job.name)) for job in jobs]
+
+
+def _work_through(jobs: Sequence[Job]) -> None:
+    for job in jobs:
+        result = job.work()
+        if is_main_process():
+            write_text(job.result_path, json.dumps({"format": FORMAT, "job": job.settings, "result": result}))
