@@ -36,8 +36,10 @@ if TYPE_CHECKING:
     from dclfw.encoders.module import ModuleEncoder
     from dclfw.encoders.pixel_vit import PixelViT
     from dclfw.encoders.query_vit import CropQueryViT, PositionQueryViT
+    from dclfw.encoders.transformers import TransformersEncoder
     from dclfw.errors import Stopped, UserError
     from dclfw.heads.base import Head
+    from dclfw.heads.centered import Centered
     from dclfw.heads.mixing import Propagation, WindowAverage
     from dclfw.heads.mlp import MLP
     from dclfw.heads.prototypes import Prototypes
@@ -53,6 +55,8 @@ if TYPE_CHECKING:
     from dclfw.metrics.probe import LinearProbe
     from dclfw.metrics.spectrum import MuK1
     from dclfw.modules.dense_contrast import DenseContrast
+    from dclfw.modules.fine_tuning import FineTuning
+    from dclfw.modules.frozen_teacher import FrozenTeacher
     from dclfw.modules.optimizers import LARS, SGD, AdamW, Muon, Optimizer, ParameterGroup
     from dclfw.modules.presets import InfoNCEContrast, MSEContrast, SpectralContrast
     from dclfw.modules.schedule import Schedule

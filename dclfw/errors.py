@@ -1,9 +1,11 @@
 """Mistakes that the user can mend, and how they are worded."""
 
 import difflib
+import importlib
 import logging
 import math
 from collections.abc import Iterable
+from typing import Any
 
 log = logging.getLogger("dclfw")
 
@@ -29,6 +31,14 @@ class Stopped(Exception):
 
     def __str__(self) -> str:
         return "The run was stopped by SIGTERM. Start it again with the same settings to resume."
+
+
+def optional(module: str, extra: str, purpose: str) -> Any:
+    """Import a library that is in one of dclfw's extras, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise UserError(f'{purpose} needs {module}. In a clone of dclfw, run: pip install ".[{extra}]"') from error
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

@@ -6,6 +6,7 @@ import io
 import json
 import math
 import os
+import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -37,11 +38,14 @@ def read_text(path: Path) -> str:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """Open a file that takes the place of ``path`` only once it is whole and on disk."""
+def replacing(path: Path, shared: bool = False) -> Iterator[BinaryIO]:
+    """Open a file that takes the place of ``path`` only once it is whole and on disk.
+
+    If it is ``shared``, several processes may write it at once.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     # Beside the target, because a rename is atomic only within one file system.
-    partial = path.with_name(f".{path.name}.partial")
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex if shared else 'partial'}")
     try:
         with partial.open("wb") as file:
             yield file

@@ -10,13 +10,18 @@ _COLLAPSED_RANK = 1.5
 _DOMINANT_SHARE = 0.9
 _MOSTLY_EMPTY = 0.75  # masked methods leave half of their images without a pair on purpose
 _FEW_PER_PATCH = 0.1
-_PROBE_FALL = 0.03
+_PROBE_FALL, _PROBE_ROUNDING = 0.03, 5e-4
 _WAITING_SHARE, _WAITING_SECONDS = 0.5, 2.0
 
 
 def diagnose(latest: Row, best_probe: float = math.nan) -> dict[str, str]:
     """What is wrong with a trained epoch's metrics, by name, each with its remedy. Empty for a healthy run."""
     return dict(_findings(latest, best_probe))
+
+
+def is_below_start(probe: float, start: float) -> bool:
+    """Tell whether a probe's score is below that of the pretrained start, by more than the probe's own rounding."""
+    return probe < start - _PROBE_ROUNDING
 
 
 def _findings(latest: Row, best_probe: float) -> Iterator[tuple[str, str]]:

@@ -54,6 +54,8 @@ class Batch(NamedTuple):
     """(N, H, W), class per pixel over the whole source image, -1 where ignored. Only monitor batches have them."""
     skipped: tuple[str, ...] = ()
     """Why each file that was meant for this batch could not be read."""
+    extras: dict[str, Tensor] | None = None
+    """Tensors (N, ...) of the whole source images that a part has asked the datamodule for, by name."""
 
 
 class Encoding(NamedTuple):

@@ -1,5 +1,6 @@
 """Writing checkpoints."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.plugins import TorchCheckpointIO
 
+from dclfw.callbacks.start import start_score
 from dclfw.errors import UserError
 from dclfw.files import replacing
 
@@ -34,12 +36,23 @@ class LastCheckpoint(ModelCheckpoint):
 
 
 class BestCheckpoint(ModelCheckpoint):
-    """Keeps the epoch with the highest ``probe/miou`` as ``best.ckpt``. Without masks there is none."""
+    """Keeps the epoch with the highest ``probe/miou`` as ``best.ckpt``. Without masks there is none.
+
+    A start from trained weights competes too.
+    """
 
     def __init__(self, directory: Path) -> None:
         super().__init__(
             directory, "best", "probe/miou", mode="max", enable_version_counter=False, save_on_train_epoch_end=True
         )
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        super().on_train_start(trainer, pl_module)
+        if not math.isnan(score := start_score(trainer)):
+            self.best_model_path = self.kth_best_model_path = self.format_checkpoint_name({})
+            self.best_model_score = self.kth_value = torch.tensor(score, dtype=torch.float64)
+            self.best_k_models = {self.best_model_path: self.kth_value}
+            trainer.save_checkpoint(self.best_model_path, weights_only=False)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self.monitor in trainer.callback_metrics:

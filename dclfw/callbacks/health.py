@@ -10,6 +10,7 @@ from lightning import LightningModule, Trainer
 from dclfw import distributed, health
 from dclfw.callbacks.base import Diagnostic, callbacks_of, field
 from dclfw.callbacks.speed import SpeedMonitor
+from dclfw.callbacks.start import likely_cause, start_score
 from dclfw.errors import log
 from dclfw.metrics.variation import Variation
 
@@ -26,10 +27,13 @@ class HealthMonitor(Diagnostic):
     def __init__(self, max_patches: int = 16384) -> None:
         super().__init__()
         self.findings: dict[str, str] | None = None
-        self._best_probe = math.nan
+        self._best_probe = self._start_probe = self._probe = math.nan
         self._features = Variation(max_patches)
         self._spreads: list[tuple[str, float]] = []
         self._collapsed: list[tuple[float, int]] = []
+
+    def on_sanity_check_end(self, trainer: Trainer, module: LightningModule) -> None:
+        self._start_probe = start_score(trainer)
 
     def on_validation_batch_end(self, trainer: Trainer, module: LightningModule, outputs: Any, *args: Any) -> None:
         if field(outputs, "collapsed_loss") is None:
@@ -66,16 +70,25 @@ class HealthMonitor(Diagnostic):
         self._judge(trainer)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"best_probe": self._best_probe, "findings": self.findings}
+        probes = {"best_probe": self._best_probe, "start_probe": self._start_probe, "probe": self._probe}
+        return {**probes, "findings": self.findings}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._best_probe, self.findings = state_dict["best_probe"], state_dict["findings"]
+        self._start_probe, self._probe = (state_dict.get(key, math.nan) for key in ("start_probe", "probe"))
 
     def _judge(self, trainer: Trainer) -> None:
         latest = {key: float(value) for key, value in trainer.callback_metrics.items() if value.numel() == 1}
         if "health/spread" not in latest:  # no validation yet, and so no grounds for a verdict
             return
         findings = health.diagnose(latest, self._best_probe)
+        self._probe = latest.get("probe/miou", self._probe)
+        if health.is_below_start(self._probe, self._start_probe):
+            cause = "the collapse" if "collapse" in findings else f"that {likely_cause(trainer.lightning_module)}"
+            findings["worse than the start"] = (
+                f"The probe's mIoU is {self._probe:.3f}, and the weights that the run began with have "
+                f"{self._start_probe:.3f}. The likely cause is {cause}. Use checkpoints/best.ckpt, which is no worse."
+            )
         for name in findings.keys() - (self.findings or {}).keys() if trainer.is_global_zero else ():
             log.warning("Health, %s: %s", name, findings[name])
         self.findings = findings

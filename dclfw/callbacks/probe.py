@@ -31,6 +31,8 @@ class ProbeMonitor(Diagnostic):
         self.every_n_epochs = every_n_epochs
         self.example: tuple[Tensor, Tensor, list[Tensor]] | None = None
         """A few images, their labels and the predictions, if the probe ran in the latest validation."""
+        self.start_miou = math.nan
+        """The score before training, once this process has measured it."""
         self._data: tuple[Iterable[Any], Iterable[Any]] | None = None
 
     def with_data(self, train: Iterable[Any], val: Iterable[Any]) -> "ProbeMonitor":
@@ -57,6 +59,8 @@ class ProbeMonitor(Diagnostic):
                     probe.update(features, labels, ids, fit)
                     shown = None if fit else shown or (images, labels, features)
         scores = probe.compute()
+        if trainer.sanity_checking:
+            self.start_miou = float(scores["miou"])
         if shown is not None and probe.classifier is not None:
             images, labels, features = shown
             self.example = images, labels, [probe.classifier.predict(row, labels.shape[1:]) for row in features]

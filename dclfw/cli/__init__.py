@@ -31,4 +31,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     except (Stopped, KeyboardInterrupt) as stop:
         return getattr(stop, "status", 1)
+    except SystemExit as stop:  # a plugin's own
+        return stop.code if isinstance(stop.code, int) else 1
     return 0

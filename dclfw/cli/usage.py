@@ -17,14 +17,15 @@ _MODEL = """
   --arch NAME                 the timm name of a file's architecture, where the file does not tell it
   --plugins FILE|MODULE       the classes of an encoder of your own
 
-MODEL is a run directory, a checkpoint, an export, another project's file, a timm name, or untrained:NAME."""
+MODEL is a run directory, a checkpoint, an export, another project's file, a timm name, a Hugging Face model, or
+untrained:NAME."""
 
 # Each command's arguments, what it does, and its flags.
 COMMANDS = {
     "fit": """--config NAME|FILE
 Train a recipe. The same command on the same --run_dir resumes it.
   --run_dir DIR               where the run is written (runs/<recipe>-<time>)
-  --init_from MODEL           start the encoder from a run, an export, a timm name or another project's file
+  --init_from MODEL           start the encoder from a run, an export, a timm or Hugging Face model, or a weight file
   --trainer.devices N         GPUs, or processes on a CPU
   --trainer.max_epochs N      the run's length
   --seed_everything N         the seed of the weights, the order and the augmentation (0)"""
@@ -79,6 +80,7 @@ Measure a backbone by segmentation or detection. --print_config shows every sett
   --data.color_map FILE       for masks in color: a line per class, such as `road 128 64 128`
   --data.batch_size N         images per device (8, or 2 for detection)
   --data.num_workers N        loader processes per device (0)
+  --labels N                  fit on N labelled images, and give the mean and spread of --draws (5) random draws
   --split val|test            what to score on (test if it is labelled, or else val)
   --trainer.devices N         GPUs, or processes on a CPU
   --trainer.max_steps N       the length of a detector's fine-tuning (1000)
@@ -86,7 +88,7 @@ Measure a backbone by segmentation or detection. --print_config shows every sett
     + _MODEL,
     "export": """MODEL --format FORMAT --out DIR
 Write a backbone for another library. It is checked to compute the same there.
-  --format FORMAT             timm, torchvision, detectron2 or onnx
+  --format FORMAT             timm, transformers, torchvision, detectron2 or onnx
   --out DIR                   no file in it is ever overwritten"""
     + _MODEL,
     "dashboard": """[--entity NAME] [--project NAME]

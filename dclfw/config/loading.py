@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Collection
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -23,11 +24,12 @@ from dclfw.encoders.base import Encoder
 from dclfw.errors import UserError
 from dclfw.hints import parameters_of
 from dclfw.modules.dense_contrast import DenseContrast
+from dclfw.weights.load import own_encoder_of
 
 MONITORS = {"pairs": PairMonitor, "features": FeatureMonitor, "probe": ProbeMonitor, "pictures": PictureMonitor}
 _SECTIONS = {"trainer": Trainer, "wandb": WandbOptions, **MONITORS}
 _BASES = {"model": DenseContrast, "data": LightningDataModule}
-_PARTS = ("strategy", "sampler", "projector", "predictor", "loss", "optimizer", "schedule", "teacher")
+_PARTS = ("strategy", "sampler", "projector", "predictor", "loss", "optimizer", "schedule", "teacher", "fine_tuning")
 _CALLABLE = tuple(f"model.{part}" for part in _PARTS)
 SCALARS: dict[str, tuple[Any, Any]] = {
     **dict.fromkeys(("run_dir", "ckpt_path", "init_from"), (str | None, None)),
@@ -52,7 +54,11 @@ def load_config(request: Request) -> Config:
     typed = [value.rpartition(".")[0] for _, value in request.overrides if isinstance(value, str)]
     importable = sorted({*plugin_modules(), *typed}) if has_saved else None
     with trust.importing_only(importable):
-        return {**_checked(_merged(layers, request)), "plugins": plugins, "importable": importable}
+        return {
+            **_checked(_merged(layers, request), dict(request.overrides)),
+            "plugins": plugins,
+            "importable": importable,
+        }
 
 
 def _merged(layers: list[Config], request: Request) -> Config:
@@ -72,7 +78,7 @@ def _merged(layers: list[Config], request: Request) -> Config:
     return live.put(resolve(described), merged, lambda found: found)
 
 
-def _checked(config: Config) -> Config:
+def _checked(config: Config, named: Collection[str]) -> Config:
     if "task" in config or "detection" in config:
         raise UserError("This config is an evaluation protocol. Use it as: dclfw evaluate MODEL --config NAME.")
     if misplaced := [key for key in (*_PARTS, "encoder") if key in config]:
@@ -85,6 +91,7 @@ def _checked(config: Config) -> Config:
     config.pop("vars", None)
     check_format(config.pop("format", FORMAT), "The config")
 
+    _follow_start(config, named)
     has_loss = isinstance(config.get("model"), dict) and "loss" in config["model"]
     defaults = {"model": "DenseContrast" if has_loss else "SpectralContrast", "data": "FolderData"}
     for key, base in _BASES.items():
@@ -102,6 +109,26 @@ def _checked(config: Config) -> Config:
     _refuse_unsupported(config["trainer"])
     _match_channels(config["model"], config["data"])
     return config
+
+
+def _follow_start(config: Config, named: Collection[str]) -> None:
+    """Take the encoder of ``init_from`` if the config names none. A Hugging Face model also replaces timm's."""
+    model, start = config.setdefault("model", {}), config.get("init_from")
+    if (
+        not isinstance(model, dict)
+        or not isinstance(start, str)
+        or {"model.encoder", "model.encoder.name"} & set(named)
+    ):
+        return
+    encoder = model.get("encoder") or {}
+    if not isinstance(encoder, dict) or str(encoder.get("class_path", "Encoder")).rpartition(".")[2] != "Encoder":
+        return
+    with suppress(UserError):  # a run that resumes no longer needs its start, and any other says so when it loads it
+        spec = own_encoder_of(start, any_library="name" not in encoder)
+        if spec is not None and (spec["init_args"].get("name") or "resnet18").partition(".")[0] != "resnet18":
+            kept = {key: value for key, value in encoder.items() if key in ("mean", "std", "pyramid")}
+            merge(model, {"encoder": None})
+            merge(model, {"encoder": {**spec, **(encoder if "name" not in encoder else kept)}})
 
 
 def _refuse_unsupported(trainer: Config) -> None:

@@ -1,6 +1,6 @@
 """From a source's images to batches of views."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -19,6 +19,9 @@ from dclfw.types import Batch, View
 
 _REPLACEMENTS = 100
 
+Extras = Callable[[ImageSource, int], dict[str, Tensor]]
+"""Gives further tensors of one image, by name."""
+
 
 class Batches(Dataset[Batch]):
     """Loads a whole batch per request. Every draw follows from (seed, visit, index), whatever the rank or worker.
@@ -32,6 +35,7 @@ class Batches(Dataset[Batch]):
         placement: Where the views lie, if not just where their crops fall.
         replace: Whether another image takes the place of one that cannot be read. If not, the batch is smaller.
         reduce: Whether a JPEG is decoded at a smaller size where every view of it still has all of its pixels.
+        extras: What else the batches carry.
     """
 
     def __init__(
@@ -44,7 +48,9 @@ class Batches(Dataset[Batch]):
         placement: Placement | None = None,
         replace: bool = False,
         reduce: bool = False,
+        extras: Extras | None = None,
     ) -> None:
+        self.extras = extras
         self.placement, self.replace, self.reduce = placement or Placement(), replace, reduce
         self.source, self.crops, self.seed, self.label_size = source, crops, seed, label_size
         self.with_labels = with_labels and source.labelled
@@ -56,18 +62,20 @@ class Batches(Dataset[Batch]):
         ]
         filler = request.filler or not any(found)
         samples = list(filter(None, found if any(found) else [self._sample(request.indices[0], 0, True, skipped)]))
-        indices, own_views, labels = zip(*samples, strict=True)
+        indices, own_views, labels, own_extras = zip(*samples, strict=True)
         views = tuple(_stacked(same, number) for number, same in enumerate(zip(*own_views, strict=True)))
         ids = torch.tensor([-1 if filler else index for index in indices])
-        return Batch(views, ids, _stack(labels) if self.with_labels else None, tuple(skipped))
+        extras = {name: _stack(own[name] for own in own_extras) for name in own_extras[0]}
+        return Batch(views, ids, _stack(labels) if self.with_labels else None, tuple(skipped), extras or None)
 
-    def _sample(self, index: int, visit: int, replace: bool, skipped: list[str]) -> tuple[int, list[View], Any] | None:
-        """Return an image's index, views and labels. A replacement follows from the index and the visit."""
+    def _sample(self, index: int, visit: int, replace: bool, skipped: list[str]) -> tuple[Any, ...] | None:
+        """Return an image's index, views, labels and extras. A replacement follows from the index and the visit."""
         source = self.source.at_visit(self.seed, visit)
         for attempt in range(_REPLACEMENTS):
             try:
                 views = self._views(source, index, visit)
-                return index, views, self._labels(source, index) if self.with_labels else None
+                labels = self._labels(source, index) if self.with_labels else None
+                return index, views, labels, self.extras(source, index) if self.extras else {}
             except UnreadableImageError as error:
                 skipped.append(str(error))
             if not replace:

@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader, Sampler
 from dclfw import counters
 from dclfw.callbacks.unreadable import UnreadableFiles
 from dclfw.component import Component
-from dclfw.data.batches import Batches, finish
+from dclfw.data.batches import Batches, Extras, finish
 from dclfw.data.crop import Crop, byol_crops
 from dclfw.data.loader import loader
 from dclfw.data.order import FixedOrder, Request, TrainingOrder
@@ -81,6 +81,7 @@ class DenseDataModule(Component, LightningDataModule):
         self.regions, self.max_unreadable, self.reduced_decoding = regions, max_unreadable, reduced_decoding
         self._placement = regions or Placement()
         self._placements: dict[int, Placement] = {}
+        self._extras: dict[int, Extras] = {}
 
     def splits(self) -> Splits:
         """The training images and the held-out ones. Called once in each process."""
@@ -111,6 +112,10 @@ class DenseDataModule(Component, LightningDataModule):
         callbacks = getattr(self.trainer, "callbacks", None)
         if callbacks is not None and not any(isinstance(callback, UnreadableFiles) for callback in callbacks):
             callbacks.insert(0, UnreadableFiles())  # so that max_unreadable holds under any Trainer
+
+    def add_extras(self, source: ImageSource, extras: Extras) -> None:
+        """Have the batches of views of ``source`` carry ``extras``, in place of any that they carried before."""
+        self._extras[id(source)] = extras
 
     def train_dataloader(self) -> DataLoader[Batch]:
         source, seed = self.sources.train, int(os.environ.get("PL_GLOBAL_SEED", 0))
@@ -155,7 +160,8 @@ class DenseDataModule(Component, LightningDataModule):
 
     def _views_of(self, source: ImageSource, seed: int, **options: Any) -> Batches:
         self.check()
-        return Batches(source, self.crops, seed, placement=self._placements[id(source)], **options)
+        placement, extras = self._placements[id(source)], self._extras.get(id(source))
+        return Batches(source, self.crops, seed, placement=placement, extras=extras, **options)
 
     def _whole_images(self, source: ImageSource, order: FixedOrder) -> Iterator[Batch]:
         size = self.probe_size

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 
 import timm
 import torch
+import torch.nn.functional as F
 from timm.layers import to_2tuple
 from timm.models import adapt_input_conv
 from torch import Tensor, nn
@@ -52,6 +53,9 @@ class Encoder(Component, nn.Module):
     ) -> None:
         super().__init__()
         self.name, self.options = name, dict(options or {})
+        self.pretrained: bool | None = pretrained
+        """Whether it began with trained weights, or None if that is not known."""
+        self._patch = 0
         self.model: Any = self.create_model(pretrained)
         self.model.to(memory_format=self.memory_format)
         defaults = self._defaults()
@@ -65,6 +69,7 @@ class Encoder(Component, nn.Module):
             raise UserError(f"The encoder's std must be positive, not {std}.")
         self._has_class_token = getattr(self.model, "cls_token", None) is not None
         self._find_levels(stride)
+        self._patch = self._patch_size()
         use_global_drop_path(self.model)
         self.pyramid = pyramid
         if pyramid is not None:
@@ -129,10 +134,25 @@ class Encoder(Component, nn.Module):
             return arguments
         return {**arguments, "options": {**(arguments.get("options") or {}), "in_chans": self.in_channels}}
 
+    def level_near(self, stride: int) -> int:
+        """Return the index of the map whose stride is nearest to ``stride``."""
+        return min(range(len(self.strides)), key=lambda level: abs(self.strides[level] - stride))
+
+    def size_for(self, size: Sequence[int]) -> tuple[int, int]:
+        """Return the (height, width) at which images of ``size`` are probed.
+
+        If that is not whole patches of 14 pixels, say, it is the size that has as many patches as it has cells of 16.
+        """
+        if not self._patch or not any(side % self._patch for side in size):
+            return size[0], size[1]
+        cell = 2 ** round(math.log2(self._patch))
+        return self._patch * max(1, round(size[0] / cell)), self._patch * max(1, round(size[1] / cell))
+
     def feature_map(self, images: Tensor, stride: int = 16) -> Tensor:
-        """(N, C, H, W) from 0 to 1, to the map (N, D, h, w) whose stride is nearest to ``stride``."""
-        level = min(range(len(self.strides)), key=lambda level: abs(self.strides[level] - stride))
-        return self._run(self.standardize(images))[0][level]
+        """Return the map (N, D, h, w) whose stride is nearest to ``stride``, of images (N, C, H, W) from 0 to 1."""
+        return self._run(self.standardize(_resized(images, self.size_for(images.shape[2:]))))[0][
+            self.level_near(stride)
+        ]
 
     def standardize(self, images: Tensor) -> Tensor:
         if images.shape[1] != self.in_channels:
@@ -140,11 +160,18 @@ class Encoder(Component, nn.Module):
                 f"The images have {images.shape[1]} channel(s), but the encoder takes {self.in_channels}. "
                 f"Set --model.encoder.options.in_chans {images.shape[1]}."
             )
+        if self._patch:  # a remainder of pixels would be dropped, and every patch's box would be off
+            images = _resized(images, [self._patch * max(1, round(side / self._patch)) for side in images.shape[2:]])
         return ((images - self.mean) / self.std).contiguous(memory_format=self.memory_format)
 
     def _defaults(self) -> Mapping[str, Any]:
         """Return the model's ``architecture``, ``input_size``, ``mean`` and ``std``, as timm's configs hold them."""
         return self.model.pretrained_cfg
+
+    def _patch_size(self) -> int:
+        """Return the side of the patches that images are resized to a whole number of, or 0 if they are left alone."""
+        is_odd = len(self.strides) == 1 and self.strides[0].bit_count() > 1
+        return self.strides[0] if is_odd and not self.options.get("dynamic_img_pad") else 0
 
     def _device(self) -> torch.device:
         return next((parameter.device for parameter in self.model.parameters()), torch.device("cpu"))
@@ -211,6 +238,11 @@ class Encoder(Component, nn.Module):
         if len(values) not in (1, self.in_channels):
             raise UserError(f"The encoder's {name} has {len(values)} values for {self.in_channels} channel(s).")
         return values.expand(self.in_channels).reshape(-1, 1, 1).clone()
+
+
+def _resized(images: Tensor, size: Sequence[int]) -> Tensor:
+    same = tuple(images.shape[2:]) == tuple(size)
+    return images if same else F.interpolate(images, tuple(size), mode="bicubic", antialias=True)
 
 
 def _stride(pixels: int, cells: int) -> int:

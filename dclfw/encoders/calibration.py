@@ -16,7 +16,7 @@ def calibrated_batchnorm(module: nn.Module, run: Callable[[], object]) -> Iterat
 
     Without this an untrained network looks worse than it is. Pretrained layers keep their own statistics.
     """
-    fresh = [layer for layer in module.modules() if isinstance(layer, _BatchNorm) and _is_fresh(layer)]
+    fresh = [layer for layer in module.modules() if isinstance(layer, _BatchNorm) and is_fresh(layer)]
     modes = [(layer, layer.training) for layer in module.modules()]
     momenta = [layer.momentum for layer in fresh]
     try:
@@ -35,6 +35,7 @@ def calibrated_batchnorm(module: nn.Module, run: Callable[[], object]) -> Iterat
             layer.reset_running_stats()
 
 
-def _is_fresh(layer: _BatchNorm) -> bool:
+def is_fresh(layer: _BatchNorm) -> bool:
+    """Tell whether a layer has never seen a batch."""
     mean, variance = layer.running_mean, layer.running_var
     return mean is not None and variance is not None and bool((mean == 0).all() and (variance == 1).all())

@@ -8,9 +8,11 @@ import torch
 import torch.nn.functional as F
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from dclfw import blueprint
 from dclfw.encoders.base import Encoder
+from dclfw.encoders.calibration import is_fresh
 from dclfw.encoders.fpn import FPN
 from dclfw.errors import UserError, log
 
@@ -42,6 +44,7 @@ class ModuleEncoder(Encoder):
         size: The side of the trial pass's images. By default the usual sizes are tried, starting with 224.
         channels: The images' channels. By default, those of the network's first convolution.
         pyramid: A feature pyramid on top of the maps.
+        pretrained: Whether its weights are trained. By default its BatchNorm statistics tell, if it has any.
     """
 
     memory_format = torch.contiguous_format  # a network's own view() may depend on it
@@ -55,6 +58,7 @@ class ModuleEncoder(Encoder):
         size: int | None = None,
         channels: int | None = None,
         pyramid: FPN | None = None,
+        pretrained: bool | None = None,
     ) -> None:
         first = next((layer.in_channels for layer in module.modules() if isinstance(layer, nn.Conv2d)), 3)
         self._sizes, self._trial_channels = (size,) if size else _TRIAL_SIZES, channels or first
@@ -63,11 +67,10 @@ class ModuleEncoder(Encoder):
         self._from_children = False
         super().__init__(type(module).__name__, stride=stride, mean=mean, std=std, pyramid=pyramid)
         self.any_size = self._is_like(self.model, 2 * self.strides[-1])
-        for layer in module.modules():
-            blueprint.trust(type(layer))
-        self._is_rebuildable = self._is_like(blueprint.from_blueprint(blueprint.blueprint_of(module)))
-        if not self._is_rebuildable:
-            log.warning("A checkpoint cannot describe this %s. To load it, pass the network as arch=.", self.name)
+        # A network does not say whether it is trained, but its BatchNorm layers tell whether they have seen images.
+        norms = [layer for layer in module.modules() if isinstance(layer, _BatchNorm)]
+        self.pretrained = pretrained if pretrained is not None or not norms else not all(map(is_fresh, norms))
+        self._is_rebuildable = self._check_rebuildable()
 
     def create_model(self, pretrained: bool) -> nn.Module:
         return self.arguments()["module"]
@@ -79,10 +82,8 @@ class ModuleEncoder(Encoder):
         gray_for_rgb = (images.shape[1], self.in_channels) == (1, 3)
         return super().standardize(images.expand(-1, 3, -1, -1) if gray_for_rgb else images)
 
-    def feature_map(self, images: Tensor, stride: int = 16) -> Tensor:
-        if not self.any_size:
-            images = F.interpolate(images, self.input_size, mode="bilinear", antialias=True)
-        return super().feature_map(images, stride)
+    def size_for(self, size: Sequence[int]) -> tuple[int, int]:
+        return super().size_for(size) if self.any_size else self.input_size
 
     def take_channels(self, channels: int) -> None:
         if channels != self.in_channels and (channels, self.in_channels) != (1, 3):
@@ -96,6 +97,16 @@ class ModuleEncoder(Encoder):
         for name, parameter in self.model.named_parameters():
             parameter.requires_grad_(name not in self._frozen)
         self._freeze_unused(levels)
+
+    def _check_rebuildable(self) -> bool:
+        for layer in self.model.modules():
+            blueprint.trust(type(layer))
+        if not (same := self._is_like(blueprint.from_blueprint(blueprint.blueprint_of(self.model)))):
+            log.warning("A checkpoint cannot describe this %s. To load it, pass the network as arch=.", self.name)
+        return same
+
+    def _patch_size(self) -> int:
+        return self._outputs[self._indices[-1]].token_stride
 
     def _defaults(self) -> Mapping[str, Any]:
         own = getattr(self.model, "pretrained_cfg", {})  # a timm model knows its statistics

@@ -12,7 +12,7 @@ from dclfw.data.color import Color
 from dclfw.data.crop import Crop
 from dclfw.data.source import evenly_spaced
 from dclfw.evaluation.job import Job, Outcome, from_all_ranks
-from dclfw.evaluation.segmentation import Sample, examples, frozen, joined, score
+from dclfw.evaluation.segmentation import Sample, examples, frozen, joined, label_draws, score
 from dclfw.geometry import IGNORE
 from dclfw.metrics.probe import class_shares
 
@@ -41,9 +41,8 @@ class Memory(NamedTuple):
 def evaluate_knn(job: Job) -> Outcome:
     """Label each patch by its nearest training patches. Nothing is trained."""
     with frozen(job):
-        memory = _memory(job, from_all_ranks(_samples(job)))
-        outcome = score(job, memory.predict, job.settings.data.probe_size)
-    return outcome._replace(metrics={**outcome.metrics, "probe/patches": len(memory.keys)})
+        memories = [_memory(job, from_all_ranks(_samples(job, drawn))) for drawn in label_draws(job)]
+        return score(job, [(memory.predict, len(memory.keys)) for memory in memories], job.settings.data.probe_size)
 
 
 def rare_first(shares: Tensor, rng: np.random.Generator) -> Tensor:
@@ -63,11 +62,11 @@ def labels_under(labels: Tensor, box: Tensor) -> Tensor:
     return labels[nearest(y0, y1, labels.shape[0])][:, nearest(x0, x1, labels.shape[1])]
 
 
-def _samples(job: Job) -> Iterator[tuple[tuple[int, int], Sample]]:
+def _samples(job: Job, drawn: Sequence[int]) -> Iterator[tuple[tuple[int, int], Sample]]:
     knn, (height, width) = job.settings.knn, job.settings.data.probe_size
     color = Color(jitter=0.5, brightness=0.1, contrast=0.1, saturation=0.1, hue=0.1, gray=0)
     crop = Crop((height, width), (0.5, 1), (width / height * 3 / 4, width / height * 4 / 3), flip=0, color=color)
-    indices = evenly_spaced(len(job.data.train), knn.memory_size // knn.passes)
+    indices = [drawn[place] for place in evenly_spaced(len(drawn), knn.memory_size // knn.passes)]
     for visit in range(knn.passes):
         seed, title = job.settings.seed_everything * knn.passes + visit, f"Encoding, pass {visit + 1} of {knn.passes}"
         for example in examples(job, job.data.train, indices, crop, (height, width), title, seed):

@@ -1,29 +1,28 @@
 """The linear segmentation probe, on a whole data set."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
 
 from dclfw.data.source import evenly_spaced
 from dclfw.evaluation.job import Job, Outcome, from_all_ranks, from_rank_zero
-from dclfw.evaluation.segmentation import Sample, examples, frozen, joined, score, whole_image
+from dclfw.evaluation.segmentation import Sample, examples, frozen, joined, label_draws, score, whole_image
 from dclfw.geometry import IGNORE
 from dclfw.metrics.probe import LinearClassifier, class_shares, fit_patches, label_size_for
 
 
 def evaluate_linear(job: Job) -> Outcome:
-    """Fit on all training images. Beyond ``max_patches``, each gives an equal, random part of its patches."""
+    """Fit on the training images. Beyond ``max_patches``, each gives an equal, random part of its patches."""
     label_size = label_size_for(job.settings.data.probe_size)
     with frozen(job):
-        classifier, patches = _fit(job, from_all_ranks(_samples(job, label_size)))
-        outcome = score(job, classifier.predict, label_size)
-    return outcome._replace(metrics={**outcome.metrics, "probe/patches": patches})
+        fits = [_fit(job, from_all_ranks(_samples(job, drawn, label_size))) for drawn in label_draws(job)]
+        return score(job, [(classifier.predict, patches) for classifier, patches in fits], label_size)
 
 
-def _samples(job: Job, label_size: tuple[int, int]) -> Iterator[tuple[int, Sample]]:
+def _samples(job: Job, drawn: Sequence[int], label_size: tuple[int, int]) -> Iterator[tuple[int, Sample]]:
     most = job.settings.linear.max_patches
-    indices = evenly_spaced(len(job.data.train), most)
+    indices = [drawn[place] for place in evenly_spaced(len(drawn), most)]
     for example in examples(job, job.data.train, indices, whole_image(job), label_size, "Encoding"):
         features, labels = example.features.cpu(), example.labels.cpu()
         classes = labels.unique()

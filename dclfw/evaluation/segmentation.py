@@ -1,9 +1,12 @@
 """What ``linear`` and ``knn`` share: frozen features of labelled images, and the scoring of predicted classes."""
 
+import math
+import statistics
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
@@ -18,6 +21,8 @@ from dclfw.errors import UserError
 from dclfw.evaluation.job import PICTURED_IMAGES, Job, Outcome, from_all_ranks
 from dclfw.evaluation.pictures import segmentation_picture
 from dclfw.metrics.probe import class_counts, class_ious, pooled_scores
+
+Predict = Callable[[Tensor, Sequence[int]], Tensor]
 
 _BATCH_SIZE = 8
 _CALIBRATION_BATCH_SIZE = 16
@@ -54,7 +59,7 @@ def whole_image(job: Job) -> Crop:
             f"At stride {max(job.encoder.strides)}, an image of {width} x {height} has too many patches to evaluate. "
             "Set a smaller --data.probe_size [HEIGHT,WIDTH]."
         )
-    return Crop((height, width), scale=None, flip=0)
+    return Crop(job.encoder.size_for((height, width)), scale=None, flip=0)
 
 
 @contextmanager
@@ -112,33 +117,56 @@ def joined(samples: Sequence[Sample]) -> tuple[Tensor, Tensor]:
     return shares[:, covered], classes[covered]
 
 
-def score(job: Job, predict: Callable[[Tensor, Sequence[int]], Tensor], label_size: tuple[int, int]) -> Outcome:
-    """Pool the pixel counts of all scored images. ``predict`` takes features (D, h, w) and a size to classes."""
+def label_draws(job: Job) -> list[Sequence[int]]:
+    """Return the indices of the training images for each fit: all of them, or several draws of ``labels``."""
+    settings, count = job.settings, len(job.data.train)
+    if settings.labels is None or settings.labels == count:
+        return [range(count)]
+    if settings.labels > count:
+        raise UserError(f"--labels is {settings.labels}, but there are only {count} labelled training images.")
+    generators = (np.random.default_rng((settings.seed_everything, draw)) for draw in range(settings.draws))
+    return [sorted(rng.choice(count, settings.labels, replace=False).tolist()) for rng in generators]
+
+
+def score(job: Job, fits: Sequence[tuple[Predict, int]], label_size: tuple[int, int]) -> Outcome:
+    """Pool the pixel counts of all scored images for each fit, and average the fits' scores.
+
+    Args:
+        job: The encoder and the images.
+        fits: For each draw of labels, the function from features (D, h, w) and a size to classes, and its patches.
+        label_size: The size that the classes are predicted at.
+    """
     source = job.data.scored
     pictured = evenly_spaced(len(source), PICTURED_IMAGES)
 
-    def rows() -> Iterator[tuple[int, tuple[Tensor, tuple[Tensor, ...] | None]]]:
+    def rows() -> Iterator[tuple[int, tuple[list[Tensor], tuple[Tensor, ...] | None]]]:
         for example in examples(job, source, range(len(source)), whole_image(job), label_size, "Scoring"):
-            predicted, labels = predict(example.features, label_size).cpu(), example.labels.cpu()
-            panels = (example.image.cpu().clone(), labels.clone(), predicted) if example.id in pictured else None
-            yield example.id, (class_counts(predicted, labels), panels)
+            labels, predicted = (
+                example.labels.cpu(),
+                [predict(example.features, label_size).cpu() for predict, _ in fits],
+            )
+            panels = (example.image.cpu().clone(), labels.clone(), predicted[0]) if example.id in pictured else None
+            yield example.id, ([class_counts(classes, labels) for classes in predicted], panels)
 
     found = from_all_ranks(rows())
-    counts = torch.zeros(0, 3, dtype=torch.long)
-    for image_counts, _ in found:
-        counts = pad_sequence([counts, image_counts]).sum(dim=1)
+    each = pad_sequence([own for counts, _ in found for own in counts], batch_first=True)
+    counts = each.unflatten(0, (len(found), len(fits))).sum(dim=0)  # (fits, classes, 3)
     if not counts.any():
         raise UserError(f"Every pixel of the {job.data.split} masks is ignored. Check --data.ignore_index.")
+    scores = {f"probe/{key}": [pooled_scores(own)[key] for own in counts] for key in ("accuracy", "miou")}
+    metrics = {key: statistics.fmean(values) for key, values in scores.items()}
+    if job.settings.labels is not None:
+        spreads = {f"{key}_std": statistics.stdev(values) if values[1:] else math.nan for key, values in scores.items()}
+        metrics |= {**spreads, "probe/draws": len(fits)}
     names = {**job.data.train.class_names, **source.class_names}
-    ious, recalls = class_ious(counts).tolist(), (counts[:, 0].double() / counts[:, 2]).tolist()
+    ious = torch.stack([class_ious(own) for own in counts]).nanmean(dim=0).tolist()
+    recalls = (counts[..., 0].double() / counts[..., 2]).mean(dim=0).tolist()
     return Outcome(
-        {f"probe/{key}": value for key, value in pooled_scores(counts).items()},
+        {**metrics, "probe/patches": fits[0][1]},
         [
             {"index": index, "name": names.get(index, str(index)), "iou": iou, "accuracy": recall, "pixels": labelled}
-            for index, (iou, recall, (_, guessed, labelled)) in enumerate(
-                zip(ious, recalls, counts.tolist(), strict=True)
-            )
-            if guessed or labelled
+            for index, (iou, recall, labelled) in enumerate(zip(ious, recalls, counts[0, :, 2].tolist(), strict=True))
+            if not math.isnan(iou)
         ],
         segmentation_picture([panels for _, panels in found if panels], names),
     )

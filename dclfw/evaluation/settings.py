@@ -116,6 +116,14 @@ class Settings:
     knn: Knn = field(default_factory=Knn)
     detection: Detection = field(default_factory=Detection)
     trainer: Hardware = field(default_factory=Hardware)
+    labels: int | None = None
+    """Fit on only this many labelled images, drawn at random."""
+    draws: int = 5
+    """How often they are drawn."""
 
     def __post_init__(self) -> None:
         check_range("seed_everything", self.seed_everything, 0, 2**32 - 1)
+        check_range("--labels", 1 if self.labels is None else self.labels, 1)
+        check_range("--draws", self.draws, 1, 100)
+        if self.labels is not None and self.task == "detection":
+            raise UserError("--labels is for the tasks linear and knn. For detection, give a smaller data set.")

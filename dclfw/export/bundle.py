@@ -1,7 +1,6 @@
 """Making an export: write it aside, prove it, and only then put it in place."""
 
 import filecmp
-import hashlib
 import json
 import math
 import tempfile
@@ -14,16 +13,20 @@ from torch import Tensor, nn
 
 from dclfw import __version__
 from dclfw.checkpoint import FORMAT
+from dclfw.encoders.transformers import TransformersEncoder
 from dclfw.errors import UserError, check_choice
 from dclfw.export.base import Format
 from dclfw.export.to_detectron2 import Detectron2
 from dclfw.export.to_onnx import Onnx
 from dclfw.export.to_timm import Timm
 from dclfw.export.to_torchvision import Torchvision
-from dclfw.weights.load import Loaded
+from dclfw.export.to_transformers import Transformers
+from dclfw.weights.load import Loaded, fingerprint_of
 from dclfw.weights.record import record_path
 
-_FORMATS: dict[str, type[Format]] = {"timm": Timm, "torchvision": Torchvision, "detectron2": Detectron2, "onnx": Onnx}
+_FORMATS: dict[str, type[Format]] = {
+    cls.__name__.lower(): cls for cls in (Timm, Transformers, Torchvision, Detectron2, Onnx)
+}
 _TOLERANCE = 1e-4  # of a map's largest value; float32 in another order of operations differs by about 1e-6
 
 
@@ -77,20 +80,19 @@ def _difference(found: Sequence[Tensor], expected: Sequence[Tensor]) -> float:
 
 def _record(target: Format, kind: str) -> dict[str, Any]:
     encoder, stored = target.encoder, target.loaded.stored
-    fingerprint = hashlib.sha256()
-    for tensor in (encoder.mean, encoder.std, *encoder.model.parameters()):
-        fingerprint.update(tensor.detach().numpy().tobytes())
     return {
         "format_version": FORMAT,
         "format": kind,
         "dclfw": __version__,
         "source": stored.origin,
         "network": stored.network,
-        "fingerprint": fingerprint.hexdigest()[:16],
+        "fingerprint": fingerprint_of(encoder, with_buffers=False),
         "architecture": target.architecture,
         "options": encoder.options,
         "stride": encoder.strides[-1],
-        "untrained": list(_untrained(encoder.model)) if stored.encoder else [],
+        "untrained": list(_untrained(encoder.model))
+        if stored.encoder and not isinstance(encoder, TransformersEncoder)
+        else [],
         "left_out": target.left_out,
         "input": {
             "channel_order": {1: "gray", 3: "RGB"}.get(encoder.in_channels, "as in training"),

@@ -1,6 +1,7 @@
 """A folder that timm loads by itself."""
 
 import copy
+import json
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,11 +9,12 @@ import timm
 from torch import Tensor
 
 from dclfw.encoders.base import Encoder
+from dclfw.encoders.transformers import TransformersEncoder
 from dclfw.errors import UserError
 from dclfw.export.base import Format
 from dclfw.weights.backbone import Backbone
 from dclfw.weights.load import Loaded
-from dclfw.weights.stored import fill
+from dclfw.weights.stored import State, fill
 
 # What timm knows of its own weights for the architecture, which is not true of ours.
 _OF_OTHER_WEIGHTS = ("tag", "license", "origin_url", "paper_name", "paper_ids", "test_input_size", "test_crop_pct")
@@ -24,8 +26,9 @@ class Timm(Format):
         self.model = self.encoder.model
         if type(self.encoder) is not Encoder:
             complaint = f"timm cannot rebuild this {type(self.encoder).__name__}, which differs from its models"
-            remedy = "Use --format onnx, or dclfw.load_backbone in Python."
-            if not timm.is_model(self.architecture):
+            other = "transformers" if isinstance(self.encoder, TransformersEncoder) else "onnx"
+            remedy = f"Use --format {other}, or dclfw.load_backbone in Python."
+            if other != "onnx" or not timm.is_model(self.architecture):
                 raise UserError(f"{complaint}. {remedy}")
             self.model = Encoder(self.architecture, options=self.encoder.options).model
             fill(self.model, self.weights(), complaint, remedy)
@@ -44,10 +47,20 @@ class Timm(Format):
             timm.models.save_for_hf(model, str(directory), model_args=self.encoder.options, safe_serialization=True)
         except ValueError as error:
             raise UserError(f"timm cannot describe this encoder: {error} Use --format onnx.") from error
+        # transformers passes num_classes to timm itself, and fails if it is among these. The config's root has it too.
+        config = json.loads((directory / "config.json").read_text(encoding="utf-8"))
+        config.get("model_args", {}).pop("num_classes", None)
+        (directory / "config.json").write_text(json.dumps(config, indent=2), encoding="utf-8")
 
     def reload(self, directory: Path, images: Tensor) -> Sequence[Tensor]:
+        return self.maps_of(None, directory, images)
+
+    def maps_of(self, state: State | None, directory: Path, images: Tensor) -> Sequence[Tensor]:
+        """Compute with the architecture in ``directory``, and with ``state`` or else the weights there."""
         # No options, mean or std are passed on: the folder must hold them.
-        encoder = Encoder(f"local-dir:{directory}", pretrained=True, stride=self.encoder.strides[-1])
+        encoder = Encoder(f"local-dir:{directory}", pretrained=state is None, stride=self.encoder.strides[-1])
+        if state is not None:
+            fill(encoder.model, state, "transformers has built another network from this export")
         return Backbone(encoder).eval().maps(images)
 
     def usage(self) -> str:

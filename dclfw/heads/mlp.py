@@ -17,7 +17,7 @@ class MLP(Head):
     """Linear layers applied to each patch alike, which is a stack of 1 x 1 convolutions.
 
     Args:
-        dim: The output's width.
+        dim: The output's width. None is that of a frozen teacher's features.
         hidden: The hidden layers' widths. With none, the head is one linear layer.
         norm: The normalization after each hidden layer.
         activation: The activation after each hidden layer.
@@ -26,14 +26,14 @@ class MLP(Head):
 
     def __init__(
         self,
-        dim: int = 256,
+        dim: int | None = 256,
         hidden: Sequence[int] = (),
         norm: Literal["batch", "layer", "none"] = "batch",
         activation: Literal["relu", "gelu"] = "relu",
         final_norm: bool = False,
     ) -> None:
         super().__init__()
-        for width in (*hidden, dim):
+        for width in (*hidden, 1 if dim is None else dim):
             check_range("An MLP's width", width, 1)
         check_choice("An MLP's norm", norm, _NORMS)
         check_choice("An MLP's activation", activation, _ACTIVATIONS)
@@ -42,6 +42,8 @@ class MLP(Head):
         self.layers = nn.Sequential()
 
     def build(self, dim: int) -> int:
+        if self.dim is None:
+            raise UserError("An MLP without a dim takes that of a frozen teacher, and there is none. Give it a dim.")
         layers: list[nn.Module] = []
         for width in self.hidden:
             layers += [nn.Linear(dim, width), _NORMS[self.norm](width), _ACTIVATIONS[self.activation]()]

@@ -22,8 +22,10 @@ from dclfw.errors import UserError, log
 from dclfw.heads.base import Head
 from dclfw.hints import parameters_of
 from dclfw.losses.base import DenseLoss
-from dclfw.modules.optimizers import AdamW, Optimizer
-from dclfw.modules.schedule import Schedule
+from dclfw.modules import lora
+from dclfw.modules.fine_tuning import FineTuning
+from dclfw.modules.optimizers import AdamW, Optimizer, scratch_rate
+from dclfw.modules.schedule import OWN_RATE, Schedule
 from dclfw.modules.teacher import TargetSide
 from dclfw.modules.torch_optim import OptimizerFunction, SchedulerFunction, as_optimizer, as_schedule
 from dclfw.samplers.base import Sampler
@@ -73,6 +75,7 @@ class DenseContrast(Component, LightningModule):
         teacher: What gives the target side, such as the moving average ``Teacher``. By default, the student itself.
         optimizer: An ``Optimizer``, or a function from the parameters to a torch optimizer. By default, AdamW.
         schedule: The learning rate's warm-up and decay, or a function from the optimizer to a torch scheduler.
+        fine_tuning: How an encoder that starts from trained weights is trained. By default, like any other.
     """
 
     def __init__(
@@ -91,6 +94,7 @@ class DenseContrast(Component, LightningModule):
         teacher: TargetSide | None = None,
         optimizer: Optimizer | OptimizerFunction | None = None,
         schedule: Schedule | SchedulerFunction | None = None,
+        fine_tuning: FineTuning | None = None,
     ) -> None:
         super().__init__()
         self.encoder = Encoder() if encoder is None else as_encoder(encoder)
@@ -101,6 +105,9 @@ class DenseContrast(Component, LightningModule):
                 raise UserError(f"A term cannot be called '{name}'. Choose another name, of letters, digits and _.")
             if term.weight > 0:
                 self.terms[name] = term
+        for sampler in (term.sampler for term in self._terms() if term.sampler.stride is not None):
+            sampler.level = self.encoder.level_near(sampler.stride or 0) - len(self.encoder.strides)
+        self.fine_tuning, self._is_tuned = fine_tuning, False
         self.teacher, self._target_side = teacher, teacher or TargetSide()
         self.teacher_encoder = self._target_side.build(self.encoder, self._terms())
         self.encoder.train_levels({term.sampler.level for term in self._terms()})
@@ -144,8 +151,44 @@ class DenseContrast(Component, LightningModule):
             if encoder is not None and isinstance(channels := getattr(data, "channels", None), int):
                 encoder.take_channels(channels)
 
+    def prepare(self, data: object, device: torch.device | None = None) -> None:
+        """Get the encoders and the teacher ready for a datamodule. A Trainer does this by itself."""
+        self.fit_to(data)
+        self._target_side.prepare(data, device or self.device, self._terms())
+
     def setup(self, stage: str) -> None:
-        self.fit_to(self.trainer.datamodule)  # type: ignore[attr-defined]
+        self.prepare(self.trainer.datamodule, self.trainer.strategy.root_device)  # type: ignore[attr-defined]
+        if (
+            stage == "fit"
+            and self.fine_tuning is not None
+            and self.encoder.pretrained is not False
+            and not self._is_tuned
+        ):
+            with self._seeded(3):
+                self.fine_tuning.apply(self.encoder, self.teacher_encoder)
+            self._is_tuned = True
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for encoder in filter(None, (self.encoder, self.teacher_encoder)) if self._is_tuned else ():
+            self.fine_tuning.hold_statistics(encoder, self.encoder)  # type: ignore[union-attr]
+        return self
+
+    def holds_statistics(self) -> bool:
+        """Tell whether the encoder's BatchNorm layers keep the statistics that they began with."""
+        return self._is_tuned and self.fine_tuning is not None and self.fine_tuning.freeze_batchnorm
+
+    def encoder_rate(self) -> tuple[float, float]:
+        """Return the encoder's highest peak learning rate, and the rate from which trained weights suffer."""
+        settings, own = self.optimizer_settings, set(self.encoder.model.parameters())
+        optimizer, data = self.trainer.optimizers[0], self.trainer.datamodule  # type: ignore[attr-defined]
+        groups = [group for group in optimizer.param_groups if own.intersection(group["params"])]
+        factor = settings.batch_factor(self._global_batch(getattr(data, "batch_size", self._batch_size)))
+        rate = max(
+            (group.get("initial_lr") or group.get(OWN_RATE, settings.lr) * factor for group in groups), default=0
+        )
+        has_adapters = self._is_tuned and self.fine_tuning is not None and self.fine_tuning.lora_rank
+        return rate, math.inf if has_adapters else scratch_rate(optimizer)
 
     def spec_arguments(self) -> dict[str, Any]:
         arguments = self.arguments()
@@ -184,6 +227,10 @@ class DenseContrast(Component, LightningModule):
     def configure_optimizers(self) -> Any:
         settings = self.optimizer_settings
         own = settings.overrides({name: tensor for name, tensor in self.named_parameters() if tensor.requires_grad})
+        for tensor, share in (
+            self.fine_tuning.rates(self.encoder).items() if self.fine_tuning and self._is_tuned else ()
+        ):
+            own[tensor] = {**own.get(tensor, {}), OWN_RATE: share * own.get(tensor, {}).get(OWN_RATE, settings.lr)}
         optimizer = settings.build(self.parameters(), own) if own else settings.build(self.parameters())
 
         def factor() -> float:
@@ -204,6 +251,8 @@ class DenseContrast(Component, LightningModule):
                 config.scheduler.step(self.trainer.callback_metrics[config.monitor])  # type: ignore[arg-type]
 
     def on_train_start(self) -> None:
+        if self._is_tuned:
+            self.train()
         steps = self.trainer.estimated_stepping_batches
         if not 0 < steps < math.inf:
             raise UserError("The schedule needs the run's length. Set --trainer.max_epochs or --trainer.max_steps.")
@@ -213,6 +262,8 @@ class DenseContrast(Component, LightningModule):
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         settings, global_batch = self.optimizer_settings, self._global_batch(self._batch_size)
+        if self.fine_tuning is not None and self._is_tuned:
+            self.fine_tuning.before_step(self.encoder, self.progress)
         position = self._step, self._total_steps, self._steps_per_epoch
         self.schedule.set_own_rates(optimizer, settings.batch_factor(global_batch), *position)
         settings.prepare_step(optimizer, self.schedule.lr(settings.peak_lr(global_batch), *position), self.progress)
@@ -226,6 +277,7 @@ class DenseContrast(Component, LightningModule):
         self.progress = (self._step + 1) / self._total_steps
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        lora.merge_in(checkpoint, self)
         for name, tensor in checkpoint["state_dict"].items():
             if tensor.is_floating_point() and not tensor.isfinite().all():
                 raise UserError(
@@ -233,9 +285,18 @@ class DenseContrast(Component, LightningModule):
                     "Start again with a lower learning rate or --trainer.precision 32-true."
                 )
         checkpoint["dclfw"] = {"format": FORMAT, "model": to_spec(self), "progress": self.progress}
+        checkpoint["dclfw"]["pretrained"] = self.encoder.pretrained
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.progress = checkpoint["dclfw"]["progress"]
+        self.encoder.pretrained = checkpoint["dclfw"].get("pretrained", self.encoder.pretrained)
+        if self._trainer is not None:
+            self._target_side.check_saved(checkpoint["dclfw"]["model"]["init_args"].get("teacher"))
+            lora.unmerge_in(checkpoint, self)
+
+    def on_fit_end(self) -> None:
+        lora.remove_adapters(self)  # so that the user is left with the network that they gave
+        self._is_tuned = self._is_tuned and not (self.fine_tuning and self.fine_tuning.lora_rank)
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]

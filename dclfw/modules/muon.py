@@ -13,10 +13,22 @@ _BETA2, _EPSILON = 0.999, 1e-8
 
 
 class MuonOptimizer(Optimizer):
-    """Steps along each weight matrix's orthogonalized Nesterov momentum. Other tensors get AdamW."""
+    """Steps along each weight matrix's orthogonalized Nesterov momentum. Other tensors get AdamW.
 
-    def __init__(self, params: ParamsT, lr: float, momentum: float = 0.9, weight_decay: float = 0):
+    So does a matrix whose smaller side is beyond ``widest``, at ``wide_rate`` times the learning rate.
+    """
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float,
+        momentum: float = 0.9,
+        weight_decay: float = 0,
+        widest: int | None = None,
+        wide_rate: float = 1,
+    ):
         super().__init__(params, {"lr": lr, "momentum": momentum, "weight_decay": weight_decay})
+        self.widest, self.wide_rate = widest, wide_rate
 
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -30,7 +42,8 @@ class MuonOptimizer(Optimizer):
         return loss
 
     def _update(self, grad: Tensor, state: dict[str, Any], momentum: float) -> Tensor:
-        is_matrix = grad.dim() > 1 and len(grad) > 1
+        is_wide = self.widest is not None and min(len(grad), grad[0].numel()) > self.widest if grad.dim() > 1 else False
+        is_matrix = grad.dim() > 1 and len(grad) > 1 and not is_wide
         if not state:
             state.update(mean=torch.zeros_like(grad), square=None if is_matrix else torch.zeros_like(grad), steps=0)
         state["steps"] += 1
@@ -39,7 +52,8 @@ class MuonOptimizer(Optimizer):
             matrix = grad.lerp(mean, momentum).flatten(1)
             return orthogonalized(matrix).mul_(_ADAM_SIZE * max(matrix.shape) ** 0.5).reshape(grad.shape)
         square = state["square"].lerp_(grad.square(), 1 - _BETA2) / (1 - _BETA2 ** state["steps"])
-        return mean / (1 - momentum ** state["steps"]) / (square.sqrt() + _EPSILON)
+        update = mean / (1 - momentum ** state["steps"]) / (square.sqrt() + _EPSILON)
+        return update.mul_(self.wide_rate) if is_wide else update
 
 
 def orthogonalized(matrix: Tensor) -> Tensor:

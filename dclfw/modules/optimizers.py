@@ -180,15 +180,27 @@ class Muon(Optimizer):
 
     Args:
         momentum: The decay rate of the mean gradient.
+        widest: A matrix whose smaller side is beyond this gets AdamW, as its orthogonalization costs the most.
+        wide_rate: The share of the learning rate that such a matrix gets.
     """
 
-    def __init__(self, lr: float = 1e-2, momentum: float = 0.9, **kwargs: Any) -> None:
+    def __init__(
+        self, lr: float = 1e-2, momentum: float = 0.9, widest: int | None = None, wide_rate: float = 0.2, **kwargs: Any
+    ) -> None:
+        check_range("wide_rate", wide_rate)
+        self.widest, self.wide_rate = widest, wide_rate
         super().__init__(lr=lr, **kwargs)
         check_range("momentum", momentum, 0, 1 - 1e-9)
         self.momentum = momentum
 
     def create(self, groups: Groups) -> torch.optim.Optimizer:
-        return MuonOptimizer(groups, self.lr, self.momentum)
+        return MuonOptimizer(groups, self.lr, self.momentum, widest=self.widest, wide_rate=self.wide_rate)
+
+
+def scratch_rate(optimizer: torch.optim.Optimizer) -> float:
+    """Return about the lowest learning rate at which the recipes train from scratch with this kind of optimizer."""
+    rates = {LARSOptimizer: 0.3, MuonOptimizer: 0.012, torch.optim.SGD: 0.02}
+    return next((rate for kind, rate in rates.items() if isinstance(optimizer, kind)), 5e-4)
 
 
 def _fused(groups: Groups) -> Groups:

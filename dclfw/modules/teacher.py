@@ -1,6 +1,7 @@
 """What gives the target side of the pairs: the student itself, or its moving average."""
 
 from collections.abc import Collection, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -22,6 +23,12 @@ class TargetSide(Component):
         for term in terms:
             term.build(student.channels, False, terms[0])
         return None
+
+    def prepare(self, data: Any, device: torch.device, terms: Sequence[Term]) -> None:
+        """Get ready for a datamodule's images, on every rank and before any batch is loaded."""
+
+    def check_saved(self, saved: Any) -> None:
+        """Refuse to resume from a checkpoint, given its description of the teacher."""
 
     def encode(
         self, batch: Batch, student: Encoder, own: Encoder | None, anchors: Collection[int], targets: Collection[int]

@@ -65,6 +65,10 @@ class _FunctionOptimizer(Optimizer):
         self.function = function
 
     def build(self, parameters: Iterable[Tensor], overrides: Overrides | None = None) -> torch.optim.Optimizer:
+        if overrides:
+            raise UserError(
+                "An optimizer function sets its own rates, so leave out fine_tuning's rate and layer_decay."
+            )
         trained = [parameter for parameter in parameters if parameter.requires_grad]
         optimizer = self.function(trained)
         if not isinstance(optimizer, torch.optim.Optimizer):

@@ -11,7 +11,7 @@ from torchmetrics.functional import spearman_corrcoef
 
 MIOU = "probe/miou"
 SURROGATES = ("pairs/bound", "pairs/bound_estimate", "features/pcr", "val/loss", "features/effective_rank")
-UNTRAINED = "untrained"
+UNTRAINED, START = "untrained", "start"
 
 _WITHOUT_LABELS = (
     "There is no clear winner without labels: in dclfw's own study (`dclfw reproduce table3`), none of the bound's "
@@ -30,6 +30,8 @@ class Outcome(NamedTuple):
     values: Mapping[str, float] = MappingProxyType({})
     untrained: Mapping[str, float] = MappingProxyType({})
     error: str | None = None
+    pretrained: bool = False
+    """Whether it began with trained weights."""
 
 
 class Candidate(NamedTuple):
@@ -73,11 +75,16 @@ def candidates_of(outcomes: Sequence[Outcome]) -> list[Candidate]:
 
 
 def untrained_of(outcomes: Sequence[Outcome]) -> Candidate:
-    """The first candidate's networks before training, with the metrics that do not depend on its pairs or its loss."""
-    runs = [run for run in outcomes if run.untrained]
+    """Return the networks before training, with the metrics that do not depend on the pairs or the loss.
+
+    They are those of the candidate with the best pretrained start, or else of the first candidate.
+    """
+    runs = sorted(
+        (run for run in outcomes if run.untrained), key=lambda run: -run.pretrained * (1 + run.untrained.get(MIOU, 0))
+    )
     rows = [run.untrained for run in runs if run.name == runs[0].name]
     kept = [{key: value for key, value in row.items() if key.startswith(("features/", "probe/"))} for row in rows]
-    return Candidate(UNTRAINED, "", True, kept)
+    return Candidate(START if runs and runs[0].pretrained else UNTRAINED, "", True, kept)
 
 
 def by_loss_scale(candidates: Sequence[Candidate]) -> list[list[Candidate]]:
@@ -116,10 +123,8 @@ def recommend(candidates: Sequence[Candidate], untrained: Candidate) -> tuple[st
         return None, _WITHOUT_LABELS
     winner, reason = _leader(candidates)
     if winner is not None and min(winner.values(MIOU)) <= max(untrained.values(MIOU), default=-1):
-        return (
-            None,
-            f"There is no clear winner: {winner.name} leads on {MIOU}, but does not beat the untrained network.",
-        )
+        rival = "weights that it began with" if untrained.name == START else "untrained network"
+        return None, f"There is no clear winner: {winner.name} leads on {MIOU}, but does not beat the {rival}."
     return winner and winner.name, reason
 
 

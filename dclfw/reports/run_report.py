@@ -13,7 +13,7 @@ from dclfw.callbacks.csv_logger import History
 from dclfw.pictures.canvas import to_pixels
 from dclfw.reports import page
 from dclfw.reports.panels import CURVES, PICTURES
-from dclfw.reports.values import health_lines, summary_table
+from dclfw.reports.values import health_lines, start_lines, summary_table
 
 _COLUMNS = 3
 
@@ -25,11 +25,16 @@ def write_report(
     notes: Mapping[str, str],
     pictures: Mapping[str, np.ndarray],
     config: str,
+    pretrained: bool = False,
 ) -> None:
     parts = [page.verdict(line, not findings) for line in health_lines(findings)]
-    parts += [page.table(summary_table(history)), page.bullets(f"{key}: {note}" for key, note in notes.items())]
+    parts += [
+        page.bullets(start_lines(history, pretrained)),
+        page.table(summary_table(history, pretrained)),
+        page.bullets(f"{key}: {note}" for key, note in notes.items()),
+    ]
     if len(history) > 2:  # the table already shows two epochs
-        parts.append(page.picture(to_pixels(_curves(history)), "By epoch; -1 is untrained"))
+        parts.append(page.picture(to_pixels(_curves(history)), "By epoch; -1 is before training"))
     parts += [page.picture(pictures[key], title) for key, title in PICTURES.items() if key in pictures]
     page.write_page(path, path.parent.name, [*parts, page.folded("config.yaml", config)])
 

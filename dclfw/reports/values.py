@@ -21,16 +21,30 @@ def metric_table(metrics: Mapping[str, float | None], title: str = "value") -> l
     return [["metric", title], *([key, as_text(value)] for key, value in metrics.items())]
 
 
-def summary_table(history: History) -> list[list[str]]:
-    """A header, and a row per metric: untrained, at the last epoch, and as constant features would have it."""
+def summary_table(history: History, pretrained: bool = False) -> list[list[str]]:
+    """Return a header, and a row per metric: before training, at the last epoch, and for constant features."""
     epochs = sorted({max(history), REFERENCE_EPOCH} & history.keys()) if history else []
-    columns = {"untrained" if epoch == REFERENCE_EPOCH else f"epoch {epoch}": history[epoch] for epoch in epochs}
+    first = "start" if pretrained else "untrained"
+    columns = {first if epoch == REFERENCE_EPOCH else f"epoch {epoch}": history[epoch] for epoch in epochs}
     extra = sorted({key for row in columns.values() for key in row if not key.startswith("health/")} - set(KEYS))
     rows = [[key, *(as_text(row.get(key)) for row in columns.values())] for key in (*KEYS, *extra)]
     last = history[epochs[-1]] if epochs else {}
     collapsed = {"val/loss": last.get("health/collapsed_loss"), "features/pcr": last.get("health/collapsed_pcr")}
     cells = {key: as_text(value) for key, value in {**collapsed, "features/effective_rank": 1}.items()}
     return [["metric", *columns, "if collapsed"], *([*row, cells.get(row[0], "")] for row in rows)]
+
+
+def start_lines(history: History, pretrained: bool) -> list[str]:
+    """Say how a run that began with trained weights compares with them."""
+    if not pretrained or REFERENCE_EPOCH not in history:
+        return []
+    start, last = (history[epoch].get("probe/miou") for epoch in (REFERENCE_EPOCH, max(history)))
+    if start is None or last is None:
+        return [
+            "Whether this backbone is better than the weights that it began with is not known: that takes the probe, "
+            "and so masks. Give a folder that has them as --data.monitor_root."
+        ]
+    return [f"Against the weights that it began with, the probe's mIoU went from {start:.3f} to {last:.3f}."]
 
 
 def health_lines(findings: Mapping[str, str] | None) -> list[str]:

@@ -53,17 +53,18 @@ def evaluate(
     if needs_own_process(fabric.device.type, settings.trainer.devices):
         return call_apart(partial(evaluate, model, overrides, run_dir, config, task))
     loaded, (train, scored, split) = load(), benchmark
+    fitted = settings.labels or len(train)
     directory, work = RunDir(folder, f"evaluate-{task}"), Job(loaded.encoder, benchmark, settings, fabric)
     with directory.owned():
         fabric.launch()
         if fabric.is_global_zero:
             log.info("Loaded %s.", loaded.description)
-            log.info("Fitting on %d images, and scoring on the %d of the %s split.", len(train), len(scored), split)
+            log.info("Fitting on %d images, and scoring on the %d of the %s split.", fitted, len(scored), split)
         if task == "detection":
             outcome = evaluate_detection(work, directory.path / "detector.pt")
         else:
             outcome = evaluate_linear(work) if task == "linear" else evaluate_knn(work)
-        details = {"task": task, "model": loaded.description, "split": split, "train_images": len(train)}
+        details = {"task": task, "model": loaded.description, "split": split, "train_images": fitted}
         details |= {
             "images": len(scored),
             **outcome.metrics,

@@ -11,6 +11,7 @@ from dclfw.callbacks.final_validation import FinalValidation
 from dclfw.callbacks.guard import Guard
 from dclfw.callbacks.loss import LossMonitor
 from dclfw.callbacks.reference import UntrainedReference
+from dclfw.callbacks.start import StartWarning
 from dclfw.checkpoint import read_checkpoint
 from dclfw.config.experiment import Experiment, user_mistakes
 from dclfw.config.request import Configs, Overrides, PathLike, Request
@@ -20,7 +21,7 @@ from dclfw.runs.recording import record
 from dclfw.runs.results import Run
 from dclfw.runs.run_dir import RunDir, is_main_process
 from dclfw.runs.scope import job
-from dclfw.runs.starting import check_fits, load_weights, start_from
+from dclfw.runs.starting import check_fits, load_weights, start_from, starts_trained
 
 
 def fit(config: Configs = (), overrides: Overrides = None, run_dir: PathLike | None = None) -> Run:
@@ -70,12 +71,13 @@ def _fit(experiment: Experiment, directory: RunDir) -> Run:
             log.info("Resuming from %s", start)
     elif config["init_from"] is not None:
         start_from(config["init_from"], model)
+    model.encoder.pretrained = starts_trained(config["init_from"], model.encoder.pretrained)
     if config["compile"]:
         model.compile_encoders()
 
     saving = config["trainer.enable_checkpointing"] is not False
     guard = Guard(directory.last if saving else None, config["checkpoint_minutes"])
-    callbacks: list[Callback] = [LossMonitor(), UntrainedReference(), FinalValidation(), guard]
+    callbacks: list[Callback] = [LossMonitor(), UntrainedReference(), StartWarning(), FinalValidation(), guard]
     if saving:
         # The best comes first, so that the last checkpoint knows the best score.
         callbacks += [BestCheckpoint(directory.checkpoints), LastCheckpoint(directory.checkpoints)]

@@ -67,6 +67,8 @@ def export(
         raise UserError("export needs --format and --out DIR. See `dclfw export --help`.")
     loaded, directory = load(), Path(folder).expanduser()
     record = bundle.export(loaded, kind, directory)
+    if loaded.stored.caution:
+        log.warning(loaded.stored.caution)
     if record["untrained"] and kind != "onnx":
         log.warning(
             "Not trained: %s. The run used only the feature maps up to stride %d, and the weights beyond them are "

@@ -11,12 +11,13 @@ from dclfw.callbacks.base import Diagnostic, callbacks_of
 from dclfw.callbacks.csv_logger import KEYS, MetricsCSV
 from dclfw.callbacks.health import HealthMonitor
 from dclfw.callbacks.speed import SpeedMonitor
+from dclfw.callbacks.start import starts_from_weights
 from dclfw.callbacks.wandb_logger import SafeWandbLogger, choose_mode
 from dclfw.config import live
 from dclfw.config.experiment import Experiment, dump
 from dclfw.errors import UserError, log
 from dclfw.reports.run_report import write_report
-from dclfw.reports.values import health_lines, summary_table
+from dclfw.reports.values import health_lines, start_lines, summary_table
 from dclfw.runs.results import Run
 from dclfw.runs.run_dir import RunDir, is_main_process
 
@@ -31,6 +32,7 @@ def record(
     """Give ``work`` a trainer for a built experiment while the directory is locked, and then write the report."""
     settings, options = experiment.resolved(), experiment.config_init["wandb"]
     metrics, health = MetricsCSV(directory.path, resume), HealthMonitor(experiment.config["features.max_patches"])
+    pretrained = starts_from_weights(experiment.model)
     unrecorded = live.unrecorded(settings)
     if unrecorded and is_main_process():
         listed = ", ".join(f"{key} ({what})" for key, what in unrecorded.items())
@@ -52,11 +54,22 @@ def record(
             notes = {key: note for monitor in callbacks_of(trainer, Diagnostic) for key, note in monitor.notes.items()}
             notes |= {key: f"a live {what}, which config.yaml could not record." for key, what in unrecorded.items()}
             pictures = experiment.config_init["pictures"].pictures
-            write_report(report, history, health.findings, notes, pictures, dump(settings))
+            write_report(report, history, health.findings, notes, pictures, dump(settings), pretrained)
     epoch = max(history, default=None)
     latest = {**dict.fromkeys(KEYS), **({} if epoch is None else history[epoch])}
-    details = {**latest, "health": health.findings, "epoch": epoch, "run_dir": str(directory.path)}
-    summary = [summary_table(history), *health_lines(health.findings), f"The run is in {directory.path}"]
+    details = {
+        **latest,
+        "health": health.findings,
+        "epoch": epoch,
+        "pretrained": pretrained,
+        "run_dir": str(directory.path),
+    }
+    summary = [
+        summary_table(history, pretrained),
+        *start_lines(history, pretrained),
+        *health_lines(health.findings),
+        f"The run is in {directory.path}",
+    ]
     return Run(directory.path, latest, details, summary, history, health.findings, unrecorded)
 
 

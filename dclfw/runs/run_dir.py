@@ -26,7 +26,7 @@ _CHOSEN = re.compile(r"\.class_path$|\.(options|dict_kwargs)\.")  # keys that ex
 # What may differ between a run and the command that resumes it.
 _HARMLESS = (
     *("format", "plugins", "wandb", "probe.every_n_epochs", "checkpoint_minutes", "compile", "pictures"),
-    *("data.max_unreadable", "data.num_workers"),
+    *("data.max_unreadable", "data.num_workers", "model.teacher.cache_gb"),
     *("trainer.max_epochs", "trainer.max_steps", "trainer.max_time", "trainer.min_epochs", "trainer.min_steps"),
     *("trainer.accelerator", "trainer.devices", "trainer.num_nodes", "trainer.strategy", "trainer.benchmark"),
     "trainer.precision",  # which `auto` changes with the hardware

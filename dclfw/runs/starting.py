@@ -7,7 +7,7 @@ from dclfw.checkpoint import read_checkpoint
 from dclfw.errors import UserError, log
 from dclfw.modules.dense_contrast import DenseContrast
 from dclfw.runs.run_dir import is_main_process
-from dclfw.weights.load import load_into
+from dclfw.weights.load import UNTRAINED, load_into
 
 
 def start_from(weights: str, model: DenseContrast) -> None:
@@ -17,6 +17,11 @@ def start_from(weights: str, model: DenseContrast) -> None:
         model.teacher_encoder.load_state_dict(model.encoder.state_dict())
     if is_main_process():
         log.info("Starting from %s", description)
+
+
+def starts_trained(init_from: str | None, otherwise: bool | None) -> bool | None:
+    """Tell whether a run begins with trained weights, given its ``init_from`` and what its encoder knows."""
+    return otherwise if init_from is None else not init_from.startswith(UNTRAINED)
 
 
 def check_fits(path: Path, model: DenseContrast) -> None:

@@ -22,6 +22,9 @@ class Sampler(Component, nn.Module):
     uses_partner: ClassVar[bool] = False
     """Whether the patches depend on the other view. If not, they are taken and projected once per view."""
 
+    stride: int | None = None
+    """If set, the model makes ``level`` that of the encoder's map whose stride is nearest."""
+
     def __init__(self, level: int = -1) -> None:
         super().__init__()
         self.level = level

@@ -15,12 +15,14 @@ class OverlapSampler(Sampler):
     Args:
         size: The grid's side. By default the grid has the feature map's shape.
         level: Which feature map to read: -1 is the coarsest.
+        stride: Read the map whose stride is nearest to this, in place of ``level``.
     """
 
     uses_partner = True
 
-    def __init__(self, size: int | None = None, level: int = -1) -> None:
+    def __init__(self, size: int | None = None, level: int = -1, stride: int | None = None) -> None:
         super().__init__(level)
+        self.stride = stride
         if size is not None:
             check_range("OverlapSampler size", size, 1)
         self.size = size

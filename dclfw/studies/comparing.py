@@ -102,10 +102,17 @@ def compare_candidates(candidates: Mapping[str, Request], directory: Path, seeds
     _check_plugins(settings["plugins"], directory / "plugins.json")
     planned.sort(key=lambda pair: pair[0].seed)  # a comparison that is cut short then has every candidate
     outcomes = []
-    for (outcome, run), (_, error) in zip(planned, run_jobs([run for _, run in planned], workers), strict=True):
+    for (outcome, run), (pretrained, error) in zip(
+        planned, run_jobs([run for _, run in planned], workers), strict=True
+    ):
         history = {0: {}} if error else read_metrics(run.log_path.with_name("metrics.csv"))
         outcomes.append(
-            outcome._replace(values=history[max(history)], untrained=history.get(REFERENCE_EPOCH, {}), error=error)
+            outcome._replace(
+                values=history[max(history)],
+                untrained=history.get(REFERENCE_EPOCH, {}),
+                error=error,
+                pretrained=bool(pretrained),
+            )
         )
     tables, data = write_comparison(directory, outcomes)
     found = findings(
@@ -116,8 +123,8 @@ def compare_candidates(candidates: Mapping[str, Request], directory: Path, seeds
     return Comparison(directory, means, found.details, found.summary, data["winner"], data["recommendation"], failures)
 
 
-def _fit(request: Request) -> None:
-    carry_out(request)
+def _fit(request: Request) -> bool:
+    return carry_out(request).details["pretrained"]
 
 
 def _as_call(strategy: Any) -> str:

@@ -1,11 +1,11 @@
 """Telling a backbone's architecture from the names and shapes of its weights."""
 
-import math
 from typing import Any
 
 import timm
 
 from dclfw.errors import UserError
+from dclfw.weights.renaming import trained_size
 from dclfw.weights.spec import encoder_spec
 from dclfw.weights.stored import State
 
@@ -21,18 +21,20 @@ _RESNETS: dict[tuple[tuple[int, ...], tuple[int, ...] | None], str] = {
     ((3, 4, 6, 3), (128, 4)): "resnext50_32x4d",
     ((3, 4, 23, 3), (256, 8)): "resnext101_32x8d",
 }
-_VIT_SIZES = {192: "tiny", 384: "small", 768: "base", 1024: "large"}
+_VIT_SIZES = {192: "tiny", 384: "small", 768: "base", 1024: "large", 1536: "giant"}
 
 
 def infer_spec(backbone: State, origin: str) -> dict[str, Any]:
-    """The encoder spec of a standard ResNet or ViT."""
-    name = resnet_name(backbone) or _vit(backbone)
+    """Return the encoder spec of a standard ResNet or ViT."""
+    name, options = resnet_name(backbone) or _vit(backbone), {}
+    if name is not None and name.endswith("dinov2"):
+        options = {"options": {"img_size": trained_size(backbone)}}
     if name is None or not timm.is_model(name):
         raise UserError(
             f"Cannot tell the architecture of {origin}: its tensors, such as {next(iter(backbone), 'none')}, are not "
             "those of a whole standard ResNet or ViT. Give its timm name, as in --arch convnext_tiny."
         )
-    return encoder_spec(name)
+    return encoder_spec(name, **options)
 
 
 def resnet_name(backbone: State) -> str | None:
@@ -45,8 +47,9 @@ def resnet_name(backbone: State) -> str | None:
 
 
 def _vit(backbone: State) -> str | None:
-    embedding, positions = backbone.get("patch_embed.proj.weight"), backbone.get("pos_embed")
-    if embedding is None or positions is None or embedding.dim() != 4 or positions.dim() != 3:
+    if (size := trained_size(backbone)) is None:
         return None
-    width, _, patch, _ = embedding.shape
-    return f"vit_{_VIT_SIZES.get(width)}_patch{patch}_{math.isqrt(positions.shape[1]) * patch}"
+    width, _, patch, _ = backbone["patch_embed.proj.weight"].shape
+    if patch == 14 and "blocks.0.ls1.gamma" in backbone:
+        return f"vit_{_VIT_SIZES.get(width)}_patch14{'_reg4' * ('reg_token' in backbone)}_dinov2"
+    return f"vit_{_VIT_SIZES.get(width)}_patch{patch}_{size}"

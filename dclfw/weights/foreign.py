@@ -8,6 +8,7 @@ from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor
 
 from dclfw.errors import UserError
+from dclfw.weights.renaming import from_dinov2
 from dclfw.weights.stored import Network, State, Stored, prefixed, under
 
 
@@ -19,7 +20,7 @@ class _Layout(NamedTuple):
 
 # Prefixes are without DistributedDataParallel's "module.". The first layout that matches is taken.
 _LAYOUTS = (
-    _Layout("DINO or iBOT", "student.backbone.", "teacher.backbone."),
+    _Layout("DINO, DINOv2 or iBOT", "student.backbone.", "teacher.backbone."),
     _Layout("PixPro or SoCo", "encoder.", "encoder_k."),
     _Layout("DenseCL", "encoder_q.0.", "encoder_k.0."),
     _Layout("MoCo", "encoder_q.", "encoder_k."),
@@ -34,13 +35,13 @@ def read_foreign(content: dict[str, Any], path: Path, teacher: bool) -> Stored:
     if not tensors:
         raise UserError(f"{path} has no weights at its top or under 'model', 'state_dict', 'student' or 'teacher'.")
     layout = _find_layout(tensors)
+    teacher = teacher or not under(layout.student, tensors)  # DINOv2 saves its teacher alone for evaluation
     prefix = layout.teacher if teacher else layout.student
     if prefix is None or not under(prefix, tensors):
-        remedy = "teacher. Leave out --teacher" if teacher else "student. Add --teacher"
-        raise UserError(f"{path} has no separate {remedy}.")
+        raise UserError(f"{path} has no separate teacher. Leave out --teacher.")
     backbone = {key: value for key, value in under(prefix, tensors).items() if not key.startswith(_NOT_BACKBONE)}
     mean, std = (torch.tensor(values).view(3, 1, 1) for values in (IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD))
-    state = {"mean": mean, "std": std, **prefixed("model.", backbone)}
+    state = {"mean": mean, "std": std, **prefixed("model.", from_dinov2(backbone))}
     if layout.teacher is None:
         return Stored(state, f"{path} (a plain backbone; ImageNet's mean and std assumed)")
 

@@ -1,9 +1,11 @@
-"""MODEL: a run directory, a checkpoint, an export, a timm name, or another project's file."""
+"""MODEL: a run directory, a checkpoint, an export, a timm or Hugging Face model, or another project's file."""
 
 import copy
+import hashlib
 import os
+import re
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import timm
 import torch
@@ -11,18 +13,21 @@ from torch import nn
 
 from dclfw.encoders.base import Encoder
 from dclfw.encoders.module import ModuleEncoder, as_encoder
+from dclfw.encoders.transformers import TransformersEncoder
 from dclfw.errors import UserError, check_choice, did_you_mean
+from dclfw.files import read_text
 from dclfw.weights.architecture import infer_spec
 from dclfw.weights.foreign import read_foreign
 from dclfw.weights.record import find_export, read_export
+from dclfw.weights.renaming import fitted_to, trained_size, with_resnet_names
 from dclfw.weights.runs import checkpoint_of, read_run
-from dclfw.weights.spec import build_encoder, encoder_spec
-from dclfw.weights.stored import Stored, fill, own_parts, under
+from dclfw.weights.spec import build_encoder, encoder_spec, trusted_encoder
+from dclfw.weights.stored import State, Stored, fill, own_parts, prefixed, under
 from dclfw.weights.torch_file import read_torch_file
 
 Checkpoint = Literal["last", "best"]
 Model = str | os.PathLike[str] | nn.Module
-_UNTRAINED = "untrained:"
+UNTRAINED = "untrained:"
 _TIMM_SOURCES = ("hf-hub:", "hf_hub:", "local-dir:")
 
 
@@ -43,8 +48,8 @@ def load_encoder(
     """Load the encoder in ``model``. Nothing that a file names is run, imported, opened or downloaded.
 
     Args:
-        model: A run directory, a checkpoint, an export, another project's file, a timm name for its pretrained
-            weights, "untrained:" and a timm name, or a live network, which is copied.
+        model: A run directory, a checkpoint, an export, another project's file, a timm or Hugging Face
+            model, "untrained:" and a timm name, or a live network, which is copied.
         arch: The timm name of a file's architecture, or a network of it to copy, where the file does not tell it.
         checkpoint: Which checkpoint of a run directory.
         teacher: Whether to take the teacher in place of the student.
@@ -58,14 +63,21 @@ def load_encoder(
         if stored is None:
             if arch is not None:
                 raise UserError(f"{model} names its architecture itself. Leave out --arch.")
-            return _from_timm(model)
-        backbone = under("model.", stored.state)
-        spec = stored.encoder or (infer_spec(backbone, stored.origin) if arch is None else encoder_spec(""))
+            return _from_library(model)
+        backbone = with_resnet_names(under("model.", stored.state))
+        spec = stored.encoder or (infer_spec(backbone, stored.origin) if arch is None else _spec_for(backbone))
         encoder = build_encoder(spec, stored.origin, arch)
     remedy = "If it is another architecture, give its timm name with --arch."
-    fill(encoder, stored.state, f"Cannot load {stored.origin} as {encoder.name}", remedy)
+    state = {key: value for key, value in stored.state.items() if not key.startswith("model.")}
+    state |= prefixed("model.", fitted_to(encoder.model, under("model.", stored.state)))
+    fill(encoder, state, f"Cannot load {stored.origin} as {encoder.name}", remedy)
+    encoder.pretrained = True
     inferred = "" if stored.encoder or arch is not None else " (inferred)"
-    name = encoder.name + inferred if type(encoder) in (Encoder, ModuleEncoder) else type(encoder).__name__
+    name = (
+        encoder.name + inferred
+        if type(encoder) in (Encoder, ModuleEncoder, TransformersEncoder)
+        else type(encoder).__name__
+    )
     return Loaded(encoder.eval(), f"{name} up to stride {max(encoder.strides)}, from {stored.origin}", True, stored)
 
 
@@ -75,13 +87,10 @@ def load_into(encoder: Encoder, model: Model) -> str:
     The weights bring their mean and std along, unless the encoder was given its own. A pyramid or another part
     on top of the backbone is loaded too if ``model`` has one that fits.
     """
-    with torch.random.fork_rng(devices=[]):
-        if isinstance(model, nn.Module):
-            stored = _from_network(model).stored
-        else:
-            stored = _read_path(_as_name(model), "last", teacher=False) or _from_timm(_as_name(model)).stored
+    stored = _stored(model)
     complaint = f"Cannot start the config's {encoder.name} from {stored.origin}"
-    fill(encoder.model, under("model.", stored.state), complaint, "Set --model.encoder.name to its architecture.")
+    backbone = fitted_to(encoder.model, under("model.", stored.state))
+    fill(encoder.model, backbone, complaint, "Set --model.encoder.name to its architecture.")
     for name in ("mean", "std"):
         own, found = encoder.get_buffer(name), stored.state.get(name)
         if encoder.arguments().get(name) is None and found is not None and found.shape == own.shape:
@@ -94,6 +103,47 @@ def load_into(encoder: Encoder, model: Model) -> str:
         else:
             fresh.append(part)
     return f"{encoder.name} from {stored.origin}" + (f", with an untrained {' and '.join(fresh)}" if fresh else "")
+
+
+def own_encoder_of(model: str, any_library: bool) -> dict[str, Any] | None:
+    """Describe the encoder that ``model`` needs, if that is a Hugging Face model or ``any_library``."""
+    name = model.removeprefix(UNTRAINED)
+    if not Path(model).expanduser().exists() and not _is_on_the_hub(name):
+        return encoder_spec(name) if any_library else None
+    stored = _stored(model)
+    spec = stored.encoder or (
+        infer_spec(with_resnet_names(under("model.", stored.state)), model) if any_library else {}
+    )
+    is_wanted = spec.get("class_path") in ("dclfw.TransformersEncoder", *["dclfw.Encoder"] * any_library)
+    if not is_wanted:
+        return None
+    return spec if stored.model is None else trusted_encoder(spec, stored.origin)
+
+
+def fingerprint_of(encoder: Encoder, with_buffers: bool = True) -> str:
+    """Return a digest that changes with the encoder's weights and its inputs' standardization."""
+    digest = hashlib.sha256()
+    for tensor in (
+        encoder.mean,
+        encoder.std,
+        *encoder.model.parameters(),
+        *(encoder.model.buffers() if with_buffers else ()),
+    ):
+        digest.update(tensor.detach().cpu().numpy().tobytes())
+    return digest.hexdigest()[:16]
+
+
+def _stored(model: Model) -> Stored:
+    with torch.random.fork_rng(devices=[]):
+        if isinstance(model, nn.Module):
+            return _from_network(model).stored
+        return _read_path(_as_name(model), "last", teacher=False) or _from_library(_as_name(model)).stored
+
+
+def _spec_for(backbone: State) -> dict[str, Any]:
+    """Describe a named architecture as the weights need it: a ViT keeps the size that it was trained at."""
+    size = trained_size(backbone)
+    return encoder_spec("", **({"options": {"img_size": size}} if size else {}))
 
 
 def _as_name(model: object) -> str:
@@ -111,13 +161,18 @@ def _from_network(network: nn.Module) -> Loaded:
 
 
 def _read_path(model: str, checkpoint: Checkpoint, teacher: bool) -> Stored | None:
-    """What is at the path ``model``, or None if that is a name for timm."""
+    """What is at the path ``model``, or None if that is for timm or transformers to read."""
     check_choice("--checkpoint", checkpoint, ("last", "best"))
     if not model:
         raise UserError("MODEL is empty. Give a run directory, a checkpoint, an export or a timm name.")
     path = Path(model).expanduser()
     # A run that was also exported into its own directory is still a run.
     export = None if (path / "checkpoints").is_dir() else find_export(path)
+    is_library_folder = (path / "config.json").is_file() and not (path / "checkpoints").is_dir()
+    if is_library_folder and (export is None or '"model_type"' in read_text(path / "config.json")):
+        if teacher or checkpoint != "last":
+            raise UserError(f"{model} holds one network. Leave out --teacher and --checkpoint.")
+        return None
     if path.is_dir() and export is None:
         path = checkpoint_of(path, checkpoint)
     elif checkpoint != "last":
@@ -134,19 +189,37 @@ def _read_path(model: str, checkpoint: Checkpoint, teacher: bool) -> Stored | No
 
 
 def _check_name(model: str, teacher: bool) -> None:
-    if not model.startswith((_UNTRAINED, *_TIMM_SOURCES)) and not timm.is_model(model):
+    if not (model.startswith((UNTRAINED, *_TIMM_SOURCES)) or timm.is_model(model) or _is_on_the_hub(model)):
         hint = did_you_mean(model, [*timm.list_models(), *timm.list_pretrained()])
-        remedy = hint if hint.startswith("Did") else "Give a run directory, a checkpoint, an export or a timm name."
+        remedy = (
+            hint if hint.startswith("Did") else "Give a run, a checkpoint, an export, or a timm or Hugging Face name."
+        )
         raise UserError(f"'{model}' is not a file, a directory or a timm model. {remedy}")
     if teacher:
         raise UserError(f"{model} has no teacher. Leave out --teacher.")
 
 
-def _from_timm(model: str) -> Loaded:
-    name = model.removeprefix(_UNTRAINED)
-    trained = name == model
-    encoder = Encoder(name, pretrained=trained).eval()
-    tag = encoder.model.pretrained_cfg.get("tag")
-    origin = f"timm's pretrained weights{f' ({tag})' if tag else ''}" if trained else "random weights (seed 0)"
+def _is_on_the_hub(model: str) -> bool:
+    """Tell whether ``model`` looks like OWNER/NAME, and not like a mistyped path."""
+    is_file_name = model.endswith((".ckpt", ".pth", ".pt", ".safetensors"))
+    return bool(re.fullmatch(r"\w[\w-]*/\w[\w.-]*", model)) and not is_file_name and not Path(model).parent.exists()
+
+
+def _from_library(model: str) -> Loaded:
+    """Load a name or a folder that timm or transformers reads."""
+    name = model.removeprefix(UNTRAINED)
+    trained, settings = name == model, Path(name).expanduser() / "config.json"
+    if settings.is_file():
+        name = ("" if '"model_type"' in read_text(settings) else "local-dir:") + str(settings.parent)
+    name = f"hf-hub:{name}" if name.startswith("timm/") and not settings.is_file() else name
+    encoder: Encoder
+    if name.startswith(_TIMM_SOURCES) or not (settings.is_file() or _is_on_the_hub(name)):
+        encoder, spec = Encoder(name, pretrained=trained), None
+        tag = encoder.model.pretrained_cfg.get("tag")
+        origin = f"timm's pretrained weights{f' ({tag})' if tag else ''}"
+    else:
+        encoder, origin = TransformersEncoder(name, pretrained=trained), "Hugging Face's weights"
+        spec = {"class_path": "dclfw.TransformersEncoder", "init_args": {"name": name}}
+    origin = origin if trained else "random weights (seed 0)"
     description = f"{name} up to stride {max(encoder.strides)}, from {origin}"
-    return Loaded(encoder, description, trained, Stored(encoder.state_dict(), origin))
+    return Loaded(encoder.eval(), description, trained, Stored(encoder.state_dict(), origin, encoder=spec))

@@ -16,11 +16,12 @@ from dclfw.weights.torch_file import read_torch_file
 
 WEIGHTS = {
     "timm": "model.safetensors",
+    "transformers": "model.safetensors",
     "torchvision": "torchvision.pth",
     "detectron2": "detectron2.pkl",
     "onnx": "model.onnx",
 }
-"""Each format's weight file. The names differ so that several formats can share a directory."""
+"""Each format's weight file. Several formats can share a directory: a timm model's is the same in the first two."""
 
 
 def record_path(directory: Path, kind: str) -> Path:

@@ -1,10 +1,12 @@
 """The weights in dclfw's own checkpoints."""
 
+import math
 from pathlib import Path
 from typing import Any
 
 from dclfw.checkpoint import check_format
 from dclfw.errors import UserError
+from dclfw.health import is_below_start
 from dclfw.weights.spec import encoder_spec
 from dclfw.weights.stored import Network, Stored, under
 
@@ -34,4 +36,18 @@ def read_run(checkpoint: dict[str, Any], path: Path, teacher: bool) -> Stored:
         heads |= {key.replace(".teacher.", ".", 1): value for key, value in heads.items() if ".teacher." in key}
     network: Network = "teacher" if teacher else "student"
     origin = f"the {network} of {path} at step {checkpoint.get('global_step', 0)}"
-    return Stored(encoder, origin, network, spec, model, heads)
+    return Stored(encoder, origin, network, spec, model, heads, _caution(checkpoint, path))
+
+
+def _caution(checkpoint: dict[str, Any], path: Path) -> str | None:
+    """Say so if the checkpoint's own probe found it no better than the weights that its run began with."""
+    health = checkpoint.get("callbacks", {}).get("HealthMonitor", {})
+    probe, start = (health.get(key, math.nan) for key in ("probe", "start_probe"))
+    if is_below_start(probe, start):
+        return (
+            f"{path} is worse than the start of its run: its probe's mIoU is {probe:.3f} against {start:.3f}. "
+            "Use --checkpoint best, which is no worse than the start."
+        )
+    if checkpoint.get("global_step") == 0 and not math.isnan(start):
+        return f"{path} holds the weights that its run began with, as no epoch did better."
+    return None

@@ -9,15 +9,26 @@ from torch import nn
 from dclfw.component import class_path, component_class, from_spec
 from dclfw.encoders.base import Encoder
 from dclfw.encoders.module import ModuleEncoder
+from dclfw.encoders.transformers import TransformersEncoder
 from dclfw.errors import UserError
 
 # The built-in classes that a file may ask for. A plugin's classes are trusted once the user has loaded the plugin.
-_ENCODERS = ("Encoder", "ModuleEncoder", "AggregatingViT", "CropQueryViT", "MaskedViT", "PixelViT", "PositionQueryViT")
-_LAYERS = ("FPN", "Head", "MLP", "Propagation", "Prototypes", "WindowAverage", "RegionSampler")
+_ENCODERS = (
+    "Encoder",
+    "ModuleEncoder",
+    "TransformersEncoder",
+    "AggregatingViT",
+    "CropQueryViT",
+    "MaskedViT",
+    "PixelViT",
+    "PositionQueryViT",
+)
+_LAYERS = ("FPN", "Head", "Centered", "MLP", "Propagation", "Prototypes", "WindowAverage", "RegionSampler")
 _OF_A_MODEL = (
     *_ENCODERS,
     *_LAYERS,
     *("DenseContrast", "InfoNCEContrast", "MSEContrast", "SpectralContrast", "Term", "TargetSide", "Teacher"),
+    *("FrozenTeacher", "FineTuning"),
     *("DistillationLoss", "InfoNCELoss", "MSELoss", "SpectralLoss"),
     *("GridSampler", "MaskedSampler", "OverlapSampler", "PooledSampler", "QuerySampler"),
     *("AllPairs", "Circulant", "Distance", "Fixed", "Identity", "LookAlike", "Nearest", "Neighborhood", "TopK"),
@@ -46,6 +57,11 @@ def build_encoder(spec: Any, origin: str, arch: str | nn.Module | None = None) -
     # The file's encoder is of the other kind, so only its stride carries over.
     stride = arguments.get("stride")
     return ModuleEncoder(arch, stride) if isinstance(arch, nn.Module) else Encoder(arch, stride=stride)
+
+
+def trusted_encoder(spec: Any, origin: str) -> dict[str, Any]:
+    """Return a file's description of an encoder, checked and without what would fetch or open anything."""
+    return _safe(spec, f"the encoder of {origin}", _ENCODERS, _LAYERS)
 
 
 def build_part(spec: Any, base: type[Part], what: str, **given: Any) -> Part:
@@ -84,11 +100,13 @@ def _safe(spec: Any, what: str, trusted: Collection[str], within: Collection[str
     is_encoder = issubclass(cls, Encoder)
     if (cls.__module__.startswith("dclfw.") and cls.__name__ not in trusted) or (is_encoder and in_encoder):
         raise UserError(f"Cannot rebuild {what}: {spec['class_path']} has no place in it. Use another file.")
-    if is_encoder and ":" in str(arguments.get("name")):
+    if is_encoder and not issubclass(cls, TransformersEncoder) and ":" in str(arguments.get("name")):
         raise UserError(
             f"Cannot rebuild {what}: timm would have to fetch or open '{arguments['name']}', and a file is not allowed "
             "to ask for that. Name the architecture yourself, as in --arch resnet50, or as encoder= in Python."
         )
+    if issubclass(cls, TransformersEncoder) and not isinstance(arguments.get("config"), dict):
+        raise UserError(f"Cannot rebuild {what}: its description lacks the model's config. Use another file.")
     if is_encoder and arguments.get("module", "") is None:
         raise UserError(
             f"Cannot rebuild {what}: its network cannot be described without its code. In Python, give a network of "

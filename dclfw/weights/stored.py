@@ -25,6 +25,8 @@ class Stored(NamedTuple):
     """The spec of a run's whole model."""
     heads: State = MappingProxyType({})
     """The tensors around the encoder: a run's ``terms.*``, or another project's ``projector.*`` and the like."""
+    caution: str | None = None
+    """What whoever passes these weights on should be told."""
 
 
 def under(prefix: str, state: State) -> dict[str, Tensor]:

@@ -140,6 +140,7 @@ def test_a_signal_is_an_exception_and_leaves_the_process_as_it_was(number, raise
 
     if threading.current_thread() is not threading.main_thread():
         pytest.skip("only the main thread handles signals")
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background begins by ignoring it
     before = signal.getsignal(signal.SIGINT), signal.getsignal(signal.SIGTERM), os.environ.get("PL_GLOBAL_SEED")
     with pytest.raises(raised):
         runs.fit("synthetic", {**SMALL, "trainer.callbacks+": (sender := Signal())}, "a")

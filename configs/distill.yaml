@@ -1,0 +1,37 @@
+# Teach a ResNet-18 from DINOv2-S on your own images, in minutes on two cores: --data.root DIR
+vars: # what the `gpu` overlay enlarges
+  view: 96
+  grid: 12
+  teacher_patches: 768
+model:
+  class_path: MSEContrast
+  encoder: {name: resnet18.a1_in1k, pretrained: true}
+  teacher: {class_path: FrozenTeacher, model: facebook/dinov2-small, patches: "${vars.teacher_patches}"}
+  strategy: Identity
+  views: each
+  sampler: {class_path: OverlapSampler, stride: 16, size: "${vars.grid}"}
+  projector: &linear {class_path: MLP, dim: null}
+  terms:
+    last: # so that the last stage is not left behind
+      loss: MSELoss
+      views: each
+      projector: *linear
+      weight: 0.5
+  optimizer: {class_path: Muon, lr: 1.5e-2, weight_decay: 0.05, widest: 256, wide_rate: 0.1}
+  schedule: {warmup_epochs: 0.1}
+  fine_tuning: {rate: 0.3}
+data:
+  class_path: FolderData
+  batch_size: 8
+  epoch_size: 800
+  monitor_size: 64
+  probe_images: 64
+  views:
+    crop:
+      size: ${vars.view}
+      scale: [0.1, 0.42]
+      color: {brightness: 0.2, contrast: 0.2, saturation: 0.1, hue: 0.025, gray: 0}
+trainer:
+  max_epochs: 2
+  precision: auto
+  sync_batchnorm: true

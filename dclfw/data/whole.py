@@ -1,0 +1,114 @@
+"""Whole images, or a frozen network's maps of them, for the loader to put beside a batch's views."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from dclfw import distributed
+from dclfw.checkpoint import FORMAT
+from dclfw.data.crop import Crop, Window
+from dclfw.data.source import ImageSource
+from dclfw.errors import UnreadableImageError, UserError
+from dclfw.files import cache_dir, replacing
+
+
+class WholeImages:
+    """Gives each sample its whole image at one (height, width), as the extra "whole_images"."""
+
+    def __init__(self, size: tuple[int, int]) -> None:
+        self._crop = Crop(size, scale=None, flip=0, interpolation="bicubic")
+
+    def __call__(self, source: ImageSource, index: int) -> dict[str, Tensor]:
+        return {"whole_images": self.image(source, index)}
+
+    def image(self, source: ImageSource, index: int) -> Tensor:
+        picture = source.picture(index)
+        image = picture.decode(self._crop.shrink(Window(0, 0, *picture.size)))
+        return self._crop.cut(image, Window(0, 0, image.shape[2], image.shape[1]))
+
+
+class CachedMaps:
+    """Gives each sample a network's map of its whole image, from a file, as the extra "whole_maps".
+
+    A file is named after what is in its image, so runs and splits share it, and a changed image gets a new one.
+
+    Args:
+        network: A name that changes with the network's weights and the images' size.
+        source: The images.
+        indices: Those of them that will be asked for.
+    """
+
+    def __init__(self, network: str, source: ImageSource, indices: Iterable[int]) -> None:
+        self.folder = cache_dir() / "teachers" / f"{FORMAT}-{network}"
+        self._source = source.at_visit(0, 0)
+        self._names = {index: _name(self._source, index) for index in indices}
+
+    def __call__(self, source: ImageSource, index: int) -> dict[str, Tensor]:
+        try:
+            return {"whole_maps": torch.from_numpy(np.load(self._path(index)))}
+        except (OSError, ValueError, EOFError) as error:
+            self._path(index).unlink(missing_ok=True)
+            raise UserError(
+                f"The teacher's cached map {self._path(index)} was removed or damaged. Run the same command to make it "
+                "again and resume."
+            ) from error
+
+    def is_fixed(self, source: ImageSource) -> bool:
+        """Tell whether the images are the same at every visit. Those of a Dataset with random transforms are not."""
+        other = source.at_visit(1, 1)
+        return other is source or all(_name(other, index) == name for index, name in self._names.items())
+
+    def paths(self) -> set[Path]:
+        return set(map(self._path, self._names))
+
+    def fill(self, compute: Callable[[ImageSource, int], Tensor]) -> None:
+        """Compute the maps that have no file yet. The ranks share the work, and then each sees to its own disk."""
+        for share in (slice(distributed.rank(), None, distributed.world_size()), slice(None)):
+            missing = [index for index in list(self._names)[share] if not self._path(index).is_file()]
+            for index in tqdm(missing, "Teacher's maps", unit="image", disable=not missing or distributed.rank() > 0):
+                try:
+                    maps = compute(self._source, index).half().cpu().numpy()
+                    with replacing(self._path(index), shared=True) as file:
+                        np.save(file, maps)
+                except UnreadableImageError:  # the loader skips it, and says so
+                    continue
+                except OSError as error:
+                    raise UserError(
+                        f"Cannot write to {self.folder}: {error.strerror}. Set DCLFW_CACHE to another folder, or "
+                        "--model.teacher.cache_gb 0."
+                    ) from error
+            distributed.gather_lists([])  # waits for the others
+
+    def _path(self, index: int) -> Path:
+        return self.folder / f"{self._names[index]}.npy"
+
+
+def make_room(kept: set[Path], each: int, limit: float) -> None:
+    """Delete the oldest cached maps until the cache, with ``kept`` at ``each`` bytes, fits into ``limit`` bytes."""
+    others = {path: path.stat() for path in (cache_dir() / "teachers").glob("*/*.npy") if path not in kept}
+    total = each * len(kept) + sum(status.st_size for status in others.values())
+    for path in sorted(others, key=lambda path: others[path].st_mtime):
+        if total <= limit:
+            break
+        path.unlink(missing_ok=True)
+        total -= others[path].st_size
+
+
+def _name(source: ImageSource, index: int) -> str:
+    """Identify an image by its file's path, size and time, or without a file by its pixels."""
+    if hasattr(source, "path") and (path := source.path(index).resolve()).is_file():
+        status = path.stat()
+        identity = os.fsencode(f"{path} {status.st_size} {status.st_mtime_ns} {getattr(source, 'channels', 3)}")
+    else:
+        try:
+            image = source.image(index)
+        except UnreadableImageError:
+            return "unreadable"
+        identity = str(image.shape).encode() + image.numpy().tobytes()
+    return hashlib.sha256(identity).hexdigest()[:32]

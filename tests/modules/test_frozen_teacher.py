@@ -1,0 +1,186 @@
+"""A frozen teacher, its cache, and the two recipes that use it."""
+
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from lightning import Callback
+from PIL import Image
+from torch import nn
+
+import dclfw
+from dclfw import UserError, geometry, load_backbone, runs
+from hub_models import write_model
+from support import coordinate_image, metrics, weights, write_folder
+
+SMALL = {
+    **{"vars.teacher_patches": 20, "data.epoch_size": 12, "data.batch_size": 4, "data.probe_size": (64, 80)},
+    **{"trainer.max_epochs": 2, "wandb.mode": "disabled", "pictures.every_n_epochs": 0},
+}
+
+
+@pytest.fixture(scope="module")
+def models(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models")
+    write_model(folder / "vit")
+    student = dclfw.Encoder("test_resnet")
+    student(dclfw.View(torch.rand(4, 3, 32, 32), torch.zeros(4, 4)))  # which gives BatchNorm statistics
+    runs.export(student, format="timm", out=folder / "cnn")
+    return folder
+
+
+@pytest.fixture(params=["distill", "adapt"])
+def recipe(request, models, masked_folder):
+    own = {
+        "distill": {"model.encoder": {"name": "test_resnet", "pretrained": False}, "init_from": models / "cnn"}
+        | {"model.teacher.model": models / "vit", "vars.view": 64, "vars.grid": 4},
+        "adapt": {"init_from": models / "vit", "vars.view": 42, "model.fine_tuning.last_blocks": 2},
+    }
+    return request.param, {**SMALL, "data.root": masked_folder, **own[request.param]}
+
+
+def prepared(teacher, images, **options):
+    model = dclfw.MSEContrast(
+        dclfw.Encoder("test_resnet"), teacher=teacher, projector=dclfw.MLP(None), **options
+    ).eval()
+    data = dclfw.DatasetData(images, images, batch_size=4, views={"crop": dclfw.Crop(64, (0.3, 0.6), count=2)})
+    model.prepare(data)
+    return model, data.on_after_batch_transfer(next(iter(data.train_dataloader())), 0)
+
+
+def cached():
+    return sorted(Path(os.environ["DCLFW_CACHE"]).glob("teachers/*/*.npy"))
+
+
+@pytest.mark.parametrize("cache_gb", [0, 1])
+@pytest.mark.parametrize(
+    "options", [{"views": "each"}, {}, {"strategy": dclfw.Distance()}], ids=["same", "overlap", "grid"]
+)
+def test_each_target_is_the_teachers_feature_at_the_patchs_box(options, cache_gb):
+    # This teacher's feature is the mean color of its patch, which in these images is the patch's place.
+    network = nn.Conv2d(3, 3, 16, 16, bias=False)
+    network.weight.data = torch.eye(3)[..., None, None].expand(3, 3, 16, 16) / 256
+    colors = dclfw.MSEContrast(dclfw.ModuleEncoder(network, mean=[0], std=[1]))
+    spec = {"format": 1, "model": dclfw.component.to_spec(colors), "progress": 0}
+    torch.save({"dclfw": spec, "state_dict": colors.state_dict()}, "colors.ckpt")
+
+    teacher = dclfw.FrozenTeacher("colors.ckpt", patches=1200, cache_gb=cache_gb)
+    model, batch = prepared(teacher, [coordinate_image(200, 150)] * 4, **options)
+    target = model(batch)["pairs"]["main"].target
+    assert ("whole_maps" in batch.extras, (batch.views[0].boxes[:, 0] > batch.views[0].boxes[:, 2]).any()) == (
+        cache_gb,
+        True,
+    )
+    if options:
+        places = target.features[..., :2] + 0.5  # the teacher's mean has been subtracted
+        torch.testing.assert_close(places, geometry.centers(target.boxes), atol=0.004, rtol=0)
+    else:  # the overlap is read from a map of 2 x 2, which is flat in its outer half cells
+        assert ((target.features[..., :2] + 0.5 - geometry.centers(target.boxes)).abs()[target.valid] < 0.2).all()
+
+
+def test_maps_are_computed_once_and_the_cache_keeps_its_size(models, tmp_path, monkeypatch):
+    monkeypatch.setenv("DCLFW_CACHE", str(tmp_path / "cache"))
+    first, second = torch.rand(2, 6, 3, 32, 32)
+    room = 13 * (2 * 16 * 4 + 128) / 1e9  # for both uses of six images, and one more map
+
+    def fill(images, cache_gb=room):
+        return prepared(dclfw.FrozenTeacher(models / "vit", patches=4, cache_gb=cache_gb), images)[1].extras
+
+    fill(first)
+    times = {path: path.stat().st_mtime_ns for path in cached()}
+    fill(first)
+    assert (len(times), {path: path.stat().st_mtime_ns for path in cached()}) == (6, times)
+    for _ in range(2):
+        fill(second := second.flip(-1).roll(1, -2))
+    assert (len(cached()), sum(path.stat().st_size for path in cached()) <= room * 1e9) == (13, True)
+    assert list(fill(first, room / 2)) == ["whole_images"]
+
+
+def test_a_dataset_with_random_transforms_is_not_cached(models):
+    class Noise(torch.utils.data.Dataset):
+        def __len__(self):
+            return 4
+
+        def __getitem__(self, index):
+            return torch.rand(3, 32, 32)
+
+    assert list(prepared(dclfw.FrozenTeacher(models / "vit", patches=4), Noise())[1].extras) == ["whole_images"]
+
+
+def test_a_recipe_resumes_exactly_and_does_not_store_its_teacher(recipe):
+    class Stop(Callback):
+        def on_train_batch_start(self, trainer, *args):
+            if trainer.global_step == 4:
+                raise KeyboardInterrupt
+
+    name, settings = recipe
+    whole = runs.fit(name, settings, "whole")
+    with pytest.raises(KeyboardInterrupt):
+        runs.fit(name, {**settings, "checkpoint_minutes": 0, "trainer.callbacks+": Stop()}, "cut")
+    shutil.rmtree(Path(os.environ["DCLFW_CACHE"], "teachers"))
+    runs.fit("cut/config.yaml", {"trainer.callbacks": None}, "cut")
+    torch.testing.assert_close(weights("cut"), weights("whole"), rtol=0, atol=0)
+    assert metrics("cut") == metrics("whole")
+    assert [whole.metrics[f"pairs/{key}"] for key in ("alpha", "mu_k1", "per_patch")] == [0, pytest.approx(1), 1]
+    assert [key for key in weights("whole") if "teacher" in key] == []
+
+
+def test_at_a_rate_of_zero_a_recipe_returns_its_start(recipe):
+    name, settings = recipe
+    run = runs.fit(name, {**settings, "model.optimizer.lr": 0, "model.strategy": "Neighborhood"}, "a")
+    images = torch.rand(2, 3, 56, 84)
+    torch.testing.assert_close(
+        *(load_backbone(model).maps(images) for model in (run, settings["init_from"])), rtol=0, atol=0
+    )
+    assert "worse than the start" not in run.health
+    assert run.metrics["pairs/bound"] == pytest.approx(
+        2 * run.metrics["pairs/alpha"] / (1 - run.metrics["pairs/mu_k1"])
+    )
+
+
+def test_a_changed_teacher_is_refused_and_a_missing_one_is_not_needed_to_read_the_run(masked_folder):
+    write_model(Path("vit"))
+    settings = {**SMALL, "data.root": masked_folder, "init_from": "vit", "vars.view": 28, "trainer.max_epochs": 1}
+    runs.fit("adapt", settings, "a")
+    write_model(Path("vit"), seed=1)
+    with pytest.raises(UserError, match="other weights"):
+        runs.fit("adapt", {**settings, "trainer.max_epochs": 2}, "a")
+    shutil.rmtree("vit")
+    again = dclfw.DenseContrast.load_from_checkpoint("a/checkpoints/last.ckpt")
+    torch.testing.assert_close(dict(again.state_dict()), dict(weights("a")), rtol=0, atol=0)
+
+
+def test_gray_and_unreadable_images(models):
+    root = write_folder(Path("data"), {"train": 30, "val": 2}, masks=False)
+    (root / "train/0.jpg").write_bytes(b"broken")
+    Image.fromarray(np.zeros((20, 90), np.uint8)).save(root / "train/1.jpg")
+    settings = {**SMALL, "data.root": root, "data.epoch_size": 32, "trainer.max_epochs": 1, "data.channels": 1}
+    settings |= {"model.encoder": {"name": "test_resnet", "pretrained": False}, "model.teacher.model": models / "vit"}
+    assert runs.fit("distill", {**settings, "vars.view": 32, "vars.grid": 2}, "a").metrics["data/skipped"] == 1
+
+
+def test_a_projector_of_another_width_is_refused(models):
+    with pytest.raises(UserError, match=r"teacher's features have 16.*dim null"):
+        dclfw.MSEContrast(dclfw.Encoder("test_resnet"), teacher=dclfw.FrozenTeacher(models / "vit"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("cache_gb", [0, 1])
+def test_two_processes_train_like_one(recipe, cache_gb, tmp_path, monkeypatch):
+    monkeypatch.setenv("DCLFW_CACHE", str(tmp_path / "cache"))
+    name, settings = recipe
+    settings |= {"model.teacher.cache_gb": cache_gb, "model.optimizer": "SGD", "model.optimizer.lr": 0.01}
+    two = runs.fit(name, {**settings, "trainer.devices": 2, "data.batch_size": 2}, "two")
+    one = runs.fit(name, settings, "one")
+    torch.testing.assert_close(weights("two"), weights("one"), atol=1e-4, rtol=1e-3)
+    assert two.metrics["features/pcr"] == pytest.approx(one.metrics["features/pcr"], abs=0.03)
+
+
+@pytest.mark.parametrize("name", ["distill", "adapt"])
+def test_the_gpu_overlay_fits(name, models):
+    settings = runs.settings([name, "gpu"], {"init_from": models / "vit"}).details
+    teacher = settings["model"]["init_args"]["teacher"]["init_args"]
+    assert (teacher["patches"], settings["data"]["init_args"]["views"]["crop"]["init_args"]["size"]) == (3072, 224)
