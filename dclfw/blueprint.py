@@ -4,6 +4,7 @@ A blueprint holds each layer's class name, plain attributes, tensors and childre
 no constructor that the file names. It only fills in instances of classes that are trusted.
 """
 
+from enum import Enum
 from typing import Any
 
 import torch
@@ -12,7 +13,10 @@ from torch import Tensor, nn
 
 from dclfw.errors import UserError
 
-_LIBRARIES = ("torch.nn.modules.", "torchvision.models.", "torchvision.ops.", "timm.layers.", "timm.models.")
+_LIBRARIES = (
+    *("torch.nn.modules.", "torchvision.models.", "torchvision.ops.", "timm.layers.", "timm.models."),
+    "dclfw.encoders.drop_path.",
+)
 _FUNCTIONS = {name: getattr(F, name) for name in ("relu", "gelu", "silu", "leaky_relu", "elu", "tanh", "sigmoid")}
 _BOOKKEEPING = frozenset(vars(nn.Module()))
 _own_classes: dict[str, type[nn.Module]] = {}
@@ -20,13 +24,24 @@ _own_classes: dict[str, type[nn.Module]] = {}
 
 def trust(cls: type[nn.Module]) -> None:
     """Let blueprints use a class that the user has handed over, as a live network or in a plugin."""
-    if not cls.__module__.startswith(_LIBRARIES):
-        _own_classes[cls.__name__] = cls
+    if not f"{cls.__module__}.".startswith((*_LIBRARIES, "torch.")):  # torch's others are generated, or hold code
+        _own_classes[f"{cls.__module__}.{cls.__name__}"] = cls
 
 
 def own_classes() -> list[type[nn.Module]]:
     """Return the classes that were given to :func:`trust`."""
     return list(_own_classes.values())
+
+
+def freeze(parameter: Tensor) -> None:
+    """Stop training a parameter, and note that this was not the user's choice."""
+    parameter.frozen_by_dclfw = parameter.requires_grad or not is_frozen_by_user(parameter)  # type: ignore[attr-defined]
+    parameter.requires_grad_(False)
+
+
+def is_frozen_by_user(parameter: Tensor) -> bool:
+    """Tell whether a parameter is frozen, and not by :func:`freeze`."""
+    return not (parameter.requires_grad or getattr(parameter, "frozen_by_dclfw", False))
 
 
 def blueprint_of(module: nn.Module) -> dict[str, Any]:
@@ -38,7 +53,7 @@ def blueprint_of(module: nn.Module) -> dict[str, Any]:
         "functions": {name: key for name in values for key, f in _FUNCTIONS.items() if vars(module)[name] is f},
         # These share their memory with the state dict, so a checkpoint holds them once.
         "parameters": {name: _plain(tensor) for name, tensor in module._parameters.items()},
-        "frozen": [name for name, tensor in module.named_parameters(recurse=False) if not tensor.requires_grad],
+        "frozen": [name for name, tensor in module.named_parameters(recurse=False) if is_frozen_by_user(tensor)],
         "buffers": {name: _plain(tensor) for name, tensor in module._buffers.items()},
         "unsaved": sorted(module._non_persistent_buffers_set),
         "children": {name: None if child is None else blueprint_of(child) for name, child in module._modules.items()},
@@ -70,18 +85,31 @@ def _trusted_class(path: str) -> type[nn.Module]:
             if (cls.__module__, cls.__name__) == (home, name):
                 return cls
             pending += cls.__subclasses__()
-    if name in _own_classes:
-        return _own_classes[name]
+    # A file that was imported as a module may now be a plugin, and a script's classes may have moved into a file.
+    stem = _file_stem(home)
+    alike = [
+        cls
+        for cls in _own_classes.values()
+        if cls.__name__ == name and stem in ("__main__", _file_stem(cls.__module__))
+    ]
+    if path in _own_classes or len(alike) == 1:
+        return _own_classes.get(path) or alike[0]
     raise UserError(
         f"The checkpoint's network uses {path}, and checkpoints never import code. If you trust that class, name its "
         "file with --plugins, or in Python give a network of the same architecture as arch=network."
     )
 
 
+def _file_stem(module: str) -> str:
+    return module.rpartition(".")[2].removeprefix("dclfw_plugin_")
+
+
 def _plain(value: Any) -> Any:
     """Return ``value`` in a form that loads with ``weights_only=True``, or NotImplemented if it has none."""
     if isinstance(value, Tensor):
         return value.detach()
+    if isinstance(value, Enum) and isinstance(value, str):  # as timm's formats are
+        return value.value
     if isinstance(value, list | tuple):
         items = [_plain(item) for item in value]
         whole = all(item is not NotImplemented for item in items)

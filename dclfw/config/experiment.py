@@ -52,7 +52,8 @@ class Experiment(LightningCLI):
             key: trainer.pop(key) for key, x in list(trainer.items()) if isinstance(x, list) and any(live.places(x))
         }
         config = live.unwrapped(self.checked)
-        with user_mistakes(), importing_only(config.pop("importable")):
+        self._importable = config.pop("importable")
+        with self._guarded():
             super().__init__(
                 DenseContrast,
                 LightningDataModule,
@@ -84,14 +85,15 @@ class Experiment(LightningCLI):
     def resolved(self) -> Config:
         """Return every setting with its value, defaults included, as ``config.yaml`` holds it."""
         config = live.put(self.config.clone(), self.checked, lambda found: live.MARK)
-        text = self.parser.dump(config, skip_unset=False, skip_validation=True)
+        with self._guarded():
+            text = self.parser.dump(config, skip_unset=False, skip_validation=True)
         settings = live.put(yaml.safe_load(_PRIVATE_PATH.sub(_public_path, text)), self.checked, live.record)
         settings["trainer"] |= live.put(copy.deepcopy(self._lists), self._lists, live.record)
         return {"format": FORMAT, **{key: value for key, value in settings.items() if key not in _NOT_SAVED}}
 
     def build(self) -> tuple[DenseContrast, LightningDataModule]:
         """Create the model, the data and the monitors, and look for the images."""
-        with user_mistakes():
+        with self._guarded():
             self.config_init = self.parser.instantiate(self.config)
         self.model, self.datamodule = self.config_init["model"], self.config_init["data"]
         if isinstance(self.datamodule, DenseDataModule):
@@ -104,17 +106,25 @@ class Experiment(LightningCLI):
         model = self.checked["model"]
         if isinstance(model, live.Live):
             return model.value.terms[MAIN_TERM].strategy
-        with user_mistakes():
-            return schema.instantiated(
-                model["init_args"].get("strategy") or {"class_path": "dclfw.Identity"}, PairStrategy
-            )
+        return self.make(model["init_args"].get("strategy") or {"class_path": "dclfw.Identity"}, PairStrategy)
+
+    def make(self, value: Any, hint: Any) -> Any:
+        """Create the object that one value of ``checked`` describes."""
+        with self._guarded():
+            return schema.instantiated(value, hint)
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        """Hold a saved config to its imports. The parser looks at the classes in an untyped value each time anew."""
+        with user_mistakes(), importing_only(self._importable):
+            yield
 
     def make_trainer(self, callbacks: Sequence[Callback], loggers: Sequence[Logger]) -> Trainer:
         """Create the trainer with its monitors, and with these callbacks and loggers besides the user's."""
         settings = vars(self.config_init["trainer"])
         for key, items in self._lists.items():
             hint = parameters_of(Trainer)[key].annotation
-            settings[key] = [x.value if isinstance(x, live.Live) else schema.instantiated([x], hint)[0] for x in items]
+            settings[key] = [x.value if isinstance(x, live.Live) else self.make([x], hint)[0] for x in items]
         own_callbacks, plugins = as_list(settings["callbacks"]), as_list(settings["plugins"])
         callbacks = [*(self.config_init[key] for key in MONITORS), *callbacks, *own_callbacks]
         if settings["enable_progress_bar"] is not False and not any(isinstance(c, AnyProgressBar) for c in callbacks):

@@ -31,7 +31,7 @@ def wrapped(value: Any) -> Any:
     """Return ``value`` as YAML could hold it, with a :class:`Live` for each object in it that YAML could not."""
     if isinstance(value, os.PathLike):
         return os.fspath(value).replace("${", r"\${")
-    if isinstance(value, np.generic):
+    if isinstance(value, np.generic) or (isinstance(value, Tensor) and value.dim() == 0):
         return value.item()
     if type(value) in (list, tuple, range) and len(value) <= _MOST_VALUES:
         return [wrapped(item) for item in value]
@@ -70,11 +70,16 @@ def record(found: Live) -> Any:
     """Describe a live object for ``config.yaml``. What cannot be written there gets a text that starts with MARK."""
     value = found.value
     if isinstance(value, Tensor | np.ndarray):
-        tensor = torch.as_tensor(value).detach().cpu().to_dense()
-        if tensor.numel() <= _MOST_VALUES and tensor.dtype in (torch.bool, torch.int64, torch.float32):
-            return tensor.tolist()
-        digest = hashlib.sha256(tensor.double().numpy().tobytes()).hexdigest()[:12]
-        return f"{MARK}{type(value).__name__} of shape {tuple(tensor.shape)}, {digest}>"
+        if (
+            isinstance(value, Tensor)
+            and value.numel() <= _MOST_VALUES
+            and value.dtype in (torch.bool, torch.int64, torch.float32)
+        ):
+            return value.to_dense().tolist()
+        digest = hashlib.sha256()
+        for row in value.detach().cpu().to_dense() if isinstance(value, Tensor) else np.atleast_1d(value):
+            digest.update((row.double().numpy() if isinstance(row, Tensor) else row).tobytes())  # a row at a time
+        return f"{MARK}{type(value).__name__} of shape {tuple(value.shape)}, {digest.hexdigest()[:12]}>"
     if not isinstance(value, Component):
         return f"{MARK}{getattr(value, '__name__', type(value).__name__)}>"
     defaults = {name: p.default for name, p in parameters_of(type(value)).items() if p.default is not p.empty}

@@ -27,6 +27,7 @@ class Request(NamedTuple):
         check_type("overrides", overrides, dict[str, Any] | list[tuple[str, Any]] | None)
         pairs = [*(overrides.items() if isinstance(overrides, Mapping) else overrides or ())]
         pairs += [(key, value) for key, value in more.items() if value is not None]
+        check_type("plugins", as_list(dict(pairs).get("plugins")), list[str])
         plugins = [os.fspath(name) for key, value in pairs if key == "plugins" for name in as_list(value)]
         # A class is chosen before its arguments are set, in whatever order they were given.
         # The trainer's keys keep theirs: trainer.callbacks.x sets an argument of the callback that was added last.

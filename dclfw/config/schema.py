@@ -16,6 +16,7 @@ from lightning.pytorch.loggers import Logger
 from dclfw.component import Component
 from dclfw.config import live
 from dclfw.config.registry import classes_of, find_class
+from dclfw.config.trust import allow_import
 from dclfw.errors import UserError, did_you_mean
 from dclfw.hints import check_type, options_of, parameters_of, wrong_type
 from dclfw.modules.optimizers import Optimizer
@@ -72,8 +73,12 @@ def checked(value: Any, hint: Any, key: str) -> Any:
             return [checked(item, inner[0], key) for item in value]
     if base := next(filter(_is_pluggable, options), None):
         return _class_spec(value, base, key)
+    if hint is inspect.Parameter.empty or "Any" in str(hint):  # jsonargparse builds any class that it finds in here
+        _allow_classes(value)
     if not any(live.places(value)):
         _parsed(_nested(value), hint, key)
+    elif "class_path" not in str(value):
+        check_type(key, live.unwrapped(value), hint)
     return _nested(value)
 
 
@@ -130,10 +135,12 @@ def _with_torch_wrapped(node: dict[str, Any], base: type, key: str) -> dict[str,
     if node["class_path"].rpartition(".")[2] != wrapper.__name__ or node.get("name") not in wrapper.classes:
         return node
     own, known = {"class_path", *parameters_of(wrapper)}, parameters_of(wrapper.classes[node["name"]])
+    check_type(f"{key}.options", node.get("options"), dict | None)
     options = {**(node.get("options") or {}), **{name: value for name, value in node.items() if name not in own}}
     check_keys(options, {*known, *own} - {"class_path", "params", "optimizer"}, f"{key}.", node["name"])
     for name, value in options.items():
         if name == "schedulers":
+            check_type(f"{key}.{name}", value, list[dict])
             options[name] = [
                 _class_spec(item, base, f"{key}.{name}")["init_args"] if "class_path" in item else item
                 for item in value
@@ -141,6 +148,13 @@ def _with_torch_wrapped(node: dict[str, Any], base: type, key: str) -> dict[str,
         elif name in known:
             checked(value, known[name].annotation, f"{key}.{name}")
     return {**{name: value for name, value in node.items() if name in own}, "options": options}
+
+
+def _allow_classes(value: Any) -> None:
+    if isinstance(value, dict) and (module := str(value.get("class_path")).rpartition(".")[0]):
+        allow_import(module, always=())
+    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        _allow_classes(item)
 
 
 def _nested(value: Any) -> Any:

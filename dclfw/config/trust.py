@@ -66,10 +66,10 @@ def importing_only(modules: Collection[str] | None) -> Iterator[None]:
         parsing_settings.update(before)  # jsonargparse has no public way to undo them
 
 
-def allow_import(module: str) -> None:
+def allow_import(module: str, always: Collection[str] = _ALWAYS) -> None:
     """Refuse ``module`` if a saved config may not name it. From any other config, remember that it was named."""
     modules = _importable.get()
-    if any(f"{module}.".startswith(f"{name}.") for name in (*_ALWAYS, *(modules or ()))):
+    if any(f"{module}.".startswith(f"{name}.") for name in (*always, *(modules or ()))):
         return
     if modules is not None:
         raise _refusal(module)

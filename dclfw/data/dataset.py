@@ -70,7 +70,8 @@ class DatasetSource(ImageSource):
             try:
                 with _seeded(*self._entropy, place):
                     image, target = _parts(self._dataset[place])
-                self._latest = index, _as_image(image, self._name(index)), _as_mask(target)
+                pixels = _as_image(image, self._name(index))
+                self._latest = index, pixels, _as_mask(target, pixels.shape[1:])
             except OSError as error:
                 raise UnreadableImageError(f"{self._name(index)} cannot be read: {error}") from error
         return self._latest
@@ -123,13 +124,13 @@ def _as_image(image: Any, name: str) -> Tensor:
     return pixels
 
 
-def _as_mask(target: Any) -> Tensor | None:
+def _as_mask(target: Any, size: Sequence[int]) -> Tensor | None:
     """Return a target as a mask if it has two dimensions or more. A class label, a caption or boxes are not used."""
     if isinstance(target, Image.Image | np.ndarray):
         values = np.array(target)
         if values.dtype.kind not in "buif":
             return None
         target = torch.from_numpy(values.astype(np.float32 if values.dtype.kind == "f" else np.int64))
-    if not isinstance(target, Tensor) or target.dim() < 2:
+    if not isinstance(target, Tensor) or target.dim() < 2 or (target.shape[1:] == (4,) and size[1] != 4):
         return None
     return target.squeeze(0).squeeze(-1) if target.dim() == 3 else target

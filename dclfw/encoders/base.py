@@ -14,6 +14,7 @@ from timm.models import adapt_input_conv
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from dclfw.blueprint import freeze
 from dclfw.component import Component
 from dclfw.encoders.drop_path import GlobalDropPath, use_global_drop_path
 from dclfw.encoders.fpn import FPN
@@ -229,7 +230,8 @@ class Encoder(Component, nn.Module):
             maps = self._run(images)[0]
         used = set().union(*(_leaves(maps[level]) for level in levels))
         for parameter in self.model.parameters():
-            parameter.requires_grad_(id(parameter) in used)
+            if id(parameter) not in used:
+                freeze(parameter)
 
     def _per_channel(self, name: str, given: Sequence[float] | None, default: Sequence[float]) -> Tensor:
         values = torch.tensor(default if given is None else given, dtype=torch.float32)

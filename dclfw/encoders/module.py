@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -19,11 +20,14 @@ from dclfw.errors import UserError, log
 _TRIAL_SIZES = (224, 256, 128, 96, 64, 32, 48, 112, 192, 384, 512, 518)
 _MOST_EXTRA_TOKENS = 16
 
+Place = tuple[Any, ...]
+"""The keys and indices that lead to a tensor. Unlike a count of the outputs, they hold in training mode too."""
+
 
 class _Output(NamedTuple):
     """Where a feature map is among a network's outputs, and how to read it."""
 
-    place: int
+    place: Place
     token_stride: int
     """The side of a token's patch, or 0 for a map."""
     channels_last: bool
@@ -62,7 +66,7 @@ class ModuleEncoder(Encoder):
     ) -> None:
         first = next((layer.in_channels for layer in module.modules() if isinstance(layer, nn.Conv2d)), 3)
         self._sizes, self._trial_channels = (size,) if size else _TRIAL_SIZES, channels or first
-        self._frozen = {name for name, parameter in module.named_parameters() if not parameter.requires_grad}
+        thaw(module)
         self._outputs: list[_Output] = []
         self._from_children = False
         super().__init__(type(module).__name__, stride=stride, mean=mean, std=std, pyramid=pyramid)
@@ -94,14 +98,17 @@ class ModuleEncoder(Encoder):
 
     def train_levels(self, levels: Collection[int]) -> None:
         # In a network with branches, a finer map may have layers of its own.
-        for name, parameter in self.model.named_parameters():
-            parameter.requires_grad_(name not in self._frozen)
+        thaw(self.model)
         self._freeze_unused(levels)
 
     def _check_rebuildable(self) -> bool:
         for layer in self.model.modules():
             blueprint.trust(type(layer))
-        if not (same := self._is_like(blueprint.from_blueprint(blueprint.blueprint_of(self.model)))):
+        try:
+            same = self._is_like(blueprint.from_blueprint(blueprint.blueprint_of(self.model)))
+        except UserError:
+            same = False
+        if not same:
             log.warning("A checkpoint cannot describe this %s. To load it, pass the network as arch=.", self.name)
         return same
 
@@ -123,7 +130,7 @@ class ModuleEncoder(Encoder):
                 for self._from_children in (False, True):
                     with torch.no_grad():
                         tensors = self._tensors(self.model.eval(), images)
-                    self._outputs = [found for place, x in enumerate(tensors) if (found := _output(place, x, size))]
+                    self._outputs = [found for place, x in tensors.items() if (found := _output(place, x, size))]
                     if self._outputs:
                         return size
                 failures.append("neither it nor any of its children returns a map (N, D, H, W) or tokens (N, L, D)")
@@ -135,21 +142,30 @@ class ModuleEncoder(Encoder):
             "dclfw.ModuleEncoder(network, size=..., channels=...)."
         )
 
-    def _tensors(self, model: nn.Module, images: Tensor) -> list[Tensor]:
+    def _tensors(self, model: nn.Module, images: Tensor) -> dict[Place, Tensor]:
         if not self._from_children:
-            return _flat(model(images))
-        outputs: list[Any] = []
-        hooks = [child.register_forward_hook(lambda *call: outputs.append(call[2])) for child in model.children()]
+            return flat(model(images))
+        calls: dict[tuple[str, int], Any] = {}
+
+        def keep(name: str, child: nn.Module, inputs: Any, output: Any) -> None:
+            calls[name, sum(name == earlier for earlier, _ in calls)] = output
+
+        hooks = [child.register_forward_hook(partial(keep, name)) for name, child in model.named_children()]
         try:
             model(images)
         finally:
             for hook in hooks:
                 hook.remove()
-        return _flat(outputs)
+        return flat(calls)
 
     def _intermediates(self, images: Tensor, indices: list[int] | None) -> list[Any]:
         tensors = self._tensors(self.model, images)
         outputs = self._outputs if indices is None else [self._outputs[index] for index in indices]
+        if any(output.place not in tensors for output in outputs):
+            raise UserError(
+                f"The {self.name} returns its maps in another form when it trains. Wrap it in a module that returns "
+                "the same form in both modes."
+            )
         return [_as_map(tensors[output.place], output, images.shape[2:]) for output in outputs]
 
     def _is_like(self, model: nn.Module, margin: int = 0) -> bool:
@@ -159,24 +175,35 @@ class ModuleEncoder(Encoder):
             images += torch.linspace(-1, 1, images.numel(), device=images.device).view_as(images)
             try:
                 self._intermediates(images, None)
-                both = zip(self._tensors(model.eval(), images), self._tensors(self.model, images), strict=True)
-                return all(torch.allclose(first, second, atol=1e-5, equal_nan=True) for first, second in both)
+                first, second = self._tensors(model.eval(), images), self._tensors(self.model, images)
+                return all(torch.allclose(first[key], second[key], atol=1e-5, equal_nan=True) for key in second)
             except Exception:
                 return False
 
 
 def as_encoder(network: nn.Module) -> Encoder:
-    """Return an encoder as it is, and wrap any other network."""
-    return network if isinstance(network, Encoder) else ModuleEncoder(network)
+    """Return an encoder as it is, take that of a dclfw model or backbone, and wrap any other network."""
+    is_dclfws = any(cls.__module__.startswith("dclfw.") for cls in type(network).__mro__)
+    inner = getattr(network, "encoder", None) if is_dclfws else None
+    return network if isinstance(network, Encoder) else inner if isinstance(inner, Encoder) else ModuleEncoder(network)
 
 
-def _flat(value: Any) -> list[Tensor]:
+def thaw(network: nn.Module) -> None:
+    """Let the parameters train again that dclfw has frozen, but not those that the user has."""
+    for parameter in network.parameters():
+        parameter.requires_grad_(not blueprint.is_frozen_by_user(parameter))
+        vars(parameter).pop("frozen_by_dclfw", None)
+
+
+def flat(value: Any, place: Place = ()) -> dict[Place, Tensor]:
+    """Return the tensors in nested lists and dicts by their places."""
     if isinstance(value, Mapping | list | tuple):
-        return [x for item in (value.values() if isinstance(value, Mapping) else value) for x in _flat(item)]
-    return [value] if isinstance(value, Tensor) else []
+        items = value.items() if isinstance(value, Mapping) else enumerate(value)
+        return {own: x for key, item in items for own, x in flat(item, (*place, key)).items()}
+    return {place: value} if isinstance(value, Tensor) else {}
 
 
-def _output(place: int, tensor: Tensor, size: int) -> _Output | None:
+def _output(place: Place, tensor: Tensor, size: int) -> _Output | None:
     """Say how to read ``tensor``, which came from one square image, as a map. Return None if it is not one."""
     if not tensor.is_floating_point() or tensor.shape[:1] != (1,):
         return None

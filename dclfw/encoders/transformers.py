@@ -11,7 +11,7 @@ from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
 from dclfw.encoders.fpn import FPN
-from dclfw.encoders.module import ModuleEncoder
+from dclfw.encoders.module import ModuleEncoder, Place, flat
 from dclfw.errors import UserError, optional
 
 # The settings by which a config can make transformers fetch or import something.
@@ -60,7 +60,7 @@ class TransformersEncoder(ModuleEncoder):
     def _check_rebuildable(self) -> bool:
         return True  # from its config
 
-    def _tensors(self, model: nn.Module, images: Tensor) -> list[Tensor]:
+    def _tensors(self, model: nn.Module, images: Tensor) -> dict[Place, Tensor]:
         accepted = inspect.signature(model.forward).parameters
         options: dict[str, Any] = {"output_hidden_states": "depths" in self.config or "patch_size" not in self.config}
         if "interpolate_pos_encoding" in accepted:
@@ -70,7 +70,7 @@ class TransformersEncoder(ModuleEncoder):
             options["noise"] = torch.arange(patches, device=images.device).expand(len(images), -1).float()
         output = model(pixel_values=images, **options)
         stages = output.get("reshaped_hidden_states") or output.get("hidden_states") or ()
-        return [*stages, output["last_hidden_state"]]
+        return flat([stages, output["last_hidden_state"]])
 
 
 def read_settings(name: str) -> tuple[dict[str, Any], tuple[Sequence[float], Sequence[float]]]:

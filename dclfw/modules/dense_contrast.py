@@ -97,7 +97,7 @@ class DenseContrast(Component, LightningModule):
         fine_tuning: FineTuning | None = None,
     ) -> None:
         super().__init__()
-        self.encoder = Encoder() if encoder is None else as_encoder(encoder)
+        self.encoder = Encoder() if encoder is None else as_encoder(encoder).train()
         main = Term(loss, strategy, sampler, projector, predictor, views, weight, pool)
         self.terms: Any = nn.ModuleDict({MAIN_TERM: main})
         for name, term in (terms or {}).items():

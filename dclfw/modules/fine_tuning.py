@@ -5,6 +5,7 @@ import re
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from dclfw.blueprint import freeze
 from dclfw.component import Component
 from dclfw.encoders.base import Encoder
 from dclfw.errors import UserError, check_range
@@ -52,7 +53,8 @@ class FineTuning(Component):
                     f"last_blocks is {self.last_blocks}, but {encoder.name} has {count}, its stem included."
                 )
             for parameter, depth in depths.items():
-                parameter.requires_grad_(depth < self.last_blocks)
+                if depth >= self.last_blocks:
+                    freeze(parameter)
         if self.lora_rank is not None:
             lora.add_adapters(encoder.model, None if follower is None else follower.model, self.lora_rank)
 

@@ -13,7 +13,7 @@ from dclfw.modules.optimizers import Groups, Optimizer, Overrides
 from dclfw.modules.schedule import OWN_RATE, Schedule
 
 OptimizerFunction = Callable[[Iterable[Tensor]], torch.optim.Optimizer]
-SchedulerFunction = Callable[[torch.optim.Optimizer], LRScheduler]
+SchedulerFunction = Callable[[torch.optim.Optimizer], LRScheduler | dict[str, Any]]
 
 
 def _classes_in(module: Any, base: type) -> dict[str, type]:
@@ -44,6 +44,8 @@ class TorchOptimizer(Optimizer):
         **kwargs: Any,
     ) -> None:
         self.cls, self.options = _named(name, self.classes), options or {}
+        if self.cls is torch.optim.SparseAdam:
+            raise UserError("SparseAdam needs sparse gradients, which no encoder has. Use Adam.")
         _create(self.cls, [torch.zeros(1, 1)], **self.options)  # so that a wrong option shows before any training
         defaults = inspect.signature(self.cls).parameters
         if "weight_decay" not in defaults and weight_decay:
@@ -54,7 +56,11 @@ class TorchOptimizer(Optimizer):
         super().__init__(lr=lr, weight_decay=weight_decay, decay_vectors=decay_vectors, **kwargs)
 
     def create(self, groups: Groups) -> torch.optim.Optimizer:
-        return _create(self.cls, [group for group in groups if group["params"]], lr=self.lr, **self.options)
+        alike: dict[Any, dict[str, Any]] = {}  # as few groups as can be, as LBFGS takes only one
+        for group in groups:
+            settings = tuple(item for item in group.items() if item[0] != "params")
+            alike.setdefault(settings, {**group, "params": []})["params"] += group["params"]
+        return _create(self.cls, [group for group in alike.values() if group["params"]], lr=self.lr, **self.options)
 
 
 class _FunctionOptimizer(Optimizer):
@@ -62,7 +68,7 @@ class _FunctionOptimizer(Optimizer):
 
     def __init__(self, function: OptimizerFunction) -> None:
         super().__init__()
-        self.function = function
+        self.function = _checked(function, "optimizer", "the parameters")
 
     def build(self, parameters: Iterable[Tensor], overrides: Overrides | None = None) -> torch.optim.Optimizer:
         if overrides:
@@ -136,14 +142,18 @@ class TorchSchedule(_ByScheduler):
 
 
 class _FunctionSchedule(_ByScheduler):
-    """The scheduler that a function makes of the optimizer. It steps after each epoch, unless it is a cyclic one."""
+    """The scheduler that a function makes of the optimizer. By default it steps by epochs, unless it is cyclic."""
 
     def __init__(self, function: SchedulerFunction) -> None:
         super().__init__()
-        self.function = function
+        self.function = _checked(function, "schedule", "the optimizer")
 
     def create(self, optimizer: torch.optim.Optimizer) -> LRScheduler:
-        if not isinstance(scheduler := self.function(optimizer), LRScheduler):
+        scheduler: Any = self.function(optimizer)
+        if isinstance(scheduler, dict):  # as Lightning's configure_optimizers describes one
+            self.interval, self.monitor = scheduler.get("interval"), scheduler.get("monitor", self.monitor)
+            scheduler = scheduler.get("scheduler")
+        if not isinstance(scheduler, LRScheduler):
             raise UserError(f"The schedule function must return a torch scheduler, not a {type(scheduler).__name__}.")
         return scheduler
 
@@ -156,6 +166,14 @@ def as_optimizer(optimizer: Optimizer | OptimizerFunction) -> Optimizer:
 def as_schedule(schedule: Schedule | SchedulerFunction) -> Schedule:
     """Return a ``Schedule`` as it is, and wrap a function."""
     return schedule if isinstance(schedule, Schedule) else _FunctionSchedule(schedule)
+
+
+def _checked(function: Any, role: str, argument: str) -> Any:
+    try:
+        inspect.signature(function).bind(None)
+    except TypeError as error:
+        raise UserError(f"The {role} must be a function of {argument} alone, such as a lambda: {error}.") from error
+    return function
 
 
 def _named(name: str, classes: dict[str, type]) -> type:

@@ -15,7 +15,6 @@ from dclfw.config.request import Configs, Overrides, PathLike, Request
 from dclfw.data.coco import pycocotools_masks
 from dclfw.data.labelled import Benchmark
 from dclfw.data.layouts import open_layout
-from dclfw.datamodules.base import DenseDataModule
 from dclfw.errors import UserError, log
 from dclfw.evaluation.detection import evaluate_detection
 from dclfw.evaluation.job import Job, Outcome
@@ -24,7 +23,7 @@ from dclfw.evaluation.linear import evaluate_linear
 from dclfw.evaluation.settings import Hardware, Settings
 from dclfw.files import as_json, replacing, write_csv, write_text
 from dclfw.reports.values import as_text, defined, metric_table
-from dclfw.runs.models import model_loader
+from dclfw.runs.models import live_data, model_loader
 from dclfw.runs.process import call_apart, needs_own_process
 from dclfw.runs.results import Result
 from dclfw.runs.run_dir import RunDir
@@ -42,12 +41,12 @@ def evaluate(
 ) -> Result:
     """Measure what the backbone of any MODEL is good for: the ``task`` "linear", "knn" or "detection".
 
-    The images are ``overrides["data.root"]``, or those of a live datamodule in ``overrides["data"]``. The files are
-    named after the task, so that several tasks, and a training run, can share a directory.
+    The images are ``overrides["data.root"]``, a live Dataset as "data.dataset", or a datamodule as "data". The files
+    are named after the task, so that several tasks, and a training run, can share a directory.
     """
     request = Request.of(config, overrides, run_dir=run_dir, task=task)
     load, folder = model_loader(model, request), request.take("run_dir", str)
-    data = request.take("data", DenseDataModule) if not isinstance(dict(request.overrides).get("data"), dict) else None
+    data = live_data(request)
     settings = evaluation_settings(request)
     benchmark, fabric, task = _benchmark(settings, data), _fabric(settings.trainer), settings.task
     if needs_own_process(fabric.device.type, settings.trainer.devices):

@@ -15,6 +15,7 @@ from dclfw.callbacks.start import StartWarning
 from dclfw.checkpoint import read_checkpoint
 from dclfw.config.experiment import Experiment, user_mistakes
 from dclfw.config.request import Configs, Overrides, PathLike, Request
+from dclfw.encoders.module import ModuleEncoder, thaw
 from dclfw.errors import UserError, log
 from dclfw.runs.process import call_apart, needs_own_process
 from dclfw.runs.recording import record
@@ -65,6 +66,7 @@ def _fit(experiment: Experiment, directory: RunDir) -> Run:
     path = directory.last if resume or config["ckpt_path"] == "last" else config["ckpt_path"]
     start = path and Path(path).expanduser()
     model, data = experiment.build()
+    model.train()  # a live one may have been left in eval mode
     if start:
         check_fits(start, model)
         if is_main_process():
@@ -82,7 +84,11 @@ def _fit(experiment: Experiment, directory: RunDir) -> Run:
         # The best comes first, so that the last checkpoint knows the best score.
         callbacks += [BestCheckpoint(directory.checkpoints), LastCheckpoint(directory.checkpoints)]
     work = partial(Trainer.fit, model=model, datamodule=data, ckpt_path=start or None, weights_only=True)
-    return record(experiment, directory, callbacks, work, resume)
+    try:
+        return record(experiment, directory, callbacks, work, resume)
+    finally:
+        if isinstance(model.encoder, ModuleEncoder) and isinstance(experiment.checked["model"], dict):
+            thaw(model.encoder.model)  # the user's own network goes back as they gave it
 
 
 def _validate(experiment: Experiment, directory: RunDir) -> Run:

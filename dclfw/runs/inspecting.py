@@ -1,5 +1,6 @@
 """Measuring strategies on the monitor set, without a trainer."""
 
+import copy
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -90,6 +91,7 @@ def _result(
 def _measure(experiment: Experiment, strategies: Sequence[PairStrategy] = ()) -> list[Inspection]:
     """Measure the experiment's strategy, or else each of ``strategies`` on the same encoded images."""
     model, data = experiment.build()
+    model = copy.deepcopy(model)  # a live part stays as it was
     if not isinstance(data, DenseDataModule):
         raise UserError(f"inspect needs a dclfw datamodule, and {type(data).__name__} is not a DenseDataModule.")
     model.progress = 1.0  # a strategy is judged as it is after its warm-up

@@ -12,6 +12,7 @@ from dclfw.config.registry import load_plugins
 from dclfw.config.request import Overrides, PathLike, Request
 from dclfw.data.layouts import open_layout
 from dclfw.datamodules.base import DenseDataModule
+from dclfw.datamodules.dataset import DatasetData
 from dclfw.errors import UserError, log
 from dclfw.export import bundle
 from dclfw.reports.values import defined, metric_table
@@ -27,16 +28,24 @@ def model_loader(model: Model, request: Request) -> Callable[[], Loaded]:
     return partial(load_encoder, model, **{key: request.take(key, *option) for key, option in options.items()})
 
 
+def live_data(request: Request) -> DenseDataModule | None:
+    """Take a live datamodule from the overrides, or make one of a live Dataset."""
+    if (dataset := request.take("data.dataset", Any)) is not None:
+        ignore_index = dict(request.overrides).get("data.ignore_index", 255)
+        return DatasetData(dataset, request.take("data.val_dataset", Any), ignore_index)
+    return None if isinstance(dict(request.overrides).get("data"), dict) else request.take("data", DenseDataModule)
+
+
 @job()
 def score(model: Model, overrides: Overrides = None) -> Result:
     """Measure PCR, effective rank and patch loss of any MODEL on unlabelled images.
 
-    The images are ``overrides["data.root"]``, or those of a live datamodule in ``overrides["data"]``.
+    The images are ``overrides["data.root"]``, a live Dataset as "data.dataset", or a datamodule as "data".
     """
     request = Request.of((), overrides)
     load, data, root = (
         model_loader(model, request),
-        request.take("data", DenseDataModule),
+        live_data(request),
         request.take("data.root", str),
     )
     keys = {"size": "size", "stride": "stride", "images": "data.monitor_size", "seed": "data.seed"}

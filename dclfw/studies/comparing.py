@@ -13,8 +13,8 @@ from lightning import LightningDataModule
 from dclfw.callbacks.base import REFERENCE_EPOCH
 from dclfw.callbacks.csv_logger import read_metrics
 from dclfw.component import Component
-from dclfw.config import live, schema
-from dclfw.config.experiment import Experiment, user_mistakes
+from dclfw.config import live
+from dclfw.config.experiment import Experiment
 from dclfw.config.merge import Config, as_list
 from dclfw.config.recipes import recipes
 from dclfw.config.request import Configs, Overrides, PathLike, Request
@@ -83,8 +83,8 @@ def compare_candidates(candidates: Mapping[str, Request], directory: Path, seeds
     planned, budget = [], None
     for name, request in candidates.items():
         experiment = Experiment(request)  # all of them before any run, so that a typing error costs no training
-        with user_mistakes():
-            getattr(schema.instantiated(experiment.checked["data"], LightningDataModule), "check", bool)()
+        if hasattr(data := experiment.make(experiment.checked["data"], LightningDataModule), "check"):
+            data.check()
         settings = experiment.resolved()
         budget = budget or _budget_of(settings)
         model, first_seed, aligned = settings["model"], int(settings["seed_everything"]), experiment.strategy().aligned

@@ -153,8 +153,7 @@ def _as_name(model: object) -> str:
 
 
 def _from_network(network: nn.Module) -> Loaded:
-    inner = getattr(network, "encoder", None)  # a dclfw model, or what load_backbone gave
-    encoder = as_encoder(copy.deepcopy(inner if isinstance(inner, Encoder) else network).cpu()).eval()
+    encoder = as_encoder(copy.deepcopy(network).cpu()).eval()
     origin = f"a live {type(network).__name__}"
     description = f"{encoder.name} up to stride {max(encoder.strides)}, from {origin}"
     return Loaded(encoder, description, True, Stored(encoder.state_dict(), origin))

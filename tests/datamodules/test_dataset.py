@@ -46,11 +46,12 @@ class Mirroring(torch.utils.data.Dataset):
         (lambda image, mask: (chw(image) / 255, torch.tensor(3)), False),
         (lambda image, mask: (image / 255, "a caption"), False),
         (lambda image, mask: (chw(image), [{"bbox": [0, 0, 1, 1]}]), False),
+        (lambda image, mask: (image, torch.zeros(2, 4)), False),
         (lambda image, mask: (Image.fromarray(image), Image.fromarray(mask).convert("P")), True),
         (lambda image, mask: [image.astype(np.uint16) * 257, mask], True),
         (lambda image, mask: {"mask": torch.from_numpy(mask)[None], "image": chw(image), "label": 1}, True),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_every_form_of_item_gives_the_same_image_and_mask(item, labelled):
     items = list(map(item, IMAGES, MASKS))
@@ -76,7 +77,8 @@ def test_it_trains_and_measures_like_a_folder_of_the_same_images(tmp_path):
     folder = runs.fit("folder", {**SETTINGS, "data.root": tmp_path}, "runs/a")
     own = runs.fit("folder", {**SETTINGS, "data.dataset": list(zip(IMAGES, MASKS, strict=True))}, "runs/b")
     assert metrics(own) == metrics(folder)
-    assert own.metrics["pairs/alpha"] is not None
+    scored = runs.evaluate(own, {"data.dataset": list(zip(IMAGES, MASKS, strict=True)), "data.probe_size": (32, 32)})
+    assert scored.metrics["probe/miou"] == pytest.approx(folder.metrics["probe/miou"], abs=1e-6)
 
 
 def test_a_dataset_with_random_transforms_resumes_exactly_and_keeps_its_masks_in_place():
@@ -101,7 +103,7 @@ def test_a_dataset_with_random_transforms_resumes_exactly_and_keeps_its_masks_in
 
 
 def test_the_encoder_follows_the_datasets_channels():
-    run = runs.fit("folder", {**SETTINGS, "data.dataset": torch.rand(12, 5, 24, 32)}, "a")
+    run = runs.fit("folder", {**SETTINGS, "data.dataset": RNG.random((12, 24, 32, 5))[..., ::-1]}, "a")
     assert dclfw.load_backbone(run)(torch.rand(1, 5, 32, 32)).shape[2:] == (2, 2)
     with pytest.raises(UserError, match="5 channel"):
         dclfw.MSEContrast(nn.Conv2d(3, 4, 8, 8)).fit_to(DatasetData(torch.rand(12, 5, 24, 32)))

@@ -1,5 +1,6 @@
 """A user's own network as the encoder."""
 
+import runpy
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,7 @@ from torchvision.models.resnet import BasicBlock, ResNet
 
 import dclfw
 from dclfw import ModuleEncoder, UserError, blueprint, runs
-from support import weights
+from support import spawn, weights
 
 SETTINGS = {
     **{"vars.view": 32, "data.batch_size": 4, "data.epoch_size": 8, "data.probe_size": (64, 64)},
@@ -149,3 +150,65 @@ def test_a_blueprint_names_only_trusted_layers(layer):
 def test_a_network_without_a_map_is_refused_with_the_remedy():
     with pytest.raises(UserError, match=r"cannot be an encoder.*ModuleEncoder\(network, size"):
         dclfw.SpectralContrast(nn.Sequential(nn.Flatten(), nn.Linear(5, 2)))
+
+
+def checkpoint_of(network, path):
+    model = dclfw.MSEContrast(network, projector=dclfw.MLP(2))
+    checkpoint = {"state_dict": model.state_dict()}
+    model.on_save_checkpoint(checkpoint)
+    torch.save(checkpoint, path)
+    return model.eval()
+
+
+def test_two_classes_of_one_name_stay_apart():
+    images, models = torch.rand(1, 3, 32, 32), {}
+    for file, gain in (("first", "2.0 *"), ("second", "-")):
+        Path(f"{file}.py").write_text(PLUGIN.replace("self.gain *", gain))
+        models[file] = checkpoint_of(runpy.run_path(f"{file}.py", run_name=file)["Mine"](), f"{file}.ckpt")
+    for file, model in models.items():
+        torch.testing.assert_close(dclfw.load_backbone(f"{file}.ckpt")(images), model.feature_map(images))
+
+
+def test_what_dclfw_froze_trains_again_in_the_next_model():
+    network = Shaped(lambda *maps: maps)
+    dclfw.MSEContrast(ModuleEncoder(network, stride=4))
+    assert not network.coarse.weight.requires_grad
+    dclfw.MSEContrast(network)
+    assert (network.fine.weight.requires_grad, network.coarse.weight.requires_grad) == (False, True)
+
+
+def test_a_branch_that_runs_only_in_training_does_not_shift_the_maps():
+    class Auxiliary(Shaped):
+        def forward(self, images):
+            extra = self.fine(images) if self.training else 0
+            return self.coarse(images).mean(dim=(2, 3)) + torch.as_tensor(extra).sum()
+
+    network, images = Auxiliary(None), torch.rand(2, 3, 32, 32)
+    torch.testing.assert_close(
+        ModuleEncoder(network).train().feature_map(images), network.coarse((images - MEAN) / STD)
+    )
+
+
+def test_a_loaded_backbone_is_an_encoder_and_inspect_leaves_it_alone(masked_folder):
+    images = torch.rand(2, 3, 32, 32)
+    expected = checkpoint_of(sequential(), "a.ckpt").feature_map(images)
+    backbone = dclfw.load_backbone("a.ckpt")
+    torch.testing.assert_close(dclfw.MSEContrast(backbone).eval().feature_map(images), expected)
+    overrides = {**SETTINGS, "data.root": masked_folder, "model.encoder": backbone}
+    runs.inspect("folder", overrides)
+    runs.fit("folder", overrides)
+    assert backbone.encoder.model[1].num_batches_tracked == 4
+
+
+def test_a_parametrized_layer_is_known_not_to_come_back(caplog):
+    ModuleEncoder(nn.Sequential(nn.utils.parametrizations.spectral_norm(nn.Conv2d(3, 4, 8, 8))))
+    assert "pass the network as arch=" in caplog.text
+
+
+@pytest.mark.slow
+def test_a_timm_network_comes_back_in_a_new_process():
+    images = torch.rand(1, 3, 32, 48)
+    model = checkpoint_of(timm.create_model("test_vit", drop_path_rate=0.1, dynamic_img_size=True), "a.ckpt")
+    torch.save((images, model.feature_map(images)), "both.pt")
+    code = "x, y = torch.load('both.pt'); torch.testing.assert_close(dclfw.load_backbone('a.ckpt')(x), y)"
+    spawn("-c", f"import dclfw, torch; {code}")

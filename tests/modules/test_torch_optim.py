@@ -8,6 +8,7 @@ import pytest
 import timm.optim
 import torch
 from lightning import Callback
+from torch.optim.lr_scheduler import StepLR
 
 import dclfw
 from dclfw import UserError, runs
@@ -102,7 +103,10 @@ HALF = {"class_path": "ConstantLR", "factor": 0.5}
     ("schedule", "factors"),
     [
         (HALVING, [1, 1, 0.5, 0.5, 0.25, 0.25]),
-        ({**HALVING, "interval": "step"}, [0.5**step for step in range(6)]),
+        (
+            lambda optimizer: {"scheduler": StepLR(optimizer, 1, 0.5), "interval": "step"},
+            [0.5**step for step in range(6)],
+        ),
         ({"class_path": "ReduceLROnPlateau", "patience": 0, "monitor": "pairs/alpha"}, [1, 1, 1, 1, 0.1, 0.1]),
         ({"class_path": "SequentialLR", "schedulers": [HALF, HALVING], "milestones": [1]}, [0.5, 0.5, 1, 1, 0.5, 0.5]),
         (lambda optimizer: torch.optim.lr_scheduler.LambdaLR(optimizer, lambda epoch: epoch + 1), [1, 1, 2, 2, 3, 3]),
@@ -134,6 +138,9 @@ def test_torchs_schedulers_set_the_rates_also_across_interruptions(schedule, fac
         ({"model.optimizer.groups": [{"match": "backbone", "lr": 1}]}, "encoder.model.blocks"),
         ({"model.schedule": "StepLR"}, "step_size"),
         ({"model.optimizer": lambda parameters: None}, "must return a torch optimizer"),
+        ({"model.schedule": torch.optim.lr_scheduler.StepLR}, "a function of the optimizer alone"),
+        ({"model.optimizer": {"class_path": "Adam", "options": 3}}, "options must be a mapping"),
+        ({"model.optimizer": "SparseAdam"}, "Use Adam"),
         ({"optimizer.lr": 1}, "--model.optimizer"),
     ],
 )

@@ -123,6 +123,8 @@ def test_a_config_may_give_a_tensor(cli):
         ({"model.strategy": dclfw.MLP()}, "model.strategy must be a PairStrategy or null, not a MLP."),
         ({"model.strategy": dclfw.TopK(), "model.strategy.k": 2}, "Give that to its constructor"),
         ({"data.noise": nn.ReLU()}, "data.noise must be a number, not a ReLU."),
+        ({"model.views": [nn.ReLU()]}, "model.views must be"),
+        ({"plugins": 3}, "plugins must be a list of values (each text), not [3]."),
         ("data.noise=1", "overrides must be a mapping"),
     ],
 )
