@@ -16,8 +16,8 @@ model:
   fine_tuning: {last_blocks: 3}
 data:
   class_path: FolderData
-  batch_size: 8
-  epoch_size: 400
+  batch_size: 12
+  epoch_size: 720
   monitor_size: 64
   probe_images: 64
   views:

@@ -16,14 +16,14 @@ model:
       loss: MSELoss
       views: each
       projector: *linear
-      weight: 0.5
-  optimizer: {class_path: Muon, lr: 1.5e-2, weight_decay: 0.05, widest: 256, wide_rate: 0.1}
+      weight: 0.25
+  optimizer: {class_path: Muon, lr: 1e-2, weight_decay: 0.05, widest: 256, wide_rate: 0.1}
   schedule: {warmup_epochs: 0.1}
-  fine_tuning: {rate: 0.3}
+  fine_tuning: {rate: 1.0}
 data:
   class_path: FolderData
-  batch_size: 8
-  epoch_size: 800
+  batch_size: 12
+  epoch_size: 3000
   monitor_size: 64
   probe_images: 64
   views:

@@ -45,7 +45,7 @@ def test_a_backbone_loads_with_the_same_features(name):
     assert_kept(fingerprint(load_backbone(**case["arguments"])), case["features"], tolerance=1e-4)
 
 
-def test_a_finished_comparison_is_not_trained_again(cli):
+def test_a_finished_comparison_is_not_trained_again(cli, launched):
     copy("comparison")
     case, path = STUDIES["compare"], Path("comparison/Identity-seed0/metrics.csv")
     assert_kept(json.loads(cli(*shlex.split(case["command"])).out), case["json"], tolerance=1e-6)
@@ -59,7 +59,7 @@ def test_a_finished_comparison_is_not_trained_again(cli):
     assert (results[0]["strategy"], float(results[0]["probe/miou"])) == ("Identity", MARK)
 
 
-def test_table1_computes_only_the_missing_cells(cli):
+def test_table1_computes_only_the_missing_cells(cli, launched):
     copy("table1")
     Path("table1/cells").rename("table1/runs")
     case, path = STUDIES["table1"], Path("table1/runs/plain-raw_pixels-0.05-0.json")

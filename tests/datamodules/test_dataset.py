@@ -81,6 +81,7 @@ def test_it_trains_and_measures_like_a_folder_of_the_same_images(tmp_path):
     assert scored.metrics["probe/miou"] == pytest.approx(folder.metrics["probe/miou"], abs=1e-6)
 
 
+@pytest.mark.slow
 def test_a_dataset_with_random_transforms_resumes_exactly_and_keeps_its_masks_in_place():
     class Crash(Callback):
         def on_train_batch_start(self, trainer, *args):

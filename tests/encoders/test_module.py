@@ -91,7 +91,9 @@ def test_a_network_of_one_size_is_probed_at_that_size():
     assert encoder.feature_map(torch.rand(1, 3, 48, 80)).shape[2:] == (4, 4)
 
 
-@pytest.mark.parametrize("make", [sequential, lambda: ResNet(BasicBlock, [1, 1, 1, 1])], ids=["sequential", "resnet"])
+@pytest.mark.parametrize(
+    "make", [sequential, pytest.param(lambda: ResNet(BasicBlock, [1, 1, 1, 1]), marks=pytest.mark.slow)]
+)
 def test_a_network_trains_resumes_evaluates_and_comes_back(make, masked_folder):
     network, data = make(), {"data.root": masked_folder}
     first = next(network.parameters()).detach().clone()

@@ -96,6 +96,7 @@ def test_a_random_start_is_trained_in_full(fit):
 
 
 @pytest.mark.parametrize("teacher", [None, "Teacher"])
+@pytest.mark.slow
 def test_lora_is_low_rank_merged_and_resumes_exactly(fit, starts, teacher):
     class Keep(Callback):
         def on_train_end(self, trainer, module):
@@ -129,6 +130,7 @@ def trained_start(cli):
     return (*TINY, "--init_from", "start", "--model.optimizer.lr", 1, "--model.strategy", "AllPairs")
 
 
+@pytest.mark.slow
 def test_a_run_that_ends_below_its_start_says_so_everywhere(cli, trained_start, launched):
     result = cli("fit", *trained_start, "--run_dir", "a")
     assert result.err.index("The pretrained weights may be lost") < result.err.index("worse than the start")

@@ -110,6 +110,7 @@ def test_a_dataset_with_random_transforms_is_not_cached(models):
     assert list(prepared(dclfw.FrozenTeacher(models / "vit", patches=4), Noise())[1].extras) == ["whole_images"]
 
 
+@pytest.mark.slow
 def test_a_recipe_resumes_exactly_and_does_not_store_its_teacher(recipe):
     class Stop(Callback):
         def on_train_batch_start(self, trainer, *args):

@@ -113,6 +113,7 @@ HALF = {"class_path": "ConstantLR", "factor": 0.5}
     ],
     ids=["by epoch", "by step", "plateau", "sequence", "function"],
 )
+@pytest.mark.slow
 def test_torchs_schedulers_set_the_rates_also_across_interruptions(schedule, factors):
     for stop_at in (3, 4):  # within an epoch, and after one
         with pytest.raises(KeyboardInterrupt):
@@ -159,3 +160,13 @@ def test_timms_lars_takes_our_steps_only_without_weight_decay(decay, same):
         for optimizer in optimizers:
             optimizer.step()
     assert torch.allclose(ours, theirs, atol=1e-6) == same
+
+
+def test_muon_gives_a_wide_matrix_adams_step_at_a_share_of_the_rate():
+    ours, theirs = (torch.ones(5, 6, requires_grad=True) for _ in range(2))
+    optimizers = dclfw.Muon(0.1, widest=4, wide_rate=0.5).build([ours]), torch.optim.Adam([theirs], 0.05)
+    for _ in range(3):
+        ours.grad = theirs.grad = torch.randn(5, 6)
+        for optimizer in optimizers:
+            optimizer.step()
+    torch.testing.assert_close(ours, theirs)

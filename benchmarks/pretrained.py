@@ -1,0 +1,80 @@
+"""The table in docs/pretrained.md: python -m benchmarks.pretrained DATA OUT [--seeds 3] [--only TEXT]
+
+DATA holds ``camvid`` and ``dubai``. Every model is trained and scored by the real commands, and the same call resumes.
+"""
+
+import argparse
+import itertools
+import json
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from dclfw.reports.terminal import print_table
+
+_SETS = {"camvid": ("--data.ignore_index", "11"), "dubai": ()}
+_DOWNLOADS = {
+    "resnet18": ("resnet18.a1_in1k",),
+    "dinov2": ("facebook/dinov2-small",),
+    "dinov2-twice": ("facebook/dinov2-small", "--data.probe_size", "[384,512]"),
+}
+_RECIPES = {
+    "distill": ("--config", "distill"),
+    "distill-scratch": ("--config", "distill", "--model.encoder.pretrained", "false"),
+    "adapt": ("--config", "adapt", "--init_from", "facebook/dinov2-small"),
+}
+_WITH_FEW_LABELS = ("dinov2", "adapt")
+
+
+def _dclfw(*args: object) -> float:
+    """Run a command, and return its wall time in seconds."""
+    start = time.perf_counter()
+    subprocess.run([sys.executable, "-m", "dclfw", *map(str, args)], check=True, stdout=sys.stderr)
+    return time.perf_counter() - start
+
+
+def _measure(name: str, data: tuple[object, ...], seed: int, folder: Path) -> dict[str, float]:
+    """Return one model's mIoU with all labels and with 12, and its seconds. They are kept in ``folder``."""
+    if (kept := folder / "scores.json").is_file():
+        return json.loads(kept.read_text())
+    found, model = {}, _DOWNLOADS.get(name, (folder,))
+    if name in _RECIPES:
+        flags = ("--seed_everything", seed, "--wandb.mode", "disabled", "--run_dir", folder)
+        found["fit seconds"] = _dclfw("fit", *_RECIPES[name], *data, *flags)
+    probes = {"all labels": (), **({"12 labels": ("--labels", 12)} if name in _WITH_FEW_LABELS else {})}
+    for key, labels in probes.items():
+        seconds = _dclfw("evaluate", *model, *data, *labels, "--run_dir", folder / key)
+        found[key] = 100 * json.loads((folder / key / "linear_results.json").read_text())["probe/miou"]
+        found.setdefault("evaluate seconds", seconds)
+    kept.write_text(json.dumps(found))
+    return found
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--only", nargs="+", default=[""], help="the runs whose names, such as adapt-dubai-0, start so")
+    options = parser.parse_args()
+    results: dict[tuple[str, str], list[dict[str, float]]] = {}
+    for seed, name, images in itertools.product(range(options.seeds), (*_RECIPES, *_DOWNLOADS), _SETS):
+        run = f"{name}-{images}-{seed}"
+        if run.startswith(tuple(options.only)) and (name in _RECIPES or seed == 0):
+            data = ("--data.root", options.data / images, *_SETS[images])
+            results.setdefault((name, images), []).append(_measure(name, data, seed, options.out / run))
+    keys = ("all labels", "12 labels", "fit seconds", "evaluate seconds")
+    rows = [[*row, str(len(runs)), *(_cell(runs, key) for key in keys)] for row, runs in results.items()]
+    print_table([["model", "images", "seeds", *keys], *rows])
+
+
+def _cell(runs: list[dict[str, float]], key: str) -> str:
+    values = [run[key] for run in runs if key in run]
+    spread = f" ± {statistics.stdev(values):.1f}" if len(values) > 1 else ""
+    return f"{statistics.fmean(values):.1f}{spread}" if values else ""
+
+
+if __name__ == "__main__":
+    main()
