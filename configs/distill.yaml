@@ -19,11 +19,11 @@ model:
       weight: 0.25
   optimizer: {class_path: Muon, lr: 1e-2, weight_decay: 0.05, widest: 256, wide_rate: 0.1}
   schedule: {warmup_epochs: 0.1}
-  fine_tuning: {rate: 1.0}
+  fine_tuning: {freeze_batchnorm: true}
 data:
   class_path: FolderData
   batch_size: 12
-  epoch_size: 3000
+  epoch_size: 3600
   monitor_size: 64
   probe_images: 64
   views:
