@@ -46,6 +46,7 @@ def is_frozen_by_user(parameter: Tensor) -> bool:
 
 def blueprint_of(module: nn.Module) -> dict[str, Any]:
     """Describe ``module``. Hooks and attributes that are not plain data are left out, so test a rebuilt copy."""
+    module = getattr(module, vars(module).get("described_by", ""), module)  # an adapter is saved merged into its layer
     values = {name: _plain(value) for name, value in vars(module).items() if name not in _BOOKKEEPING}
     return {
         "layer": f"{type(module).__module__}.{type(module).__name__}",

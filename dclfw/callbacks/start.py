@@ -12,8 +12,8 @@ from dclfw.errors import log
 
 
 def starts_from_weights(module: Any) -> bool:
-    """Tell whether the module's encoder began with trained weights."""
-    return bool(getattr(getattr(module, "encoder", None), "pretrained", False))
+    """Tell whether this is a dclfw model whose encoder began with trained weights."""
+    return hasattr(module, "encoder_rate") and bool(module.encoder.pretrained)
 
 
 def start_score(trainer: Trainer) -> float:

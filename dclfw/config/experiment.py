@@ -48,9 +48,8 @@ class Experiment(LightningCLI):
         self.checked = load_config(request)
         # The parser would copy the items of a list, so the trainer's live callbacks and loggers stay away from it.
         trainer = self.checked["trainer"]
-        self._lists = {
-            key: trainer.pop(key) for key, x in list(trainer.items()) if isinstance(x, list) and any(live.places(x))
-        }
+        mixed = [key for key, value in trainer.items() if isinstance(value, list) and any(live.places(value))]
+        self._lists = {key: trainer.pop(key) for key in mixed}
         config = live.unwrapped(self.checked)
         self._importable = config.pop("importable")
         with self._guarded():

@@ -1,6 +1,7 @@
 """From configs and overrides to one checked config."""
 
 import copy
+import re
 from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
@@ -54,11 +55,10 @@ def load_config(request: Request) -> Config:
     typed = [value.rpartition(".")[0] for _, value in request.overrides if isinstance(value, str)]
     importable = sorted({*plugin_modules(), *typed}) if has_saved else None
     with trust.importing_only(importable):
-        return {
-            **_checked(_merged(layers, request), dict(request.overrides)),
-            "plugins": plugins,
-            "importable": importable,
-        }
+        config = _merged(layers, request)
+        if not has_saved:  # which already has its run's encoder
+            _follow_start(config, dict(request.overrides))
+        return {**_checked(config), "plugins": plugins, "importable": importable}
 
 
 def _merged(layers: list[Config], request: Request) -> Config:
@@ -78,7 +78,7 @@ def _merged(layers: list[Config], request: Request) -> Config:
     return live.put(resolve(described), merged, lambda found: found)
 
 
-def _checked(config: Config, named: Collection[str]) -> Config:
+def _checked(config: Config) -> Config:
     if "task" in config or "detection" in config:
         raise UserError("This config is an evaluation protocol. Use it as: dclfw evaluate MODEL --config NAME.")
     if misplaced := [key for key in (*_PARTS, "encoder") if key in config]:
@@ -91,7 +91,6 @@ def _checked(config: Config, named: Collection[str]) -> Config:
     config.pop("vars", None)
     check_format(config.pop("format", FORMAT), "The config")
 
-    _follow_start(config, named)
     has_loss = isinstance(config.get("model"), dict) and "loss" in config["model"]
     defaults = {"model": "DenseContrast" if has_loss else "SpectralContrast", "data": "FolderData"}
     for key, base in _BASES.items():
@@ -123,9 +122,10 @@ def _follow_start(config: Config, named: Collection[str]) -> None:
     encoder = model.get("encoder") or {}
     if not isinstance(encoder, dict) or str(encoder.get("class_path", "Encoder")).rpartition(".")[2] != "Encoder":
         return
-    with suppress(UserError):  # a run that resumes no longer needs its start, and any other says so when it loads it
+    with suppress(UserError):  # an unreadable start says so when it is loaded, and a resumed run may not need it
         spec = own_encoder_of(start, any_library="name" not in encoder)
-        if spec is not None and (spec["init_args"].get("name") or "resnet18").partition(".")[0] != "resnet18":
+        # ResNet-18 is the default, so a config that names no encoder already means it.
+        if spec is not None and not re.search(r"(^|/)resnet18(\.|$)", spec["init_args"].get("name", "resnet18")):
             kept = {key: value for key, value in encoder.items() if key in ("mean", "std", "pyramid")}
             merge(model, {"encoder": None})
             merge(model, {"encoder": {**spec, **(encoder if "name" not in encoder else kept)}})

@@ -222,9 +222,9 @@ class Encoder(Component, nn.Module):
         self.strides = tuple(found for found in sorted(last_at_stride) if stride is None or found <= stride)
         self._indices = [last_at_stride[found] for found in self.strides]
         self.channels = tuple(stages[index].shape[1] for index in self._indices)
-        self._freeze_unused([-1])
+        self.freeze_unused([-1])
 
-    def _freeze_unused(self, levels: Collection[int]) -> None:
+    def freeze_unused(self, levels: Collection[int]) -> None:
         """Freeze the parameters that none of these maps depends on, because DDP refuses those that get no gradient."""
         with torch.enable_grad(), self._trial() as images:
             maps = self._run(images)[0]

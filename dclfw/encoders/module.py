@@ -99,7 +99,7 @@ class ModuleEncoder(Encoder):
     def train_levels(self, levels: Collection[int]) -> None:
         # In a network with branches, a finer map may have layers of its own.
         thaw(self.model)
-        self._freeze_unused(levels)
+        self.freeze_unused(levels)
 
     def _check_rebuildable(self) -> bool:
         for layer in self.model.modules():

@@ -151,13 +151,13 @@ class DenseContrast(Component, LightningModule):
             if encoder is not None and isinstance(channels := getattr(data, "channels", None), int):
                 encoder.take_channels(channels)
 
-    def prepare(self, data: object, device: torch.device | None = None) -> None:
+    def prepare(self, data: object, device: torch.device | None = None, training: bool = True) -> None:
         """Get the encoders and the teacher ready for a datamodule. A Trainer does this by itself."""
         self.fit_to(data)
-        self._target_side.prepare(data, device or self.device, self._terms())
+        self._target_side.prepare(data, device or self.device, self._terms(), training)
 
     def setup(self, stage: str) -> None:
-        self.prepare(self.trainer.datamodule, self.trainer.strategy.root_device)  # type: ignore[attr-defined]
+        self.prepare(self.trainer.datamodule, self.trainer.strategy.root_device, stage == "fit")  # type: ignore[attr-defined]
         if (
             stage == "fit"
             and self.fine_tuning is not None
@@ -165,7 +165,7 @@ class DenseContrast(Component, LightningModule):
             and not self._is_tuned
         ):
             with self._seeded(3):
-                self.fine_tuning.apply(self.encoder, self.teacher_encoder)
+                self.fine_tuning.apply(self.encoder, self.teacher_encoder, {t.sampler.level for t in self._terms()})
             self._is_tuned = True
 
     def train(self, mode: bool = True) -> Self:
@@ -188,7 +188,7 @@ class DenseContrast(Component, LightningModule):
             (group.get("initial_lr") or group.get(OWN_RATE, settings.lr) * factor for group in groups), default=0
         )
         has_adapters = self._is_tuned and self.fine_tuning is not None and self.fine_tuning.lora_rank
-        return rate, math.inf if has_adapters else scratch_rate(optimizer)
+        return rate, math.inf if has_adapters else scratch_rate(optimizer, self.encoder)
 
     def spec_arguments(self) -> dict[str, Any]:
         arguments = self.arguments()

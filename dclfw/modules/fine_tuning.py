@@ -1,6 +1,7 @@
 """Training pretrained weights gently."""
 
 import re
+from collections.abc import Collection
 
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
@@ -8,7 +9,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from dclfw.blueprint import freeze
 from dclfw.component import Component
 from dclfw.encoders.base import Encoder
-from dclfw.errors import UserError, check_range
+from dclfw.errors import UserError, check_range, log
 from dclfw.modules import lora
 
 # A numbered part of a network, with the number of the block in it if it is a stage: layer3.1, stages.2.blocks.5.
@@ -44,8 +45,17 @@ class FineTuning(Component):
         self.last_blocks, self.rate, self.layer_decay = last_blocks, rate, layer_decay
         self.freeze_batchnorm, self.head_warmup, self.lora_rank = freeze_batchnorm, head_warmup, lora_rank
 
-    def apply(self, encoder: Encoder, follower: Encoder | None) -> None:
-        """Freeze the early blocks, and add the adapters. ``follower`` is a moving average of the encoder, if any."""
+    def apply(self, encoder: Encoder, follower: Encoder | None, levels: Collection[int]) -> None:
+        """Freeze the early blocks, and add the adapters.
+
+        Args:
+            encoder: The student's encoder.
+            follower: Its moving average, if it has one.
+            levels: The maps that the terms read. The last blocks are those before the coarsest of them.
+        """
+        if (last := max(encoder.strides[level] for level in levels)) < encoder.strides[-1]:
+            encoder.freeze_unused(levels)
+            log.warning("No term reads %s beyond stride %d, so its later stages are not trained.", encoder.name, last)
         depths = depths_from_end(encoder.model)
         if self.last_blocks is not None:
             if self.last_blocks > (count := max(depths.values(), default=0) + 1):

@@ -81,7 +81,7 @@ class FrozenTeacher(TargetSide):
             level = term.sampler.level % len(student.channels)
             self._grids[level] = max(self._grids.get(level, 0), getattr(term.sampler, "size", None) or 0)
 
-    def prepare(self, data: Any, device: torch.device, terms: Sequence[Term]) -> None:
+    def prepare(self, data: Any, device: torch.device, terms: Sequence[Term], training: bool) -> None:
         if not hasattr(data, "add_extras"):
             raise UserError("A frozen teacher needs whole images, which only a dclfw datamodule gives.")
         encoder, (train, _), (_, val) = self._load().to(device), data.sources, data.monitor_sources
@@ -91,12 +91,13 @@ class FrozenTeacher(TargetSide):
         def compute(source: ImageSource, index: int) -> Tensor:
             return self._maps(whole.image(source, index)[None].to(device))[0]
 
-        uses = [(train, range(len(train))), (val, evenly_spaced(len(val), data.monitor_size))]
+        for_mean = evenly_spaced(len(train), _IMAGES_FOR_MEAN)
+        uses = [(train, range(len(train)) if training else for_mean), (val, evenly_spaced(len(val), data.monitor_size))]
         caches = self._caches(uses, size, compute)
         for place, (source, _) in enumerate(uses):
             data.add_extras(source, caches[place] if caches else whole)
         means = []
-        for index in evenly_spaced(len(train), _IMAGES_FOR_MEAN) if self.center else ():
+        for index in for_mean if self.center else ():
             with suppress(UnreadableImageError):
                 train.image(index)
                 maps = caches[0](train, index)["whole_maps"] if caches else compute(train, index).half()

@@ -4,9 +4,10 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from dclfw.blueprint import freeze
 from dclfw.errors import UserError, optional
 
-_NAME = "default"
+_NAME = "dclfw"  # adapters of the user's own have another name, and are left alone
 
 
 def add_adapters(network: nn.Module, follower: nn.Module | None, rank: int) -> None:
@@ -19,9 +20,13 @@ def add_adapters(network: nn.Module, follower: nn.Module | None, rank: int) -> N
     ]
     if not targets:
         raise UserError("LoRA needs linear layers or convolutions in the blocks that train, and there are none.")
+    for parameter in network.parameters():
+        freeze(parameter)  # before peft does, so that it is not taken for the user's choice
     for model in filter(None, (network, follower)):
         pattern = "|".join(name.replace(".", r"\.") for name in targets)
-        peft.inject_adapter_in_model(peft.LoraConfig(r=rank, lora_alpha=rank, target_modules=pattern), model)
+        peft.inject_adapter_in_model(peft.LoraConfig(r=rank, lora_alpha=rank, target_modules=pattern), model, _NAME)
+        for layer in _adapted(model).values():
+            layer.described_by = "base_layer"
     if follower is not None:
         follower.requires_grad_(False).load_state_dict(network.state_dict())
 
@@ -56,4 +61,4 @@ def _merged(layer: Any) -> dict[str, Tensor]:
 
 
 def _adapted(model: nn.Module) -> dict[str, Any]:
-    return {name: layer for name, layer in model.named_modules() if hasattr(layer, "lora_A")}
+    return {name: layer for name, layer in model.named_modules() if _NAME in getattr(layer, "lora_A", ())}

@@ -5,7 +5,8 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from dclfw.component import Component
 from dclfw.errors import UserError, check_range
@@ -197,9 +198,10 @@ class Muon(Optimizer):
         return MuonOptimizer(groups, self.lr, self.momentum, widest=self.widest, wide_rate=self.wide_rate)
 
 
-def scratch_rate(optimizer: torch.optim.Optimizer) -> float:
-    """Return about the lowest learning rate at which the recipes train from scratch with this kind of optimizer."""
-    rates = {LARSOptimizer: 0.3, MuonOptimizer: 0.012, torch.optim.SGD: 0.02}
+def scratch_rate(optimizer: torch.optim.Optimizer, network: nn.Module) -> float:
+    """Return the learning rate from which this kind of optimizer is likely to undo a trained ``network``."""
+    has_batchnorm = any(isinstance(layer, _BatchNorm) for layer in network.modules())
+    rates = {LARSOptimizer: 0.3, MuonOptimizer: 0.012 if has_batchnorm else 0.003, torch.optim.SGD: 0.02}
     return next((rate for kind, rate in rates.items() if isinstance(optimizer, kind)), 5e-4)
 
 

@@ -24,8 +24,8 @@ class TargetSide(Component):
             term.build(student.channels, False, terms[0])
         return None
 
-    def prepare(self, data: Any, device: torch.device, terms: Sequence[Term]) -> None:
-        """Get ready for a datamodule's images, on every rank and before any batch is loaded."""
+    def prepare(self, data: Any, device: torch.device, terms: Sequence[Term], training: bool) -> None:
+        """Get ready to train or only to measure on a datamodule, on every rank and before any batch is loaded."""
 
     def check_saved(self, saved: Any) -> None:
         """Refuse to resume from a checkpoint, given its description of the teacher."""

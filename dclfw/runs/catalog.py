@@ -1,7 +1,7 @@
 """What can be named in a config, and what a config comes to. Listing the recipes does not import torch."""
 
-import dataclasses
 import inspect
+from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 import dclfw
@@ -50,9 +50,7 @@ def settings(config: "Configs" = (), overrides: "Overrides" = None, command: str
     request = Request.of(config, overrides)
     for key in ("run_dir", "arch", "checkpoint", "teacher") if command == "evaluate" else ("sweep",):
         request.take(key, str | bool)
-    found = (
-        dataclasses.asdict(evaluation_settings(request)) if command == "evaluate" else Experiment(request).resolved()
-    )
+    found = asdict(evaluation_settings(request)) if command == "evaluate" else Experiment(request).resolved()
     return Result(None, {}, found, [dump(found)])
 
 

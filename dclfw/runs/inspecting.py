@@ -101,7 +101,7 @@ def _measure(experiment: Experiment, strategies: Sequence[PairStrategy] = ()) ->
     elif experiment.config["init_from"] is not None:
         start_from(experiment.config["init_from"], model)
     model.to("cuda" if uses_cuda(vars(experiment.config["trainer"])) else "cpu").eval()
-    model.prepare(data)
+    model.prepare(data, training=False)
     term = model.terms[MAIN_TERM]
     strategies = [strategy.to(model.device) for strategy in strategies or [term.strategy]]
     options = experiment.config["pairs"]

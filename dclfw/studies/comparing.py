@@ -31,17 +31,8 @@ from dclfw.studies.jobs import Job, run_jobs
 from dclfw.studies.reproducing import findings
 
 _BUDGET = ("trainer.max_epochs", "trainer.max_steps", "data.epoch_size")
-_LOSS_SCALE = (
-    "loss",
-    "negatives",
-    "mu",
-    "normalize",
-    "exclude_positives",
-    "temperature",
-    "queue_size",
-    "weight",
-    "terms",
-)
+_OF_THE_LOSS = ("negatives", "mu", "normalize", "exclude_positives", "temperature", "queue_size")
+_LOSS_SCALE = ("loss", *_OF_THE_LOSS, "weight", "terms")
 
 
 @job()
@@ -89,9 +80,8 @@ def compare_candidates(candidates: Mapping[str, Request], directory: Path, seeds
         budget = budget or _budget_of(settings)
         model, first_seed, aligned = settings["model"], int(settings["seed_everything"]), experiment.strategy().aligned
         scale = json.dumps([model["class_path"], *(model["init_args"].get(key) for key in _LOSS_SCALE)])
-        shared = {
-            key: value for key, value in budget.items() if isinstance(experiment.checked[key.partition(".")[0]], dict)
-        }
+        settable = [section for section in ("trainer", "data") if isinstance(experiment.checked[section], dict)]
+        shared = {key: value for key, value in budget.items() if key.partition(".")[0] in settable}
         shared["wandb.group"] = settings["wandb"]["group"] or directory.name
         identity = {**settings, "wandb": None, "plugins": None, "budget": budget}
         for seed in range(first_seed, first_seed + seeds):
@@ -101,23 +91,11 @@ def compare_candidates(candidates: Mapping[str, Request], directory: Path, seeds
             planned.append((Outcome(name, seed, scale, aligned), run))
     _check_plugins(settings["plugins"], directory / "plugins.json")
     planned.sort(key=lambda pair: pair[0].seed)  # a comparison that is cut short then has every candidate
-    outcomes = []
-    for (outcome, run), (pretrained, error) in zip(
-        planned, run_jobs([run for _, run in planned], workers), strict=True
-    ):
-        history = {0: {}} if error else read_metrics(run.log_path.with_name("metrics.csv"))
-        outcomes.append(
-            outcome._replace(
-                values=history[max(history)],
-                untrained=history.get(REFERENCE_EPOCH, {}),
-                error=error,
-                pretrained=bool(pretrained),
-            )
-        )
+    results = run_jobs([run for _, run in planned], workers)
+    outcomes = [_finished(*plan, *result) for plan, result in zip(planned, results, strict=True)]
     tables, data = write_comparison(directory, outcomes)
-    found = findings(
-        tables, data, [directory / "results.csv", directory / "report.html"], [*data["notes"], data["recommendation"]]
-    )
+    files = [directory / "results.csv", directory / "report.html"]
+    found = findings(tables, data, files, [*data["notes"], data["recommendation"]])
     means = {row["strategy"]: defined({key: row[key]["mean"] for key in row if "/" in key}) for row in data["rows"]}
     failures = [f"{run.name}, seed {run.seed}: {run.error}" for run in outcomes if run.error]
     return Comparison(directory, means, found.details, found.summary, data["winner"], data["recommendation"], failures)
@@ -125,6 +103,13 @@ def compare_candidates(candidates: Mapping[str, Request], directory: Path, seeds
 
 def _fit(request: Request) -> bool:
     return carry_out(request).details["pretrained"]
+
+
+def _finished(outcome: Outcome, run: Job, pretrained: bool, error: str | None) -> Outcome:
+    if error:
+        return outcome._replace(error=error)
+    rows = read_metrics(run.log_path.with_name("metrics.csv"))
+    return outcome._replace(values=rows[max(rows)], untrained=rows.get(REFERENCE_EPOCH, {}), pretrained=pretrained)
 
 
 def _as_call(strategy: Any) -> str:

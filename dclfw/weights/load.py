@@ -106,18 +106,18 @@ def load_into(encoder: Encoder, model: Model) -> str:
 
 
 def own_encoder_of(model: str, any_library: bool) -> dict[str, Any] | None:
-    """Describe the encoder that ``model`` needs, if that is a Hugging Face model or ``any_library``."""
-    name = model.removeprefix(UNTRAINED)
-    if not Path(model).expanduser().exists() and not _is_on_the_hub(name):
-        return encoder_spec(name) if any_library else None
-    stored = _stored(model)
-    spec = stored.encoder or (
-        infer_spec(with_resnet_names(under("model.", stored.state)), model) if any_library else {}
-    )
-    is_wanted = spec.get("class_path") in ("dclfw.TransformersEncoder", *["dclfw.Encoder"] * any_library)
-    if not is_wanted:
-        return None
-    return spec if stored.model is None else trusted_encoder(spec, stored.origin)
+    """Describe the encoder that ``model`` needs as plain values, if it is a Hugging Face model or ``any_library``."""
+    stored, name = _read_path(model, "last", teacher=False), model.removeprefix(UNTRAINED)
+    if stored is None:
+        name, is_timms = _library_name(name)
+        spec = encoder_spec(name) if is_timms else _hub_spec(name)
+    else:
+        backbone = with_resnet_names(under("model.", stored.state))
+        spec = trusted_encoder(stored.encoder or infer_spec(backbone, model), stored.origin)
+        spec["init_args"].pop("pyramid", None)
+        if "class_path" in repr(spec["init_args"]):  # a config's parser would import and build it
+            return None
+    return spec if spec["class_path"] in ("dclfw.TransformersEncoder", *["dclfw.Encoder"] * any_library) else None
 
 
 def fingerprint_of(encoder: Encoder, with_buffers: bool = True) -> str:
@@ -204,21 +204,31 @@ def _is_on_the_hub(model: str) -> bool:
     return bool(re.fullmatch(r"\w[\w-]*/\w[\w.-]*", model)) and not is_file_name and not Path(model).parent.exists()
 
 
+def _library_name(model: str) -> tuple[str, bool]:
+    """Return a name or a folder as its library takes it, and whether that library is timm."""
+    if (settings := Path(model).expanduser() / "config.json").is_file():
+        is_timms = '"model_type"' not in read_text(settings)
+        return "local-dir:" * is_timms + str(settings.parent), is_timms
+    if model.startswith("timm/"):
+        return f"hf-hub:{model}", True
+    return model, not _is_on_the_hub(model)
+
+
+def _hub_spec(name: str) -> dict[str, Any]:
+    return {"class_path": "dclfw.TransformersEncoder", "init_args": {"name": name}}
+
+
 def _from_library(model: str) -> Loaded:
     """Load a name or a folder that timm or transformers reads."""
-    name = model.removeprefix(UNTRAINED)
-    trained, settings = name == model, Path(name).expanduser() / "config.json"
-    if settings.is_file():
-        name = ("" if '"model_type"' in read_text(settings) else "local-dir:") + str(settings.parent)
-    name = f"hf-hub:{name}" if name.startswith("timm/") and not settings.is_file() else name
+    trained, (name, is_timms) = not model.startswith(UNTRAINED), _library_name(model.removeprefix(UNTRAINED))
     encoder: Encoder
-    if name.startswith(_TIMM_SOURCES) or not (settings.is_file() or _is_on_the_hub(name)):
+    if is_timms:
         encoder, spec = Encoder(name, pretrained=trained), None
         tag = encoder.model.pretrained_cfg.get("tag")
         origin = f"timm's pretrained weights{f' ({tag})' if tag else ''}"
     else:
         encoder, origin = TransformersEncoder(name, pretrained=trained), "Hugging Face's weights"
-        spec = {"class_path": "dclfw.TransformersEncoder", "init_args": {"name": name}}
+        spec = _hub_spec(name)
     origin = origin if trained else "random weights (seed 0)"
     description = f"{name} up to stride {max(encoder.strides)}, from {origin}"
     return Loaded(encoder.eval(), description, trained, Stored(encoder.state_dict(), origin, encoder=spec))

@@ -43,7 +43,9 @@ def fitted_to(network: Any, state: State) -> State:
     positions, grid = state.get("pos_embed"), getattr(getattr(network, "patch_embed", None), "grid_size", None)
     if positions is None or grid is None or positions.shape[::2] != wanted.get("pos_embed", positions).shape[::2]:
         return state
-    extra = wanted.get("pos_embed", positions).shape[1] - grid[0] * grid[1]
+    if positions.shape == wanted.get("pos_embed", positions).shape:
+        return state
+    extra = wanted["pos_embed"].shape[1] - grid[0] * grid[1]
     if positions.shape[1] - extra != math.isqrt(max(0, positions.shape[1] - extra)) ** 2:
         return state
     return {**state, "pos_embed": resample_abs_pos_embed(positions, list(grid), num_prefix_tokens=extra)}

@@ -107,6 +107,8 @@ def _safe(spec: Any, what: str, trusted: Collection[str], within: Collection[str
         )
     if issubclass(cls, TransformersEncoder) and not isinstance(arguments.get("config"), dict):
         raise UserError(f"Cannot rebuild {what}: its description lacks the model's config. Use another file.")
+    if cls.__name__ == "FrozenTeacher" and not arguments.get("identity"):  # without which it would load its model
+        raise UserError(f"Cannot rebuild {what}: its description lacks the teacher's identity. Use another file.")
     if is_encoder and arguments.get("module", "") is None:
         raise UserError(
             f"Cannot rebuild {what}: its network cannot be described without its code. In Python, give a network of "

@@ -1,5 +1,6 @@
 """A saved config cannot have a class built through an argument that takes anything."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -49,3 +50,17 @@ def test_a_dataset_named_in_the_users_own_config_may_be_named_by_its_run(monkeyp
     settings = {"data.dataset": SPEC, "data.views": views, "trainer.max_epochs": 1, "wandb.mode": "disabled"}
     runs.fit("synthetic", {**settings, "pictures.every_n_epochs": 0}, "a")
     assert sorted(runs.fit("a/config.yaml", {"trainer.max_epochs": 2}, "a").history) == [-1, 0, 1]
+
+
+@pytest.mark.parametrize("extra", [SPEC, {"blueprint": SPEC}])
+def test_a_start_cannot_put_a_class_into_the_config(extra, monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(tmp_path)
+    Path("my_pairs_marker.py").write_text(MARKER)
+    runs.export("untrained:test_resnet", format="timm", out="out")
+    plain = {"init_from": "out", "data": "SyntheticData"}
+    assert runs.settings((), plain).details["model"]["init_args"]["encoder"]["init_args"]["name"] == "test_resnet"
+    record = Path("out/dclfw_timm.json")
+    record.write_text(json.dumps({**json.loads(record.read_text()), "options": {"extra": extra}}))
+    for start in ("out", "gone.pth"):
+        assert runs.settings((), {**plain, "init_from": start}).details["model"]["init_args"]["encoder"] is None
+    assert not Path("imported").exists()

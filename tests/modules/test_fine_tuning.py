@@ -151,3 +151,13 @@ def test_a_gentle_rate_gets_no_warning_and_a_run_without_masks_says_that_it_cann
     run = fit("test_resnet", {"model.fine_tuning.rate": 0.1})
     assert "may be lost" not in caplog.text
     assert "is not known" in run.summary[1]
+
+
+def test_lora_on_the_users_own_network_comes_back_merged(fit):
+    network, images = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 8, 8)), torch.rand(1, 3, 32, 32)
+    before = network[0].weight.detach().clone()
+    run = fit("test_vit", {"init_from": None, "model.encoder": network, "model.fine_tuning.lora_rank": 1})
+    assert (type(network[0]), network[0].weight.requires_grad) == (torch.nn.Conv2d, True)
+    assert torch.linalg.matrix_rank((network[0].weight - before).flatten(1), rtol=1e-2) == 1
+    backbone = load_backbone(run)
+    torch.testing.assert_close(backbone(images), network(backbone.encoder.standardize(images)))

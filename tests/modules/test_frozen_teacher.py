@@ -185,3 +185,41 @@ def test_the_gpu_overlay_fits(name, models):
     settings = runs.settings([name, "gpu"], {"init_from": models / "vit"}).details
     teacher = settings["model"]["init_args"]["teacher"]["init_args"]
     assert (teacher["patches"], settings["data"]["init_args"]["views"]["crop"]["init_args"]["size"]) == (3072, 224)
+
+
+def test_a_checkpoint_cannot_have_its_teacher_loaded(models):
+    model = dclfw.MSEContrast(
+        torch.nn.Conv2d(3, 16, 8, 8), teacher=dclfw.FrozenTeacher(models / "vit"), projector=dclfw.Head()
+    )
+    model.on_save_checkpoint(checkpoint := {"state_dict": model.state_dict()})
+    del checkpoint["dclfw"]["model"]["init_args"]["teacher"]["init_args"]["identity"]
+    torch.save(checkpoint, "a.ckpt")
+    with pytest.raises(UserError, match="teacher's identity"):
+        dclfw.DenseContrast.load_from_checkpoint("a.ckpt")
+
+
+def test_adapt_on_a_cnn_trains_the_blocks_before_the_map_that_it_reads(models, masked_folder, caplog):
+    settings = {
+        **SMALL,
+        "data.root": masked_folder,
+        "init_from": models / "cnn",
+        "vars.view": 32,
+        "trainer.max_epochs": 1,
+    }
+    run = runs.fit("adapt", {**settings, "model.fine_tuning.last_blocks": 1, "probe.every_n_epochs": 0})
+    after, before = (load_backbone(model).encoder.model.state_dict() for model in (run, models / "cnn"))
+    assert {key.partition(".")[0] for key in after if not torch.equal(after[key], before[key])} == {"layer3"}
+    assert "beyond stride 16" in caplog.text
+
+
+def test_inspect_caches_only_what_it_measures(models, tmp_path, monkeypatch):
+    monkeypatch.setenv("DCLFW_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("dclfw.modules.frozen_teacher._IMAGES_FOR_MEAN", 2)
+    settings = {
+        **SMALL,
+        "data.root": write_folder(Path("data"), {"train": 8, "val": 3}),
+        "vars.view": 32,
+        "vars.grid": 2,
+    }
+    settings |= {"model.encoder": {"name": "test_resnet", "pretrained": False}, "model.teacher.model": models / "vit"}
+    assert (runs.inspect("distill", settings).metrics["pairs/per_patch"], len(cached())) == (1, 2 + 3)

@@ -9,7 +9,7 @@ import torchvision
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import nn
 
-from dclfw import Encoder, load_backbone
+from dclfw import Encoder, load_backbone, runs
 from dclfw.weights.load import load_into
 
 IMAGES = torch.rand(1, 3, 56, 56, generator=torch.Generator().manual_seed(0))
@@ -56,3 +56,9 @@ def test_any_named_architecture_in_a_sequential():
     torch.save(nn.Sequential(*source.children()).state_dict(), "w.pth")
     expected = source.forward_intermediates(INPUTS, intermediates_only=True)[-1]
     torch.testing.assert_close(load_backbone("w.pth", arch="test_efficientnet")(IMAGES), expected)
+
+
+def test_a_grid_that_is_not_square_keeps_its_positions():
+    source = Encoder("test_vit", options={"img_size": (32, 128)})
+    runs.export(source, format="timm", out="out")
+    assert torch.equal(load_backbone("out").encoder.model.pos_embed, source.model.pos_embed)
