@@ -194,7 +194,7 @@ class Mine(dclfw.Neighborhood):
     pass
 
 print("started")
-settings = {SMALL!r} | {{"model.strategy": Mine(5)}}
+settings = {SMALL!r} | {{"model.strategy": Mine(5), "model.optimizer": "SGD"}}
 for name in "ab":
     run = runs.fit("synthetic", settings | {{"trainer.devices": 2, "data.batch_size": 4}}, name)
 runs.fit("synthetic", settings, "c")
