@@ -20,7 +20,7 @@ class _Layout(NamedTuple):
 
 # Prefixes are without DistributedDataParallel's "module.". The first layout that matches is taken.
 _LAYOUTS = (
-    _Layout("DINO, DINOv2 or iBOT", "student.backbone.", "teacher.backbone."),
+    _Layout("DINO or iBOT", "student.backbone.", "teacher.backbone."),
     _Layout("PixPro or SoCo", "encoder.", "encoder_k."),
     _Layout("DenseCL", "encoder_q.0.", "encoder_k.0."),
     _Layout("MoCo", "encoder_q.", "encoder_k."),

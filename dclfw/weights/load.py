@@ -200,8 +200,8 @@ def _check_name(model: str, teacher: bool) -> None:
 
 def _is_on_the_hub(model: str) -> bool:
     """Tell whether ``model`` looks like OWNER/NAME, and not like a mistyped path."""
-    is_file_name = model.endswith((".ckpt", ".pth", ".pt", ".safetensors"))
-    return bool(re.fullmatch(r"\w[\w-]*/\w[\w.-]*", model)) and not is_file_name and not Path(model).parent.exists()
+    is_path = model.startswith("runs/") or model.endswith((".ckpt", ".pth", ".pt", ".safetensors"))
+    return bool(re.fullmatch(r"\w[\w-]*/\w[\w.-]*", model)) and not is_path and not Path(model).parent.exists()
 
 
 def _library_name(model: str) -> tuple[str, bool]:
