@@ -69,6 +69,7 @@ def test_a_tenth_is_held_out_and_never_trained_on():
     assert (len(second), first | second, first & second) == (5, set(range(50)), set())
 
 
+@pytest.mark.slow
 def test_it_trains_and_measures_like_a_folder_of_the_same_images(tmp_path):
     for index, pair in enumerate(zip(IMAGES, MASKS, strict=True)):
         for kind, pixels in zip(("images", "masks"), pair, strict=True):

@@ -142,6 +142,7 @@ def test_at_a_rate_of_zero_a_recipe_returns_its_start(recipe):
     )
 
 
+@pytest.mark.slow
 def test_a_changed_teacher_is_refused_and_a_missing_one_is_not_needed_to_read_the_run(masked_folder):
     write_model(Path("vit"))
     settings = {**SMALL, "data.root": masked_folder, "init_from": "vit", "vars.view": 28, "trainer.max_epochs": 1}

@@ -44,6 +44,7 @@ def cosine(peak):
     return [peak * (1 + math.cos(math.pi * step / 6)) / 2 for step in range(6)]
 
 
+@pytest.mark.slow
 def test_a_class_in_a_config_and_a_function_take_the_same_steps():
     named = fit({"model.optimizer": {"class_path": "torch.optim.RMSprop", "lr": 1e-3, "alpha": "0.5"}}, "a")
     fit({"model.optimizer": lambda parameters: torch.optim.RMSprop(parameters, 1e-3, alpha=0.5)}, "b")
@@ -82,6 +83,7 @@ def test_a_rate_alone_changes_only_the_rate(recipe):
     assert after == before
 
 
+@pytest.mark.slow
 def test_groups_follow_the_schedule_from_their_own_rates():
     groups = [{"match": "encoder", "lr": 1e-4, "weight_decay": 0.5}]
     rates = fit({"model.optimizer.groups": groups, "model.optimizer.reference_batch": 4})

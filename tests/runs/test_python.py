@@ -49,6 +49,7 @@ def test_the_function_and_the_command_give_the_same_bits(cli):
         assert run.metrics["pairs/bound"] == printed["pairs/bound"] == run.history[0]["pairs/bound"]
 
 
+@pytest.mark.slow
 def test_every_job_takes_the_last_ones_result(masked_folder):
     data = {"data.root": masked_folder}
     run = runs.fit("folder", FOLDER | data)
@@ -64,6 +65,7 @@ def test_every_job_takes_the_last_ones_result(masked_folder):
     assert scores[0] == scores[1]
 
 
+@pytest.mark.slow
 def test_a_sweep_and_a_comparison_of_live_strategies(launched):
     swept = runs.inspect("synthetic", SMALL, sweep="size=3,5")
     assert swept.metrics["pairs/mu_k1"] == pytest.approx([0.590541, 0.176011], abs=1e-6)

@@ -41,6 +41,7 @@ def test_patch_14_is_probed_on_the_grid_of_stride_16(library):
     assert encoder.feature_map(torch.rand(1, 3, 224, 224)).shape[2:] == (16, 16)
 
 
+@pytest.mark.slow
 def test_it_is_a_model_in_every_command_and_a_run_outlives_it(masked_folder):
     write_model(Path("m"), "dinov2_with_registers")
     data = {"data.root": masked_folder, "data.probe_size": (64, 80)}
