@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 from dclfw.checkpoint import FORMAT
 from dclfw.data.source import ImageSource
-from dclfw.errors import UnreadableImageError, UserError
+from dclfw.errors import UnreadableImageError, UserError, optional
 from dclfw.files import cache_dir, replacing
 
 _SCALE, _SIGMA = 300, 0.9  # of the first segmentation
@@ -72,7 +72,7 @@ def search(image: Tensor, side: int | None = None) -> np.ndarray:
         size = [max(1, round(length * shrink)) for length in pixels.shape[1:]]
         pixels = F.interpolate(pixels[None], size, mode="bilinear", antialias=True)[0]
     height, width = pixels.shape[1:]
-    searcher = _opencv().ximgproc.segmentation.createSelectiveSearchSegmentation()
+    searcher = _opencv().segmentation.createSelectiveSearchSegmentation()
     searcher.setBaseImage(pixels.round().byte().flip(0).permute(1, 2, 0).contiguous().numpy())  # BGR
     searcher.switchToSingleStrategy(_SCALE, _SIGMA)
     found = np.unique(np.reshape(searcher.process(), (-1, 4)), axis=0)  # sorted, as OpenCV's order is random
@@ -114,9 +114,5 @@ def _fingerprint(source: ImageSource, chunk: range, side: int | None) -> str:
 
 
 def _opencv() -> Any:
-    try:
-        import cv2
-        import cv2.ximgproc
-    except ImportError as error:
-        raise UserError('Selective search needs OpenCV. In a clone of dclfw, run: pip install ".[soco]"') from error
-    return cv2
+    optional("cv2", "soco", "Selective search")
+    return optional("cv2.ximgproc", "soco", "Selective search")

@@ -2,18 +2,14 @@
 
 from typing import Any
 
-from dclfw.errors import UserError
+from dclfw.errors import optional
 from dclfw.reports.panels import CURVES, PICTURES
 
 
 def workspace(entity: str, project: str) -> Any:
     """Describe the workspace, without contacting the server."""
-    try:
-        import wandb_workspaces.reports.v2 as reports
-        import wandb_workspaces.workspaces as workspaces
-    except ImportError as error:
-        raise UserError('This needs wandb-workspaces. In a clone of dclfw, run: pip install ".[dashboard]"') from error
-
+    reports = optional("wandb_workspaces.reports.v2", "dashboard", "A workspace")
+    workspaces = optional("wandb_workspaces.workspaces", "dashboard", "A workspace")
     panels: dict[str, list[Any]] = {
         section: [reports.LinePlot(title=title, x="epoch", y=list(keys)) for title, keys in curves.items()]
         for section, curves in CURVES.items()
