@@ -1,6 +1,7 @@
 """Reading checkpoints as plain data."""
 
 import os
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,25 @@ FORMAT = 1
 """The version of checkpoints, saved configs and run directories."""
 
 
+class DamagedCheckpointError(UserError):
+    """A file is not the whole of what was saved."""
+
+
 def check_format(found: object, path: object) -> None:
     """Refuse data that a later release wrote."""
     if type(found) is not int or not 1 <= found <= FORMAT:
         raise UserError(f"{path} has format {found!r}, and this dclfw reads formats up to {FORMAT}. Upgrade dclfw.")
+
+
+def check_whole(path: Path) -> None:
+    """Test a checkpoint against its own checksums, which PyTorch does not do when it loads one."""
+    with path.open("rb") as file:
+        try:
+            whole = zipfile.ZipFile(file).testzip() is None
+        except Exception:  # damage to the archive's index comes out as many kinds of error
+            whole = False
+    if not whole:
+        raise DamagedCheckpointError(f"Cannot read {path}: it is damaged. Use another checkpoint.")
 
 
 def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:

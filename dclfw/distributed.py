@@ -1,5 +1,6 @@
 """Collectives that make many processes compute what one would. Each is the identity in a single process."""
 
+import os
 from typing import Any, TypeVar
 
 import torch
@@ -11,6 +12,12 @@ T = TypeVar("T")
 
 def world_size() -> int:
     return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
+
+
+def available_cores() -> int:
+    """Return the number of CPUs that this process was given, by its affinity and by SLURM."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, int(os.environ.get("SLURM_CPUS_PER_TASK") or cores))
 
 
 def rank() -> int:

@@ -19,18 +19,23 @@ class UnreadableImageError(UserError):
 
 
 class Stopped(Exception):
-    """A run has saved its state and stopped, because its process was sent SIGTERM. The same call resumes it.
+    """A run has saved its state and stopped, because its process was sent a signal. The same call resumes it.
 
     Args:
         status: The exit status that the command gives for it.
+        cause: What stopped it.
     """
 
-    def __init__(self, status: int) -> None:
-        super().__init__(status)
-        self.status = status
+    def __init__(self, status: int, cause: str = "SIGTERM") -> None:
+        super().__init__(status, cause)
+        self.status, self.cause = status, cause
 
     def __str__(self) -> str:
-        return "The run was stopped by SIGTERM. Start it again with the same settings to resume."
+        return f"The run was stopped by {self.cause}. Start it again with the same settings to resume."
+
+
+class OutOfTime(Exception):
+    """A run has saved its state, because it has used up its ``max_time``."""
 
 
 def optional(module: str, extra: str, purpose: str) -> Any:

@@ -38,10 +38,10 @@ def read_text(path: Path) -> str:
 
 
 @contextmanager
-def replacing(path: Path, shared: bool = False) -> Iterator[BinaryIO]:
+def replacing(path: Path, shared: bool = False, backup: Path | None = None) -> Iterator[BinaryIO]:
     """Open a file that takes the place of ``path`` only once it is whole and on disk.
 
-    If it is ``shared``, several processes may write it at once.
+    If it is ``shared``, several processes may write it at once. With a ``backup``, the old file moves there.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     # Beside the target, because a rename is atomic only within one file system.
@@ -51,6 +51,8 @@ def replacing(path: Path, shared: bool = False) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
+        if backup is not None and path.is_file():
+            path.replace(backup)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

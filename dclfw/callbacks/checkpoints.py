@@ -9,17 +9,24 @@ from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.plugins import TorchCheckpointIO
 
+from dclfw.callbacks.base import callbacks_of
+from dclfw.callbacks.probe import ProbeMonitor
 from dclfw.callbacks.start import start_score
-from dclfw.errors import UserError
+from dclfw.checkpoint import check_whole, read_checkpoint
+from dclfw.errors import UserError, log
 from dclfw.files import replacing
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
-    """Leaves the previous checkpoint whole if a save fails. Lightning's own writer does not, across file systems."""
+    """Leaves the previous checkpoint whole if a save fails. Lightning's own writer does not, across file systems.
+
+    The ``last.ckpt`` that a new one replaces stays as ``previous.ckpt``.
+    """
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        backup = Path(path).with_name("previous.ckpt") if Path(path).name == "last.ckpt" else None
         try:
-            with replacing(Path(path)) as file:
+            with replacing(Path(path), backup=backup) as file:
                 torch.save(checkpoint, file)
         except (OSError, RuntimeError) as error:
             raise UserError(
@@ -34,26 +41,58 @@ class LastCheckpoint(ModelCheckpoint):
     def __init__(self, directory: Path) -> None:
         super().__init__(directory, filename="last", enable_version_counter=False, save_on_train_epoch_end=True)
 
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Ignore the saved paths, which are wrong once the run has been moved or copied."""
+
 
 class BestCheckpoint(ModelCheckpoint):
-    """Keeps the epoch with the highest ``probe/miou`` as ``best.ckpt``. Without masks there is none.
+    """Keeps the weights with the highest ``probe/miou`` as ``best.ckpt``. Without masks there is none.
 
-    A start from trained weights competes too.
+    A start from trained weights competes too. On resuming, the score to beat is read from the file itself.
     """
+
+    follows_probe = True
 
     def __init__(self, directory: Path) -> None:
         super().__init__(
             directory, "best", "probe/miou", mode="max", enable_version_counter=False, save_on_train_epoch_end=True
         )
 
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Ignore the saved state, which may be older than ``best.ckpt`` or belong to another directory."""
+
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         super().on_train_start(trainer, pl_module)
-        if not math.isnan(score := start_score(trainer)):
+        if trainer.ckpt_path:
+            self._hold(trainer.strategy.broadcast(self._saved_score() if trainer.is_global_zero else math.nan))
+        elif not math.isnan(score := start_score(trainer)):
+            self._hold(score)
+            trainer.save_checkpoint(self.best_model_path, weights_only=False)
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        ends_epoch = trainer.is_last_batch or trainer.global_step == trainer.max_steps
+        if not (trainer.sanity_checking or ends_epoch):
+            self.on_train_epoch_end(trainer, pl_module)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        is_stale = any(probe.step != trainer.global_step for probe in callbacks_of(trainer, ProbeMonitor))
+        if self.monitor in trainer.callback_metrics and not is_stale:
+            super().on_train_epoch_end(trainer, pl_module)
+
+    def _hold(self, score: float) -> None:
+        if not math.isnan(score):
             self.best_model_path = self.kth_best_model_path = self.format_checkpoint_name({})
             self.best_model_score = self.kth_value = torch.tensor(score, dtype=torch.float64)
             self.best_k_models = {self.best_model_path: self.kth_value}
-            trainer.save_checkpoint(self.best_model_path, weights_only=False)
 
-    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self.monitor in trainer.callback_metrics:
-            super().on_train_epoch_end(trainer, pl_module)
+    def _saved_score(self) -> float:
+        path = Path(self.format_checkpoint_name({}))
+        if not path.is_file():
+            return math.nan
+        try:
+            check_whole(path)
+            score = read_checkpoint(path)["callbacks"].get(self.state_key, {}).get("best_model_score")
+        except UserError:
+            log.warning("%s is damaged. The best of the epochs to come will replace it.", path)
+            return math.nan
+        return math.nan if score is None else float(score)

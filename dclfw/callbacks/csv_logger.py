@@ -1,15 +1,18 @@
 """``metrics.csv``."""
 
-import csv
-import io
+import shutil
 from collections.abc import Mapping
+from itertools import count
 from pathlib import Path
 from typing import Any
 
+from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.utilities import rank_zero_only
 
-from dclfw.files import read_text, write_csv
+from dclfw.callbacks.metrics_file import History, read_metrics_file
+from dclfw.errors import log
+from dclfw.files import write_csv
 
 KEYS = (
     *("train/loss", "val/loss"),
@@ -18,16 +21,10 @@ KEYS = (
 )
 """The columns that every ``metrics.csv`` has, even if they stay empty."""
 
-History = dict[int, dict[str, float]]
-
 
 def read_metrics(path: Path) -> History:
     """The defined values of each epoch."""
-    rows = csv.DictReader(io.StringIO(read_text(path)))
-    return {
-        int(row["epoch"]): {key.removeprefix("'"): float(cell) for key, cell in row.items() if cell and key != "epoch"}
-        for row in rows
-    }
+    return read_metrics_file(path).history
 
 
 class MetricsCSV(Logger):
@@ -36,9 +33,10 @@ class MetricsCSV(Logger):
     def __init__(self, run_dir: Path, resume: bool = False) -> None:
         super().__init__()
         self.path = run_dir / "metrics.csv"
-        self.history: History = read_metrics(self.path) if resume and self.path.exists() else {}
+        self.history, self._has_notes = read_metrics_file(self.path) if resume and self.path.exists() else ({}, False)
         self.has_logged = False
-        self._epoch = 0
+        self.epoch = 0
+        """The row for values that do not name their epoch."""
 
     @property
     def name(self) -> str:
@@ -57,14 +55,33 @@ class MetricsCSV(Logger):
 
     @rank_zero_only
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        self._epoch = int(metrics.get("epoch", self._epoch))
+        self.epoch = int(metrics.get("epoch", self.epoch))
         values = {key: float(value) for key, value in metrics.items() if key != "epoch" and not key.startswith("step/")}
         if not values:
             return
-        self.history.setdefault(self._epoch, {}).update(values)
+        self.history.setdefault(self.epoch, {}).update(values)
         self.has_logged = True
         # Timings stay out of the file, so that equal runs have equal files.
         logged = {key for row in self.history.values() for key in row if not key.startswith("speed/")}
         keys = [*KEYS, *sorted(logged - set(KEYS))]
         rows = [[epoch, *map(row.get, keys)] for epoch, row in sorted(self.history.items())]
+        self._keep_notes()
         write_csv(self.path, [["epoch", *keys], *rows])
+
+    def _keep_notes(self) -> None:
+        if self._has_notes:
+            copies = (self.path.with_name(f"metrics-with-notes-{number}.csv") for number in count(1))
+            copy = shutil.copy(self.path, next(path for path in copies if not path.exists()))
+            log.warning("%s is written anew, without the text that was added to it. That is in %s.", self.path, copy)
+            self._has_notes = False
+
+
+class CurrentEpoch(Callback):
+    """Files what another callback logs at an epoch's start, as ``LearningRateMonitor`` does, under that epoch."""
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        for logger in trainer.loggers:
+            if isinstance(logger, MetricsCSV):
+                logger.epoch = trainer.current_epoch
+
+    on_train_epoch_start = on_train_start

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
-from lightning import LightningModule, Trainer
+from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import EarlyStopping
 from torch import Tensor
 
-from dclfw.callbacks.base import Diagnostic, is_due
+from dclfw.callbacks.base import Diagnostic, callbacks_of, is_due
 from dclfw.errors import UserError, check_range
 from dclfw.metrics.probe import LinearProbe
 
@@ -22,7 +23,8 @@ class ProbeMonitor(Diagnostic):
     or from :meth:`with_data`.
 
     Args:
-        every_n_epochs: How often it runs, besides before training and after the last epoch. 0 turns it off.
+        every_n_epochs: How often it runs, besides before training and after the last epoch. 0 turns it off. If a
+            callback such as ``EarlyStopping`` monitors the probe, it runs in every validation.
     """
 
     def __init__(self, every_n_epochs: int = 1) -> None:
@@ -33,6 +35,8 @@ class ProbeMonitor(Diagnostic):
         """A few images, their labels and the predictions, if the probe ran in the latest validation."""
         self.start_miou = math.nan
         """The score before training, once this process has measured it."""
+        self.step: int | None = None
+        """The training step at which it last ran."""
         self._data: tuple[Iterable[Any], Iterable[Any]] | None = None
 
     def with_data(self, train: Iterable[Any], val: Iterable[Any]) -> "ProbeMonitor":
@@ -42,8 +46,9 @@ class ProbeMonitor(Diagnostic):
 
     def on_validation_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         self.example = None
-        if not is_due(trainer, self.every_n_epochs):
+        if not is_due(trainer, 1 if self.every_n_epochs and _is_awaited(trainer) else self.every_n_epochs):
             return
+        self.step = trainer.global_step
         splits = self._examples(trainer)
         if splits is None:
             self.explain(trainer, "probe/miou", "unavailable, as is probe/accuracy: it needs masks for train and val.")
@@ -52,7 +57,7 @@ class ProbeMonitor(Diagnostic):
         if feature_map is None:
             raise UserError(f"ProbeMonitor needs a method {type(module).__name__}.feature_map(images).")
         probe, shown = LinearProbe().to(module.device), None
-        with torch.random.fork_rng([]), trainer.precision_plugin.forward_context():
+        with torch.random.fork_rng([]):
             for examples, fit in zip(splits, (True, False), strict=True):
                 for images, labels, ids in examples:
                     features = feature_map(images.to(module.device).type(module.dtype))
@@ -73,6 +78,14 @@ class ProbeMonitor(Diagnostic):
             return [_dealt_out(loader, trainer) for loader in self._data]
         splits = getattr(trainer.datamodule, "probe_batches", lambda: None)()  # type: ignore[attr-defined]
         return splits and [((batch.views[0].images, batch.labels, batch.ids) for batch in split) for split in splits]
+
+
+def _is_awaited(trainer: Trainer) -> bool:
+    """Tell whether a callback monitors the probe, or may end the run after this validation."""
+    watchers = [callback for callback in callbacks_of(trainer, Callback) if not hasattr(callback, "follows_probe")]
+    return any(str(getattr(callback, "monitor", "")).startswith("probe/") for callback in watchers) or any(
+        stopper.wait_count + 1 >= stopper.patience for stopper in callbacks_of(trainer, EarlyStopping)
+    )
 
 
 def _dealt_out(loader: Iterable[Any], trainer: Trainer) -> Examples:

@@ -35,8 +35,7 @@ class UntrainedReference(Callback):
             for batch in data.calibration_batches():
                 batch = trainer.precision_plugin.convert_input(data.transfer_batch_to_device(batch, module.device, 0))
                 batch = data.on_after_batch_transfer(batch, 0)
-                with trainer.precision_plugin.forward_context():
-                    module.validation_step(batch, 0)
+                module.validation_step(batch, 0)
 
         self._calibration.enter_context(calibrated_batchnorm(module, run))
 

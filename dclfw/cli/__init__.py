@@ -1,6 +1,7 @@
 """The ``dclfw`` command, which parses flags, calls ``dclfw.runs``, prints and sets the exit status."""
 
 import os
+import signal
 import sys
 from collections.abc import Sequence
 
@@ -30,7 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"dclfw: error: {error}", file=sys.stderr)
         return 2
     except (Stopped, KeyboardInterrupt) as stop:
-        return getattr(stop, "status", 1)
+        return getattr(stop, "status", 128 + signal.SIGINT)
     except SystemExit as stop:  # a plugin's own
         return stop.code if isinstance(stop.code, int) else 1
     return 0

@@ -28,7 +28,7 @@ def parse_flags(args: Sequence[str], switches: Collection[str] = ()) -> Flags:
         has_next = bool(pending) and not pending[0].startswith("--")
         if not token.startswith("--") and token != "-c":
             flags.words.append(token)
-        elif key in switches and not has_value:
+        elif key in switches and not has_value and not (has_next and pending[0].lower() in ("true", "false")):
             flags.overrides.append((key, True))
         elif key in _OF_THE_OUTPUT or key.endswith(".help"):
             flags.switches[key] = pending.pop(0) if key.endswith(".help") and has_next and not has_value else value
@@ -50,8 +50,15 @@ def parse_flags(args: Sequence[str], switches: Collection[str] = ()) -> Flags:
 
 def _parse_value(text: str) -> Any:
     """Read null, a list or a mapping as YAML, and leave anything else as it was typed."""
-    if text == "null":
+    if text in ("null", "None"):
         return None
     if text.startswith(("[", "{")) and text.endswith(("]", "}")):
-        return parse_yaml(f"value: {text}", f"The flag value {text}")["value"]
+        return _with_nulls(parse_yaml(f"value: {text}", f"The flag value {text}")["value"])
     return text
+
+
+def _with_nulls(value: Any) -> Any:
+    """Read None as null, because a sweep's agent writes its values as Python does."""
+    if isinstance(value, dict):
+        return {key: _with_nulls(item) for key, item in value.items()}
+    return [*map(_with_nulls, value)] if isinstance(value, list) else None if value == "None" else value

@@ -28,6 +28,8 @@ Train a recipe. The same command on the same --run_dir resumes it.
   --init_from MODEL           start the encoder from a run, an export, a timm or Hugging Face model, or a weight file
   --trainer.devices N         GPUs, or processes on a CPU
   --trainer.max_epochs N      the run's length
+  --trainer.max_time D:H:M:S  save and stop after this long; the same command goes on
+  --accept_changes            resume although the images, a plugin or a matrix have changed
   --seed_everything N         the seed of the weights, the order and the augmentation (0)"""
     + _RECIPE,
     "validate": """--config NAME|FILE --ckpt_path FILE

@@ -22,7 +22,7 @@ from dclfw.callbacks.progress import ProgressBar
 from dclfw.callbacks.wandb_logger import WandbOptions
 from dclfw.checkpoint import FORMAT
 from dclfw.config import live, schema
-from dclfw.config.loading import MONITORS, SCALARS, load_config, uses_cuda
+from dclfw.config.loading import MONITORS, SCALARS, leaves_hold_out_open, load_config, uses_cuda
 from dclfw.config.merge import Config, as_list, escaped
 from dclfw.config.request import Request
 from dclfw.config.trust import importing_only
@@ -34,7 +34,7 @@ from dclfw.modules.sync_batchnorm import TimmSyncBatchNorm
 from dclfw.strategies.base import PairStrategy
 from dclfw.types import MAIN_TERM
 
-_NOT_SAVED = ("run_dir", "ckpt_path")
+_NOT_SAVED = ("run_dir", "ckpt_path", "accept_changes")
 _PRIVATE_PATH = re.compile(r"class_path: dclfw\.[\w.]+\.(\w+)$", re.MULTILINE)
 
 
@@ -90,6 +90,16 @@ class Experiment(LightningCLI):
         settings["trainer"] |= live.put(copy.deepcopy(self._lists), self._lists, live.record)
         return {"format": FORMAT, **{key: value for key, value in settings.items() if key not in _NOT_SAVED}}
 
+    def keep_hold_out(self, checkpoint: dict[str, Any]) -> None:
+        """Hold out the images that a checkpoint's run did, unless the config says how to choose them."""
+        if (rule := checkpoint["dclfw"].get("hold_out", "position")) and leaves_hold_out_open(self.checked):
+            self.config["data.init_args.hold_out"] = rule
+
+    def trainer_plugins(self) -> list[Any]:
+        """Create the plugins that the config gives the trainer."""
+        given = self._lists.get("plugins", self.checked["trainer"].get("plugins"))
+        return self._made(as_list(given), "plugins")
+
     def build(self) -> tuple[DenseContrast, LightningDataModule]:
         """Create the model, the data and the monitors, and look for the images."""
         with self._guarded():
@@ -118,12 +128,17 @@ class Experiment(LightningCLI):
         with user_mistakes(), importing_only(self._importable):
             yield
 
-    def make_trainer(self, callbacks: Sequence[Callback], loggers: Sequence[Logger]) -> Trainer:
-        """Create the trainer with its monitors, and with these callbacks and loggers besides the user's."""
+    def _made(self, items: Sequence[Any], key: str) -> list[Any]:
+        hint = parameters_of(Trainer)[key].annotation
+        return [item.value if isinstance(item, live.Live) else self.make([item], hint)[0] for item in items]
+
+    def make_trainer(self, callbacks: Sequence[Callback], loggers: Sequence[Logger], **instead: Any) -> Trainer:
+        """Create the trainer with its monitors, and with these callbacks and loggers besides the user's.
+
+        The arguments in ``instead`` take the place of the config's.
+        """
         settings = vars(self.config_init["trainer"])
-        for key, items in self._lists.items():
-            hint = parameters_of(Trainer)[key].annotation
-            settings[key] = [x.value if isinstance(x, live.Live) else self.make([x], hint)[0] for x in items]
+        settings.update({key: self._made(items, key) for key, items in self._lists.items()}, **instead)
         own_callbacks, plugins = as_list(settings["callbacks"]), as_list(settings["plugins"])
         callbacks = [*(self.config_init[key] for key in MONITORS), *callbacks, *own_callbacks]
         if settings["enable_progress_bar"] is not False and not any(isinstance(c, AnyProgressBar) for c in callbacks):

@@ -1,6 +1,7 @@
 """From configs and overrides to one checked config."""
 
 import copy
+import pkgutil
 import re
 from collections.abc import Collection
 from contextlib import suppress
@@ -17,7 +18,7 @@ from dclfw.callbacks.wandb_logger import WandbOptions
 from dclfw.checkpoint import FORMAT, check_format
 from dclfw.config import live, schema, trust
 from dclfw.config.expressions import is_call, parse_call
-from dclfw.config.merge import Config, escaped, merge, resolve
+from dclfw.config.merge import PARTS, Config, escaped, merge, resolve
 from dclfw.config.recipes import find_config, read_config, read_layers, recipes
 from dclfw.config.registry import find_class, load_plugins, plugin_modules
 from dclfw.config.request import Request
@@ -30,11 +31,11 @@ from dclfw.weights.load import own_encoder_of
 MONITORS = {"pairs": PairMonitor, "features": FeatureMonitor, "probe": ProbeMonitor, "pictures": PictureMonitor}
 _SECTIONS = {"trainer": Trainer, "wandb": WandbOptions, **MONITORS}
 _BASES = {"model": DenseContrast, "data": LightningDataModule}
-_PARTS = ("strategy", "sampler", "projector", "predictor", "loss", "optimizer", "schedule", "teacher", "fine_tuning")
-_CALLABLE = tuple(f"model.{part}" for part in _PARTS)
+_CALLABLE = tuple(f"model.{part}" for part in PARTS)
 SCALARS: dict[str, tuple[Any, Any]] = {
     **dict.fromkeys(("run_dir", "ckpt_path", "init_from"), (str | None, None)),
     **{"checkpoint_minutes": (float, 30.0), "compile": (bool, False), "plugins": (list[str], [])},
+    "accept_changes": (bool, False),
 }
 """The type and the default of each top-level setting that Lightning does not know."""
 
@@ -58,7 +59,18 @@ def load_config(request: Request) -> Config:
         config = _merged(layers, request)
         if not has_saved:  # which already has its run's encoder
             _follow_start(config, dict(request.overrides))
-        return {**_checked(config), "plugins": plugins, "importable": importable}
+        config = _checked(config)
+        if has_saved and leaves_hold_out_open(config):  # it was saved when there was no other rule
+            config["data"]["init_args"]["hold_out"] = "position"
+        return {**config, "plugins": plugins, "importable": importable}
+
+
+def leaves_hold_out_open(config: Config) -> bool:
+    """Tell whether a checked config's data has the argument ``hold_out``, and no value for it."""
+    data = config["data"]
+    if not isinstance(data, dict) or "hold_out" in data["init_args"]:
+        return False
+    return "hold_out" in parameters_of(pkgutil.resolve_name(data["class_path"]))
 
 
 def _merged(layers: list[Config], request: Request) -> Config:
@@ -81,7 +93,7 @@ def _merged(layers: list[Config], request: Request) -> Config:
 def _checked(config: Config) -> Config:
     if "task" in config or "detection" in config:
         raise UserError("This config is an evaluation protocol. Use it as: dclfw evaluate MODEL --config NAME.")
-    if misplaced := [key for key in (*_PARTS, "encoder") if key in config]:
+    if misplaced := [key for key in (*PARTS, "encoder") if key in config]:
         raise UserError(
             f"{misplaced[0]} is an argument of the model. Write it under `model`, or as --model.{misplaced[0]}."
         )

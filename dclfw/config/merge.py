@@ -16,6 +16,11 @@ Config = dict[str, Any]
 Accepted = Callable[[str, str], Collection[str]]
 """Takes a key and the name of its new class, and returns the arguments of the old class that stay."""
 
+EMPTY: Any = ...
+"""The value of a YAML key with nothing after it. It leaves a section as it is, and is null for any other key."""
+PARTS = ("strategy", "sampler", "projector", "predictor", "loss", "optimizer", "schedule", "teacher", "fine_tuning")
+_SECTIONS = (*PARTS, "encoder", "model", "data", "callbacks", "logger", "plugins")  # which may be a name or a list
+
 
 def merge(config: Config, layer: Config, accepted: Accepted = lambda key, name: (), prefix: str = "") -> None:
     """Merge ``layer`` into ``config``. Mappings merge, lists are replaced, and ``key+`` appends.
@@ -26,10 +31,11 @@ def merge(config: Config, layer: Config, accepted: Accepted = lambda key, name: 
     for key, value in sorted(layer.items(), key=lambda item: item[0] != "class_path"):
         name, _, rest = str(key).partition(".")
         value = {rest: value} if rest else value
-        if name == "init_args" and isinstance(value, dict | None):
-            merge(config, value or {}, accepted, prefix)
+        if name == "init_args" and (isinstance(value, dict | None) or value is EMPTY):
+            merge(config, value if isinstance(value, dict) else {}, accepted, prefix)
         elif name == "class_path":
-            _choose_class(config, str(value), accepted, prefix.removesuffix("."))
+            if value is not EMPTY:
+                _choose_class(config, str(value), accepted, prefix.removesuffix("."))
         elif name.endswith("+"):
             old, new = config.get(name[:-1]), _merged(None, value, accepted, prefix + name)
             config[name[:-1]] = [*as_list(old), *as_list(new)]
@@ -57,6 +63,8 @@ def escaped(value: Any) -> Any:
 
 
 def _merged(old: Any, new: Any, accepted: Accepted, key: str) -> Any:
+    if new is EMPTY:
+        return old if isinstance(old, dict) or key.rpartition(".")[2] in _SECTIONS else None
     if isinstance(new, list):
         return [_merged(None, item, accepted, key) for item in new]
     if isinstance(new, str) and "${" in new:

@@ -7,7 +7,7 @@ import yaml
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from dclfw.config.merge import as_list
+from dclfw.config.merge import EMPTY, as_list
 from dclfw.errors import UserError, did_you_mean
 from dclfw.files import read_text
 
@@ -45,7 +45,17 @@ def read_layers(path: Path, including: tuple[Path, ...] = ()) -> list[dict[str, 
     if "plugins" in content:
         beside = [(name, path.parent / name) for name in map(str, as_list(content["plugins"]))]
         content["plugins"] = [str(file) if file.is_file() else name for name, file in beside]
+    _mark_empty(content, yaml.compose(read_text(path), yaml.SafeLoader))
     return [*layers, content]
+
+
+def _mark_empty(content: Any, node: yaml.Node | None) -> None:
+    """Tell a key with nothing after it, as when its lines are commented out, from one that says null."""
+    for key, child in node.value if isinstance(node, yaml.MappingNode) and isinstance(content, dict) else ():
+        if isinstance(key, yaml.ScalarNode) and key.value in content:
+            if content[key.value] is None and child.value == "":
+                content[key.value] = EMPTY
+            _mark_empty(content[key.value], child)
 
 
 def read_config(path: Path) -> dict[str, Any]:

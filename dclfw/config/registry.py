@@ -88,17 +88,19 @@ def _is_current(cls: type) -> bool:
 
 
 def _import_file(path: Path, name: str) -> None:
-    if getattr(sys.modules.get(name), "__file__", None) == str(path):
-        return
     spec = importlib.util.spec_from_file_location(name, path)
-    if not path.is_file() or spec is None or spec.loader is None:
+    if not path.is_file() or spec is None:
         raise UserError(f"The plugin {path} is not a Python file that exists. Check --plugins.")
+    source, known = path.read_bytes(), sys.modules.get(name)
+    if getattr(known, "__file__", None) == str(path) and getattr(known, "__source__", source) == source:
+        return
     sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    vars(module)["__source__"] = source  # so that a file which is edited between two calls is loaded again
     if str(path.parent) not in sys.path:
         sys.path.append(str(path.parent))  # it may import its neighbors
     try:
         with _blaming(str(path)):
-            spec.loader.exec_module(module)
+            exec(compile(source, path, "exec"), vars(module))
     except UserError:
         del sys.modules[name]
         raise

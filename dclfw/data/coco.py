@@ -101,6 +101,9 @@ class CocoSource(FileSource):
             masks,
         )
 
+    def label_file(self, index: int) -> Path:
+        return self._file
+
     def labels(self, index: int) -> Tensor:
         """Smaller objects are drawn over larger ones. Crowds are ignored, as is the box of an object without a mask."""
         size, found = self._record(index)

@@ -32,6 +32,9 @@ class MaskedSource(FileSource):
         super().__init__(images, mask_format.colors.names if mask_format.colors else class_names)
         self._masks, self._format = masks, mask_format
 
+    def label_file(self, index: int) -> Path:
+        return self._masks[index]
+
     def labels(self, index: int) -> Tensor:
         labels = decode.read_mask(self._masks[index], self.path(index), *self._format)
         if self.class_names and (unknown := set(labels.unique().tolist()) - {IGNORE, *self.class_names}):

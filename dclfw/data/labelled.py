@@ -3,17 +3,20 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from torch import Tensor
 
 from dclfw.data import decode
-from dclfw.data.source import ImageSource, Picture, Splits, held_out_indices
+from dclfw.data.source import ImageSource, Picture, Splits, held_out_by_name, held_out_indices
 from dclfw.errors import UserError
 
 SPLIT_NAMES = {"train": ("train",), "val": ("val", "valid", "validation"), "test": ("test",)}
 _MOST_HELD_OUT = 256
+
+HoldOut = Literal["name", "position"]
+"""What decides whether an image is held out. Its position in the sorted list changes whenever an image is added."""
 
 
 class Objects(NamedTuple):
@@ -36,14 +39,19 @@ class Objects(NamedTuple):
 class Paths:
     """File paths in one array. A list's reference counts would make each loader worker copy it page by page."""
 
-    def __init__(self, paths: Iterable[str | Path], below: Path = Path()) -> None:
+    def __init__(self, paths: Iterable[str | Path], below: Path | None = None) -> None:
         self._below, self._paths = below, np.array([os.fsencode(path) for path in paths])
 
     def __len__(self) -> int:
         return len(self._paths)
 
     def __getitem__(self, index: int) -> Path:
-        return self._below / os.fsdecode(self._paths[index])
+        return (self._below or Path()) / os.fsdecode(self._paths[index])
+
+    def names(self) -> list[bytes]:
+        """Return the part of each path that stays the same when the data set is moved."""
+        names = self._paths.tolist()
+        return names if self._below else [name.rpartition(os.fsencode(os.sep))[2] for name in names]
 
 
 class FileSource(ImageSource):
@@ -59,6 +67,14 @@ class FileSource(ImageSource):
 
     def path(self, index: int) -> Path:
         return self._paths[index]
+
+    def names(self) -> list[bytes]:
+        """Return each image's name within its split."""
+        return self._paths.names()
+
+    def label_file(self, index: int) -> Path | None:
+        """Return the file that the image's labels are read from, if it has any."""
+        return None
 
     def image(self, index: int) -> Tensor:
         return self.picture(index).decode(1)
@@ -90,6 +106,12 @@ class Subset(FileSource):
     def path(self, index: int) -> Path:
         return self._whole.path(int(self._indices[index]))
 
+    def names(self) -> list[bytes]:
+        return list(map(self._whole.names().__getitem__, self._indices.tolist()))
+
+    def label_file(self, index: int) -> Path | None:
+        return self._whole.label_file(int(self._indices[index]))
+
     def content(self, index: int) -> bytes | None:
         return self._whole.content(int(self._indices[index]))
 
@@ -111,6 +133,8 @@ class Benchmark(NamedTuple):
 class Layout:
     """A data set on disk. Its splits are "train", "val" and "test", and a method gives None for one that is absent."""
 
+    hold_out: HoldOut = "name"
+
     def __init__(self, root: Path) -> None:
         self.root = root
 
@@ -123,9 +147,9 @@ class Layout:
         return None
 
     def splits(self, hold_out: int, seed: int) -> Splits:
-        """Training and validation images. Without "val", a tenth and at most ``hold_out`` are held out by ``seed``."""
+        """Training and validation images. Without "val", about a tenth and at most ``hold_out`` are held out."""
         train, val = self._required(self.images("train")), self.images("val")
-        return Splits(train, val) if val is not None else Splits(*_held_out(train, hold_out, seed))
+        return Splits(train, val) if val is not None else Splits(*self._held_out(train, hold_out, seed))
 
     def pretraining_splits(self, hold_out: int, seed: int) -> Splits:
         """The same, with any further training images that have no mask."""
@@ -153,18 +177,21 @@ class Layout:
             return Benchmark(train, scored, "test")
         if (scored := find("val")) is not None:
             return Benchmark(train, scored, "val")
-        return Benchmark(*_held_out(train, _MOST_HELD_OUT, seed), "hold-out")
+        return Benchmark(*self._held_out(train, _MOST_HELD_OUT, seed), "hold-out")
 
     def _required(self, train: FileSource | None) -> FileSource:
         if train is None:
             raise UserError(f"{self.root} has no train split. Add one, or give the images' own folder as the root.")
         return train
 
-
-def _held_out(source: FileSource, most: int, seed: int) -> tuple[FileSource, FileSource]:
-    if most and len(source) < 2:
-        raise UserError(
-            f"{source.path(0).parent} holds one image. It takes at least two: one to train on and one to measure on."
-        )
-    kept, held_out = held_out_indices(len(source), most, seed)
-    return Subset(source, kept) if len(held_out) else source, Subset(source, held_out)
+    def _held_out(self, source: FileSource, most: int, seed: int) -> tuple[FileSource, FileSource]:
+        if most and len(source) < 2:
+            raise UserError(
+                f"{source.path(0).parent} holds one image. It takes at least two: one to train on and one to measure "
+                "on."
+            )
+        if self.hold_out == "name" and most:
+            kept, held_out = held_out_by_name(source.names(), most, seed)
+        else:
+            kept, held_out = held_out_indices(len(source), most, seed)
+        return Subset(source, kept) if len(held_out) else source, Subset(source, held_out)

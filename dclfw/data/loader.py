@@ -20,10 +20,10 @@ def loader(
     batches: Dataset[T], order: Iterable[Request], workers: int, persistent: bool = False, pinned: bool = False
 ) -> DataLoader[T]:
     """The batch for each request, in order."""
-    options: dict[str, Any] = {"persistent_workers": persistent} if workers else {}
+    options: dict[str, Any] = {"persistent_workers": persistent, "worker_init_fn": _start_worker} if workers else {}
     if workers and sys.platform == "linux":
         # Forked workers inherit plugins that were loaded from a file, which new interpreters could not import.
-        options |= {"multiprocessing_context": "fork", "worker_init_fn": _start_worker}
+        options["multiprocessing_context"] = "fork"
     return DataLoader(
         batches,
         batch_size=None,
@@ -36,8 +36,10 @@ def loader(
 
 
 def _start_worker(worker: int) -> None:
-    gc.freeze()  # a collection would write to every inherited object, and so copy the parent's pages
-    _stop_only_for_the_parent()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the workers too, and the run has yet to save
+    if sys.platform == "linux":
+        gc.freeze()  # a collection would write to every inherited object, and so copy the parent's pages
+        _stop_only_for_the_parent()
 
 
 def _stop_only_for_the_parent() -> None:

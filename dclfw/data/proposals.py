@@ -15,6 +15,7 @@ from tqdm import tqdm
 
 from dclfw.checkpoint import FORMAT
 from dclfw.data.source import ImageSource
+from dclfw.distributed import available_cores
 from dclfw.errors import UnreadableImageError, UserError, optional
 from dclfw.files import cache_dir, replacing
 
@@ -33,7 +34,7 @@ class Proposals:
 
 
 def find_proposals(source: ImageSource, side: int | None, cache: str | None) -> Proposals:
-    """The filtered proposals of every image. Those not yet in the cache are computed on all cores, with progress."""
+    """The filtered proposals of every image. Those not yet in the cache are computed on the job's cores."""
     directory = Path(cache).expanduser() if cache else cache_dir() / "proposals"
     chunks = [range(first, min(first + _CHUNK, len(source))) for first in range(0, len(source), _CHUNK)]
     paths = [directory / f"{_fingerprint(source, chunk, side)}.npy" for chunk in chunks]
@@ -48,16 +49,20 @@ def find_proposals(source: ImageSource, side: int | None, cache: str | None) -> 
         return len(chunk)
 
     if not all(path.is_file() for path in paths):
-        _opencv()
+        opencv = optional("cv2", "soco", "Selective search")
+        threads = opencv.getNumThreads()
+        opencv.setNumThreads(1)  # its own pool would come on top of ours
         try:
             directory.mkdir(parents=True, exist_ok=True)
-            with filelock.FileLock(directory / ".lock"), ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            with filelock.FileLock(directory / ".lock"), ThreadPoolExecutor(available_cores()) as pool:
                 missing = {path: chunk for path, chunk in zip(paths, chunks, strict=True) if not path.is_file()}
                 with tqdm(desc="Selective search", total=sum(map(len, missing.values())), unit="image") as progress:
                     for done in pool.map(compute, missing, missing.values()):
                         progress.update(done)
         except OSError as error:
             raise UserError(f"Cannot write to {directory}: {error.strerror}. Set --data.regions.cache_dir.") from error
+        finally:
+            opencv.setNumThreads(threads)
     rows = [
         np.load(path).astype(np.float64) + np.eye(5)[0] * chunk[0] for path, chunk in zip(paths, chunks, strict=True)
     ]

@@ -4,11 +4,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from dclfw.data.labelled import FileSource, Layout
+from dclfw.data.labelled import FileSource, HoldOut, Layout
 from dclfw.data.layouts import open_layout
 from dclfw.data.source import Splits
 from dclfw.datamodules.base import DenseDataModule
-from dclfw.errors import UserError, check_range
+from dclfw.errors import UserError, check_choice, check_range
 
 
 class FolderData(DenseDataModule):
@@ -20,6 +20,8 @@ class FolderData(DenseDataModule):
         monitor_root: Another folder, with masks, to compute all diagnostics on. It gives alpha to an ImageNet run.
         color_map: For masks in color, a file with a line per class, such as ``road 128 64 128``.
         channels: 1 for gray, 3 for RGB, or that of .npy and multi-channel TIFF files. The encoder follows it.
+        hold_out: Without a ``val`` split, whether an image is held out by its "name" or by its "position". A run that
+            began by position goes on so.
     """
 
     def __init__(
@@ -29,6 +31,7 @@ class FolderData(DenseDataModule):
         monitor_root: str | None = None,
         color_map: str | None = None,
         channels: int = 3,
+        hold_out: HoldOut = "name",
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -36,12 +39,13 @@ class FolderData(DenseDataModule):
             raise UserError("This recipe needs images. Give their folder as --data.root DIR.")
         self.root, self.ignore_index, self.color_map = Path(root).expanduser(), ignore_index, color_map
         check_range("data.channels", channels, 1)
-        self.channels = channels
+        check_choice("data.hold_out", hold_out, ("name", "position"))
+        self.channels, self.hold_out = channels, hold_out
         self.monitor_root = Path(monitor_root).expanduser() if monitor_root else None
 
     @cached_property
     def _layout(self) -> Layout:
-        return open_layout(self.root, self.ignore_index, self.color_map)
+        return open_layout(self.root, self.ignore_index, self.color_map, self.hold_out)
 
     def splits(self) -> Splits:
         return self._as_read(self._layout.pretraining_splits(0 if self.monitor_root else self.monitor_size, self.seed))
@@ -54,7 +58,8 @@ class FolderData(DenseDataModule):
             return self.sources
         if not self.monitor_root.is_dir():
             raise UserError(f"--data.monitor_root {self.monitor_root} does not exist.")
-        splits = open_layout(self.monitor_root, self.ignore_index, self.color_map).splits(self.monitor_size, self.seed)
+        layout = open_layout(self.monitor_root, self.ignore_index, self.color_map, self.hold_out)
+        splits = layout.splits(self.monitor_size, self.seed)
         if not splits.val.labelled:
             raise UserError(
                 f"--data.monitor_root {self.monitor_root} has no masks. "

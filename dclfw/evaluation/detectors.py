@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch.nn.functional as F
+from lightning_utilities import apply_to_collection
 from timm.layers import to_2tuple
 from timm.models.resnet import ResNet
 from torch import Tensor, nn
@@ -94,7 +95,7 @@ def build_detector(encoder: Encoder, options: Detection, classes: int, masks: bo
             "mask_head": MaskRCNNHeads(options.width, [options.width] * options.head_convs, 1, norm),
             "mask_predictor": mask_predictor,
         }
-    return (MaskRCNN if masks else FasterRCNN)(
+    detector = (MaskRCNN if masks else FasterRCNN)(
         **parts,
         box_predictor=predictor,
         min_size=tuple(options.train_sizes),
@@ -109,6 +110,11 @@ def build_detector(encoder: Encoder, options: Detection, classes: int, masks: bo
         rpn_post_nms_top_n_test=options.test_proposals[1],
         box_batch_size_per_image=options.regions,
     )
+    # torchvision gives anchors and boxes the type of these outputs, and half precision cannot hold a pixel's place.
+    for part in (detector.backbone, detector.rpn.head, predictor, detector.roi_heads.mask_predictor):
+        if part is not None:
+            part.register_forward_hook(lambda _, inputs, output: apply_to_collection(output, Tensor, Tensor.float))
+    return detector
 
 
 def _fpn_parts(encoder: Encoder, options: Detection, norm: Norm) -> dict[str, Any]:

@@ -66,6 +66,17 @@ def lr_factor(step: int, steps: int, options: Detection) -> float:
     return ramp * 0.1 ** sum(step >= round(share * steps) for share in options.decay_at)
 
 
+class _Loss(nn.Module):
+    """A detector's loss on the next batch. If Fabric saw the batch, it would round its boxes to half precision."""
+
+    def __init__(self, detector: nn.Module) -> None:
+        super().__init__()
+        self.detector = detector
+
+    def forward(self, batches: Iterator[TrainingBatch]) -> Tensor:
+        return torch.stack([loss.float() for loss in self.detector(*next(batches)).values()]).sum()
+
+
 class FineTuning:
     """Trains ``detector`` on the job's training images, and keeps its state in the file ``checkpoint``."""
 
@@ -94,7 +105,7 @@ class FineTuning:
         losses = self._resume(optimizer)
         if not losses and not self.options.batch_norm:
             self._estimate_statistics(_CALIBRATION_BATCHES)
-        model, wrapped = job.fabric.setup(self.detector, optimizer)
+        model, wrapped = job.fabric.setup(_Loss(self.detector), optimizer)
         self.detector.train()
         for layer in self.norms:
             layer.train(self.options.batch_norm)
@@ -124,7 +135,7 @@ class FineTuning:
         total = torch.zeros((), device=fabric.device)
         for number in range(1, self.batches_per_step + 1):
             with fabric.no_backward_sync(model, enabled=number < self.batches_per_step):
-                loss = torch.stack(list(model(*next(batches)).values())).sum() / self.batches_per_step
+                loss = model(batches) / self.batches_per_step
                 fabric.backward(loss)
             total += loss.detach()
         mean = float(distributed.sum_over_ranks(total)[0]) / fabric.world_size

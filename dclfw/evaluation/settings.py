@@ -17,6 +17,7 @@ class Data:
     probe_size: tuple[int, int] = (192, 256)
     seed: int = 0
     """Fixes the hold-out of data that has no validation split."""
+    hold_out: Literal["name", "position"] = "name"
 
     def __post_init__(self) -> None:
         check_range("data.batch_size", 1 if self.batch_size is None else self.batch_size, 1)

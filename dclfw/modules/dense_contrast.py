@@ -10,9 +10,11 @@ from typing import Any, NotRequired, Self, TypedDict
 import numpy as np
 import torch
 from lightning import LightningModule
+from lightning.pytorch.callbacks import LearningRateMonitor
 from torch import Tensor, nn
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
+from dclfw import counters
 from dclfw.checkpoint import FORMAT, read_checkpoint
 from dclfw.component import Component, to_spec
 from dclfw.encoders.base import Encoder
@@ -208,10 +210,7 @@ class DenseContrast(Component, LightningModule):
 
     def training_step(self, batch: Batch, batch_idx: int) -> StepOutput:
         self._batch_size = len(batch.ids)
-        # By epochs and not by Lightning's count of steps, so that the schedule survives a change of the global batch.
-        in_epoch = batch_idx // self.trainer.accumulate_grad_batches
-        by_steps = self._total_steps == self.trainer.max_steps
-        self._step = self.global_step if by_steps else self.current_epoch * self._steps_per_epoch + in_epoch
+        self._step = self._step_at(self.current_epoch, batch_idx)
         self.progress = self._step / self._total_steps
         with self._seeded(1, self.current_epoch, batch_idx):
             output = self(batch)
@@ -221,7 +220,8 @@ class DenseContrast(Component, LightningModule):
     def validation_step(self, batch: Batch, batch_idx: int) -> StepOutput | None:
         if batch.ids[0] < 0:
             return None
-        with self._seeded(2, int(batch.ids[0])):
+        # Diagnostics are in full precision, so that runs at any precision can be compared.
+        with self._seeded(2, int(batch.ids[0])), torch.autocast(self.device.type, enabled=False):
             return self(batch)
 
     def configure_optimizers(self) -> Any:
@@ -259,14 +259,13 @@ class DenseContrast(Component, LightningModule):
         self._total_steps = int(steps)
         batches = min(self.trainer.num_training_batches, steps * self.trainer.accumulate_grad_batches)
         self._steps_per_epoch = math.ceil(batches / self.trainer.accumulate_grad_batches)
+        self._batch_size = getattr(self.trainer.datamodule, "batch_size", self._batch_size)  # type: ignore[attr-defined]
+        self._show_rates(self._step_at(*counters.resume_point(self.trainer)))
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        settings, global_batch = self.optimizer_settings, self._global_batch(self._batch_size)
         if self.fine_tuning is not None and self._is_tuned:
             self.fine_tuning.before_step(self.encoder, self.progress)
-        position = self._step, self._total_steps, self._steps_per_epoch
-        self.schedule.set_own_rates(optimizer, settings.batch_factor(global_batch), *position)
-        settings.prepare_step(optimizer, self.schedule.lr(settings.peak_lr(global_batch), *position), self.progress)
+        self._set_rates(optimizer, self._step)
         lr = float(optimizer.param_groups[0]["lr"])
         self.log("step/lr", torch.full((), lr, device=self.device))  # a float would be copied there, and wait
 
@@ -275,6 +274,7 @@ class DenseContrast(Component, LightningModule):
         super().optimizer_step(*args, **kwargs)
         self._target_side.after_step(self.encoder, self.teacher_encoder, self._terms(), self.progress)
         self.progress = (self._step + 1) / self._total_steps
+        self._show_rates(self._step + 1)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         lora.merge_in(checkpoint, self)
@@ -286,6 +286,7 @@ class DenseContrast(Component, LightningModule):
                 )
         checkpoint["dclfw"] = {"format": FORMAT, "model": to_spec(self), "progress": self.progress}
         checkpoint["dclfw"]["pretrained"] = self.encoder.pretrained
+        checkpoint["dclfw"]["hold_out"] = getattr(getattr(self._trainer, "datamodule", None), "hold_out", None)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.progress = checkpoint["dclfw"]["progress"]
@@ -324,6 +325,24 @@ class DenseContrast(Component, LightningModule):
 
     def _terms(self) -> list[Term]:
         return list(self.terms.values())
+
+    def _step_at(self, epoch: int, batch: int) -> int:
+        # By epochs and not by Lightning's count of steps, so that the schedule survives a change of the global batch.
+        if self._total_steps == self.trainer.max_steps:
+            return self.global_step
+        return epoch * self._steps_per_epoch + batch // self.trainer.accumulate_grad_batches
+
+    def _set_rates(self, optimizer: torch.optim.Optimizer, step: int) -> None:
+        settings, global_batch = self.optimizer_settings, self._global_batch(self._batch_size)
+        position = step, self._total_steps, self._steps_per_epoch
+        self.schedule.set_own_rates(optimizer, settings.batch_factor(global_batch), *position)
+        rate = self.schedule.lr(settings.peak_lr(global_batch), *position)
+        settings.prepare_step(optimizer, rate, step / self._total_steps)
+
+    def _show_rates(self, step: int) -> None:
+        """Set the rates of ``step`` before it begins, which is when ``LearningRateMonitor`` reads them."""
+        if any(isinstance(callback, LearningRateMonitor) for callback in self.trainer.callbacks):  # type: ignore[attr-defined]
+            self._set_rates(self.trainer.optimizers[0], step)
 
     def _weighted(self, losses: dict[str, Tensor]) -> Any:
         return sum(self.terms[name].weight * loss for name, loss in losses.items())

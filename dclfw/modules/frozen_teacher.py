@@ -24,6 +24,7 @@ from dclfw.types import Batch, Encoding, View
 from dclfw.weights.load import fingerprint_of, load_encoder
 
 _IMAGES_FOR_SHAPE, _IMAGES_FOR_MEAN = 16, 64
+_LEAST_VARIANCE = 1e-3
 _CELL = 16  # pixels per cell, as ``Encoder.feature_map`` counts them for any patch size
 
 
@@ -39,6 +40,8 @@ class FrozenTeacher(TargetSide):
         center: Whether the maps' mean over the training images is subtracted from them.
         cache_gb: The most disk space, in GB, for the maps of all teachers. If this run's fit, they are computed once.
             If not, the teacher runs in every step.
+        whiten: How far the centered maps are whitened, from 0 to 1. It gives more weight to the teacher's weak
+            directions, which tell small and rare things apart.
         identity: Its ``width`` and ``fingerprint``, as a checkpoint records them. It is then loaded only to train.
     """
 
@@ -49,13 +52,19 @@ class FrozenTeacher(TargetSide):
         center: bool = True,
         cache_gb: float = 4.0,
         identity: dict[str, Any] | None = None,
+        whiten: float = 0.0,
     ) -> None:
         check_range("The teacher's patches", patches, 1, 128**2)
         check_range("The teacher's cache_gb", cache_gb)
+        check_range("The teacher's whiten", whiten, 0, 1)
+        if whiten and not center:
+            raise UserError("Only centered maps can be whitened. Set the teacher's center to true, or whiten to 0.")
         self.model, self.patches, self.center, self.cache_gb = str(model), patches, center, cache_gb
+        self.whiten = whiten
         self.identity = dict(identity or {})
         self._encoder: Encoder | None = None
         self._mean: Tensor | None = None
+        self._whitening: Tensor | None = None
         self._grids: dict[int, int] = {}
 
     def spec_arguments(self) -> dict[str, Any]:
@@ -76,6 +85,8 @@ class FrozenTeacher(TargetSide):
                 )
             if any(True for _ in term.sampler.parameters()):
                 raise UserError(f"A frozen teacher cannot share the layers of {type(term.sampler).__name__}.")
+            if self.whiten and any(isinstance(head, Centered) for head in term.modules()):
+                raise UserError("The head Centered cannot follow whitened targets. Set --model.teacher.whiten 0.")
             term.teacher = nn.ModuleDict({"sampler": term.sampler, "projector": Head()})
             # A sampler with a finer grid than the student's map gets the teacher's own detail.
             level = term.sampler.level % len(student.channels)
@@ -96,13 +107,19 @@ class FrozenTeacher(TargetSide):
         caches = self._caches(uses, size, compute)
         for place, (source, _) in enumerate(uses):
             data.add_extras(source, caches[place] if caches else whole)
-        means = []
+        means, squares = [], torch.zeros((), device=device, dtype=torch.float64)
         for index in for_mean if self.center else ():
             with suppress(UnreadableImageError):
                 train.image(index)
                 maps = caches[0](train, index)["whole_maps"] if caches else compute(train, index).half()
                 means.append(maps.float().mean(dim=(1, 2)).to(device))
+                if self.whiten:
+                    cells = maps.flatten(1).to(device, torch.float64)
+                    squares = squares + cells @ cells.T / cells.shape[1]
         self._mean = torch.stack(means).mean(dim=0) if means else torch.zeros(self.identity["width"], device=device)
+        if self.whiten and means:
+            mean = self._mean.double()
+            self._whitening = _whitening(squares / len(means) - mean.outer(mean), self.whiten)
         for head in (head for term in terms for head in term.modules() if isinstance(head, Centered)):
             head.center.copy_(self._mean)
 
@@ -113,7 +130,7 @@ class FrozenTeacher(TargetSide):
             raise UserError("A frozen teacher has not seen its data. Use a Trainer, or call model.prepare(datamodule).")
         extras, encodings = batch.extras, Encodings(student, batch.views, {*anchors, *targets})
         maps = extras["whole_maps"] if "whole_maps" in extras else self._maps(extras["whole_images"]).half()
-        cut = _Cutter(maps.float() - self._mean[:, None, None], encodings, self._grids)
+        cut = _Cutter(maps.float() - self._mean[:, None, None], self._whitening, encodings, self._grids)
         return encodings, Encodings(cut, [view._replace(mask=None) for view in batch.views])  # type: ignore[arg-type]
 
     def check_saved(self, saved: Any) -> None:
@@ -180,10 +197,21 @@ class FrozenTeacher(TargetSide):
         return []
 
 
+def _whitening(covariance: Tensor, power: float) -> Tensor:
+    """Return the symmetric matrix that raises each variance to ``1 - power``, and keeps their sum."""
+    variances, axes = torch.linalg.eigh(covariance)
+    variances = variances.clamp_min(torch.finfo(torch.float32).tiny)
+    # A final LayerNorm leaves one direction without variance, whose rounding errors must stay small.
+    scales = (variances + _LEAST_VARIANCE * variances.mean()) ** (-power / 2)
+    scales *= (variances.sum() / (variances * scales**2).sum()).sqrt()
+    return (axes * scales @ axes.T).float()
+
+
 class _Cutter(NamedTuple):
     """Stands in for an encoder. It cuts each view's maps out of those of the whole images, on the student's grids."""
 
     whole: Tensor
+    whitening: Tensor | None
     student: Encodings
     grids: dict[int, int]
     """The levels that terms read, each with the least side of its grid."""
@@ -194,4 +222,6 @@ class _Cutter(NamedTuple):
             least = self.grids.get(level)
             grid = (1, 1) if least is None else (max(least, own.shape[2]), max(least, own.shape[3]))
             maps[level] = geometry.resample(self.whole, views[index].boxes, grid)
+            if self.whitening is not None:
+                maps[level] = torch.einsum("dc,nchw->ndhw", self.whitening, maps[level])
         return Encoding(views[index], tuple(maps), maps[-1].mean(dim=(2, 3)))

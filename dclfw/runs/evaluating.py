@@ -11,6 +11,7 @@ from lightning import Fabric
 
 from dclfw.config.evaluation import evaluation_settings
 from dclfw.config.experiment import dump, user_mistakes
+from dclfw.config.recipes import read_config
 from dclfw.config.request import Configs, Overrides, PathLike, Request
 from dclfw.data.coco import pycocotools_masks
 from dclfw.data.labelled import Benchmark
@@ -23,8 +24,9 @@ from dclfw.evaluation.linear import evaluate_linear
 from dclfw.evaluation.settings import Hardware, Settings
 from dclfw.files import as_json, replacing, write_csv, write_text
 from dclfw.reports.values import as_text, defined, metric_table
+from dclfw.runs.launching import Launch, plan_launch
 from dclfw.runs.models import live_data, model_loader
-from dclfw.runs.process import call_apart, needs_own_process
+from dclfw.runs.process import call_apart
 from dclfw.runs.results import Result
 from dclfw.runs.run_dir import RunDir
 from dclfw.runs.scope import job
@@ -48,12 +50,22 @@ def evaluate(
     load, folder = model_loader(model, request), request.take("run_dir", str)
     data = live_data(request)
     settings = evaluation_settings(request)
-    benchmark, fabric, task = _benchmark(settings, data), _fabric(settings.trainer), settings.task
-    if needs_own_process(fabric.device.type, settings.trainer.devices):
+    hardware, task = settings.trainer, settings.task
+    directory = RunDir(folder, f"evaluate-{task}", (model, settings) if task == "detection" else None)
+    if (saved := directory.path / f"{task}_config.yaml").is_file() and "data.hold_out" not in dict(request.overrides):
+        settings.data.hold_out = read_config(saved).get("data", {}).get("hold_out", "position")
+    benchmark = _benchmark(settings, data)
+    # Apple's GPUs lack the float64 that the probe uses.
+    accelerator = (
+        "cpu" if hardware.accelerator == "auto" and torch.backends.mps.is_available() else hardware.accelerator
+    )
+    launch = plan_launch(accelerator, hardware.devices, hardware.num_nodes)
+    fabric = _fabric(accelerator, hardware, launch)
+    if launch.apart:
         return call_apart(partial(evaluate, model, overrides, run_dir, config, task))
     loaded, (train, scored, split) = load(), benchmark
     fitted = settings.labels or len(train)
-    directory, work = RunDir(folder, f"evaluate-{task}"), Job(loaded.encoder, benchmark, settings, fabric)
+    work = Job(loaded.encoder, benchmark, settings, fabric)
     with directory.owned():
         fabric.launch()
         if fabric.is_global_zero:
@@ -91,17 +103,15 @@ def _benchmark(settings: Settings, live: Any) -> Benchmark:
         raise UserError("evaluate needs labelled images. Give their folder as --data.root DIR.")
     if detection:
         pycocotools_masks()
-    layout = open_layout(Path(data.root).expanduser(), data.ignore_index, data.color_map)
+    layout = open_layout(Path(data.root).expanduser(), data.ignore_index, data.color_map, data.hold_out)
     return layout.benchmark(detection, settings.split, data.seed)
 
 
-def _fabric(trainer: Hardware) -> Fabric:
-    # Apple's GPUs lack the float64 that the probe uses.
-    accelerator = "cpu" if trainer.accelerator == "auto" and torch.backends.mps.is_available() else trainer.accelerator
+def _fabric(accelerator: str, trainer: Hardware, launch: Launch) -> Fabric:
     with user_mistakes():
         try:
             shared = {key: getattr(trainer, key) for key in ("strategy", "devices", "num_nodes", "precision")}
-            return Fabric(accelerator=accelerator, **shared)
+            return Fabric(accelerator=accelerator, plugins=launch.environment, **shared)
         except (RuntimeError, TypeError) as error:
             raise UserError(f"{error} Check --trainer.accelerator and --trainer.devices.") from error
 

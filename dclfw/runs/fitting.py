@@ -1,12 +1,18 @@
 """Training a recipe, and measuring a checkpoint."""
 
+import math
+import signal
+import threading
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from lightning import Callback, Trainer
+from lightning.pytorch.callbacks import Timer
 
 from dclfw import counters
 from dclfw.callbacks.checkpoints import BestCheckpoint, LastCheckpoint
+from dclfw.callbacks.early_stops import EarlyStops
 from dclfw.callbacks.final_validation import FinalValidation
 from dclfw.callbacks.guard import Guard
 from dclfw.callbacks.loss import LossMonitor
@@ -17,10 +23,13 @@ from dclfw.config.experiment import Experiment, user_mistakes
 from dclfw.config.request import Configs, Overrides, PathLike, Request
 from dclfw.encoders.module import ModuleEncoder, thaw
 from dclfw.errors import UserError, log
-from dclfw.runs.process import call_apart, needs_own_process
+from dclfw.runs import resuming
+from dclfw.runs.inputs import Inputs
+from dclfw.runs.launching import Launch, plan_launch
+from dclfw.runs.process import call_apart
 from dclfw.runs.recording import record
 from dclfw.runs.results import Run
-from dclfw.runs.run_dir import RunDir, is_main_process
+from dclfw.runs.run_dir import RunDir, is_main_process, sweep_trial
 from dclfw.runs.scope import job
 from dclfw.runs.starting import check_fits, load_weights, start_from, starts_trained
 
@@ -31,7 +40,7 @@ def fit(config: Configs = (), overrides: Overrides = None, run_dir: PathLike | N
     Args:
         config: A recipe's name or a YAML file, or several, which are merged from left to right.
         overrides: Values by dotted key, as the flags name them. A value may be a live object, such as a strategy.
-        run_dir: Where the run is written. By default, ``runs/<recipe>-<time>``.
+        run_dir: Where the run is written. By default, a new directory in ``runs``.
     """
     return carry_out(Request.of(config, overrides, run_dir=run_dir))
 
@@ -50,54 +59,87 @@ def validate(
 def carry_out(request: Request, training: bool = True) -> Run:
     """Fit or validate, in this process if that can be done without restarting it."""
     experiment = Experiment(request)
-    with user_mistakes():
-        apart = needs_own_process(experiment.config["trainer.accelerator"], experiment.config["trainer.devices"])
-    if apart:
+    config = experiment.config
+    hardware = (config[f"trainer.{key}"] for key in ("accelerator", "devices", "num_nodes"))
+    launch = plan_launch(*hardware, experiment.trainer_plugins())  # type: ignore[call-arg]
+    if launch.apart:
         return call_apart(partial(carry_out, request, training))
-    directory = RunDir(experiment.config["run_dir"], experiment.name + ("" if training else "-validate"))
-    return _fit(experiment, directory) if training else _validate(experiment, directory)
+    if not training:
+        return _validate(experiment, RunDir(config["run_dir"], f"{experiment.name}-validate"), launch)
+    path = config["run_dir"]
+    if path is not None and (trial := sweep_trial()) and trial not in path:
+        path = str(Path(path, trial))  # every trial of a sweep is given the same command
+    return _fit(experiment, RunDir(path, experiment.name, experiment.resolved()), launch)
 
 
-def _fit(experiment: Experiment, directory: RunDir) -> Run:
-    """Train from the directory's last checkpoint, or else from ``ckpt_path``, or else from the start."""
-    config, resume = experiment.config, directory.last.is_file()
-    if resume:
-        directory.check_resumable(experiment.resolved())
-    path = directory.last if resume or config["ckpt_path"] == "last" else config["ckpt_path"]
-    start = path and Path(path).expanduser()
-    model, data = experiment.build()
+def _fit(experiment: Experiment, directory: RunDir, launch: Launch) -> Run:
+    """Train from the directory's newest checkpoint, or else from ``ckpt_path``, or else from the start."""
+    config = experiment.config
+    saving = config["trainer.enable_checkpointing"] is not False
+    last = directory.last if saving else None
+    guard = Guard(last, config["checkpoint_minutes"], _seconds(config["trainer.max_time"]), launch.requeue_signal)
+    start, resume, inputs = _prepare(experiment, directory)
+    model, data = experiment.model, experiment.datamodule
     model.train()  # a live one may have been left in eval mode
-    if start:
-        check_fits(start, model)
-        if is_main_process():
-            log.info("Resuming from %s", start)
-    elif config["init_from"] is not None:
+    if start is None and config["init_from"] is not None:
         start_from(config["init_from"], model)
     model.encoder.pretrained = starts_trained(config["init_from"], model.encoder.pretrained)
     if config["compile"]:
         model.compile_encoders()
 
-    saving = config["trainer.enable_checkpointing"] is not False
-    guard = Guard(directory.last if saving else None, config["checkpoint_minutes"])
-    callbacks: list[Callback] = [LossMonitor(), UntrainedReference(), StartWarning(), FinalValidation(), guard]
+    callbacks: list[Callback] = [LossMonitor(), UntrainedReference(), StartWarning(), FinalValidation(), EarlyStops()]
+    callbacks += [inputs, guard]
     if saving:
-        # The best comes first, so that the last checkpoint knows the best score.
         callbacks += [BestCheckpoint(directory.checkpoints), LastCheckpoint(directory.checkpoints)]
-    work = partial(Trainer.fit, model=model, datamodule=data, ckpt_path=start or None, weights_only=True)
+    work = partial(Trainer.fit, model=model, datamodule=data, ckpt_path=start, weights_only=True)
     try:
-        return record(experiment, directory, callbacks, work, resume)
+        run = record(experiment, directory, launch, callbacks, work, resume)
     finally:
         if isinstance(model.encoder, ModuleEncoder) and isinstance(experiment.checked["model"], dict):
             thaw(model.encoder.model)  # the user's own network goes back as they gave it
+    if signal.SIGINT in guard.received:  # in the last epoch's validation
+        raise KeyboardInterrupt
+    return run
 
 
-def _validate(experiment: Experiment, directory: RunDir) -> Run:
+def _prepare(experiment: Experiment, directory: RunDir) -> tuple[Path | None, bool, Inputs]:
+    """Build the experiment. Return the checkpoint to go on from, whether it is the directory's own, and the inputs."""
+    start = resuming.find_start(directory, experiment.config["ckpt_path"])
+    resume = start is not None and start.is_own
+    if start is not None:
+        experiment.keep_hold_out(start.checkpoint)
+    settings = experiment.resolved()
+    is_taken = resume or (directory.config.is_file() and resuming.has_results(directory))
+    changes = resuming.changed_settings(directory, settings) if is_taken else {}
+    moves = resuming.may_be_moves(changes) if resume else {}
+    resuming.refuse(directory, {key: pair for key, pair in changes.items() if key not in moves})
+    model, _ = experiment.build()
+    inputs = Inputs(experiment, resuming.flat(settings))
+    if start is None:
+        return None, False, inputs
+    check_fits(start.path, start.checkpoint, model)
+    if resume:
+        resuming.check_inputs(directory, start, inputs, moves, experiment.config["accept_changes"])
+    if is_main_process():
+        log.info("Resuming from %s", start.path)
+    return start.path, resume, inputs
+
+
+def _seconds(max_time: Any) -> float:
+    with user_mistakes():
+        return math.inf if max_time is None else Timer(max_time).time_remaining() or 0
+
+
+def _validate(experiment: Experiment, directory: RunDir, launch: Launch) -> Run:
     if experiment.config["ckpt_path"] is None:
         raise UserError("validate needs a checkpoint. Give it as --ckpt_path RUN_DIR/checkpoints/last.ckpt.")
     if directory.checkpoints.exists():
         raise UserError(f"{directory.path} holds a training run, whose results would be lost. Give another --run_dir.")
     path = Path(experiment.config["ckpt_path"]).expanduser()
     checkpoint = read_checkpoint(path)
+    experiment.keep_hold_out(checkpoint)
+    if launch.requeue_signal and threading.current_thread() is threading.main_thread():
+        signal.signal(launch.requeue_signal, signal.SIG_IGN)  # or else Lightning would save a checkpoint of its own
     model, data = experiment.build()
     whole = load_weights(model, checkpoint, path)
 
@@ -105,4 +147,4 @@ def _validate(experiment: Experiment, directory: RunDir) -> Run:
         counters.set_epoch(trainer, checkpoint["epoch"])  # so that the row is filed under it
         trainer.validate(model, datamodule=data, verbose=False)
 
-    return record(experiment, directory, [LossMonitor()] if whole else [], work, resume=False)
+    return record(experiment, directory, launch, [LossMonitor()] if whole else [], work, resume=False)

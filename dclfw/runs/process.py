@@ -25,14 +25,9 @@ class ProcessFailedError(RuntimeError):
     """A process ended without a result, and not for a mistake of the user's."""
 
 
-def needs_own_process(accelerator: Any, devices: Any) -> bool:
-    """Tell whether these devices would make Lightning run the caller's whole program again for each rank."""
-    from lightning import Trainer
-
-    if os.environ.get(RELAUNCHABLE) == str(os.getpid()):
-        return False
-    trainer: Any = Trainer(accelerator=accelerator, devices=devices, logger=False, enable_checkpointing=False)
-    return trainer.num_devices > 1 and not trainer.strategy.cluster_environment.creates_processes_externally
+def can_relaunch() -> bool:
+    """Tell whether Lightning may run this process's command line again. A caller's own program must run only once."""
+    return os.environ.get(RELAUNCHABLE) == str(os.getpid())
 
 
 def call_apart(call: Callable[[], T], log_path: Path | None = None, threads: int | None = None) -> T:
@@ -53,17 +48,26 @@ def call_apart(call: Callable[[], T], log_path: Path | None = None, threads: int
         environment = {**({"OMP_NUM_THREADS": str(threads)} if threads else {}), **os.environ}
         pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         with subprocess.Popen([sys.executable, "-m", __name__, folder], env=environment, **pipes) as process:
-            while chunk := process.stdout.read1():  # type: ignore[union-attr]
-                output.write(chunk)
-                output.flush()
-                if not threads:
-                    sys.stderr.write(chunk.decode(errors="replace"))
-            process.wait()
+
+            def copy_output() -> None:
+                while chunk := process.stdout.read1():  # type: ignore[union-attr]
+                    output.write(chunk)
+                    output.flush()
+                    if not threads:
+                        sys.stderr.write(chunk.decode(errors="replace"))
+                process.wait()
+
+            try:
+                copy_output()
+            except KeyboardInterrupt:
+                process.stdin.close()  # type: ignore[union-attr]
+                copy_output()  # while it saves its checkpoint
+                raise
         if not (answer := Path(folder, "answer")).is_file():
             output.seek(0)
             last_line = output.read().decode(errors="replace").strip().rpartition("\n")[2]
             raise ProcessFailedError(f"status {process.returncode}: {last_line or 'no output'}")
-        if isinstance(result := pickle.loads(answer.read_bytes()), Exception):
+        if isinstance(result := pickle.loads(answer.read_bytes()), BaseException):
             raise result
         return result
 
@@ -86,6 +90,8 @@ def _main(folder: Path) -> int:
         result, status = call(), 0
     except (UserError, Stopped) as error:
         result, status = error, getattr(error, "status", 2)
+    except KeyboardInterrupt as error:
+        result, status = error, 128 + signal.SIGINT
     if is_first or status == 2:
         (folder / "answer").write_bytes(cloudpickle.dumps(result))
     return status

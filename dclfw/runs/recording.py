@@ -2,22 +2,25 @@
 
 import traceback
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from lightning import Callback, Trainer
 from lightning.pytorch.loggers import Logger
+from lightning.pytorch.plugins.environments import SLURMEnvironment
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from dclfw.callbacks.base import Diagnostic, callbacks_of
-from dclfw.callbacks.csv_logger import KEYS, MetricsCSV
+from dclfw.callbacks.csv_logger import KEYS, CurrentEpoch, MetricsCSV
 from dclfw.callbacks.health import HealthMonitor
 from dclfw.callbacks.speed import SpeedMonitor
 from dclfw.callbacks.start import starts_from_weights
-from dclfw.callbacks.wandb_logger import SafeWandbLogger, choose_mode
+from dclfw.callbacks.wandb_logger import SafeWandbLogger
 from dclfw.config import live
 from dclfw.config.experiment import Experiment, dump
-from dclfw.errors import UserError, log
+from dclfw.errors import OutOfTime, UserError, log
 from dclfw.reports.run_report import write_report
 from dclfw.reports.values import health_lines, start_lines, summary_table
+from dclfw.runs.launching import Launch
 from dclfw.runs.results import Run
 from dclfw.runs.run_dir import RunDir, is_main_process
 
@@ -25,6 +28,7 @@ from dclfw.runs.run_dir import RunDir, is_main_process
 def record(
     experiment: Experiment,
     directory: RunDir,
+    launch: Launch,
     callbacks: Sequence[Callback],
     work: Callable[[Trainer], object],
     resume: bool,
@@ -39,12 +43,15 @@ def record(
         log.warning("config.yaml could not record %s. To repeat or resume this run, give the same again.", listed)
     with directory.owned():
         loggers: list[Logger] = [metrics]
-        if settings["trainer"]["logger"] in (None, True) and choose_mode(options.mode) != "disabled":
+        if settings["trainer"]["logger"] in (None, True) and options.mode != "disabled":
             loggers.insert(0, SafeWandbLogger(directory.path, options, settings, directory.wandb_id(resume)))
-        trainer = experiment.make_trainer([SpeedMonitor(), health, *callbacks], loggers)
+        trainer = _trainer(experiment, directory, launch, [CurrentEpoch(), SpeedMonitor(), health, *callbacks], loggers)
         directory.save_config(settings)
+        is_finished = True
         try:
             work(trainer)
+        except OutOfTime:
+            is_finished = False
         except (MisconfigurationException, ValueError, RuntimeError) as error:
             if isinstance(error, MisconfigurationException) or _is_lightnings_complaint(error):
                 raise UserError(str(error)) from error
@@ -62,15 +69,30 @@ def record(
         "health": health.findings,
         "epoch": epoch,
         "pretrained": pretrained,
+        "finished": is_finished,
         "run_dir": str(directory.path),
     }
     summary = [
         summary_table(history, pretrained),
         *start_lines(history, pretrained),
         *health_lines(health.findings),
+        *([] if is_finished else ["The time is up, but the run is not finished. The same command goes on with it."]),
         f"The run is in {directory.path}",
     ]
     return Run(directory.path, latest, details, summary, history, health.findings, unrecorded)
+
+
+def _trainer(
+    experiment: Experiment, directory: RunDir, launch: Launch, callbacks: Sequence[Callback], loggers: Sequence[Logger]
+) -> Trainer:
+    given = experiment.config_init["trainer"]
+    root = Path(given["default_root_dir"] or directory.path)
+    if SLURMEnvironment.detect() and (stray := next(root.glob("*hpc_ckpt_*"), None)):
+        raise UserError(f"Under SLURM, Lightning would load {stray} in place of this run's weights. Move that file.")
+    instead = {"strategy": launch.strategy(given["strategy"]), "plugins": launch.plugins(experiment.trainer_plugins())}
+    if given["max_time"] is not None:  # which the guard keeps
+        instead |= {"max_time": None, "max_epochs": -1 if given["max_epochs"] is None else given["max_epochs"]}
+    return experiment.make_trainer(callbacks, loggers, default_root_dir=root, **instead)
 
 
 def _is_lightnings_complaint(error: Exception) -> bool:

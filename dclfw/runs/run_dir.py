@@ -1,19 +1,19 @@
-"""A run's directory: who owns it, and whether a command may resume it."""
+"""A run's directory: where it is, and who owns it."""
 
+import hashlib
 import os
 import re
 import secrets
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import count
 from pathlib import Path
-from typing import Any
 
 import filelock
+from lightning.pytorch.plugins.environments import SLURMEnvironment
 from lightning.pytorch.utilities import rank_zero_only
 
-from dclfw.checkpoint import check_format
+from dclfw.callbacks import slurm
 from dclfw.config.experiment import dump
 from dclfw.config.merge import Config
 from dclfw.config.recipes import read_config
@@ -21,18 +21,6 @@ from dclfw.errors import UserError
 from dclfw.files import read_text, write_text
 
 _HANDED_DOWN = "DCLFW_RUN_DIR"
-_CHOSEN = re.compile(r"\.class_path$|\.(options|dict_kwargs)\.")  # keys that exist only if the user gave them
-
-# What may differ between a run and the command that resumes it.
-_HARMLESS = (
-    *("format", "plugins", "wandb", "probe.every_n_epochs", "checkpoint_minutes", "compile", "pictures"),
-    *("data.max_unreadable", "data.num_workers", "model.teacher.cache_gb"),
-    *("trainer.max_epochs", "trainer.max_steps", "trainer.max_time", "trainer.min_epochs", "trainer.min_steps"),
-    *("trainer.accelerator", "trainer.devices", "trainer.num_nodes", "trainer.strategy", "trainer.benchmark"),
-    "trainer.precision",  # which `auto` changes with the hardware
-    *("trainer.logger", "trainer.log_every_n_steps", "trainer.callbacks", "trainer.profiler"),
-    *("trainer.enable_progress_bar", "trainer.enable_model_summary", "trainer.detect_anomaly"),
-)
 
 
 def is_main_process() -> bool:
@@ -40,15 +28,31 @@ def is_main_process() -> bool:
     return not rank_zero_only.rank  # type: ignore[attr-defined]
 
 
-class RunDir:
-    """The files of one run. Without a path it is ``runs/<name>-<time>``."""
+def sweep_trial() -> str | None:
+    """Return a file name for the trial that a W&B agent has started this process for, if it has."""
+    trial = os.environ.get("WANDB_RUN_ID") if os.environ.get("WANDB_SWEEP_ID") else None
+    return re.sub(r"[^\w-]", "-", trial) if trial else None
 
-    def __init__(self, path: str | None, name: str) -> None:
+
+class RunDir:
+    """The files of one run.
+
+    Args:
+        path: Where they are. By default it is ``runs/<name>-<time>-<four random digits>``.
+        name: What the run is of.
+        settings: If the run can be resumed, what it was asked to do. A SLURM job that is requeued then gets the same
+            default path again, as do all of its tasks.
+    """
+
+    def __init__(self, path: str | None, name: str, settings: object = None) -> None:
         if path is None and not is_main_process():
             path = os.environ.get(_HANDED_DOWN)
-        stem = f"runs/{name}-{time.strftime('%Y%m%d-%H%M%S')}"  # a program may start several runs in one second
-        unused = (new for number in count(1) if not Path(new := stem + f"-{number}" * (number > 1)).exists())
-        self.path = Path(path or next(unused)).expanduser().absolute()
+        tag = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+        if trial := sweep_trial():
+            tag = trial if settings is not None else tag
+        elif settings is not None and SLURMEnvironment.job_id() is not None:
+            tag = f"job{slurm.job_id()}-{hashlib.sha256(repr(settings).encode()).hexdigest()[:6]}"
+        self.path = Path(path or f"runs/{name}-{tag}").expanduser().absolute()
         self.config = self.path / "config.yaml"
         self.checkpoints = self.path / "checkpoints"
         self.last = self.checkpoints / "last.ckpt"
@@ -73,24 +77,6 @@ class RunDir:
         finally:
             lock.release()
 
-    def check_resumable(self, settings: Config) -> None:
-        """Refuse to continue this directory's run under settings that would make it another experiment."""
-        if not self.config.is_file():
-            raise UserError(f"{self.path} has a checkpoint but no config.yaml. Give another --run_dir.")
-        saved = read_config(self.config)
-        check_format(saved.get("format"), self.config)
-        old, new = _flat(saved), _flat(settings)
-        # A key that only one side has is a later release's new setting, or belongs to a class that differs anyway.
-        changed = [key for key in old if key in new and old[key] != new[key] and not _is_harmless(key)]
-        changed += [key for key in old.keys() ^ new.keys() if _CHOSEN.search(key) and not _is_harmless(key)]
-        if any(old.get(key) != new.get(key) for key in ("trainer.devices", "trainer.num_nodes")):
-            changed = [key for key in changed if key != "data.batch_size"]  # so that the global batch can stay
-        if changed:
-            lines = "".join(f"\n  {key}: {old.get(key)} -> {new.get(key)}" for key in sorted(changed))
-            raise UserError(
-                f"{self.path} holds a run with other settings:{lines}\nGive another --run_dir, or undo these."
-            )
-
     def save_config(self, settings: Config) -> None:
         if not is_main_process():
             return
@@ -99,22 +85,11 @@ class RunDir:
         write_text(self.config, dump(settings))
 
     def wandb_id(self, resume: bool) -> str:
-        """Return the W&B run's id, which a resumed run keeps."""
+        """Return the W&B run's id. A resumed run keeps its own, and a new one takes WANDB_RUN_ID if that is set."""
         path = self.path / "wandb" / "run_id"
         if resume and path.is_file():
             return read_text(path).strip()
-        run_id = secrets.token_hex(6)
+        run_id = os.environ.get("WANDB_RUN_ID") or secrets.token_hex(6)
         if is_main_process():
             write_text(path, run_id)
         return run_id
-
-
-def _flat(node: Any, key: str = "") -> dict[str, Any]:
-    if not isinstance(node, dict):
-        plain = node.replace(r"\${", "${") if isinstance(node, str) else node
-        return {key.removeprefix(".").replace(".init_args", ""): plain}
-    return {path: value for name, child in node.items() for path, value in _flat(child, f"{key}.{name}").items()}
-
-
-def _is_harmless(key: str) -> bool:
-    return any(key == name or key.startswith(f"{name}.") for name in _HARMLESS)

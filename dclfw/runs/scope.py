@@ -21,8 +21,10 @@ _IRRELEVANT = (
     r".*resuming from a checkpoint that ended before the epoch ended",
     r".*Grad strides do not match bucket view strides",
     r".*is not supported by the model summary",
+    r".*`srun` command is available on your system but is not used",
 )
 _CHATTER = ("💡", "TPU available", "GPU available", "Seed set", "[rank:", "Restor", "`Trainer.fit` stopped")
+_SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")]
 _CHATTY_LOGGERS = ("lightning.pytorch.utilities.rank_zero", "lightning.fabric.utilities.seed")
 
 
@@ -39,7 +41,7 @@ def job() -> Iterator[None]:
         for logger in map(logging.getLogger, _CHATTY_LOGGERS):
             logger.addFilter(is_news)
             stack.callback(logger.removeFilter, is_news)
-        for number in (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ():
+        for number in _SIGNALS if threading.current_thread() is threading.main_thread() else ():
             stack.callback(signal.signal, number, signal.getsignal(number) or signal.SIG_DFL)
         for name in ("PL_GLOBAL_SEED", "PL_SEED_WORKERS"):
             stack.callback(os.environ.update, {name: os.environ[name]} if name in os.environ else {})
@@ -50,6 +52,10 @@ def job() -> Iterator[None]:
             if isinstance(stop.__context__, KeyboardInterrupt):
                 raise stop.__context__ from None
             raise Stopped(128 + signal.SIGTERM) if type(stop).__name__ == "SIGTERMException" else stop from None
+        except Stopped as stop:
+            if stop.status == 128 + signal.SIGINT:  # which must also end the caller's own loops
+                raise KeyboardInterrupt(str(stop)) from None
+            raise
         except UserError as error:  # a loader's worker process puts its traceback before the error's own words
             error.args = (re.split(r"dclfw\.errors\.\w+: ", str(error))[-1].strip(),)
             raise

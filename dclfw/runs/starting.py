@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-from dclfw.checkpoint import read_checkpoint
 from dclfw.errors import UserError, log
 from dclfw.modules.dense_contrast import DenseContrast
 from dclfw.runs.run_dir import is_main_process
@@ -24,9 +23,9 @@ def starts_trained(init_from: str | None, otherwise: bool | None) -> bool | None
     return otherwise if init_from is None else not init_from.startswith(UNTRAINED)
 
 
-def check_fits(path: Path, model: DenseContrast) -> None:
+def check_fits(path: Path, checkpoint: dict[str, Any], model: DenseContrast) -> None:
     """Refuse to resume from a checkpoint whose tensors are not exactly the model's."""
-    saved = {key: value.shape for key, value in read_checkpoint(path)["state_dict"].items()}
+    saved = {key: value.shape for key, value in checkpoint["state_dict"].items()}
     wanted = {key: value.shape for key, value in model.state_dict().items()}
     if different := sorted({key for key, _ in saved.items() ^ wanted.items()}):
         raise UserError(

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -15,6 +16,7 @@ from dclfw.callbacks.csv_logger import read_metrics
 from dclfw.component import Component
 from dclfw.config import live
 from dclfw.config.experiment import Experiment
+from dclfw.config.loading import leaves_hold_out_open
 from dclfw.config.merge import Config, as_list
 from dclfw.config.recipes import recipes
 from dclfw.config.request import Configs, Overrides, PathLike, Request
@@ -60,7 +62,7 @@ def compare(
     if len(set(names)) < len(names):
         raise UserError(f"{max(names, key=names.count)} is listed twice. Use --seeds for repeats.")
     counts = request.take_count("seeds", 3), request.take_count("workers", 1)
-    directory = RunDir(request.take("run_dir", str), "compare")
+    directory = RunDir(request.take("run_dir", str), "compare", (names, request.configs, str(request.overrides)))
     candidates = {name: request.plus({"model.strategy": each}) for name, each in zip(names, strategies, strict=False)}
     for name in methods:
         recipe = f"methods/{name}" if f"methods/{name}" in recipes() else name
@@ -82,8 +84,10 @@ def compare_candidates(candidates: Mapping[str, Request], directory: Path, seeds
         scale = json.dumps([model["class_path"], *(model["init_args"].get(key) for key in _LOSS_SCALE)])
         settable = [section for section in ("trainer", "data") if isinstance(experiment.checked[section], dict)]
         shared = {key: value for key, value in budget.items() if key.partition(".")[0] in settable}
-        shared["wandb.group"] = settings["wandb"]["group"] or directory.name
+        shared["wandb.group"] = settings["wandb"]["group"] or os.environ.get("WANDB_RUN_GROUP") or directory.name
         identity = {**settings, "wandb": None, "plugins": None, "budget": budget}
+        if leaves_hold_out_open(experiment.checked):
+            del settings["data"]["init_args"]["hold_out"]  # each run keeps the rule that it began with
         for seed in range(first_seed, first_seed + seeds):
             own = directory / f"{_slug(name)}-seed{seed}"
             work = partial(_fit, request.plus({**shared, "seed_everything": seed, "run_dir": own}))
@@ -102,7 +106,10 @@ def compare_candidates(candidates: Mapping[str, Request], directory: Path, seeds
 
 
 def _fit(request: Request) -> bool:
-    return carry_out(request).details["pretrained"]
+    details = carry_out(request).details
+    if not details["finished"]:
+        raise UserError("Its trainer.max_time is up. The same command goes on with it.")
+    return details["pretrained"]
 
 
 def _finished(outcome: Outcome, run: Job, pretrained: bool, error: str | None) -> Outcome:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from tqdm import tqdm
 
 from dclfw.checkpoint import FORMAT, check_format
+from dclfw.distributed import available_cores
 from dclfw.errors import UserError, log
 from dclfw.files import read_text, write_text
 from dclfw.runs.process import ProcessFailedError, call_apart
@@ -31,10 +32,6 @@ class Job(NamedTuple):
         saved = json.loads(read_text(self.result_path)) if self.result_path.is_file() else {"format": FORMAT}
         check_format(saved.get("format"), self.result_path)
         return saved if saved.get("job") == json.loads(json.dumps(self.settings)) else {}
-
-
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def run_jobs(jobs: Sequence[Job], workers: int, per_process: int = 1) -> list[tuple[Any, str | None]]:
@@ -69,6 +66,8 @@ def run_jobs(jobs: Sequence[Job], workers: int, per_process: int = 1) -> list[tu
 
 
 def _work_through(jobs: Sequence[Job]) -> None:
+    for name in ("WANDB_RUN_ID", "WANDB_NAME", "WANDB_SWEEP_ID"):  # they would make one W&B run of all jobs
+        os.environ.pop(name, None)
     for job in jobs:
         result = job.work()
         if is_main_process():

@@ -11,10 +11,11 @@ from dclfw import graph
 from dclfw.config import live
 from dclfw.config.experiment import Experiment
 from dclfw.config.request import Request
+from dclfw.distributed import available_cores
 from dclfw.errors import UserError
 from dclfw.files import write_csv
 from dclfw.runs.results import Result
-from dclfw.studies.jobs import Job, available_cores, run_jobs
+from dclfw.studies.jobs import Job, run_jobs
 from dclfw.studies.reproducing import findings
 from dclfw.studies.table1_run import RAW, SUPERVISED, UNTRAINED, run_cell
 

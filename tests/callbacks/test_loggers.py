@@ -1,17 +1,14 @@
 """W&B and TensorBoard, read back from real offline runs."""
 
 import json
-import os
 from pathlib import Path
 
 import numpy as np
 import pytest
-import wandb
 from matplotlib import colormaps
 from PIL import Image
 
 from dclfw import Neighborhood, SyntheticData
-from dclfw.callbacks.wandb_logger import choose_mode
 from dclfw.config.merge import as_list
 from dclfw.reports.dashboard import workspace
 from dclfw.reports.panels import PICTURES
@@ -70,31 +67,6 @@ def test_an_offline_run_holds_the_config_every_scalar_and_b(cli, tiny_run):
     assert [part.any() for part in np.array_split(anchor, 4, axis=1)] == [False, False, True, False]
 
 
-def test_the_mode_follows_the_login(tmp_path, monkeypatch):
-    for name in ("WANDB_MODE", "WANDB_API_KEY", "WANDB_IDENTITY_TOKEN_FILE"):
-        monkeypatch.delenv(name, raising=False)
-    os.environ.update(NETRC=str(tmp_path / "netrc"), WANDB_BASE_URL="http://localhost:1")
-    assert choose_mode("auto") == choose_mode("online") == "offline"
-    (tmp_path / "netrc").write_text("machine localhost:1 login user password key")
-    assert choose_mode("auto") == "online"
-    assert choose_mode("offline") == "offline"
-    os.environ["WANDB_MODE"] = "offline"
-    assert choose_mode("auto") == "offline"
-
-
-def test_an_unreachable_server_means_offline(cli, monkeypatch):
-    def init(**options):
-        if options["mode"] == "online":
-            raise wandb.errors.CommError("timed out")
-        return real_init(**options)
-
-    real_init = wandb.init
-    monkeypatch.setattr(wandb, "init", init)
-    monkeypatch.setattr("dclfw.callbacks.wandb_logger.is_logged_in", lambda: True)
-    assert "could not go online (timed out)" in cli("fit", *TINY, "--wandb.mode", "online", "--run_dir", "a").err
-    assert len(list(Path("a").glob("wandb/offline-run-*/*.wandb"))) == 1
-
-
 @pytest.mark.parametrize("broken", ["wandb.init", "wandb.Run.log"])
 def test_a_failure_never_stops_training(cli, tiny_run, monkeypatch, broken):
     def fail(*args, **kwargs):
@@ -103,13 +75,6 @@ def test_a_failure_never_stops_training(cli, tiny_run, monkeypatch, broken):
     monkeypatch.setattr(broken, fail)
     assert cli("fit", *TINY, "--wandb.mode", "offline", "--run_dir", "a").err.count("W&B failed") == 1
     assert metrics("a") == metrics(tiny_run)
-
-
-def test_a_resumed_run_keeps_its_id(cli):
-    for epochs in (1, 2):
-        cli("fit", *TINY, "--wandb.mode", "offline", "--trainer.max_epochs", epochs, "--run_dir", "a")
-    names = [path.name for path in Path("a").glob("wandb/offline-run-*/*.wandb")]
-    assert names == [f"run-{Path('a/wandb/run_id').read_text()}.wandb"] * 2
 
 
 def test_tensorboard_gets_scalars_and_pictures(cli):

@@ -122,3 +122,20 @@ ALIASES = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" f
 def test_a_bad_file_is_named(cli, text, message):
     Path("a.yaml").write_text(text)
     assert message in cli("fit", "--config", "synthetic", "--config", "a.yaml", status=2).err
+
+
+def test_an_empty_section_changes_nothing_and_null_still_removes(printed):
+    Path("base.yaml").write_text("model: {teacher: {momentum: 0.5}, strategy: Identity}\ndata: {epoch_size: 8}")
+    Path("top.yaml").write_text("model:\n#  mu: 10\ndata:\ntrainer:\n#  max_epochs: 20\nwandb:\nvars:\n")
+    Path("inner.yaml").write_text("model:\n  strategy:\n  #  size: 5\n  teacher:\n  optimizer:\n    init_args:\n")
+    assert printed("-c", "base.yaml", "-c", "top.yaml", "-c", "inner.yaml") == printed("-c", "base.yaml")
+    Path("null.yaml").write_text("model: {teacher: null}\ndata:\n  epoch_size:\n")
+    assert printed("-c", "base.yaml", "-c", "null.yaml") == printed("--model.strategy", "Identity")
+
+
+def test_flags_as_a_sweeps_agent_writes_them(printed):
+    from_python = ("--model.teacher=None", "--data.views={'crop': {'size': None, 'scale': None, 'count': 2}}")
+    typed = ("--model.teacher", "null", "--data.views", "{crop: {size: null, scale: null, count: 2}}")
+    assert printed(*from_python, "--model.strategy.circular=True") == printed(
+        *typed, "--model.strategy.circular", "true"
+    )

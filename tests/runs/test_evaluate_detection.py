@@ -5,7 +5,9 @@ from pathlib import Path
 
 import pytest
 import torch
+from lightning.fabric.plugins import MixedPrecision
 from pycocotools.coco import COCO
+from torchvision.models.detection.roi_heads import RoIHeads
 
 from dclfw.evaluation.fine_tuning import FineTuning
 from labelled_files import edit_json, write_coco, write_voc
@@ -40,6 +42,25 @@ def coco_subset(source, root, keep):
         (root / split).symlink_to(source / "train2017")
         (root / f"annotations/instances_{split}.json").write_text(json.dumps(content))
     return root
+
+
+@pytest.mark.parametrize("precision", ["bf16-mixed", pytest.param("16-mixed", marks=pytest.mark.slow)])
+def test_in_half_precision_boxes_keep_their_digits(cli, tmp_path, monkeypatch, precision):
+    if precision == "16-mixed":  # which Fabric would turn into bf16 on a CPU
+        monkeypatch.setattr(MixedPrecision, "forward_context", lambda self: torch.autocast("cpu", torch.float16))
+    seen, forward = set(), RoIHeads.forward
+
+    def watched(heads, features, proposals, sizes, targets=None):
+        boxes = [*proposals, *(target["boxes"] for target in targets or ())]
+        seen.update((box.dtype, torch.get_autocast_dtype("cpu")) for box in boxes if torch.is_autocast_enabled("cpu"))
+        return forward(heads, features, proposals, sizes, targets)
+
+    monkeypatch.setattr(RoIHeads, "forward", watched)
+    root = write_coco(tmp_path / "coco", (("train", 3), ("val", 1)))
+    flags = ("--trainer.max_steps", 1, "--detection.batch_norm", "true", "--trainer.precision", precision)
+    result = json.loads(cli("evaluate", MODEL, "--data.root", root, *TINY, *flags).out)
+    assert seen == {(torch.float32, torch.float16 if precision == "16-mixed" else torch.bfloat16)}
+    assert result["train/loss"] > 0
 
 
 def test_an_interrupted_fine_tuning_resumes_exactly(cli, tmp_path, monkeypatch):

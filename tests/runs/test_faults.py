@@ -13,54 +13,8 @@ import pytest
 import torch
 
 from dclfw.cli import main
-from support import TINY, TWO, assert_same_runs, metrics, miniature, spawn, weights
-
-FAULT = """
-import multiprocessing, os, subprocess, sys
-from lightning import Callback
-
-class Fault(Callback):
-    def __init__(self, kind: str, step: int, rank: int = 0):
-        self.kind, self.step, self.rank = kind, step, rank
-
-    def on_train_batch_start(self, trainer, module, batch, batch_idx):
-        if trainer.global_step == self.step and trainer.global_rank == self.rank:
-            if self.kind == "term":  # to the workers too, as a scheduler does
-                pids = [os.getpid(), *(worker.pid for worker in multiprocessing.active_children())]
-                subprocess.run([sys.executable, "-c", f"import os; [os.kill(pid, 15) for pid in {pids}]"])
-            if self.kind == "crash":
-                raise SystemExit(9)
-            if self.kind == "pixel":
-                batch.views[0].images[1, 0, 0, 0] = float("nan")
-                print("poisoned", int(batch.ids[1]))
-
-    def on_before_optimizer_step(self, trainer, module, optimizer):
-        if self.kind == "gradient" and trainer.global_step == self.step:
-            next(module.parameters()).grad.fill_(float("inf"))
-"""
-
-LONGER = ("fit", *TINY, "--data.train_size", 32, "--trainer.max_epochs", 3)  # four steps in an epoch
-GENTLE_SGD = ("--model.optimizer", "SGD", "--model.optimizer.lr", 1e-3)  # Adam would magnify rounding
-
-
-@pytest.fixture
-def fault():
-    Path("fault.py").write_text(FAULT)
-
-    def flags(kind, step, rank=0):
-        return (
-            "--plugins",
-            "fault.py",
-            "--trainer.callbacks+",
-            f"{{class_path: Fault, kind: {kind}, step: {step}, rank: {rank}}}",
-        )
-
-    return flags
-
-
-def assert_identical(first, second):
-    assert metrics(first) == metrics(second)
-    torch.testing.assert_close(weights(first), weights(second), atol=0, rtol=0)
+from faults import GENTLE_SGD, LONGER, assert_identical, fault
+from support import SMALL, TWO, assert_same_runs, miniature, spawn, weights
 
 
 @pytest.mark.parametrize(
@@ -71,7 +25,7 @@ def assert_identical(first, second):
         (2, 3, ("--trainer.accumulate_grad_batches", 2)),
     ],
 )
-def test_sigterm_saves_and_the_run_resumes_exactly(cli, fault, step, saved, flags):
+def test_sigterm_saves_and_the_run_resumes_exactly(cli, step, saved, flags):
     cli(*LONGER, *flags, "--run_dir", "whole")
     assert "Stopped by SIGTERM" in cli(*LONGER, *flags, *fault("term", step), "--run_dir", "cut", status=143).err
     assert torch.load("cut/checkpoints/last.ckpt")["global_step"] == saved
@@ -79,8 +33,32 @@ def test_sigterm_saves_and_the_run_resumes_exactly(cli, fault, step, saved, flag
     assert_identical("cut", "whole")
 
 
+def test_ctrl_c_saves_too(cli):
+    command = (*LONGER, "--data.num_workers", 1, "--trainer.max_epochs", 2)
+    cli(*command, "--run_dir", "whole")
+    assert "Stopped by SIGINT at step 6" in cli(*command, *fault("interrupt", 5), "--run_dir", "cut", status=130).err
+    cli(*command, "--run_dir", "cut")
+    assert_identical("cut", "whole")
+
+
+@pytest.mark.slow
+def test_ctrl_c_in_a_program_waits_for_the_checkpoint_of_two_processes():
+    Path("main.py").write_text(
+        "import dclfw, os, signal, lightning\n"
+        "class Press(lightning.Callback):\n"
+        "    def on_train_batch_start(self, trainer, *args):\n"
+        "        if trainer.global_step == 1 and trainer.is_global_zero:\n"
+        "            os.killpg(0, signal.SIGINT)\n"
+        f"try: dclfw.runs.fit('synthetic', {{**{SMALL}, 'trainer.devices': 2, 'trainer.accelerator': 'cpu',\n"
+        "    'data.batch_size': 2, 'trainer.callbacks': [Press()]}, 'a')\n"
+        "except KeyboardInterrupt: print(sorted(os.listdir('a/checkpoints')))\n"
+    )
+    assert spawn("main.py").out == "['last.ckpt']\n"
+    assert torch.load("a/checkpoints/last.ckpt")["global_step"] == 2
+
+
 @pytest.mark.parametrize("name", ["densecl", "ibot"])
-def test_queues_centers_and_teachers_resume_within_an_epoch(cli, fault, masked_folder, name):
+def test_queues_centers_and_teachers_resume_within_an_epoch(cli, masked_folder, name):
     command = ("fit", *miniature(name, masked_folder), "--data.epoch_size", 16, "--checkpoint_minutes", 0)
     cli(*command, "--run_dir", "whole")
     cli(*command, *fault("crash", 2), "--run_dir", "cut", status=9)
@@ -88,7 +66,7 @@ def test_queues_centers_and_teachers_resume_within_an_epoch(cli, fault, masked_f
     assert_identical("cut", "whole")
 
 
-def test_a_non_finite_loss_names_its_step_term_and_sample(cli, fault):
+def test_a_non_finite_loss_names_its_step_term_and_sample(cli):
     result = cli(*LONGER, *fault("pixel", 5), "--checkpoint_minutes", 0, "--run_dir", "a", status=2)
     sample = result.out.partition("poisoned ")[2].split()[0]
     assert f"not finite at step 6, in the term main, on the samples {sample}." in result.err
@@ -96,7 +74,7 @@ def test_a_non_finite_loss_names_its_step_term_and_sample(cli, fault):
     assert all(tensor.isfinite().all() for tensor in weights("a").values())
 
 
-def test_where_waiting_costs_time_faults_are_seen_one_step_late(cli, fault, monkeypatch):
+def test_where_waiting_costs_time_faults_are_seen_one_step_late(cli, monkeypatch):
     monkeypatch.setattr("dclfw.callbacks.guard._would_wait", lambda module: True)
     assert "not finite at step 6," in cli(*LONGER, *fault("pixel", 5), "--run_dir", "a", status=2).err
     assert "not finite at step 8," in cli(*LONGER, *fault("pixel", 7), "--run_dir", "a", status=2).err
@@ -105,12 +83,12 @@ def test_where_waiting_costs_time_faults_are_seen_one_step_late(cli, fault, monk
     assert torch.load("a/checkpoints/last.ckpt")["global_step"] == 6
 
 
-def test_non_finite_weights_never_replace_a_checkpoint(cli, fault):
+def test_non_finite_weights_never_replace_a_checkpoint(cli):
     assert "not saved over" in cli(*LONGER, *fault("gradient", 7), "--run_dir", "a", status=2).err
     assert torch.load("a/checkpoints/last.ckpt")["global_step"] == 4
 
 
-def test_a_changed_global_batch_keeps_the_place_in_the_schedule(cli, fault):
+def test_a_changed_global_batch_keeps_the_place_in_the_schedule(cli):
     cli(*LONGER, *fault("crash", 8), "--run_dir", "a", status=9)
     cli(*LONGER, "--trainer.devices", 1, "--data.batch_size", 4, "--run_dir", "a")
     checkpoint = torch.load("a/checkpoints/last.ckpt")
@@ -146,7 +124,7 @@ def test_twenty_kills_at_random_moments_lose_nothing(cli):
 
 
 @pytest.mark.slow
-def test_sigterm_to_one_rank_saves_and_one_device_can_resume(cli, fault):
+def test_sigterm_to_one_rank_saves_and_one_device_can_resume(cli):
     command = (*LONGER, *GENTLE_SGD)
     cli(*command, "--run_dir", "whole")
     launch = ("-m", "dclfw", *command, *TWO, "--data.batch_size", 4, "--run_dir", "cut")
@@ -157,7 +135,7 @@ def test_sigterm_to_one_rank_saves_and_one_device_can_resume(cli, fault):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["crash", "pixel"])
-def test_a_fault_on_one_rank_ends_the_job(fault, kind):
+def test_a_fault_on_one_rank_ends_the_job(kind):
     result = spawn("-m", "dclfw", *LONGER, *TWO, *fault(kind, 3, rank=1), "--run_dir", "a", status=None)
     assert kind == "crash" or "not finite at step 4" in result.err
     assert torch.load("a/checkpoints/last.ckpt")["global_step"] == 2

@@ -1,0 +1,25 @@
+"""What Lightning's ``EarlyStopping`` needs to work with every metric and with resuming."""
+
+from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import EarlyStopping
+
+from dclfw.callbacks.base import callbacks_of
+from dclfw.errors import log
+
+_AFTER_VALIDATION = ("train/", "speed/")
+
+
+class EarlyStops(Callback):
+    """Has each ``EarlyStopping`` look at its metric once that is logged, and keeps a run stopped that one has ended."""
+
+    def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
+        for stopper in callbacks_of(trainer, EarlyStopping):
+            if stopper._check_on_train_epoch_end is None and stopper.monitor.startswith(_AFTER_VALIDATION):
+                stopper._check_on_train_epoch_end = True
+
+    def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
+        for stopper in callbacks_of(trainer, EarlyStopping):
+            if stopper.stopping_reason_message is not None and trainer.ckpt_path:
+                trainer.should_stop = True
+                if trainer.is_global_zero:
+                    log.info("EarlyStopping on %s has ended this run. Leave it out to train on.", stopper.monitor)

@@ -1,0 +1,69 @@
+"""What a run depends on besides its settings: its images, its user's code and the files that it reads."""
+
+import hashlib
+import os
+from pathlib import Path
+from typing import Any
+
+from lightning import Callback, LightningModule, Trainer
+
+from dclfw.config.experiment import Experiment
+from dclfw.data import fingerprint
+from dclfw.datamodules.base import DenseDataModule
+from dclfw.runs.sources import code_of
+from dclfw.strategies.fixed import Fixed
+
+KEY = "inputs"
+"""Where a checkpoint holds them."""
+
+
+class Inputs(Callback):
+    """Takes fingerprints of a built experiment's inputs, and puts them into every checkpoint.
+
+    Args:
+        experiment: The experiment.
+        settings: Its settings by dotted key.
+    """
+
+    def __init__(self, experiment: Experiment, settings: dict[str, Any]) -> None:
+        model, data = experiment.model, experiment.datamodule
+        parts = [*model.modules(), model.teacher, model.optimizer_settings, model.schedule, data]
+        parts += [getattr(data, "dataset", None), *getattr(data, "crops", ())]
+        digests = code_of(experiment.config["plugins"], parts)
+        matrices = {name: part for name, part in model.named_modules() if isinstance(part, Fixed)}
+        for name, part in matrices.items():
+            digest = hashlib.sha256(part.weights.cpu().float().contiguous().numpy().data).hexdigest()[:16]
+            digests[f"the Fixed matrix of the term {name.split('.')[1]}"] = digest
+        files = {
+            key: Path(value).expanduser()
+            for key, value in settings.items()
+            if key.startswith(("model.", "data."))
+            and isinstance(value, str)
+            and os.path.isfile(os.path.expanduser(value))  # noqa: PTH111, PTH113
+        }
+        known = {part.path for part in matrices.values()}  # which may be saved again with other separators
+        for key, path in files.items():
+            if path not in known and key != "model.teacher.model":
+                digests[f"the file of {key}"] = str(fingerprint.file_mark(path))
+        self.paths = {*files, "data.root", "data.monitor_root"}
+        """The settings that only say where a fingerprinted input is."""
+        images = {}
+        if isinstance(data, DenseDataModule):
+            sources = {"training": data.sources.train, "validation": data.monitor_sources.val}
+            if data.monitor_sources.train is not data.sources.train:
+                sources["probe's"] = data.monitor_sources.train
+            images = {f"the {name} images": fingerprint.fingerprint(source) for name, source in sources.items()}
+        self.record: dict[str, Any] = {"images": images, "digests": digests}
+
+    def changes_since(self, saved: dict[str, Any]) -> list[str]:
+        """Say what differs from the record in a checkpoint."""
+        images, digests = self.record["images"], self.record["digests"]
+        lines = [
+            f"{name}: {'; '.join(found)}"
+            for name, old in saved["images"].items()
+            if name in images and (found := fingerprint.differences(old, images[name]))
+        ]
+        return lines + sorted(name for name, old in saved["digests"].items() if digests.get(name, old) != old)
+
+    def on_save_checkpoint(self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        checkpoint[KEY] = self.record
