@@ -1,7 +1,7 @@
 # Improve a foundation model on your own images, in minutes on two cores: --init_from MODEL --data.root DIR
 init_from: facebook/dinov2-small
 vars: # what the `gpu` overlay enlarges
-  view: 112
+  view: [168, 224]
   teacher_patches: 768
 model:
   class_path: MSEContrast
@@ -16,12 +16,12 @@ model:
   fine_tuning: {last_blocks: 3}
 data:
   class_path: FolderData
-  batch_size: 12
-  epoch_size: 720
+  batch_size: 4
+  epoch_size: 400
   monitor_size: 64
   probe_images: 64
   views:
-    crop: {size: "${vars.view}", scale: [0.25, 0.4]}
+    crop: {size: "${vars.view}", scale: [0.6, 1.0], ratio: [1.0, 1.5]}
 trainer:
   max_epochs: 2
   precision: auto

@@ -17,6 +17,7 @@ from dclfw.files import read_text, write_text
 ROW = "trainer/row"
 """The key that numbers a run's rows from 1, so that the last one in W&B tells how many have arrived."""
 STEP = "trainer/global_step"
+_HEADER_BYTES = 7
 _POSITION = (ROW, STEP, "epoch")
 
 Row = dict[str, Any]
@@ -52,8 +53,10 @@ class Journal:
             sent: If the part is offline, the number of rows before it. An online part gets all that the server lacks.
         """
         offline = self.state.get("offline", [])
-        for file in (file for name in offline for file in self._parent.glob(f"{name}/*.wandb") if sent is None):
-            file.with_suffix(".wandb.synced").touch()  # or else `wandb sync` would add its rows a second time
+        for file in (file for name in offline for file in self._parent.glob(f"{name}/*.wandb")):
+            # `wandb sync` would add its rows a second time, or give up at a file that a kill has left empty.
+            if sent is None or file.stat().st_size <= _HEADER_BYTES:
+                file.with_suffix(".wandb.synced").touch()
         offline = [] if sent is None else [*offline, part.name]
         # Until an online part has ended well, nobody but the server knows which rows it has.
         unsure = sent is None or self.state.get("unsure", False)

@@ -97,6 +97,7 @@ class SafeWandbLogger(WandbLogger):
                 if self.mode in ("offline", "disabled"):
                     raise
                 log.warning("W&B could not go online (%s), so it logs offline.", str(error).partition("\n")[0])
+                wandb.teardown()  # which frees the run's id
                 self.mode = "offline"
                 self._open()
             if self.mode != "disabled":
@@ -139,6 +140,7 @@ class SafeWandbLogger(WandbLogger):
             except ConnectionError:  # W&B's own process is gone, as after a SIGTERM to every process of a job
                 with suppress(ConnectionError):
                     wandb.teardown()
+                wandb.run = None  # which a failed finish leaves set
                 self._experiment, self._failed = None, False
                 if self._journal and (self.mode == "online" or self._journal.count_offline() < self._journal.length):
                     self._open()

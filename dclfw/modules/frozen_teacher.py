@@ -78,6 +78,8 @@ class FrozenTeacher(TargetSide):
             if isinstance(term.projector, MLP) and term.projector.dim is None:
                 term.projector.dim = width
             term.build(student.channels, False, terms[0])
+            if self.whiten and any(isinstance(head, Centered) for head in term.modules()):
+                raise UserError("The head Centered cannot follow whitened targets. Set --model.teacher.whiten 0.")
             if term.dim != width:
                 raise UserError(
                     f"The projector gives {term.dim} channels, but the teacher's features have {width}. Use an MLP "
@@ -85,8 +87,6 @@ class FrozenTeacher(TargetSide):
                 )
             if any(True for _ in term.sampler.parameters()):
                 raise UserError(f"A frozen teacher cannot share the layers of {type(term.sampler).__name__}.")
-            if self.whiten and any(isinstance(head, Centered) for head in term.modules()):
-                raise UserError("The head Centered cannot follow whitened targets. Set --model.teacher.whiten 0.")
             term.teacher = nn.ModuleDict({"sampler": term.sampler, "projector": Head()})
             # A sampler with a finer grid than the student's map gets the teacher's own detail.
             level = term.sampler.level % len(student.channels)

@@ -63,7 +63,6 @@ class RunDir:
         if not is_main_process():
             yield
             return
-        os.environ[_HANDED_DOWN] = str(self.path)  # the other ranks run the same command line later
         lock = filelock.FileLock(self.path / ".lock", timeout=0)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
@@ -72,9 +71,11 @@ class RunDir:
             raise UserError(f"Another run is using {self.path}. Wait for it, or give another --run_dir.") from None
         except OSError as error:
             raise UserError(f"Cannot write to {self.path}: {error.strerror}. Give another --run_dir.") from error
+        os.environ[_HANDED_DOWN] = str(self.path)  # the other ranks run the same command line later
         try:
             yield
         finally:
+            os.environ.pop(_HANDED_DOWN, None)
             lock.release()
 
     def save_config(self, settings: Config) -> None:

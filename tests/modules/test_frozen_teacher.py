@@ -224,3 +224,24 @@ def test_inspect_caches_only_what_it_measures(models, tmp_path, monkeypatch):
     }
     settings |= {"model.encoder": {"name": "test_resnet", "pretrained": False}, "model.teacher.model": models / "vit"}
     assert (runs.inspect("distill", settings).metrics["pairs/per_patch"], len(cached())) == (1, 2 + 3)
+
+
+@pytest.mark.parametrize("power", [0.5, 1])
+def test_whitening_raises_the_targets_variances_to_a_power(models, power):
+    def variances(whiten):
+        teacher = dclfw.FrozenTeacher(models / "vit", patches=16, whiten=whiten)
+        model = dclfw.MSEContrast(
+            dclfw.Encoder("test_resnet"), teacher=teacher, projector=dclfw.MLP(None), views="each"
+        )
+        data = dclfw.DatasetData(images, images, batch_size=24, views={"whole": dclfw.Crop(128, None, flip=0)})
+        model.eval().prepare(data)
+        batch = data.on_after_batch_transfer(next(iter(data.train_dataloader())), 0)
+        targets = model(batch)["pairs"]["main"].target.features.flatten(0, 1).double()
+        return torch.linalg.eigvalsh(targets.T.cov(correction=0))
+
+    images = torch.rand(24, 3, 4, 4).repeat_interleave(14, 2).repeat_interleave(14, 3)
+    plain, whitened = variances(0), variances(power)
+    expected = plain / (plain + 1e-3 * plain.mean()) ** power
+    torch.testing.assert_close(whitened, expected * plain.sum() / expected.sum(), rtol=1e-3, atol=1e-6)
+    with pytest.raises(UserError, match="Centered cannot follow"):
+        dclfw.MSEContrast(teacher=dclfw.FrozenTeacher(models / "vit", whiten=power), projector=dclfw.Centered())

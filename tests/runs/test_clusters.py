@@ -165,4 +165,4 @@ def test_ddp_spawn_and_ddp_fork_train_and_report(cli):
     expected = {key: one.metrics[key] for key in defined(metrics("one")[0]).keys() - {"epoch"}}
     for found in (forked.metrics, spawned):
         assert {key: found[key] for key in expected} == pytest.approx(expected, rel=1e-4, abs=1e-6)
-    assert "<svg" in Path("spawned/report.html").read_text() or "<img" in Path("spawned/report.html").read_text()
+    assert f"{spawned['val/loss']:.4f}" in Path("spawned/report.html").read_text()
