@@ -13,13 +13,19 @@ class EarlyStops(Callback):
     """Has each ``EarlyStopping`` look at its metric once that is logged, and keeps a run stopped that one has ended."""
 
     def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
-        for stopper in callbacks_of(trainer, EarlyStopping):
+        self._patience = {stopper: stopper.patience for stopper in callbacks_of(trainer, EarlyStopping)}
+        for stopper in self._patience:
             if stopper._check_on_train_epoch_end is None and stopper.monitor.startswith(_AFTER_VALIDATION):
                 stopper._check_on_train_epoch_end = True
 
     def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
-        for stopper in callbacks_of(trainer, EarlyStopping):
+        for stopper, patience in self._patience.items():
+            if patience > stopper.patience:  # which Lightning has taken from the checkpoint
+                stopper.stopping_reason_message = None
+            stopper.patience = patience
             if stopper.stopping_reason_message is not None and trainer.ckpt_path:
                 trainer.should_stop = True
                 if trainer.is_global_zero:
-                    log.info("EarlyStopping on %s has ended this run. Leave it out to train on.", stopper.monitor)
+                    log.info(
+                        "EarlyStopping on %s has ended this run. To train on, raise its patience.", stopper.monitor
+                    )

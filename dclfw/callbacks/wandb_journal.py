@@ -1,6 +1,7 @@
 """A run's own record of what it logs to W&B, from which whatever did not arrive is sent again."""
 
 import json
+import shutil
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping
@@ -120,6 +121,14 @@ class Journal:
 
     def _restored(self, value: Any) -> Any:
         return [wandb.Image(self._folder / Path(name).name) for name in value] if isinstance(value, list) else value
+
+
+def start_journal(folder: Path, run_id: str, copied_id: str | None) -> None:
+    """Begin a run's journal anew: empty, or with the rows of the run that it is a copy of."""
+    own, copied = (folder / f"journal-{name}" for name in (run_id, copied_id))
+    shutil.rmtree(own, ignore_errors=True)
+    if copied_id and copied.is_dir():
+        shutil.copytree(copied, own, ignore=shutil.ignore_patterns("state.json"))
 
 
 def _entry(row: Mapping[str, Any], key: str) -> tuple[Any, ...]:

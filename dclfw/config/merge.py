@@ -10,7 +10,7 @@ from typing import Any
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from dclfw.errors import UserError
+from dclfw.errors import UserError, log
 
 Config = dict[str, Any]
 Accepted = Callable[[str, str], Collection[str]]
@@ -64,7 +64,10 @@ def escaped(value: Any) -> Any:
 
 def _merged(old: Any, new: Any, accepted: Accepted, key: str) -> Any:
     if new is EMPTY:
-        return old if isinstance(old, dict) or key.rpartition(".")[2] in _SECTIONS else None
+        kept = old if isinstance(old, dict) or key.rpartition(".")[2] in _SECTIONS else None
+        if kept is not None and "." in key:
+            log.warning("%s is empty in a config, and so stays as it was. To remove it, write null.", key)
+        return kept
     if isinstance(new, list):
         return [_merged(None, item, accepted, key) for item in new]
     if isinstance(new, str) and "${" in new:

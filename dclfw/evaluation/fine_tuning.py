@@ -202,7 +202,7 @@ class FineTuning:
         if not self.checkpoint.is_file():
             return []
         saved = read_torch_file(self.checkpoint)
-        old = saved.get("identity", {})
+        old = {"data.hold_out": "position", **saved.get("identity", {})}
         if changed := [key for key, value in self.identity.items() if old.get(key) != value]:
             raise UserError(
                 f"{self.checkpoint} is from a fine-tuning that differs in {', '.join(changed)}. Give another --run_dir."
@@ -226,6 +226,7 @@ def _identity(job: Job, images_per_step: int) -> dict[str, Any]:
     return {
         "MODEL": digest.hexdigest(),
         "its training images": [len(train), train.path(0).name, *train.class_names.values()],
+        "data.hold_out": job.settings.data.hold_out,
         "trainer.max_steps": job.settings.trainer.max_steps,
         "seed_everything": job.settings.seed_everything,
         **{f"detection.{key}": value for key, value in options.items()},

@@ -31,6 +31,7 @@ from dclfw.runs.results import Result
 from dclfw.runs.run_dir import RunDir
 from dclfw.runs.scope import job
 from dclfw.weights.load import Model
+from dclfw.weights.torch_file import read_torch_file
 
 
 @job()
@@ -52,8 +53,8 @@ def evaluate(
     settings = evaluation_settings(request)
     hardware, task = settings.trainer, settings.task
     directory = RunDir(folder, f"evaluate-{task}", (model, settings) if task == "detection" else None)
-    if (saved := directory.path / f"{task}_config.yaml").is_file() and "data.hold_out" not in dict(request.overrides):
-        settings.data.hold_out = read_config(saved).get("data", {}).get("hold_out", "position")
+    if "data.hold_out" not in dict(request.overrides):
+        settings.data.hold_out = _earlier_hold_out(directory.path, task) or settings.data.hold_out
     benchmark = _benchmark(settings, data)
     # Apple's GPUs lack the float64 that the probe uses.
     accelerator = (
@@ -89,6 +90,14 @@ def evaluate(
     tables = [[["class", *columns], *rows]] * bool(rows) + [metric_table(outcome.metrics, split)]
     where = f"The results and a picture of predictions are in {directory.path}"
     return Result(directory.path, defined(outcome.metrics), details, [*tables, where])
+
+
+def _earlier_hold_out(directory: Path, task: str) -> Any:
+    """Return the rule by which an earlier call in this directory has held images out, if there was one."""
+    if task == "detection" and (directory / "detector.pt").is_file():
+        return read_torch_file(directory / "detector.pt").get("identity", {}).get("data.hold_out", "position")
+    saved = directory / f"{task}_config.yaml"
+    return read_config(saved).get("data", {}).get("hold_out", "position") if saved.is_file() else None
 
 
 def _benchmark(settings: Settings, live: Any) -> Benchmark:

@@ -19,10 +19,12 @@ from dclfw.callbacks.loss import LossMonitor
 from dclfw.callbacks.reference import UntrainedReference
 from dclfw.callbacks.start import StartWarning
 from dclfw.checkpoint import read_checkpoint
+from dclfw.config import live
 from dclfw.config.experiment import Experiment, user_mistakes
 from dclfw.config.request import Configs, Overrides, PathLike, Request
 from dclfw.encoders.module import ModuleEncoder, thaw
 from dclfw.errors import UserError, log
+from dclfw.files import replacing
 from dclfw.runs import resuming
 from dclfw.runs.inputs import Inputs
 from dclfw.runs.launching import Launch, plan_launch
@@ -69,7 +71,11 @@ def carry_out(request: Request, training: bool = True) -> Run:
     path = config["run_dir"]
     if path is not None and (trial := sweep_trial()) and trial not in path:
         path = str(Path(path, trial))  # every trial of a sweep is given the same command
-    return _fit(experiment, RunDir(path, experiment.name, experiment.resolved()), launch)
+    # A live object that is recorded only by its name could be another one in the next call.
+    identity = None if live.unrecorded(settings := experiment.resolved()) else (settings, config["ckpt_path"])
+    if path is None and identity is None and launch.requeue_signal and is_main_process():
+        log.warning("With live objects, a requeued job can only resume if you give it a run_dir.")
+    return _fit(experiment, RunDir(path, experiment.name, identity), launch)
 
 
 def _fit(experiment: Experiment, directory: RunDir, launch: Launch) -> Run:
@@ -91,7 +97,13 @@ def _fit(experiment: Experiment, directory: RunDir, launch: Launch) -> Run:
     callbacks += [inputs, guard]
     if saving:
         callbacks += [BestCheckpoint(directory.checkpoints), LastCheckpoint(directory.checkpoints)]
-    work = partial(Trainer.fit, model=model, datamodule=data, ckpt_path=start, weights_only=True)
+
+    def work(trainer: Trainer) -> None:
+        if resume and start is not None and start != directory.last and is_main_process():
+            with replacing(directory.last) as file:  # in place of the damaged one
+                file.write(start.read_bytes())
+        trainer.fit(model, datamodule=data, ckpt_path=start, weights_only=True)
+
     try:
         run = record(experiment, directory, launch, callbacks, work, resume)
     finally:
@@ -119,7 +131,7 @@ def _prepare(experiment: Experiment, directory: RunDir) -> tuple[Path | None, bo
         return None, False, inputs
     check_fits(start.path, start.checkpoint, model)
     if resume:
-        resuming.check_inputs(directory, start, inputs, moves, experiment.config["accept_changes"])
+        resuming.check_inputs(start, inputs, moves, experiment.config["accept_changes"])
     if is_main_process():
         log.info("Resuming from %s", start.path)
     return start.path, resume, inputs

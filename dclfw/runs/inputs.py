@@ -45,8 +45,6 @@ class Inputs(Callback):
         for key, path in files.items():
             if path not in known and key != "model.teacher.model":
                 digests[f"the file of {key}"] = str(fingerprint.file_mark(path))
-        self.paths = {*files, "data.root", "data.monitor_root"}
-        """The settings that only say where a fingerprinted input is."""
         images = {}
         if isinstance(data, DenseDataModule):
             sources = {"training": data.sources.train, "validation": data.monitor_sources.val}
@@ -54,6 +52,11 @@ class Inputs(Callback):
                 sources["probe's"] = data.monitor_sources.train
             images = {f"the {name} images": fingerprint.fingerprint(source) for name, source in sources.items()}
         self.record: dict[str, Any] = {"images": images, "digests": digests}
+        self.record["paths"] = [*files, *("data.root", "data.monitor_root") * bool(images)]
+
+    def covered(self, saved: dict[str, Any] | None) -> set[str]:
+        """Return the settings that only say where an input is, of which both records have a fingerprint."""
+        return set(self.record["paths"]).intersection(saved["paths"] if saved else ())
 
     def changes_since(self, saved: dict[str, Any]) -> list[str]:
         """Say what differs from the record in a checkpoint."""

@@ -8,7 +8,8 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -47,7 +48,8 @@ def call_apart(call: Callable[[], T], log_path: Path | None = None, threads: int
             ) from error
         environment = {**({"OMP_NUM_THREADS": str(threads)} if threads else {}), **os.environ}
         pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        with subprocess.Popen([sys.executable, "-m", __name__, folder], env=environment, **pipes) as process:
+        command = [sys.executable, "-m", __name__, folder]
+        with subprocess.Popen(command, env=environment, **pipes) as process, _passing_signals(process):
 
             def copy_output() -> None:
                 while chunk := process.stdout.read1():  # type: ignore[union-attr]
@@ -70,6 +72,25 @@ def call_apart(call: Callable[[], T], log_path: Path | None = None, threads: int
         if isinstance(result := pickle.loads(answer.read_bytes()), BaseException):
             raise result
         return result
+
+
+@contextmanager
+def _passing_signals(process: subprocess.Popen[bytes]) -> Iterator[None]:
+    """Hand the signals that would end this process to the one that does the work, and stop once that has."""
+    received: list[int] = []
+
+    def pass_on(number: int, frame: object) -> None:
+        received.append(number)
+        process.send_signal(number)
+
+    numbers = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGUSR1", "SIGUSR2")]
+    with ExitStack() as stack:
+        for number in numbers if threading.current_thread() is threading.main_thread() else ():
+            if signal.getsignal(number) == signal.SIG_DFL:
+                stack.callback(signal.signal, number, signal.signal(number, pass_on))
+        yield
+    if received:
+        raise Stopped(128 + received[0], signal.Signals(received[0]).name)
 
 
 def _stop_with_parent() -> None:

@@ -44,7 +44,7 @@ def record(
     with directory.owned():
         loggers: list[Logger] = [metrics]
         if settings["trainer"]["logger"] in (None, True) and options.mode != "disabled":
-            loggers.insert(0, SafeWandbLogger(directory.path, options, settings, directory.wandb_id(resume)))
+            loggers.insert(0, SafeWandbLogger(directory.path, options, settings, directory.wandb_id(settings, resume)))
         trainer = _trainer(experiment, directory, launch, [CurrentEpoch(), SpeedMonitor(), health, *callbacks], loggers)
         directory.save_config(settings)
         is_finished = True

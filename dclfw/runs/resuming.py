@@ -43,7 +43,7 @@ def find_start(directory: RunDir, ckpt_path: str | None) -> Start | None:
     """Return the directory's last checkpoint, or else its newest good one, or else the one at ``ckpt_path``."""
     given = directory.last if ckpt_path == "last" else Path(ckpt_path).expanduser() if ckpt_path else None
     own = sorted(directory.checkpoints.glob("*.ckpt"))
-    if not own:
+    if not own or _is_only_the_start(own):
         if given is not None and given.is_file():
             check_whole(given)
         return None if given is None else Start(given, read_checkpoint(given), False)
@@ -105,12 +105,12 @@ def may_be_moves(changes: Changes) -> Changes:
     return {key: pair for key, pair in paths.items() if os.path.exists(os.path.expanduser(pair[1]))}  # noqa: PTH110, PTH111
 
 
-def check_inputs(directory: RunDir, start: Start, now: inputs.Inputs, moves: Changes, accept: bool) -> None:
+def check_inputs(start: Start, now: inputs.Inputs, moves: Changes, accept: bool) -> None:
     """Refuse to go on from ``start`` with other images, code or files, unless the user has accepted that."""
-    moves = {key: pair for key, pair in moves.items() if key != "model.teacher.model"}  # it checks its own weights
-    refuse(directory, {key: pair for key, pair in moves.items() if key not in now.paths})
     saved = start.checkpoint.get(inputs.KEY)
-    changes = _lines(moves) if saved is None else now.changes_since(saved)
+    covered = {"model.teacher.model", *now.covered(saved)}  # a teacher checks its own weights
+    changes = _lines({key: pair for key, pair in moves.items() if key not in covered})
+    changes += now.changes_since(saved) if saved else []
     if changes and not accept:
         raise UserError(
             f"These have changed since {start.path} was saved:{_listed(changes)}\nGoing on would mix two experiments. "
@@ -134,6 +134,11 @@ def _read_if_whole(path: Path) -> dict[str, Any] | None:
     except DamagedCheckpointError:
         return None
     return read_checkpoint(path)
+
+
+def _is_only_the_start(paths: list[Path]) -> bool:
+    """Tell whether all that a run has saved is the pretrained start, which competes for ``best.ckpt``."""
+    return [path.name for path in paths] == ["best.ckpt"] and (_read_if_whole(paths[0]) or {}).get("global_step") == 0
 
 
 def _is_harmless(key: str) -> bool:

@@ -14,6 +14,7 @@ from lightning.pytorch.plugins.environments import SLURMEnvironment
 from lightning.pytorch.utilities import rank_zero_only
 
 from dclfw.callbacks import slurm
+from dclfw.callbacks.wandb_journal import start_journal
 from dclfw.config.experiment import dump
 from dclfw.config.merge import Config
 from dclfw.config.recipes import read_config
@@ -85,12 +86,21 @@ class RunDir:
             raise UserError(f"{self.config} is not a run's config and would be overwritten. Give another --run_dir.")
         write_text(self.config, dump(settings))
 
-    def wandb_id(self, resume: bool) -> str:
-        """Return the W&B run's id. A resumed run keeps its own, and a new one takes WANDB_RUN_ID if that is set."""
-        path = self.path / "wandb" / "run_id"
-        if resume and path.is_file():
-            return read_text(path).strip()
-        run_id = os.environ.get("WANDB_RUN_ID") or secrets.token_hex(6)
+    def wandb_id(self, settings: Config, resume: bool) -> str:
+        """Return the W&B run's id. A directory keeps its own while it holds the same experiment.
+
+        A copy of a directory gets a new one, with the history so far. A new experiment takes WANDB_RUN_ID if it is set.
+        """
+        folder = self.path / "wandb"
+        path, home = folder / "run_id", folder / "run_dir"
+        is_same = resume or (self.config.is_file() and read_text(self.config) == dump(settings))
+        old = read_text(path).strip() if is_same and path.is_file() else None
+        twin = Path(read_text(home) if home.is_file() else self.path, "wandb", "run_id")
+        is_copy = old and twin.is_file() and not twin.samefile(path) and read_text(twin).strip() == old
+        run_id = secrets.token_hex(6) if is_copy else old or os.environ.get("WANDB_RUN_ID") or secrets.token_hex(6)
         if is_main_process():
+            if run_id != old:
+                start_journal(folder, run_id, old)
             write_text(path, run_id)
+            write_text(home, str(self.path))
         return run_id

@@ -2,14 +2,15 @@
 
 import ast
 import hashlib
+import importlib.util
 import inspect
+import json
 import sys
 import sysconfig
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from dclfw.component import Component
@@ -23,50 +24,61 @@ def code_of(plugins: Sequence[str], parts: Iterable[object]) -> dict[str, str]:
     A class that is in no plugin counts alone, so that the rest of its script or notebook may change.
     """
     loaded = {getattr(module, "__file__", None): module for module in list(sys.modules.values())}
-    pending = [module for name in plugins if (module := loaded.get(name) or sys.modules.get(name))]
-    modules: set[ModuleType] = set()
+    modules = [module for name in plugins if (module := loaded.get(name) or sys.modules.get(name))]
+    pending = {module.__name__: Path(module.__file__) for module in modules if module.__file__}
+    files: dict[str, Path] = {}
     while pending:
-        modules.add(module := pending.pop())
-        pending += {used for used in _imports(module) if _is_the_users(used)} - modules
-    found = {
-        f"the plugin {_name(module)}": _digest([Path(module.__file__).read_bytes()])
-        for module in modules
-        if module.__file__ and module.__file__.endswith(".py")
-    }
+        name, path = pending.popitem()
+        if path.suffix == ".py" and name not in files:
+            files[name] = path
+            pending |= {used: file for used in _imports(name, path) if (file := _users_file(used))}
+    found = {f"the plugin {_name(name)}": _digest([path.read_bytes()]) for name, path in files.items()}
     for cls in {base for part in parts for base in type(part).__mro__}:
-        home = sys.modules.get(cls.__module__)
-        is_own = not cls.__module__.startswith("dclfw.") and (issubclass(cls, Component) or _is_the_users(home))
-        if (is_own or cls.__module__ == "__main__") and home not in modules:
-            with suppress(OSError, SyntaxError):  # as for a class that was typed at the prompt
-                methods = (value for value in vars(cls).values() if inspect.isfunction(value))
-                found[f"the class {cls.__name__}"] = _digest(textwrap.dedent(inspect.getsource(f)) for f in methods)
+        is_own = cls.__module__ == "__main__" or issubclass(cls, Component) or _users_file(cls.__module__)
+        if is_own and cls.__module__ not in files and not cls.__module__.startswith("dclfw."):
+            with suppress(OSError, SyntaxError, TypeError):  # as for a class that was typed at the prompt
+                found[f"the class {cls.__name__}"] = _digest(_members(cls))
     return found
 
 
-def _imports(module: ModuleType) -> list[ModuleType]:
-    """Return the loaded modules that the source of ``module`` names in an import statement."""
-    names: list[str] = []
-    is_source = str(module.__file__).endswith(".py")
-    for node in ast.walk(ast.parse(Path(str(module.__file__)).read_bytes())) if is_source else ():
+def _members(cls: type) -> Iterator[str]:
+    """Yield the source of a class's methods and constants. That of the class itself is lost in another process."""
+    for name, value in sorted(vars(cls).items()):
+        function = next(filter(None, (getattr(value, key, None) for key in ("__func__", "fget", "func"))), value)
+        if inspect.isfunction(function):
+            yield textwrap.dedent(inspect.getsource(function))
+        elif not name.startswith("__") and isinstance(value, str | int | float | tuple | list | dict):
+            yield f"{name} = {json.dumps(value, default=lambda item: type(item).__name__)!r}"
+
+
+def _imports(module: str, path: Path) -> Iterator[str]:
+    """Yield every name that an import statement in the file could stand for, also one inside a function."""
+    package = module if path.stem == "__init__" else module.rpartition(".")[0]
+    for node in ast.walk(ast.parse(path.read_bytes())):
         if isinstance(node, ast.Import):
-            names += [alias.name for alias in node.names]
+            yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            package = (module.__package__ or "").rsplit(".", node.level - 1)[0] if node.level else None
-            parent = ".".join(filter(None, (package, node.module)))
-            names += [parent, *(f"{parent}.{alias.name}" for alias in node.names)]
-    return [sys.modules[name] for name in names if name in sys.modules]
+            parent = ".".join(filter(None, (node.level and package.rsplit(".", node.level - 1)[0], node.module)))
+            yield from (parent, *(f"{parent}.{alias.name}" for alias in node.names))
 
 
-def _is_the_users(module: ModuleType | None) -> bool:
-    file = getattr(module, "__file__", None)
-    if module is None or not file or module.__name__.partition(".")[0] in ("dclfw", "__main__"):
-        return False
-    path = Path(file).resolve()
-    return path.is_file() and "site-packages" not in path.parts and not any(map(path.is_relative_to, _INSTALLED))
+def _users_file(module: str) -> Path | None:
+    """Return the file of a module that is the user's own and not a library's. Nothing is imported for it."""
+    top, *inner = module.split(".")
+    try:
+        spec = None if top in ("dclfw", "__main__") else importlib.util.find_spec(top)
+    except (ImportError, ValueError):
+        return None
+    if spec is None:
+        return None
+    stems = [Path(folder, *inner) for folder in spec.submodule_search_locations or () if inner]
+    files = [file for stem in stems for file in (stem.with_suffix(".py"), stem / "__init__.py")]
+    path = next((file.resolve() for file in (files if inner else [Path(spec.origin or "")]) if file.is_file()), None)
+    return None if path is None or "site-packages" in path.parts or any(map(path.is_relative_to, _INSTALLED)) else path
 
 
-def _name(module: ModuleType) -> str:
-    return module.__name__.removeprefix("dclfw_plugin_") + ".py" * ("." not in module.__name__)
+def _name(module: str) -> str:
+    return module.removeprefix("dclfw_plugin_") + ".py" * ("." not in module)
 
 
 def _digest(sources: Iterable[str | bytes]) -> str:

@@ -4,6 +4,7 @@ import io
 import os
 import re
 import shlex
+import shutil
 import signal
 from pathlib import Path
 
@@ -190,3 +191,16 @@ def test_each_trial_of_the_shipped_sweep_has_its_own_directory_and_run(cli, serv
         last = metrics(f"runs/sweep/trial{number}")[0][sweep["metric"]["name"]]
         assert [row[name] for row in run.history if (name := sweep["metric"]["name"]) in row][-1] == pytest.approx(last)
     assert len({str(run.config["model"]["init_args"]["strategy"]) for run in server.runs.values()}) == len(values)
+
+
+@pytest.mark.slow
+def test_a_copy_becomes_a_run_of_its_own_and_a_moved_run_stays_one(cli, server):
+    cli(*LONGER, *AUTO, *fault("crash", 1), "--run_dir", "a", status=9)
+    cli(*LONGER, *AUTO, *fault("crash", 1), "--run_dir", "a", status=9)
+    assert len(server.runs) == 1, "it has no checkpoint yet, but is the same experiment"
+    cli(*LONGER, *AUTO, *fault("crash", 1), "--checkpoint_minutes", 0, "--run_dir", "b", status=9)
+    server.runs.pop(Path("a/wandb/run_id").read_text())
+    shutil.copytree("b", "copy", symlinks=True)
+    cli(*LONGER, *AUTO, "--trainer.max_epochs", 1, "--run_dir", "copy")
+    cli(*LONGER, *AUTO, "--run_dir", shutil.move("b", "moved"))
+    assert [run.epochs_of("val/loss") for run in server.runs.values()] == [[-1, 0, 1, 2], [-1, 0]]

@@ -1,5 +1,6 @@
 """Resuming never mixes two experiments."""
 
+import runpy
 import shutil
 import zlib
 from pathlib import Path
@@ -13,6 +14,7 @@ import dclfw
 from dclfw import UserError, runs
 from dclfw.data.fingerprint import differences, file_mark, fingerprint
 from dclfw.data.layouts import open_layout
+from dclfw.runs.sources import code_of
 from image_files import sharded
 from labelled_files import write_coco, write_voc
 from support import SAME_COLUMN, SMALL, TINY, metrics, miniature, write_folder
@@ -114,7 +116,7 @@ def test_a_fixed_matrix_counts_by_its_values(cli):
 
 
 def test_a_plugin_counts_by_its_code_with_the_modules_and_files_that_it_uses(cli):
-    plugin = SAME_COLUMN.replace("import torch", "import torch, my_pairs_helper").replace(
+    plugin = SAME_COLUMN.replace("        rows,", "        import my_pairs_helper\n        rows,").replace(
         "    def matrix", "    def __init__(self, table: str):\n        super().__init__()\n\n    def matrix"
     )
     files = {"mine.py": plugin, "my_pairs_helper.py": "WIDTH = 1\n", "table.txt": "1 2"}
@@ -176,3 +178,31 @@ def test_a_run_from_before_names_decided_keeps_its_split(cli, by):
         assert (
             differences(split, torch.load("a/checkpoints/last.ckpt")["inputs"]["images"]["the validation images"]) == []
         )
+
+
+def test_a_class_in_a_script_counts_by_its_methods_and_constants():
+    def digest(**changes):
+        text = "import dclfw\nclass Mine(dclfw.Identity):\n  WIDTH = {width}\n  @staticmethod\n  def f(): return {f}\n"
+        path = Path(f"script{len(list(Path().glob('script*')))}.py")
+        path.write_text(text.format(**{"width": 1, "f": 1, **changes}))
+        return code_of([], [runpy.run_path(str(path), run_name="__main__")["Mine"]()])["the class Mine"]
+
+    assert digest() == digest(f="1  # a remark")
+    assert len({digest(), digest(width=2), digest(f=2)}) == 3
+
+
+def test_other_data_is_noticed_where_there_is_no_fingerprint(cli):
+    Path("mine.py").write_text(
+        "import dclfw, lightning\nclass Mine(lightning.LightningDataModule):\n"
+        "    def __init__(self, root: str):\n"
+        "        super().__init__()\n"
+        "        data = dclfw.SyntheticData(train_size=8, val_size=4, batch_size=4)\n"
+        "        self.train_dataloader, self.val_dataloader = data.train_dataloader, data.val_dataloader\n"
+        "        self.on_after_batch_transfer = data.on_after_batch_transfer\n"
+    )
+    settings = [f"--{key}={value}" for key, value in SMALL.items() if not key.startswith("data.")]
+    for root, status in (("one", 0), ("two", 2)):
+        Path(root).mkdir()
+        data = ("--plugins", "mine.py", "--data", "Mine", "--data.root", root)
+        result = cli("fit", "--config", "synthetic", *settings, *data, "--run_dir", "a", status=status)
+    assert "data.root: one -> two" in result.err

@@ -166,3 +166,27 @@ def test_ddp_spawn_and_ddp_fork_train_and_report(cli):
     for found in (forked.metrics, spawned):
         assert {key: found[key] for key in expected} == pytest.approx(expected, rel=1e-4, abs=1e-6)
     assert f"{spawned['val/loss']:.4f}" in Path("spawned/report.html").read_text()
+
+
+def test_calls_that_differ_in_a_live_function_never_share_a_jobs_directory():
+    os.environ.update(task())
+    first, second = (
+        runs.fit("synthetic", {**SMALL, "model.optimizer": lambda weights, lr=lr: torch.optim.SGD(weights, lr)})
+        for lr in (1e-4, 1e-3)
+    )
+    assert first.metrics["val/loss"] != second.metrics["val/loss"]
+
+
+@pytest.mark.slow
+def test_a_program_with_several_devices_hands_slurms_signal_on(scontrol):
+    os.environ.update(task())
+    Path("main.py").write_text(
+        "import dclfw, os, time, lightning\ntask = os.getpid()\n"
+        "class Signal(lightning.Callback):\n"
+        "    def on_train_start(self, trainer, module):\n"
+        "        os.kill(task, 10)\n"
+        f"try: dclfw.runs.fit('synthetic', {{**{SMALL}, 'trainer.devices': 2, 'trainer.accelerator': 'cpu',\n"
+        "    'trainer.max_epochs': 1000, 'trainer.callbacks': [Signal()]}, 'a')\n"
+        "except dclfw.Stopped as stop: print(stop.status, os.path.isfile('a/checkpoints/last.ckpt'))\n"
+    )
+    assert (spawn("main.py").out, scontrol.read_text()) == ("138 True\n", "requeue 7\n")

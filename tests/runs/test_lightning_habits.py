@@ -66,8 +66,8 @@ def test_max_time_ends_with_a_checkpoint_and_the_same_command_goes_on(cli):
     ],
 )
 def test_early_stopping_follows_any_key_and_the_run_stays_stopped(key, more):
-    def train():
-        stopper = EarlyStopping(key, min_delta=1e6, patience=1)
+    def train(patience=1):
+        stopper = EarlyStopping(key, min_delta=1e6, patience=patience)
         return runs.fit(
             "synthetic", {**FOUR_STEPS, **more, "trainer.max_epochs": 9, "trainer.callbacks": [stopper]}, "a"
         )
@@ -76,6 +76,7 @@ def test_early_stopping_follows_any_key_and_the_run_stays_stopped(key, more):
         run = train()
         assert (list(run.history), step_of("a")) == ([-1, 0, 1], 8)
         assert run.metrics["probe/miou"] is not None
+    assert list(train(patience=2).history) == [-1, 0, 1, 2]
 
 
 def test_the_learning_rate_monitor_logs_the_rate_that_each_step_takes():

@@ -57,3 +57,17 @@ def test_a_table_that_a_spreadsheet_saved_resumes(cli, tiny_run):
     path.write_text(path.read_text().replace(",", ";").replace(".", ",") + ";;;\n", "utf-8-sig")
     cli("fit", *TINY, "--trainer.max_epochs", 2, "--run_dir", "a")
     assert metrics("a") == {**metrics(tiny_run), 1: metrics("a")[1]}
+
+
+def test_a_run_that_failed_in_its_first_step_takes_other_settings(cli, tiny_run):
+    command = ("fit", *TINY, "--init_from", tiny_run, "--run_dir", "a")
+    cli(*command, *fault("crash", 0), status=9)
+    assert [path.name for path in Path("a/checkpoints").iterdir()] == ["best.ckpt"]
+    assert "Starting from" in cli(*command, "--data.batch_size", 4).err
+
+
+def test_a_finished_run_gets_its_last_checkpoint_back(cli, tiny_run):
+    last = shutil.copytree(tiny_run, Path("a")) / "checkpoints/last.ckpt"
+    last.write_bytes(b"")
+    cli("fit", *TINY, "--run_dir", "a")
+    assert_identical("a", tiny_run)
