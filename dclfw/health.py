@@ -5,6 +5,11 @@ from collections.abc import Iterator, Mapping
 
 Row = Mapping[str, float]
 
+MIOU, AGREEMENT = "probe/miou", "features/agreement"
+CIRCULAR = "health/circular_reference"
+"""The key that is 1 where the reference has a part in the training, so that agreement with it proves nothing."""
+MEASURES = {MIOU: "the probe's mIoU", AGREEMENT: "the agreement with the reference"}
+
 _COLLAPSED_SPREAD = 0.005
 _COLLAPSED_RANK = 1.5
 _DOMINANT_SHARE = 0.9
@@ -19,8 +24,13 @@ def diagnose(latest: Row, best_probe: float = math.nan) -> dict[str, str]:
     return dict(_findings(latest, best_probe))
 
 
+def measure_of(row: Row) -> str | None:
+    """Return the key that judges a run's first or last row: the probe's, or else an agreement that is not circular."""
+    return MIOU if MIOU in row else AGREEMENT if AGREEMENT in row and CIRCULAR not in row else None
+
+
 def is_below_start(probe: float, start: float) -> bool:
-    """Tell whether a probe's score is below that of the pretrained start, by more than the probe's own rounding."""
+    """Tell whether a score is below that of the pretrained start, by more than its own rounding."""
     return probe < start - _PROBE_ROUNDING
 
 

@@ -1,4 +1,4 @@
-"""The paper's two measures without labels (its section 4), and the effective rank, for any model."""
+"""The paper's two measures without labels (its section 4), the effective rank and agreement, for any model."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -15,9 +15,11 @@ from dclfw.encoders.calibration import calibrated_batchnorm
 from dclfw.encoders.encodings import Encodings
 from dclfw.errors import UserError, check_range
 from dclfw.heads.base import Head
+from dclfw.health import AGREEMENT, CIRCULAR
 from dclfw.losses.mse import MSELoss
 from dclfw.metrics.effective_rank import effective_rank
 from dclfw.metrics.pcr import PCR
+from dclfw.reference import ReferenceLabels, lineage_of
 from dclfw.strategies.distance import Distance
 from dclfw.term import Term
 from dclfw.types import Batch, Encoding, View
@@ -26,6 +28,7 @@ from dclfw.weights.heads import load_heads
 from dclfw.weights.load import Loaded
 
 _BATCH_SIZE = 16
+_WHOLE_SIZE, _CLUSTERS = (192, 256), 16  # as a run has them by default
 
 
 class _OneMap(NamedTuple):
@@ -49,6 +52,7 @@ def score(
     max_patches: int = 16384,
     seed: int = 0,
     device: str | torch.device = "cpu",
+    reference: str | None = None,
 ) -> dict[str, Any]:
     """The metrics of ``loaded`` by their usual keys, with what they were computed on.
 
@@ -64,6 +68,7 @@ def score(
         max_patches: The most patches in the pool of PCR and the effective rank.
         seed: Fixes the views.
         device: Where to compute.
+        reference: Any MODEL, to measure agreement with. That is on whole images and the map nearest to stride 16.
     """
     backbone = Backbone(loaded.encoder).to(device)
     stride = backbone.strides[-1] if stride is None else stride
@@ -96,13 +101,23 @@ def score(
             pool.update(encodings[0].maps[0], batch.ids)
             for key, term in terms.items():
                 totals[key] += 2 * float(term.to(device)(encodings, None, 1.0).loss) * len(batch.ids)
+        agreement = {} if reference is None else _agreement(loaded, reference, source, indices, device)
 
     values = {f"features/{key}": float(value) for key, value in pool.compute().items()}
     values["features/effective_rank"] = effective_rank(torch.cat(pool.pool()))
     values["val/loss"] = totals.get("val/loss", totals["val/backbone/loss"]) / len(indices)
     values["val/backbone/loss"] = totals["val/backbone/loss"] / len(indices)
     context = {"model": loaded.description, "loss_on": loss_on, "images": len(indices), "size": side, "stride": stride}
-    return values | context
+    return values | agreement | context
+
+
+def _agreement(
+    loaded: Loaded, reference: str, source: ImageSource, indices: Sequence[int], device: str | torch.device
+) -> dict[str, float]:
+    whole = [Crop(_WHOLE_SIZE, scale=None, flip=0)]
+    labels = ReferenceLabels(reference, _CLUSTERS, lambda: _batches(source, indices, whole, 0, "cpu"), device)
+    is_circular = labels.lineage == lineage_of(loaded.encoder.model)
+    return {AGREEMENT: labels.agreement(loaded.encoder.feature_map), **({CIRCULAR: 1} if is_circular else {})}
 
 
 def _terms(loaded: Loaded, backbone: Backbone, level: int) -> tuple[dict[str, Term], str]:

@@ -10,6 +10,8 @@ import torch
 from matplotlib.figure import Figure
 from PIL import Image
 
+import dclfw
+from dclfw import runs
 from dclfw.cli import main
 from support import TINY, Result, write_folder
 from weight_files import resnet_run
@@ -50,6 +52,17 @@ def cli(capfd):
 @pytest.fixture(scope="session")
 def masked_folder(tmp_path_factory):
     return write_folder(tmp_path_factory.mktemp("masked"), {"train": 12, "val": 5})
+
+
+@pytest.fixture(scope="session")
+def unlabelled(tmp_path_factory):
+    """Images without masks, and two networks that have nothing to do with each other."""
+    root = write_folder(tmp_path_factory.mktemp("unlabelled"), {"images/train": 8, "images/val": 5}, masks=False)
+    for name in ("start", "other"):
+        network = dclfw.Encoder("test_resnet")
+        network(dclfw.View(torch.rand(4, 3, 32, 32), torch.zeros(4, 4)))  # which gives BatchNorm statistics
+        runs.export(network, format="timm", out=root / name)
+    return root
 
 
 @pytest.fixture

@@ -9,9 +9,7 @@ from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.plugins import TorchCheckpointIO
 
-from dclfw.callbacks.base import callbacks_of
-from dclfw.callbacks.probe import ProbeMonitor
-from dclfw.callbacks.start import start_score
+from dclfw.callbacks.start import judge_of
 from dclfw.checkpoint import check_whole, read_checkpoint
 from dclfw.errors import UserError, log
 from dclfw.files import replacing
@@ -46,7 +44,7 @@ class LastCheckpoint(ModelCheckpoint):
 
 
 class BestCheckpoint(ModelCheckpoint):
-    """Keeps the weights with the highest ``probe/miou`` as ``best.ckpt``. Without masks there is none.
+    """Keeps the weights with the highest ``probe/miou`` as ``best.ckpt``, or without masks the highest agreement.
 
     A start from trained weights competes too. On resuming, the score to beat is read from the file itself.
     """
@@ -63,9 +61,10 @@ class BestCheckpoint(ModelCheckpoint):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         super().on_train_start(trainer, pl_module)
+        self.monitor, _, score = judge_of(trainer)
         if trainer.ckpt_path:
             self._hold(trainer.strategy.broadcast(self._saved_score() if trainer.is_global_zero else math.nan))
-        elif not math.isnan(score := start_score(trainer)):
+        elif not math.isnan(score):
             self._hold(score)
             trainer.save_checkpoint(self.best_model_path, weights_only=False)
 
@@ -75,8 +74,7 @@ class BestCheckpoint(ModelCheckpoint):
             self.on_train_epoch_end(trainer, pl_module)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        is_stale = any(probe.step != trainer.global_step for probe in callbacks_of(trainer, ProbeMonitor))
-        if self.monitor in trainer.callback_metrics and not is_stale:
+        if self.monitor in trainer.callback_metrics and judge_of(trainer).step == trainer.global_step:
             super().on_train_epoch_end(trainer, pl_module)
 
     def _hold(self, score: float) -> None:

@@ -10,7 +10,7 @@ from lightning import LightningModule, Trainer
 from dclfw import distributed, health
 from dclfw.callbacks.base import Diagnostic, callbacks_of, field
 from dclfw.callbacks.speed import SpeedMonitor
-from dclfw.callbacks.start import likely_cause, start_score
+from dclfw.callbacks.start import judge_of, likely_cause
 from dclfw.errors import log
 from dclfw.metrics.variation import Variation
 
@@ -28,12 +28,13 @@ class HealthMonitor(Diagnostic):
         super().__init__()
         self.findings: dict[str, str] | None = None
         self._best_probe = self._start_probe = self._probe = math.nan
+        self._measure = health.MIOU
         self._features = Variation(max_patches)
         self._spreads: list[tuple[str, float]] = []
         self._collapsed: list[tuple[float, int]] = []
 
     def on_sanity_check_end(self, trainer: Trainer, module: LightningModule) -> None:
-        self._start_probe = start_score(trainer)
+        self._measure, _, self._start_probe = judge_of(trainer)
 
     def on_validation_batch_end(self, trainer: Trainer, module: LightningModule, outputs: Any, *args: Any) -> None:
         if field(outputs, "collapsed_loss") is None:
@@ -71,22 +72,24 @@ class HealthMonitor(Diagnostic):
 
     def state_dict(self) -> dict[str, Any]:
         probes = {"best_probe": self._best_probe, "start_probe": self._start_probe, "probe": self._probe}
-        return {**probes, "findings": self.findings}
+        return {**probes, "measure": self._measure, "findings": self.findings}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._best_probe, self.findings = state_dict["best_probe"], state_dict["findings"]
         self._start_probe, self._probe = (state_dict.get(key, math.nan) for key in ("start_probe", "probe"))
+        self._measure = state_dict.get("measure", health.MIOU)
 
     def _judge(self, trainer: Trainer) -> None:
         latest = {key: float(value) for key, value in trainer.callback_metrics.items() if value.numel() == 1}
         if "health/spread" not in latest:  # no validation yet, and so no grounds for a verdict
             return
         findings = health.diagnose(latest, self._best_probe)
-        self._probe = latest.get("probe/miou", self._probe)
+        self._probe = latest.get(self._measure, self._probe)
         if health.is_below_start(self._probe, self._start_probe):
             cause = "the collapse" if "collapse" in findings else f"that {likely_cause(trainer.lightning_module)}"
+            name = health.MEASURES[self._measure]
             findings["worse than the start"] = (
-                f"The probe's mIoU is {self._probe:.3f}, and the weights that the run began with have "
+                f"{name[0].upper()}{name[1:]} is {self._probe:.3f}, and the weights that the run began with have "
                 f"{self._start_probe:.3f}. The likely cause is {cause}. Use checkpoints/best.ckpt, which is no worse."
             )
         for name in findings.keys() - (self.findings or {}).keys() if trainer.is_global_zero else ():

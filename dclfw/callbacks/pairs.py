@@ -3,13 +3,15 @@
 import math
 from typing import Any, NamedTuple
 
+import torch
 from lightning import LightningModule, Trainer
 
-from dclfw import distributed
+from dclfw import distributed, health
+from dclfw.callbacks.agreement import reference_for, role_of
 from dclfw.callbacks.base import Diagnostic, field
-from dclfw.callbacks.reference_labels import ReferenceLabels
 from dclfw.errors import check_range
 from dclfw.metrics.pair_measures import PairMeasures
+from dclfw.reference import CIRCULAR, ReferenceLabels
 from dclfw.types import MAIN_TERM, Pairs
 
 NO_LABELS = (
@@ -36,8 +38,9 @@ class PairMonitor(Diagnostic):
         k: The k of mu_{k+1}. By default the projections' dimension or, if that is not below the number of patches,
             an eighth of that number.
         reference: A frozen encoder: a timm name, a run or a weight file. Clusters of its patch features stand in for
-            labels, to give ``pairs/alpha_estimate`` and ``pairs/bound_estimate``.
-        clusters: How many.
+            labels, to give ``pairs/alpha_estimate``, ``pairs/bound_estimate`` and, if the module has a method
+            ``feature_map(images)``, ``features/agreement``.
+        clusters: How many, for the two estimates.
     """
 
     def __init__(self, k: int | None = None, reference: str | None = None, clusters: int = 16) -> None:
@@ -47,14 +50,29 @@ class PairMonitor(Diagnostic):
         check_range("pairs.clusters", clusters, 2)
         self.k, self.reference, self.clusters = k, reference, clusters
         self._reference_labels: ReferenceLabels | None = None
+        self.role: str | None = None
+        """What else the reference is in this run, such as its teacher. Agreement with it is then circular."""
+        self.step: int | None = None
+        """The training step at which agreement was last measured."""
+        self.start_agreement = math.nan
         self._metrics: dict[str, PairMeasures] = {}
         self._seen: dict[str, _Seen] = {}
 
-    def on_validation_start(self, trainer: Trainer, module: LightningModule) -> None:
-        self._metrics = {}
+    def state_dict(self) -> dict[str, Any]:
+        return {"role": self.role} if self.role else {}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.role = state_dict["role"]
+
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         if self.reference is not None and self._reference_labels is None:
             data = trainer.datamodule  # type: ignore[attr-defined]
-            self._reference_labels = ReferenceLabels(self.reference, self.clusters, data, module.device)
+            self._reference_labels = reference_for(self.reference, self.clusters, data, module.device)
+            self.role = self.role or role_of(self._reference_labels, module)
+
+    def on_validation_start(self, trainer: Trainer, module: LightningModule) -> None:
+        self._metrics = {}
+        self.on_train_start(trainer, module)
 
     def on_validation_batch_end(self, trainer: Trainer, module: LightningModule, outputs: Any, *args: Any) -> None:
         terms, labels = field(outputs, "pairs") or {}, field(outputs, "labels")
@@ -72,6 +90,15 @@ class PairMonitor(Diagnostic):
             prefix = "pairs/" if name == MAIN_TERM else f"pairs/{name}/"
             self._explain_values(trainer, prefix, values, term)
             self.publish(trainer, module, {prefix + key: value for key, value in values.items()})
+        if self._reference_labels is not None and (feature_map := getattr(module, "feature_map", None)):
+            with torch.random.fork_rng([]):
+                value = self._reference_labels.agreement(lambda images: feature_map(images.type(module.dtype)))
+            self.step = trainer.global_step
+            if trainer.sanity_checking:
+                self.start_agreement = value
+            if self.role:
+                self.explain(trainer, health.AGREEMENT, CIRCULAR.format(self.role))
+            self.publish(trainer, module, {health.AGREEMENT: value, **({health.CIRCULAR: 1} if self.role else {})})
 
     def _metrics_for(self, name: str, module: LightningModule) -> PairMeasures:
         if name not in self._metrics:

@@ -44,6 +44,10 @@ class ProbeMonitor(Diagnostic):
         self._data = train, val
         return self
 
+    def can_run(self, trainer: Trainer) -> bool:
+        """Tell whether it is on, and has labelled images."""
+        return bool(self.every_n_epochs) and self._examples(trainer) is not None
+
     def on_validation_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         self.example = None
         if not is_due(trainer, 1 if self.every_n_epochs and _is_awaited(trainer) else self.every_n_epochs):

@@ -1,12 +1,14 @@
 """What puts a pretrained start at risk."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 from lightning import Callback, LightningModule, Trainer
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from dclfw import health
 from dclfw.callbacks.base import callbacks_of
+from dclfw.callbacks.pairs import PairMonitor
 from dclfw.callbacks.probe import ProbeMonitor
 from dclfw.errors import log
 
@@ -16,10 +18,25 @@ def starts_from_weights(module: Any) -> bool:
     return hasattr(module, "encoder_rate") and bool(module.encoder.pretrained)
 
 
-def start_score(trainer: Trainer) -> float:
-    """Return the probe's mIoU for a pretrained start that this process has measured, and otherwise NaN."""
-    probes = callbacks_of(trainer, ProbeMonitor) if starts_from_weights(trainer.lightning_module) else []
-    return probes[0].start_miou if probes else math.nan
+class Judge(NamedTuple):
+    """The measure that says which weights of a run are better."""
+
+    key: str
+    step: int | None
+    """The training step at which it was last taken."""
+    start: float
+    """Its value for a pretrained start that this process has measured, and otherwise NaN."""
+
+
+def judge_of(trainer: Trainer) -> Judge:
+    """Return the probe if it has masks to run on, or else the agreement with a reference that is not circular."""
+    probes = callbacks_of(trainer, ProbeMonitor)
+    referees = [monitor for monitor in callbacks_of(trainer, PairMonitor) if monitor.reference and not monitor.role]
+    if referees and not any(probe.can_run(trainer) for probe in probes):
+        judge = Judge(health.AGREEMENT, referees[0].step, referees[0].start_agreement)
+    else:
+        judge = Judge(health.MIOU, *((probes[0].step, probes[0].start_miou) if probes else (None, math.nan)))
+    return judge if starts_from_weights(trainer.lightning_module) else judge._replace(start=math.nan)
 
 
 def rate_risk(module: Any) -> str | None:

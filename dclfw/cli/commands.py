@@ -15,7 +15,7 @@ _OF_A_MODEL = ("evaluate", "score", "export")
 
 def run(name: str, args: Sequence[str]) -> int:
     """Run a command, print its result and return its exit status."""
-    flags = parse_flags(args, switches=("teacher",) if name in _OF_A_MODEL else ("accept_changes",))
+    flags = parse_flags(args, switches=("teacher",) if name in _OF_A_MODEL else ("accept_changes", "halving"))
     as_json = "json" in flags.switches
     with terminal.notes(), terminal.results_only(as_json):
         result = _answer_switch(name, flags) or _call(name, flags)

@@ -49,24 +49,28 @@ Train several strategies or methods, and say which to use. The same command resu
   --methods A B ...           recipes, such as pixpro densecl; --config and the flags apply on top of each
   --seeds N                   runs of each, with the same seeds and budget for all (3)
   --workers N                 runs at once (1)
-  --run_dir DIR               where the runs, results.csv and report.html go (runs/compare-<time>)"""
+  --halving                   train all briefly, drop the worse half, and go on until one is left
+  --pairs.reference MODEL     without masks, rank by agreement with this model, such as facebook/dinov2-small
+  --run_dir DIR               where the runs, results.csv, report.html and best.yaml go (runs/compare-<time>)"""
     + _RECIPE,
     "reproduce": """STUDY
 Redo a table or figure of the paper. The same command on the same --run_dir resumes.
   table1         accuracy by window and noise on the synthetic set; other flags change the `synthetic` recipe
   table3         nine methods and windows on a folder with masks: --data.root DIR, and --config cpu on a laptop
+  guide          which measures predict mIoU: --data.root DIR with masks, or with camvid, dubai and coco in it
   figure2        the circulant matrix, and synthetic images with their labels
   figure3        eigenvalues as random pairs are added
   theorem        a linear probe's error beside Theorem 2.4's bound, on an explicit graph
 
   --run_dir DIR  where the results are written (runs/<study>)
-  --seeds N      how many repeats (3 for table1, 2 for table3, 20 for figure3)
-  --workers N    how many runs at once (one per core for table1, and 1 for table3)""",
+  --seeds N      how many repeats (3 for table1, 2 for table3 and guide, 20 for figure3)
+  --workers N    how many runs at once (one per core for table1, and otherwise 1)""",
     "score": """MODEL --data.root DIR
 Measure any model on unlabelled images. It gives PCR, effective rank and patch loss, with the same views for all.
   --data.root DIR             its val images, or else all
   --data.monitor_size N       the most images (256)
   --data.seed N               fixes the views (0)
+  --pairs.reference MODEL     also measure agreement with this model, such as facebook/dinov2-small
   --features.max_patches N    PCR's pool (16384)
   --size N                    the side of the views (224)
   --stride N                  which of the backbone's maps to measure (the last)"""

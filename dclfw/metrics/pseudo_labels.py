@@ -10,15 +10,15 @@ _ITERATIONS = 30
 _UPSAMPLING = 4
 
 
-def cluster_maps(maps: Sequence[Tensor], clusters: int) -> list[Tensor]:
-    """Label maps (4 h, 4 w) for feature maps (D, h, w), by seeded k-means on the cosines of centered features."""
+def cluster_maps(maps: Sequence[Tensor], clusters: int, scale: int = _UPSAMPLING) -> list[Tensor]:
+    """Label maps, ``scale`` times as fine as the maps (D, h, w), by seeded k-means on centered features' cosines."""
     rows = torch.cat([features.flatten(1).T for features in maps]).double()
     mean = rows.mean(dim=0)
     centers = _spherical_k_means(F.normalize(rows - mean, dim=1), clusters)
     scores = (
         torch.einsum("cd,dhw->chw", centers, F.normalize(features - mean[:, None, None], dim=0)) for features in maps
     )
-    return [F.interpolate(score[None], scale_factor=_UPSAMPLING, mode="bilinear")[0].argmax(dim=0) for score in scores]
+    return [F.interpolate(score[None], scale_factor=scale, mode="bilinear")[0].argmax(dim=0) for score in scores]
 
 
 def _spherical_k_means(rows: Tensor, clusters: int) -> Tensor:

@@ -67,6 +67,11 @@ class FrozenTeacher(TargetSide):
         self._whitening: Tensor | None = None
         self._grids: dict[int, int] = {}
 
+    @property
+    def network(self) -> Encoder | None:
+        """The teacher itself, once it has been loaded."""
+        return self._encoder
+
     def spec_arguments(self) -> dict[str, Any]:
         return {**self.arguments(), "identity": self.identity}
 

@@ -37,11 +37,11 @@ class MuonOptimizer(Optimizer):
         for group in self.param_groups:
             for weight in group["params"]:
                 if weight.grad is not None:
-                    update = self._update(weight.grad, self.state[weight], group["momentum"])
-                    weight.mul_(1 - group["lr"] * group["weight_decay"]).sub_(update, alpha=group["lr"])
+                    weight.mul_(1 - group["lr"] * group["weight_decay"])
+                    self._move(weight, weight.grad, self.state[weight], group["momentum"], group["lr"])
         return loss
 
-    def _update(self, grad: Tensor, state: dict[str, Any], momentum: float) -> Tensor:
+    def _move(self, weight: Tensor, grad: Tensor, state: dict[str, Any], momentum: float, lr: float) -> None:
         is_wide = self.widest is not None and min(len(grad), grad[0].numel()) > self.widest if grad.dim() > 1 else False
         is_matrix = grad.dim() > 1 and len(grad) > 1 and not is_wide
         if not state:
@@ -50,10 +50,16 @@ class MuonOptimizer(Optimizer):
         mean = state["mean"].lerp_(grad, 1 - momentum)
         if is_matrix:
             matrix = grad.lerp(mean, momentum).flatten(1)
-            return orthogonalized(matrix).mul_(_ADAM_SIZE * max(matrix.shape) ** 0.5).reshape(grad.shape)
-        square = state["square"].lerp_(grad.square(), 1 - _BETA2) / (1 - _BETA2 ** state["steps"])
-        update = mean / (1 - momentum ** state["steps"]) / (square.sqrt() + _EPSILON)
-        return update.mul_(self.wide_rate) if is_wide else update
+            weight.sub_(
+                orthogonalized(matrix).mul_(_ADAM_SIZE * max(matrix.shape) ** 0.5).reshape(grad.shape), alpha=lr
+            )
+            return
+        # With as few passes and new tensors as may be, because a wide matrix does not fit into a processor's cache.
+        root = (1 - _BETA2 ** state["steps"]) ** 0.5
+        size = state["square"].mul_(_BETA2).addcmul_(grad, grad, value=1 - _BETA2).sqrt().add_(_EPSILON * root)
+        weight.addcdiv_(
+            mean, size, value=-lr * (self.wide_rate if is_wide else 1) * root / (1 - momentum ** state["steps"])
+        )
 
 
 def orthogonalized(matrix: Tensor) -> Tensor:

@@ -9,13 +9,15 @@ from typing import NamedTuple
 import torch
 from torchmetrics.functional import spearman_corrcoef
 
-MIOU = "probe/miou"
-SURROGATES = ("pairs/bound", "pairs/bound_estimate", "features/pcr", "val/loss", "features/effective_rank")
+from dclfw.health import AGREEMENT, MIOU, measure_of
+
+SURROGATES = (AGREEMENT, "pairs/bound", "pairs/bound_estimate", "features/pcr", "val/loss", "features/effective_rank")
 UNTRAINED, START = "untrained", "start"
 
-_WITHOUT_LABELS = (
-    "There is no clear winner without labels: in dclfw's own study (`dclfw reproduce table3`), none of the bound's "
-    "estimate, PCR, the loss and the effective rank predicted mIoU. Give a folder with masks as --data.monitor_root."
+WITHOUT_A_MEASURE = (
+    "There is no clear winner without labels or a reference, because the bound, PCR, the loss and the effective rank "
+    "do not predict mIoU on real images. Give a folder with masks as --data.monitor_root, or a --pairs.reference, such "
+    "as facebook/dinov2-small, that is neither the start nor the teacher."
 )
 
 
@@ -54,6 +56,17 @@ class Candidate(NamedTuple):
         return statistics.stdev(self.values(key)) if len(self.rows) > 1 and math.isfinite(self.mean(key)) else math.nan
 
 
+class Round(NamedTuple):
+    """The candidates that were trained for this many steps."""
+
+    steps: int
+    candidates: Sequence[Candidate]
+
+    def scores(self) -> dict[str, float]:
+        """Return their mean scores, from the best to the worst."""
+        return {each.name: each.mean(str(common_measure(self.candidates))) for each in ranked(self.candidates)}
+
+
 class Correlation(NamedTuple):
     """Spearman's rho over candidates, with its 95% interval."""
 
@@ -80,7 +93,8 @@ def untrained_of(outcomes: Sequence[Outcome]) -> Candidate:
     They are those of the candidate with the best pretrained start, or else of the first candidate.
     """
     runs = sorted(
-        (run for run in outcomes if run.untrained), key=lambda run: -run.pretrained * (1 + run.untrained.get(MIOU, 0))
+        (run for run in outcomes if run.untrained),
+        key=lambda run: -run.pretrained * (1 + run.untrained.get(measure_of(run.untrained) or MIOU, 0)),
     )
     rows = [run.untrained for run in runs if run.name == runs[0].name]
     kept = [{key: value for key, value in row.items() if key.startswith(("features/", "probe/"))} for row in rows]
@@ -115,24 +129,33 @@ def correlations(candidates: Sequence[Candidate]) -> dict[str, Correlation]:
     return {key: value for key, value in found.items() if value is not None}
 
 
+def common_measure(candidates: Sequence[Candidate]) -> str | None:
+    """Return the key that can judge every run: the probe's, or else an agreement that is not circular."""
+    keys = {measure_of(row) for candidate in candidates for row in candidate.rows}
+    return keys.pop() if len(keys) == 1 else None
+
+
+def ranked(candidates: Sequence[Candidate]) -> list[Candidate]:
+    """Return the candidates from the best to the worst, or none if no measure can judge them."""
+    key = common_measure(candidates)
+    return [] if key is None else sorted(candidates, key=lambda candidate: -candidate.mean(key))
+
+
 def recommend(candidates: Sequence[Candidate], untrained: Candidate) -> tuple[str | None, str]:
     """The winner's name if there is a clear one, and the reason."""
     if len(candidates) < 2:
         return None, "There is no clear winner: fewer than two candidates finished."
-    if not all(candidate.values(MIOU) for candidate in candidates):
-        return None, _WITHOUT_LABELS
-    winner, reason = _leader(candidates)
-    if winner is not None and min(winner.values(MIOU)) <= max(untrained.values(MIOU), default=-1):
-        rival = "weights that it began with" if untrained.name == START else "untrained network"
-        return None, f"There is no clear winner: {winner.name} leads on {MIOU}, but does not beat the {rival}."
-    return winner and winner.name, reason
-
-
-def _leader(candidates: Sequence[Candidate]) -> tuple[Candidate | None, str]:
-    best, *others = sorted(candidates, key=lambda candidate: -candidate.mean(MIOU))
-    leads = f"There is no clear winner: {best.name} leads on {MIOU}"
+    if (key := common_measure(candidates)) is None:
+        return None, WITHOUT_A_MEASURE
+    best, *others = ranked(candidates)
+    leads, lead = f"There is no clear winner: {best.name} leads on {key}", best.mean(key) - others[0].mean(key)
     if min(len(candidate.rows) for candidate in candidates) < 2:
-        return None, f"{leads}, but it takes at least two seeds to tell."
-    if rivals := [other.name for other in others if max(other.values(MIOU)) >= min(best.values(MIOU))]:
-        return None, f"{leads}, but its seeds overlap with {', '.join(rivals)}."
-    return best, f"Use {best.name}: each of its seeds has a better {MIOU} than every seed of the others."
+        return None, f"{leads} by {lead:.3f}, but it takes at least two seeds to tell that from noise."
+    noise = math.sqrt(statistics.fmean(candidate.spread(key) ** 2 for candidate in candidates))
+    sizes = f"Its lead is {lead:.3f}, and seeds differ by ± {noise:.3f}."
+    if rivals := [other.name for other in others if max(other.values(key)) >= min(best.values(key))]:
+        return None, f"{leads}, but its seeds overlap with {', '.join(rivals)}. {sizes} Any of these will do."
+    if min(best.values(key)) <= max(untrained.values(key), default=-1):
+        rival = "weights that it began with" if untrained.name == START else "untrained network"
+        return None, f"{leads}, but does not beat the {rival}."
+    return best.name, f"Use {best.name}: each of its seeds has a better {key} than every seed of the others. {sizes}"

@@ -9,9 +9,10 @@ from matplotlib.axes import Axes
 
 from dclfw.callbacks.csv_logger import KEYS
 from dclfw.files import write_csv
+from dclfw.health import MIOU
 from dclfw.pictures.canvas import BLUE, GRAY, GREEN, ORANGE, panels, to_pixels
 from dclfw.reports import comparison, page
-from dclfw.reports.comparison import MIOU, Candidate, Outcome
+from dclfw.reports.comparison import Candidate, Outcome, Round
 
 _SHOWN = (MIOU, "pairs/alpha", "pairs/mu_k1", *comparison.SURROGATES)
 _MARKERS = "os^Dv<>pXP"
@@ -21,25 +22,32 @@ _MIXED = (
 _SCALES = "Losses with different [numbers] are on different scales, and cannot be compared."
 
 
-def write_comparison(directory: Path, outcomes: Sequence[Outcome]) -> tuple[dict[str, list[list[str]]], dict[str, Any]]:
-    """Write the files, and give the tables by title and the same as data."""
+def write_comparison(
+    directory: Path, outcomes: Sequence[Outcome], rounds: Sequence[Round] = ()
+) -> tuple[dict[str, list[list[str]]], dict[str, Any]]:
+    """Write the files, and give the tables by title and the same as data.
+
+    If the candidates were halved in ``rounds``, only those of the last were trained alike, and the verdict is on them.
+    """
     keys = [*KEYS, *sorted({key for run in outcomes for key in run.values} - set(KEYS))]
     rows = [[run.name, run.seed, *map(run.values.get, keys), run.error] for run in outcomes]
     write_csv(directory / "results.csv", [["strategy", "seed", *keys, "error"], *rows])
 
     candidates, untrained = comparison.candidates_of(outcomes), comparison.untrained_of(outcomes)
-    winner, reason = comparison.recommend(candidates, untrained)
-    found = comparison.correlations(candidates)
+    finalists = rounds[-1].candidates if rounds else candidates
+    winner, reason = comparison.recommend(finalists, untrained)
+    found = {} if rounds else comparison.correlations(candidates)
     notes = [_MIXED] * _is_mixed(candidates) + [_SCALES] * (len(comparison.by_loss_scale(candidates)) > 1)
     notes += [f"{run.name}, seed {run.seed}, failed: {run.error}" for run in outcomes if run.error]
-    tables = {"Mean and standard deviation over seeds": _table(candidates, untrained)}
+    tables = {"Each candidate's score after each round": _rounds_table(rounds)} if rounds else {}
+    tables["Mean and standard deviation over seeds"] = _table(finalists, untrained)
     if found:
         lines = [[key, str(c.rows), f"{c.rho:+.2f}", f"{c.low:+.2f} to {c.high:+.2f}"] for key, c in found.items()]
         tables["Rank correlation with the probe's mIoU"] = [["metric", "rows", "rho", "95% interval"], *lines]
 
     parts = [page.verdict(reason, winner is not None)]
     parts += [page.heading(title) + page.table(table) for title, table in tables.items()] + [page.bullets(notes)]
-    page.write_page(directory / "report.html", directory.name, parts + (_planes(candidates) if candidates else []))
+    page.write_page(directory / "report.html", directory.name, parts + (_planes(finalists) if finalists else []))
     summary = [
         {
             "strategy": row.name,
@@ -51,11 +59,21 @@ def write_comparison(directory: Path, outcomes: Sequence[Outcome]) -> tuple[dict
     correlations = {key: value._asdict() for key, value in found.items()}
     return tables, {
         "winner": winner,
+        "leader": next((candidate.name for candidate in comparison.ranked(finalists)), None),
+        "measure": comparison.common_measure(finalists),
         "recommendation": reason,
+        "rounds": [{"steps": each.steps, "scores": each.scores()} for each in rounds],
         "notes": notes,
         "rows": summary,
         "correlations": correlations,
     }
+
+
+def _rounds_table(rounds: Sequence[Round]) -> list[list[str]]:
+    scores = [each.scores() for each in rounds]
+    names = dict.fromkeys(name for found in reversed(scores) for name in found)
+    rows = [[name, *(f"{found[name]:.3f}" if name in found else "-" for found in scores)] for name in names]
+    return [[comparison.common_measure(rounds[0].candidates) or "", *(f"{each.steps} steps" for each in rounds)], *rows]
 
 
 def _is_mixed(candidates: Sequence[Candidate]) -> bool:

@@ -13,7 +13,7 @@ CURVES: dict[str, dict[str, tuple[str, ...]]] = {
         "Effective rank": ("features/effective_rank",),
         "What the features vary with": ("health/position_share", "health/image_share"),
     },
-    "Probes": {"Linear probe": ("probe/miou", "probe/accuracy")},
+    "Probes": {"Linear probe": ("probe/miou", "probe/accuracy"), "Agreement": ("features/agreement",)},
     "Speed": {"Images per second": ("speed/images_per_second",), "Waiting for data": ("speed/data_share",)},
 }
 """Sections, their panels, and each panel's keys."""

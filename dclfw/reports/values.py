@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 
+from dclfw import health
 from dclfw.callbacks.base import REFERENCE_EPOCH
 from dclfw.callbacks.csv_logger import KEYS, History
 
@@ -38,13 +39,15 @@ def start_lines(history: History, pretrained: bool) -> list[str]:
     """Say how a run that began with trained weights compares with them."""
     if not pretrained or REFERENCE_EPOCH not in history:
         return []
-    start, last = (history[epoch].get("probe/miou") for epoch in (REFERENCE_EPOCH, max(history)))
-    if start is None or last is None:
+    first, last = history[REFERENCE_EPOCH], history[max(history)]
+    if (key := health.measure_of(first)) is None or key not in last:
         return [
-            "Whether this backbone is better than the weights that it began with is not known: that takes the probe, "
-            "and so masks. Give a folder that has them as --data.monitor_root."
+            "Whether this backbone is better than the weights that it began with is not known. Give a folder with "
+            "masks as --data.monitor_root, or a --pairs.reference that is neither the start nor the teacher."
         ]
-    return [f"Against the weights that it began with, the probe's mIoU went from {start:.3f} to {last:.3f}."]
+    return [
+        f"Against the weights that it began with, {health.MEASURES[key]} went from {first[key]:.3f} to {last[key]:.3f}."
+    ]
 
 
 def health_lines(findings: Mapping[str, str] | None) -> list[str]:

@@ -9,14 +9,15 @@ from typing import Any
 import torch
 from tqdm import tqdm
 
+from dclfw.callbacks.agreement import reference_for
 from dclfw.callbacks.pairs import NO_LABELS
-from dclfw.callbacks.reference_labels import ReferenceLabels
 from dclfw.checkpoint import read_checkpoint
 from dclfw.config.experiment import Experiment
 from dclfw.config.loading import uses_cuda
 from dclfw.config.request import Configs, Overrides, PathLike, Request
 from dclfw.config.sweep import Sweep, parse_sweep
 from dclfw.datamodules.base import DenseDataModule
+from dclfw.datamodules.synthetic import SyntheticData
 from dclfw.encoders.calibration import calibrated_batchnorm
 from dclfw.errors import UserError
 from dclfw.metrics.inspection import Inspection
@@ -30,6 +31,15 @@ from dclfw.runs.scope import job
 from dclfw.runs.starting import load_weights, start_from
 from dclfw.strategies.base import PairStrategy
 from dclfw.types import MAIN_TERM, Batch
+
+_TRAIN = "`dclfw compare --halving`"
+_ALONE = f"One strategy's bound says little. Set it against others with --sweep, and choose among them with {_TRAIN}."
+_NO_BOUND = f"No value has a bound, so none is recommended. Choose with {_TRAIN} and a --pairs.reference."
+_ON_SYNTHETIC = "On the synthetic set that is a fair guide. Nothing was trained, so there is no noise between seeds."
+_ON_REAL_IMAGES = (
+    "But on real images the bound is unreliable: it has not predicted mIoU. Take this value as one candidate for "
+    f"{_TRAIN}, which also measures the noise between seeds."
+)
 
 
 @job()
@@ -47,7 +57,12 @@ def inspect(
     metrics = defined(values := inspection.values())
     figure = strategy_figure(*inspection.examples[0], inspection.spectrum(), round(values["pairs/k"]))
     return _result(
-        [inspection], save(figure, _folder(experiment) / "inspect.png"), metrics, metrics, [metric_table(metrics)]
+        [inspection],
+        save(figure, _folder(experiment) / "inspect.png"),
+        metrics,
+        metrics,
+        [metric_table(metrics)],
+        _ALONE,
     )
 
 
@@ -63,9 +78,10 @@ def _swept(request: Request, sweep: Sweep) -> Result:
     rows = [{"value": value, **result} for value, result in zip(values, results, strict=True)]
     table = [[sweep.key, *(key.removeprefix("pairs/") for key in results[0])]]
     table += [[str(row["value"]), *(as_text(row[key]) for key in results[0])] for row in rows]  # type: ignore[arg-type]
-    lowest = [] if best is None else [f"The bound is lowest at {sweep.key} = {best}."]
+    caveat = _ON_SYNTHETIC if isinstance(experiments[0].datamodule, SyntheticData) else _ON_REAL_IMAGES
+    advice = _NO_BOUND if best is None else f"The bound is lowest at {sweep.key} = {best}. {caveat}"
     metrics = {key: [defined(result)[key] for result in results] for key in results[0]}
-    return _result(inspections, figure, metrics, {"sweep": sweep.key, "results": rows, "best": best}, [table, *lowest])
+    return _result(inspections, figure, metrics, {"sweep": sweep.key, "results": rows, "best": best}, [table], advice)
 
 
 def _folder(experiment: Experiment) -> Path:
@@ -73,7 +89,7 @@ def _folder(experiment: Experiment) -> Path:
 
 
 def _result(
-    inspections: Sequence[Inspection], figure: Path, metrics: Any, details: Any, summary: Sequence[str | Table]
+    inspections: Sequence[Inspection], figure: Path, metrics: Any, details: Any, summary: Sequence[Table], advice: str
 ) -> Result:
     examples, notes = [inspection.examples[0] for inspection in inspections], []
     if examples[0][1] is None:
@@ -84,8 +100,8 @@ def _result(
         notes.append("These mix eigenvalues (aligned strategies) with singular values (unaligned): compare with care.")
     elif kinds == {False}:
         notes.append("The strategy is unaligned, so mu_k1 is a singular value of the bipartite graph.")
-    details = {**details, "notes": notes, "figure": str(figure)}
-    return Result(figure.parent, metrics, details, [*summary, *notes, f"The figure is {figure}"])
+    details = {**details, "notes": notes, "figure": str(figure), "recommendation": advice}
+    return Result(figure.parent, metrics, details, [*summary, *notes, f"The figure is {figure}", advice])
 
 
 def _measure(experiment: Experiment, strategies: Sequence[PairStrategy] = ()) -> list[Inspection]:
@@ -106,7 +122,7 @@ def _measure(experiment: Experiment, strategies: Sequence[PairStrategy] = ()) ->
     strategies = [strategy.to(model.device) for strategy in strategies or [term.strategy]]
     options = experiment.config["pairs"]
     inspections = [Inspection(options.k, bool(options.reference), model.device) for _ in strategies]
-    reference = options.reference and ReferenceLabels(options.reference, options.clusters, data, model.device)
+    reference = options.reference and reference_for(options.reference, options.clusters, data, model.device)
 
     def ready(batch: Batch) -> Batch:
         return data.on_after_batch_transfer(data.transfer_batch_to_device(batch, model.device, 0), 0)

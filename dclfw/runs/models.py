@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from dclfw import health
 from dclfw import score as scoring
 from dclfw.config.registry import load_plugins
 from dclfw.config.request import Overrides, PathLike, Request
@@ -50,6 +51,7 @@ def score(model: Model, overrides: Overrides = None) -> Result:
     )
     keys = {"size": "size", "stride": "stride", "images": "data.monitor_size", "seed": "data.seed"}
     options = {name: request.take(key, int) for name, key in {**keys, "max_patches": "features.max_patches"}.items()}
+    options["reference"] = request.take("pairs.reference", str)
     request.refuse_the_rest("score")
     if data is None and root is None:
         raise UserError("score needs images. Give their folder as --data.root DIR.")
@@ -61,6 +63,8 @@ def score(model: Model, overrides: Overrides = None) -> Result:
     metrics = defined({key: value for key, value in found.items() if "/" in key})
     basis = f"Measured at stride {found['stride']}, on {found['images']} images with views of {found['size']} pixels"
     summary = [f"Loaded {found['model']}", basis, metric_table(metrics), f"val/loss is on {found['loss_on']}."]
+    if health.CIRCULAR in found:
+        summary.append("The agreement is circular, because this model is the reference or was fine-tuned from it.")
     return Result(None, metrics, found, summary)
 
 

@@ -58,7 +58,8 @@ def _imports(module: str, path: Path) -> Iterator[str]:
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            parent = ".".join(filter(None, (node.level and package.rsplit(".", node.level - 1)[0], node.module)))
+            above = package.rsplit(".", node.level - 1)[0] if node.level else None
+            parent = ".".join(filter(None, (above, node.module)))
             yield from (parent, *(f"{parent}.{alias.name}" for alias in node.names))
 
 

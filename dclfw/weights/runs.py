@@ -6,7 +6,7 @@ from typing import Any
 
 from dclfw.checkpoint import check_format
 from dclfw.errors import UserError
-from dclfw.health import is_below_start
+from dclfw.health import MEASURES, MIOU, is_below_start
 from dclfw.weights.spec import encoder_spec
 from dclfw.weights.stored import Network, Stored, under
 
@@ -16,7 +16,9 @@ def checkpoint_of(run_dir: Path, which: str) -> Path:
     if path.is_file():
         return path
     if which == "best" and path.with_name("last.ckpt").is_file():
-        raise UserError(f"{run_dir} has no best checkpoint: only a run with masks keeps one. Use --checkpoint last.")
+        raise UserError(
+            f"{run_dir} has no best checkpoint: that takes masks or --pairs.reference. Use --checkpoint last."
+        )
     raise UserError(f"{run_dir} is neither a run with checkpoints/{which}.ckpt nor an export. Give one of those.")
 
 
@@ -40,12 +42,13 @@ def read_run(checkpoint: dict[str, Any], path: Path, teacher: bool) -> Stored:
 
 
 def _caution(checkpoint: dict[str, Any], path: Path) -> str | None:
-    """Say so if the checkpoint's own probe found it no better than the weights that its run began with."""
+    """Say so if the checkpoint's own measure found it no better than the weights that its run began with."""
     health = checkpoint.get("callbacks", {}).get("HealthMonitor", {})
     probe, start = (health.get(key, math.nan) for key in ("probe", "start_probe"))
     if is_below_start(probe, start):
+        measure = MEASURES.get(health.get("measure"), MEASURES[MIOU])
         return (
-            f"{path} is worse than the start of its run: its probe's mIoU is {probe:.3f} against {start:.3f}. "
+            f"{path} is worse than the start of its run: {measure} is {probe:.3f} against {start:.3f}. "
             "Use --checkpoint best, which is no worse than the start."
         )
     if checkpoint.get("global_step") == 0 and not math.isnan(start):

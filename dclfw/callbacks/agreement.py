@@ -1,0 +1,25 @@
+"""The reference of a run, and whether agreement with it can judge that run."""
+
+from typing import Any
+
+import torch
+
+from dclfw.encoders.base import Encoder
+from dclfw.errors import UserError
+from dclfw.reference import ReferenceLabels, lineage_of
+
+
+def reference_for(model: str, clusters: int, data: Any, device: torch.device) -> ReferenceLabels:
+    """Cluster a datamodule's monitor images."""
+    if not hasattr(data, "monitor_images"):
+        raise UserError("pairs.reference needs a dclfw datamodule, whose monitor images it can cluster.")
+    return ReferenceLabels(model, clusters, data.monitor_images, device)
+
+
+def role_of(reference: ReferenceLabels, module: Any) -> str | None:
+    """Say what part the reference's weights have in a model that is about to be trained, if any."""
+    encoders = {name: part for name, part in module.named_modules() if isinstance(part, Encoder)}
+    roles = {"the start" if name == "encoder" else f"in {name}": part for name, part in encoders.items()}
+    if (teacher := getattr(getattr(module, "teacher", None), "network", None)) is not None:
+        roles = {"the teacher": teacher, **roles}
+    return next((role for role, part in roles.items() if lineage_of(part.model) == reference.lineage), None)
