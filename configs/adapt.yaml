@@ -24,4 +24,4 @@ data:
     crop: {size: "${vars.view}", scale: [0.6, 1.0], ratio: [1.0, 1.5]}
 trainer:
   max_epochs: 2
-  precision: auto
+  precision: fastest

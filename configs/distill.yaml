@@ -33,5 +33,5 @@ data:
       color: {brightness: 0.2, contrast: 0.2, saturation: 0.1, hue: 0.025, gray: 0}
 trainer:
   max_epochs: 2
-  precision: auto
+  precision: fastest
   sync_batchnorm: true

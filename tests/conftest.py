@@ -1,9 +1,11 @@
+import gc
 import os
 import sys
 from pathlib import Path
 from unittest import mock
 
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", OMP_NUM_THREADS="1")
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or else each process that a test starts compiles dclfw again
 
 import pytest
 import torch
@@ -15,6 +17,8 @@ from dclfw import runs
 from dclfw.cli import main
 from support import TINY, Result, write_folder
 from weight_files import resnet_run
+
+gc.freeze()  # or else each full collection walks through all that torch has imported
 
 
 @pytest.fixture(autouse=True, scope="session")

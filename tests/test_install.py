@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
+import torch
 
 from support import REPO, SAME_COLUMN, TINY
 
@@ -34,8 +36,12 @@ def run(*command, cwd=None):
 def bin_dir(tmp_path):
     os.environ.pop("PYTHONPATH", None)
     run(sys.executable, "-m", "venv", "env")
-    yield tmp_path / "env/bin"
-    shutil.rmtree(tmp_path / "env")  # torch takes gigabytes
+    # torch and its CUDA libraries take gigabytes, so they are lent. pip finds and installs all else.
+    (packages,) = tmp_path.glob("env/lib/python*/site-packages")
+    for path in Path(torch.__file__).parents[1].iterdir():
+        if re.fullmatch(r"(torch|torchgen|functorch|triton|nvidia\w*)(-.*\.dist-info)?", path.name):
+            (packages / path.name).symlink_to(path)
+    return tmp_path / "env/bin"
 
 
 def check_installation(bin_dir, name):

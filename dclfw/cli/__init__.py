@@ -1,6 +1,5 @@
 """The ``dclfw`` command, which parses flags, calls ``dclfw.runs``, prints and sets the exit status."""
 
-import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -22,10 +21,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             print(help_of(name))
         else:
             from dclfw.cli.commands import run
-            from dclfw.runs.process import RELAUNCHABLE
+            from dclfw.runs.process import own_process
 
             if sys.argv[1:] == [name, *args]:
-                os.environ[RELAUNCHABLE] = str(os.getpid())
+                own_process()
             return run(name, args)
     except UserError as error:
         print(f"dclfw: error: {error}", file=sys.stderr)

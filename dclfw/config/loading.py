@@ -111,7 +111,7 @@ def _checked(config: Config) -> Config:
             {"class_path": defaults[key], **node} if isinstance(node, dict) else node, base, key
         )
     trainer = config.get("trainer")
-    if isinstance(trainer, dict) and trainer.get("precision") == "auto":
+    if isinstance(trainer, dict) and trainer.get("precision") in ("auto", "fastest"):
         trainer["precision"] = _best_precision(trainer)
     for key, cls in _SECTIONS.items():
         config[key] = schema.arguments(config.get(key) or {}, cls, key)
@@ -169,7 +169,8 @@ def uses_cuda(trainer: dict[str, Any]) -> bool:
 
 def _best_precision(trainer: dict[str, Any]) -> str:
     if not uses_cuda(trainer):
-        return "32-true"
+        has_bfloat16 = torch.cpu.get_capabilities().get("avx512_bf16")  # without it, bfloat16 is many times slower
+        return "bf16-mixed" if trainer["precision"] == "fastest" and has_bfloat16 else "32-true"
     return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
 
 

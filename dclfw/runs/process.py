@@ -1,5 +1,7 @@
 """Calling a function in a new Python process, which runs this module."""
 
+import atexit
+import gc
 import logging
 import os
 import pickle
@@ -24,6 +26,14 @@ RELAUNCHABLE = "DCLFW_RELAUNCHABLE"
 
 class ProcessFailedError(RuntimeError):
     """A process ended without a result, and not for a mistake of the user's."""
+
+
+def own_process() -> None:
+    """Declare that this process runs nothing but one job of dclfw's."""
+    os.environ[RELAUNCHABLE] = str(os.getpid())
+    # Importing torch creates a million objects, which the collector would otherwise visit again and again.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
 
 
 def can_relaunch() -> bool:
@@ -99,7 +109,7 @@ def _stop_with_parent() -> None:
 
 
 def _main(folder: Path) -> int:
-    os.environ[RELAUNCHABLE] = str(os.getpid())
+    own_process()
     threading.Thread(target=_stop_with_parent, daemon=True).start()
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)

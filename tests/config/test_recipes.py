@@ -1,6 +1,7 @@
 import pytest
 import yaml
 
+from dclfw import runs
 from dclfw.config.evaluation import evaluation_settings
 from dclfw.config.recipes import recipes
 from dclfw.config.request import Request
@@ -48,3 +49,13 @@ def test_published_schedules(cli, name, optimizer, batch, peak, epochs):
     assert (found["class_path"], config["trainer"]["max_epochs"]) == (f"dclfw.{optimizer}", epochs)
     assert found["init_args"]["lr"] * batch / found["init_args"]["reference_batch"] == pytest.approx(peak)
     assert batch / config["data"]["init_args"]["batch_size"] in (8, 16)
+
+
+@pytest.mark.parametrize(
+    ("given", "has_bfloat16", "chosen"),
+    [("fastest", True, "bf16-mixed"), ("fastest", False, "32-true"), ("auto", True, "32-true")],
+)
+def test_a_cpu_gets_bfloat16_only_if_it_has_it_and_the_recipe_asks(monkeypatch, given, has_bfloat16, chosen):
+    monkeypatch.setattr("torch.cpu.get_capabilities", lambda: {"avx512_bf16": has_bfloat16})
+    settings = runs.settings("synthetic", {"trainer.precision": given, "trainer.accelerator": "cpu"})
+    assert settings.details["trainer"]["precision"] == chosen

@@ -75,7 +75,7 @@ def test_it_trains_and_measures_like_a_folder_of_the_same_images(tmp_path):
         for kind, pixels in zip(("images", "masks"), pair, strict=True):
             (tmp_path / kind).mkdir(exist_ok=True)
             Image.fromarray(pixels).save(tmp_path / kind / f"{index:02}.png")
-    folder = runs.fit("folder", {**SETTINGS, "data.root": tmp_path}, "runs/a")
+    folder = runs.fit("folder", {**SETTINGS, "data.root": tmp_path, "data.hold_out": "position"}, "runs/a")
     own = runs.fit("folder", {**SETTINGS, "data.dataset": list(zip(IMAGES, MASKS, strict=True))}, "runs/b")
     assert metrics(own) == metrics(folder)
     scored = runs.evaluate(own, {"data.dataset": list(zip(IMAGES, MASKS, strict=True)), "data.probe_size": (32, 32)})

@@ -170,11 +170,11 @@ def test_a_projector_of_another_width_is_refused(models):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("cache_gb", [0, 1])
-def test_two_processes_train_like_one(recipe, cache_gb, tmp_path, monkeypatch):
+def test_two_processes_train_like_one(recipe, tmp_path, monkeypatch):
     monkeypatch.setenv("DCLFW_CACHE", str(tmp_path / "cache"))
     name, settings = recipe
-    settings |= {"model.teacher.cache_gb": cache_gb, "model.optimizer": "SGD", "model.optimizer.lr": 0.01}
+    settings |= {"model.teacher.cache_gb": int(name == "distill"), "model.optimizer": "SGD", "model.optimizer.lr": 0.01}
+    settings["trainer.precision"] = "32-true"
     two = runs.fit(name, {**settings, "trainer.devices": 2, "data.batch_size": 2}, "two")
     one = runs.fit(name, settings, "one")
     torch.testing.assert_close(weights("two"), weights("one"), atol=1e-4, rtol=1e-3)

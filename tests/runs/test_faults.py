@@ -17,6 +17,7 @@ from faults import GENTLE_SGD, LONGER, assert_identical, fault
 from support import SMALL, TWO, assert_same_runs, miniature, spawn, weights
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("step", "saved", "flags"),
     [
@@ -33,6 +34,7 @@ def test_sigterm_saves_and_the_run_resumes_exactly(cli, step, saved, flags):
     assert_identical("cut", "whole")
 
 
+@pytest.mark.slow
 def test_ctrl_c_saves_too(cli):
     command = (*LONGER, "--data.num_workers", 1, "--trainer.max_epochs", 2)
     cli(*command, "--run_dir", "whole")

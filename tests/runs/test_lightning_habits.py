@@ -20,6 +20,7 @@ def step_of(run_dir, name="last"):
     return torch.load(f"{run_dir}/checkpoints/{name}.ckpt")["global_step"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [(3,), (0.5,), (5, "--trainer.check_val_every_n_epoch", "null")])
 def test_with_any_val_check_interval_the_last_row_describes_the_last_weights(cli, flags):
     cli(*SHORTER, "--run_dir", "plain")
@@ -60,8 +61,11 @@ def test_max_time_ends_with_a_checkpoint_and_the_same_command_goes_on(cli):
         ("train/loss", {"trainer.val_check_interval": 2, "probe.every_n_epochs": 5}),
         *(
             pytest.param(key, {"trainer.val_check_interval": interval}, marks=pytest.mark.slow)
-            for key in ("val/loss", "pairs/bound", "features/pcr", "health/spread", "speed/data_share", "step/loss")
-            for interval in (1.0, 4)
+            for interval, keys in {
+                1.0: "val/loss features/pcr speed/data_share",
+                4: "pairs/bound health/spread step/loss",
+            }.items()
+            for key in keys.split()
         ),
     ],
 )

@@ -28,16 +28,12 @@ def files(tmp_path):
     return write_folder(tmp_path / "files", {"train": 8, "val": 3}, masks=False)
 
 
-@pytest.mark.parametrize(
-    "module",
-    ["SpectralContrast", *(pytest.param(name, marks=pytest.mark.slow) for name in ("InfoNCEContrast", "MSEContrast"))],
-)
-def test_a_plugin_trains_alike_on_one_and_two_processes(cli, module):
-    """With cropped views, a teacher, and three monitor batches for two ranks."""
+@pytest.mark.slow
+def test_a_plugin_trains_alike_on_one_and_two_processes(cli):
+    """With cropped views, a teacher, and three monitor batches for two ranks. test_distributed has the other losses."""
     Path("my_pairs.py").write_text(SAME_COLUMN)
     command = (
-        *("fit", *TINY, "--model", module, "--plugins", "my_pairs.py", "--model.strategy", "SameColumn"),
-        *(() if module == "MSEContrast" else ("--model.negatives", "batch")),
+        *("fit", *TINY, "--model.negatives", "batch", "--plugins", "my_pairs.py", "--model.strategy", "SameColumn"),
         *("--data.views", "{crop: {size: 14, count: 2, color: {blur: 0.5}}}", "--model.teacher.momentum", 0.5),
         *("--model.optimizer", "SGD", "--model.optimizer.reference_batch", 8, "--model.optimizer.lr", 1e-3),
         *("--trainer.max_epochs", 2),

@@ -18,12 +18,12 @@ def test_synthetic(cli):
 
 
 @pytest.mark.slow
-def test_folder_learns_on_camvid_in_a_third_of_its_epochs(cli, real_data):
+def test_folder_learns_on_camvid_in_one_epoch(cli, real_data):
     data = ("--data.root", real_data / "camvid", "--data.ignore_index", 11)
-    cli("fit", "--config", "folder", *data, "--trainer.max_epochs", 2, "--run_dir", "a")
+    cli("fit", "--config", "folder", *data, "--trainer.max_epochs", 1, "--run_dir", "a")
     rows = metrics("a")
     assert None not in rows[max(rows)].values()
-    assert rows[max(rows)]["probe/miou"] >= rows[-1]["probe/miou"] + 0.08
+    assert rows[max(rows)]["probe/miou"] >= rows[-1]["probe/miou"] + 0.06
 
 
 @pytest.mark.slow

@@ -10,6 +10,7 @@ from faults import LONGER, assert_identical, fault
 from support import TINY, metrics
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", ["cut", "a flipped byte", "deleted"])
 def test_a_damaged_last_checkpoint_leads_to_the_newest_good_one(cli, damage):
     cli(*LONGER, "--run_dir", "whole")
