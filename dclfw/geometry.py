@@ -7,6 +7,8 @@ The box of a mirrored view has x0 > x1. Patch boxes are always ordered.
 import torch
 from torch import Tensor
 
+_CLASSES_AT_ONCE = 64
+
 IGNORE = -1
 """The label of pixels and patches that belong to no class."""
 
@@ -81,7 +83,8 @@ def majority_labels(labels: Tensor, boxes: Tensor) -> Tensor:
         down = _coverage(regions[:, 1], regions[:, 3], image.shape[0])
         across = _coverage(regions[:, 0], regions[:, 2], image.shape[1])
         with torch.autocast(labels.device.type, enabled=False):
-            areas = ((down @ (image == present[:, None, None]).float()) * across).sum(dim=-1)
+            parts = present.split(_CLASSES_AT_ONCE)
+            areas = torch.cat([((down @ (image == own[:, None, None]).float()) * across).sum(dim=-1) for own in parts])
         result.append(torch.where(areas.sum(dim=0) > 0, present[areas.argmax(dim=0)], IGNORE))
     return torch.stack(result).long()
 

@@ -1,7 +1,7 @@
 """A frozen reference encoder's clusters of a set of images, which stand in for masks."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -16,6 +16,7 @@ from dclfw.files import cache_dir, replacing
 from dclfw.metrics import agreement
 from dclfw.metrics.pseudo_labels import cluster_maps
 from dclfw.types import Batch
+from dclfw.values import for_model
 from dclfw.weights.load import fingerprint_of, load_encoder
 
 CIRCULAR = (
@@ -32,16 +33,23 @@ class ReferenceLabels:
         clusters: How many clusters stand in for the classes of alpha. Agreement has a fixed number of its own.
         images: Gives batches of the whole images, the same each time and on every rank.
         device: Where to compute.
+        bands: Those that an RGB reference gets of images with other channels, counted from 1.
     """
 
-    def __init__(self, model: str, clusters: int, images: Callable[[], Iterable[Batch]], device: Any) -> None:
+    def __init__(
+        self,
+        model: str,
+        clusters: int,
+        images: Callable[[], Iterable[Batch]],
+        device: Any,
+        bands: Sequence[int] | None = None,
+    ) -> None:
         loaded = load_encoder(model)
         if not loaded.trained:
             raise UserError(f"pairs.reference {model} is untrained. Name trained weights, such as resnet18.a1_in1k.")
         self._images, self._device, self.lineage = images, device, lineage_of(loaded.encoder.model)
-        digest = hashlib.sha256(
-            f"{FORMAT} {fingerprint_of(loaded.encoder)} {loaded.encoder.strides} {clusters}".encode()
-        )
+        settings = FORMAT, fingerprint_of(loaded.encoder), loaded.encoder.strides, clusters, *(bands or ())
+        digest = hashlib.sha256(repr(settings).encode())
         ids = []
         for batch in images():
             digest.update(f"{batch.ids} {batch.views[0].images.shape}".encode())
@@ -51,7 +59,12 @@ class ReferenceLabels:
         try:
             found = safetensors.torch.load_file(path)
         except (OSError, safetensors.SafetensorError):
-            maps = [features.cpu() for _, features in self._maps(loaded.encoder.to(device).feature_map, set(ids))]
+            encoder = loaded.encoder.to(device)
+
+            def feature_map(pixels: Tensor) -> Tensor:
+                return encoder.feature_map(for_model(pixels, encoder.in_channels, bands))
+
+            maps = [features.cpu() for _, features in self._maps(feature_map, set(ids))]
             kinds = {"fine": cluster_maps(maps, clusters), "patches": cluster_maps(maps, agreement.CLUSTERS, 1)}
             found = {f"{kind} {id_}": own for kind in kinds for id_, own in zip(ids, kinds[kind], strict=True)}
             with suppress(OSError), replacing(path, shared=True) as file:  # a cache that cannot be used only costs time

@@ -10,6 +10,8 @@ from torch import Tensor
 from dclfw.data.batches import Batches, finish
 from dclfw.data.crop import Crop, byol_crops
 from dclfw.data.order import FixedOrder
+from dclfw.data.skipped import KEY as SKIPPED
+from dclfw.data.skipped import Skipped
 from dclfw.data.source import ImageSource, evenly_spaced
 from dclfw.encoders.calibration import calibrated_batchnorm
 from dclfw.encoders.encodings import Encodings
@@ -53,6 +55,8 @@ def score(
     seed: int = 0,
     device: str | torch.device = "cpu",
     reference: str | None = None,
+    bands: Sequence[int] | None = None,
+    skipped: Skipped | None = None,
 ) -> dict[str, Any]:
     """The metrics of ``loaded`` by their usual keys, with what they were computed on.
 
@@ -69,6 +73,8 @@ def score(
         seed: Fixes the views.
         device: Where to compute.
         reference: Any MODEL, to measure agreement with. That is on whole images and the map nearest to stride 16.
+        bands: Those that an RGB reference gets, counted from 1.
+        skipped: What counts the images that cannot be read. By default, there may be any number.
     """
     backbone = Backbone(loaded.encoder).to(device)
     stride = backbone.strides[-1] if stride is None else stride
@@ -80,11 +86,7 @@ def score(
         check_range("--size", size, backbone.strides[-1])
     if len(source) < 2:
         raise UserError("It takes at least two images to score a model. Give a larger folder as --data.root.")
-    if (channels := len(source.image(0))) != loaded.encoder.in_channels:
-        raise UserError(
-            f"The images have {channels} channel(s), but the model takes {loaded.encoder.in_channels}. "
-            "Measure it on its own kind of data with `dclfw validate`."
-        )
+    skipped, seen = skipped or Skipped(len(source)), 0
     level, indices = backbone.strides.index(stride), evenly_spaced(len(source), images)
     side: Any = loaded.encoder.options.get("img_size", 224) if size is None else size
     crops = byol_crops(side)
@@ -97,25 +99,36 @@ def score(
 
     with torch.no_grad(), calibrated_batchnorm(backbone, calibrate):
         for batch in _batches(source, indices, crops, seed, device):
+            skipped.add(batch.skipped)
+            if batch.ids[0] < 0:
+                continue
+            seen += len(batch.ids)
             encodings = Encodings(_OneMap(backbone, level), batch.views)  # type: ignore[arg-type]
             pool.update(encodings[0].maps[0], batch.ids)
             for key, term in terms.items():
                 totals[key] += 2 * float(term.to(device)(encodings, None, 1.0).loss) * len(batch.ids)
-        agreement = {} if reference is None else _agreement(loaded, reference, source, indices, device)
+        agreement = {} if reference is None else _agreement(loaded, reference, source, indices, device, bands)
+    if seen < 2:
+        raise UserError("It takes at least two images that can be read to score a model.")
 
     values = {f"features/{key}": float(value) for key, value in pool.compute().items()}
     values["features/effective_rank"] = effective_rank(torch.cat(pool.pool()))
-    values["val/loss"] = totals.get("val/loss", totals["val/backbone/loss"]) / len(indices)
-    values["val/backbone/loss"] = totals["val/backbone/loss"] / len(indices)
-    context = {"model": loaded.description, "loss_on": loss_on, "images": len(indices), "size": side, "stride": stride}
-    return values | agreement | context
+    values["val/loss"] = totals.get("val/loss", totals["val/backbone/loss"]) / seen
+    values["val/backbone/loss"] = totals["val/backbone/loss"] / seen
+    context = {"model": loaded.description, "loss_on": loss_on, "images": seen, "size": side, "stride": stride}
+    return values | agreement | context | ({SKIPPED: len(skipped.reasons)} if skipped.reasons else {})
 
 
 def _agreement(
-    loaded: Loaded, reference: str, source: ImageSource, indices: Sequence[int], device: str | torch.device
+    loaded: Loaded,
+    reference: str,
+    source: ImageSource,
+    indices: Sequence[int],
+    device: Any,
+    bands: Sequence[int] | None,
 ) -> dict[str, float]:
     whole = [Crop(_WHOLE_SIZE, scale=None, flip=0)]
-    labels = ReferenceLabels(reference, _CLUSTERS, lambda: _batches(source, indices, whole, 0, "cpu"), device)
+    labels = ReferenceLabels(reference, _CLUSTERS, lambda: _batches(source, indices, whole, 0, "cpu"), device, bands)
     is_circular = labels.lineage == lineage_of(loaded.encoder.model)
     return {AGREEMENT: labels.agreement(loaded.encoder.feature_map), **({CIRCULAR: 1} if is_circular else {})}
 

@@ -37,6 +37,8 @@ class View(NamedTuple):
     """Source boxes that the data has yet to blank. Only ``Regions`` reads them."""
     number: int = 0
     """The view's place in its batch."""
+    missing: Tensor | None = None
+    """(N, 1, H, W), the share of each pixel that has no data, if any has none. Such pixels hold their image's mean."""
 
     @property
     def is_global(self) -> bool:

@@ -4,16 +4,22 @@ from typing import Any
 
 import torch
 
+from dclfw import distributed
 from dclfw.encoders.base import Encoder
-from dclfw.errors import UserError
+from dclfw.errors import UserError, log
 from dclfw.reference import ReferenceLabels, lineage_of
+from dclfw.values import bands_note
 
 
 def reference_for(model: str, clusters: int, data: Any, device: torch.device) -> ReferenceLabels:
     """Cluster a datamodule's monitor images."""
     if not hasattr(data, "monitor_images"):
         raise UserError("pairs.reference needs a dclfw datamodule, whose monitor images it can cluster.")
-    return ReferenceLabels(model, clusters, data.monitor_images, device)
+    for line in (
+        bands_note(getattr(data, "channels", 3), data.rgb_bands, "The reference") if not distributed.rank() else ()
+    ):
+        log.warning(line)
+    return ReferenceLabels(model, clusters, data.monitor_images, device, data.rgb_bands)
 
 
 def role_of(reference: ReferenceLabels, module: Any) -> str | None:

@@ -1,52 +1,50 @@
-"""Counting the files that had to be skipped."""
+"""Counting the files that a run had to skip."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
 
 from dclfw import distributed
-from dclfw.errors import UserError, log
-
-_NAMED = 20
+from dclfw.data.skipped import KEY, Skipped
 
 
 class UnreadableFiles(Callback):
     """Names each skipped file once, logs ``data/skipped``, and stops the run past ``data.max_unreadable``."""
 
     def __init__(self) -> None:
-        self._reasons: set[str] = set()
+        self._skipped = Skipped()
+
+    def count(self, trainer: Trainer, reasons: Iterable[str]) -> None:
+        """Add the reasons for which files were skipped. One rank's count may be enough to end all."""
+        data = trainer.datamodule  # type: ignore[attr-defined]
+        self._skipped.total = len(data.sources.train) + len(data.monitor_sources.val)
+        self._skipped.most = data.max_unreadable
+        self._skipped.add(reasons)
 
     def on_train_batch_end(
         self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, *args: Any
     ) -> None:
-        for reason in set(getattr(batch, "skipped", ())) - self._reasons:
-            self._reasons.add(reason)
-            if len(self._reasons) <= _NAMED:
-                log.warning("Skipped: %s%s", reason, " No more will be named." * (len(self._reasons) == _NAMED))
-            self._check(trainer)  # this rank's count alone may be enough, and the others end with it
+        if reasons := getattr(batch, "skipped", ()):
+            self.count(trainer, reasons)
 
     on_validation_batch_end = on_train_batch_end  # type: ignore[assignment]
 
+    def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
+        if trainer.state.fn != "fit":
+            self.on_train_epoch_end(trainer, module)
+
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
-        self._reasons = set(distributed.gather_lists(list(self._reasons)))
-        if self._reasons:
-            self._check(trainer)
+        self._skipped.forget_mended()
+        self._skipped.reasons = set(distributed.gather_lists(list(self._skipped.reasons)))
+        if count := len(self._skipped.reasons):
+            self.count(trainer, ())
+            self._skipped.check()
             for logger in trainer.loggers if trainer.is_global_zero else ():
-                logger.log_metrics(
-                    {"data/skipped": len(self._reasons), "epoch": trainer.current_epoch}, trainer.global_step
-                )
+                logger.log_metrics({KEY: count, "epoch": trainer.current_epoch}, trainer.global_step)
 
     def state_dict(self) -> dict[str, list[str]]:
-        return {"reasons": sorted(self._reasons)}
+        return {"reasons": sorted(self._skipped.reasons)}
 
     def load_state_dict(self, state_dict: dict[str, list[str]]) -> None:
-        self._reasons = set(state_dict["reasons"])
-
-    def _check(self, trainer: Trainer) -> None:
-        data = trainer.datamodule  # type: ignore[attr-defined]
-        total = len(data.sources.train) + len(data.monitor_sources.val)
-        if len(self._reasons) > data.max_unreadable * total:
-            raise UserError(
-                f"{len(self._reasons)} of {total} images cannot be read, which is more than {data.max_unreadable:.0%}. "
-                f"Mend them, or raise --data.max_unreadable. One of them: {min(self._reasons)}"
-            )
+        self._skipped.reasons = set(state_dict["reasons"])

@@ -48,8 +48,8 @@ def _call(name: str, flags: Flags) -> Any:
         raise UserError(f"'{stray[0]}' is not a flag. Flags look like --config synthetic or --data.root DIR.")
     if name in _OF_A_RECIPE:
         return function(flags.configs, flags.overrides)
-    if name in ("evaluate", "reproduce"):
-        return function(words[0] if words else "", flags.overrides, config=flags.configs)
+    if name in ("evaluate", "reproduce", "data"):
+        return function(words[0] if words else None if name == "data" else "", flags.overrides, config=flags.configs)
     if flags.configs:
         raise UserError(f"{name} does not take --config. See `dclfw {name} --help`.")
     if name == "dashboard":

@@ -22,6 +22,21 @@ untrained:NAME."""
 
 # Each command's arguments, what it does, and its flags.
 COMMANDS = {
+    "data": """DIR
+Show which images and masks a run would use. It also says what is left out, and draws a contact sheet.
+  --data.ignore_index N       the mask value of unlabelled pixels (255)
+  --data.color_map FILE       for masks in color: a line per class, such as `road 128 64 128`
+  --data.train_images DIR     where no rule fits: a folder or a pattern below DIR; likewise val_images and test_images
+  --data.train_masks DIR      their masks; likewise val_masks and test_masks
+  --data.channels N           1 for gray, or 4 to keep a band that looks like alpha
+  --data.value_range [A,B]    the numbers that become 0 and 1 (measured, for scientific images)
+  --data.nodata N             the number that marks pixels without data
+  --data.rgb_bands [R,G,B]    the bands, counted from 1, that an RGB model gets (the first three)
+  --images N                  how many files of each split to open (1000, or fewer if they are large)
+  --config NAME|FILE          the recipe whose data settings apply (folder)
+  --run_dir DIR               where the contact sheet is written (runs/data-<time>)
+
+fit, validate, inspect, compare, evaluate and score take the same --data flags.""",
     "fit": """--config NAME|FILE
 Train a recipe. The same command on the same --run_dir resumes it.
   --run_dir DIR               where the run is written (runs/<recipe>-<time>)

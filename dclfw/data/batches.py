@@ -15,7 +15,9 @@ from dclfw.data.order import Request
 from dclfw.data.placement import Placement
 from dclfw.data.source import ImageSource, as_float
 from dclfw.errors import UnreadableImageError, UserError
+from dclfw.geometry import IGNORE
 from dclfw.types import Batch, View
+from dclfw.values import filled
 
 _REPLACEMENTS = 100
 
@@ -73,8 +75,8 @@ class Batches(Dataset[Batch]):
         source = self.source.at_visit(self.seed, visit)
         for attempt in range(_REPLACEMENTS):
             try:
-                views = self._views(source, index, visit)
-                labels = self._labels(source, index) if self.with_labels else None
+                views, missing = self._views(source, index, visit)
+                labels = self._labels(source, index, missing) if self.with_labels else None
                 return index, views, labels, self.extras(source, index) if self.extras else {}
             except UnreadableImageError as error:
                 skipped.append(str(error))
@@ -83,8 +85,8 @@ class Batches(Dataset[Batch]):
             index = int(np.random.default_rng((self.seed, visit, index, 2, attempt)).integers(len(self.source)))
         raise UserError(f"{_REPLACEMENTS} images in a row cannot be read. The last: {skipped[-1]}")
 
-    def _views(self, source: ImageSource, index: int, visit: int) -> list[View]:
-        """Make one image's views, without the batch dimension."""
+    def _views(self, source: ImageSource, index: int, visit: int) -> tuple[list[View], Tensor | None]:
+        """Return one image's views, without the batch dimension, and where it has no data (1, H, W) if anywhere."""
         picture = source.picture(index)
         rng = np.random.default_rng((self.seed, visit, index, 1))
         first = self.crops[0].draw(rng, *picture.size)
@@ -95,10 +97,14 @@ class Batches(Dataset[Batch]):
             plans.append(_plan(rng, crop, window))
             notes.append(note)
         image = picture.decode(min(plan.crop.shrink(plan.window) for plan in plans) if self.reduce else 1)
-        return self.placement.annotate([_view(plan, image, picture.size) for plan in plans], notes)
+        whole = filled(image)
+        missing = None if whole is image else image.isnan().any(dim=0, keepdim=True)
+        return self.placement.annotate([_view(plan, whole, missing, picture.size) for plan in plans], notes), missing
 
-    def _labels(self, source: ImageSource, index: int) -> Tensor:
+    def _labels(self, source: ImageSource, index: int, missing: Tensor | None) -> Tensor:
         labels = source.labels(index)
+        if missing is not None:
+            labels = labels.masked_fill(missing[0], IGNORE)
         if self.label_size is not None:
             labels = F.interpolate(labels[None, None].float(), self.label_size, mode="nearest-exact")[0, 0]
         return labels.int()
@@ -131,13 +137,19 @@ def _plan(rng: np.random.Generator, crop: Crop, window: Window) -> _Plan:
     return _Plan(crop, window, color, None if crop.mask is None else torch.from_numpy(crop.mask.draw(rng, *size)))
 
 
-def _view(plan: _Plan, image: Tensor, full_size: tuple[int, int]) -> View:
+def _view(plan: _Plan, image: Tensor, missing: Tensor | None, full_size: tuple[int, int]) -> View:
     size = image.shape[2], image.shape[1]
     window = plan.window.within(full_size, size)
-    return View(plan.crop.cut(image, window), torch.tensor(window.box(*size)), plan.color, mask=plan.mask)
+    view = View(plan.crop.cut(image, window), torch.tensor(window.box(*size)), plan.color, mask=plan.mask)
+    return view if missing is None else view._replace(missing=plan.crop.cut(missing.float(), window))
 
 
 def _stacked(views: Sequence[View], number: int) -> View:
+    if any(view.missing is not None for view in views):
+        views = [
+            view._replace(missing=torch.zeros(1, *view.images.shape[1:])) if view.missing is None else view
+            for view in views
+        ]
     columns = dict(zip(View._fields, zip(*views, strict=True), strict=True))
     tensors = {name: _stack(values) for name, values in columns.items() if isinstance(values[0], Tensor)}
     return View(**tensors, number=number)

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import pickle
 import warnings
 from collections.abc import Iterator, Sequence
@@ -14,7 +15,9 @@ import torch
 from torch import Tensor
 
 from dclfw.data import decode
-from dclfw.data.labelled import SPLIT_NAMES, FileSource, Layout, Objects, Paths
+from dclfw.data.labelled import FileSource, Layout, Objects, Paths
+from dclfw.data.listing import unused
+from dclfw.data.words import SPLIT_NAMES
 from dclfw.errors import UserError
 from dclfw.files import read_text
 from dclfw.geometry import IGNORE
@@ -40,7 +43,7 @@ class CocoSource(FileSource):
     """
 
     def __init__(self, file: Path, folder: Path, categories: dict[int, str] | None = None) -> None:
-        self._file = file
+        self._file, self.folder = file, folder
         content = _read_json(file)
         own = {}
         for position, entry in enumerate(content["categories"]):
@@ -152,13 +155,27 @@ class CocoLayout(Layout):
             self._sources[split] = found and CocoSource(*found, None if train is None else train.categories)
         return self._sources[split]
 
+    def describe(self) -> str:
+        files = [found[0] for split in ("train", "val", "test") if (found := coco_files(self.root, split))]
+        return f"COCO, with {', '.join(file.relative_to(self.root).as_posix() for file in files)}"
+
+    def left_out(self) -> dict[str, list[str]]:
+        used: dict[Path, set[str]] = {}
+        for source in filter(None, map(self.images, ("train", "val", "test"))):
+            used.setdefault(source.folder, set()).update(map(os.fsdecode, source.names()))
+        found: dict[str, list[str]] = {}
+        for folder, names in used.items():
+            for reason, own in unused(folder, names, "images that no annotation file lists").items():
+                found.setdefault(reason, []).extend(name for name in own if not name.endswith(".coco.json"))
+        return {reason: names for reason, names in found.items() if names}
+
     def with_objects(self, split: str) -> FileSource | None:
         return self.images("train" if split == "trainval" else split)
 
 
 def coco_files(root: Path, split: str) -> tuple[Path, Path] | None:
     """A split's JSON file and its folder of images. Where nothing is named train, the only set stands in for it."""
-    if any(root.glob("train*")) or any(root.glob("images/train*")) or _named(root, SPLIT_NAMES["train"]):
+    if any(root.glob("train*/")) or any(root.glob("images/train*/")) or _named(root, SPLIT_NAMES["train"]):
         return _named(root, SPLIT_NAMES[split])
     return _named(root, (*SPLIT_NAMES["val"], "default")) if split == "train" else None
 
@@ -166,7 +183,7 @@ def coco_files(root: Path, split: str) -> tuple[Path, Path] | None:
 def _named(root: Path, names: Sequence[str]) -> tuple[Path, Path] | None:
     """Of several years, the newest."""
     for name in names:
-        if (beside := root / name / "_annotations.coco.json").is_file():
+        if os.path.isfile(beside := root / name / "_annotations.coco.json"):  # noqa: PTH113
             return beside, beside.parent
         patterns = (f"instances_{name}.json", f"instances_{name}[0-9][0-9][0-9][0-9].json", f"{name}.json")
         files = [file for pattern in patterns for file in sorted(root.glob(f"annotations/{pattern}"), reverse=True)]
@@ -175,7 +192,8 @@ def _named(root: Path, names: Sequence[str]) -> tuple[Path, Path] | None:
             for folder in (root / own, root / "images" / own, root / name, root / "images" / name):
                 if folder.is_dir():
                     return file, folder
-        if files and (root / "images").is_dir():
+        # A folder of images that is divided by splits has none for this one.
+        if files and (root / "images").is_dir() and not any(any(root.glob(f"images/{own}*/")) for own in SPLIT_NAMES):
             return files[0], root / "images"
     return None
 

@@ -10,6 +10,7 @@ from PIL import ImageColor
 
 from dclfw.errors import UserError
 from dclfw.files import read_text
+from dclfw.geometry import IGNORE
 
 _COLUMNS = {
     **{name: name[0] for name in ("r", "red", "g", "green", "b", "blue")},
@@ -17,6 +18,7 @@ _COLUMNS = {
     **dict.fromkeys(("name", "class", "label", "classname", "category"), "name"),
     **dict.fromkeys(("id", "index", "classid"), "index"),
 }
+_FARTHEST, _MOST_BLURRED = 40, 0.2
 _HEX = re.compile(r"#[0-9a-fA-F]{6}")
 _NUMBER = r"(\d{1,5})(?:\.0+)?"
 _RGB = r"[\s,;]+".join([_NUMBER] * 3)
@@ -32,10 +34,21 @@ class ColorMap(NamedTuple):
     classes: dict[int, int]
     names: dict[int, str]
 
-    def decode(self, pixels: np.ndarray, origin: Path) -> np.ndarray:
-        """RGB (H, W, 3) to classes (H, W). A color that is not listed is an error."""
+    def decode(self, pixels: np.ndarray, origin: Path, nearest: bool = False) -> np.ndarray:
+        """Turn RGB (H, W, 3) into classes (H, W). A color that is not listed is an error.
+
+        With ``nearest``, a color may be a little off, and the few pixels on blurred edges are ignored.
+        """
         colors, classes = np.array(sorted(self.classes.items())).T
         packed = pixels.astype(np.int64) @ np.array([1 << 16, 1 << 8, 1])
+        if nearest:
+            found, inverse = np.unique(packed, return_inverse=True)
+            own, listed = (values[:, None] >> (16, 8, 0) & 255 for values in (found, colors))
+            distances = ((own[:, None] - listed) ** 2).sum(axis=-1)
+            packed = np.where(distances.min(axis=1) < _FARTHEST**2, colors[distances.argmin(axis=1)], -1)[inverse]
+            packed = packed.reshape(pixels.shape[:2])
+            if (packed < 0).mean() < _MOST_BLURRED:
+                return np.where(packed < 0, IGNORE, classes[colors.searchsorted(packed)])
         places = colors.searchsorted(packed).clip(max=len(colors) - 1)
         if (unknown := colors[places] != packed).any():
             raise UserError(

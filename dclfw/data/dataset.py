@@ -12,9 +12,10 @@ from PIL import Image
 from torch import Tensor
 
 from dclfw.data import arrays, decode
-from dclfw.data.source import ImageSource
+from dclfw.data.source import ImageSource, Picture
 from dclfw.errors import UnreadableImageError, UserError
 from dclfw.geometry import IGNORE
+from dclfw.values import filled
 
 _IMAGE_KEYS = ("image", "img", "pixel_values")
 _MASK_KEYS = ("mask", "segmentation", "annotation", "labels", "label", "target")
@@ -42,10 +43,13 @@ class DatasetSource(ImageSource):
         return source
 
     def image(self, index: int) -> Tensor:
+        return filled(self.picture(index).decode(1))
+
+    def picture(self, index: int) -> Picture:
         image = self._item(index)[1]
         if len(image) != self.channels and {len(image), self.channels} != {1, 3}:
             raise UserError(f"{self._name(index)} has {len(image)} channel(s), not {self.channels} like the others.")
-        return decode.with_channels(image, self.channels, self._name(index))
+        return Picture.of(decode.Reading(self.channels).fitted(image))
 
     def labels(self, index: int) -> Tensor:
         _, image, mask = self._item(index)
@@ -103,7 +107,8 @@ def _parts(item: Any) -> tuple[Any, Any]:
 
 def _as_image(image: Any, name: str) -> Tensor:
     if isinstance(image, Image.Image):
-        return decode.pixels_of(image)
+        pixels = decode.unscaled(decode.raster_of(image))
+        return pixels.expand(3, -1, -1)
     if not isinstance(image, np.ndarray | Tensor) or image.ndim not in (2, 3):
         found = f"of shape {tuple(image.shape)}" if hasattr(image, "shape") else f"a {type(image).__name__}"
         raise UserError(
@@ -113,12 +118,13 @@ def _as_image(image: Any, name: str) -> Tensor:
     if isinstance(image, Tensor):
         image = (image.float() if image.is_floating_point() else image).numpy(force=True)
     try:
-        pixels = arrays.as_image(np.array(image))
+        pixels = decode.unscaled(arrays.Raster(arrays.channels_first(np.array(image))))
     except ValueError as error:
         raise UnreadableImageError(f"{name} cannot be used: {error}.") from error
-    if pixels.is_floating_point() and not -_OVERSHOOT <= pixels.min() <= pixels.max() <= 1 + _OVERSHOOT:
+    if pixels.is_floating_point() and ((pixels < -_OVERSHOOT) | (pixels > 1 + _OVERSHOOT)).any():
+        low, high = filled(pixels).aminmax()
         raise UserError(
-            f"{name} has values from {pixels.min():.3g} to {pixels.max():.3g}, and floating-point images must be "
+            f"{name} has values from {low:.3g} to {high:.3g}, and floating-point images must be "
             "from 0 to 1. Leave out any Normalize transform: the encoder standardizes its inputs itself."
         )
     return pixels

@@ -3,8 +3,10 @@
 import math
 import os
 import zlib
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -41,8 +43,8 @@ def fingerprint(source: ImageSource) -> dict[str, Any]:
     return {"count": len(source), "names": torch.from_numpy(packed), "indices": indices, "marks": rows}
 
 
-def differences(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
-    """Say how the images of two fingerprints differ."""
+def differences(old: dict[str, Any], new: dict[str, Any], excused: Callable[[str], bool] | None = None) -> list[str]:
+    """Say how the images of two fingerprints differ, but for the changed ones whose names are ``excused``."""
     (old_names, old_marks), (new_names, new_marks) = _unpacked(old), _unpacked(new)
     found = {"added": new_names - old_names, "removed": old_names - new_names}
     if not (old_names and new_names) and old["count"] != new["count"]:
@@ -52,6 +54,8 @@ def differences(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
     apart = [np.abs(old_marks[name] - new_marks[name]) > 1e-4 for name in shared]
     found["changed"] = {name for name, flags in zip(shared, apart, strict=True) if flags[:2].any()}
     found["with other labels"] = {name for name, flags in zip(shared, apart, strict=True) if flags[2:].any()}
+    for what in ("changed", "with other labels") if excused else ():
+        found[what] = set(filterfalse(excused, found[what]))
     return [f"{len(names)} {what} ({_some(names)})" for what, names in found.items() if names]
 
 
@@ -63,8 +67,7 @@ def _file_marks(source: FileSource) -> dict[int, list[float]]:
     def mark(path: Path | None, index: int) -> tuple[float, float]:
         return (0, 0) if path is None else mark_of(path) if index in read else (path.stat().st_size, math.nan)
 
-    in_files = source.path(0).is_file()
-    for index in sized if in_files else read:
+    for index in sized if source.is_in_files else read:
         with suppress(OSError, UserError):  # the loader skips an unreadable image, and says so
             content = source.content(index)
             own = mark(source.path(index), index) if content is None else (len(content), zlib.crc32(content))

@@ -1,124 +1,66 @@
-"""Finding images, masks and splits in a folder."""
+"""Any folder of images, with or without splits and masks."""
 
-from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
-from torch import Tensor
-
-from dclfw.data import decode
-from dclfw.data.color_map import ColorMap
-from dclfw.data.labelled import SPLIT_NAMES, FileSource, Layout, Paths
-from dclfw.data.listing import images_among, is_shard, list_files, list_images
+from dclfw.data.labelled import FileSource, Layout, Paths
+from dclfw.data.listing import by_format, images_among, is_shard
+from dclfw.data.masked import MaskedSource, MaskOptions, MaskSet
 from dclfw.data.shards import ShardSource, shards_of
-from dclfw.errors import UserError, log
-from dclfw.files import read_text
-from dclfw.geometry import IGNORE
-
-
-class MaskFormat(NamedTuple):
-    """How the pixels of a mask file become classes."""
-
-    ignore_index: int | None = 255
-    colors: ColorMap | None = None
-
-
-class MaskedSource(FileSource):
-    """Image files, each with a mask file."""
-
-    labelled = True
-
-    def __init__(self, images: Paths, masks: Paths, mask_format: MaskFormat, class_names: Mapping[int, str]) -> None:
-        super().__init__(images, mask_format.colors.names if mask_format.colors else class_names)
-        self._masks, self._format = masks, mask_format
-
-    def label_file(self, index: int) -> Path:
-        return self._masks[index]
-
-    def labels(self, index: int) -> Tensor:
-        labels = decode.read_mask(self._masks[index], self.path(index), *self._format)
-        if self.class_names and (unknown := set(labels.unique().tolist()) - {IGNORE, *self.class_names}):
-            raise UserError(
-                f"{self._masks[index]} has the label {min(unknown)}, which is not one of the {len(self.class_names)} "
-                f"listed classes. List it, or give --data.ignore_index {min(unknown)}."
-            )
-        return labels
+from dclfw.data.sorting import Named, sort_files
 
 
 class FolderLayout(Layout):
-    """Images in split folders or in none, with masks at the same places in a parallel folder or without."""
+    """Images and masks as their folders' and files' names tell, or in the folders that the user has ``named``."""
 
-    def __init__(self, root: Path, mask_format: MaskFormat) -> None:
+    def __init__(self, root: Path, options: MaskOptions, named: Named) -> None:
         super().__init__(root)
-        self._format = mask_format
+        self._options, self._files = options, sort_files(root, named, options.are_wanted)
+        self._sources: dict[str, FileSource | None] = {}
+        self.notes += self._files.notes
 
     def images(self, split: str) -> FileSource | None:
-        folders = self._folders(split)
-        if folders is None and split == "val" and self._folders("train") is None:
-            return self._loose_validation_shards()
-        if folders is None and split == "train":
-            if (val := self._folders("val")) is not None:
-                raise UserError(
-                    f"{val[0]} has no train folder beside it. Add one, or give the images' own folder as the root."
-                )
-            folders = _images_and_masks(self.root)
-        # Without train, a folder named test is one of many, and its images are already training images.
-        if folders is None or (split == "test" and (folders[1] is None or self._folders("train") is None)):
-            return None
-        images, masks = folders
-        names = list_files(images)
-        if masks is None and names and all(map(is_shard, names)):
-            if images == self.root:
-                names = shards_of(split, names) or names
-            return ShardSource(images, names)
-        if shards := [name for name in names if is_shard(name)]:
-            log.warning("%s has image files, so %s shard(s) such as %s are not read.", images, len(shards), shards[0])
-        names = images_among(names, images)
-        if masks is None:
-            return FileSource(Paths(names, images))
-        mask_names = _masks_for(names, images, masks)
-        return MaskedSource(Paths(names, images), Paths(mask_names, masks), self._format, listed_classes(self.root))
+        if split not in self._sources:
+            self._sources[split] = self._source(split)
+        return self._sources[split]
 
-    def _loose_validation_shards(self) -> FileSource | None:
-        names = list_files(self.root)
-        held_out = all(map(is_shard, names)) and shards_of("train", names) and shards_of("val", names)
-        return ShardSource(self.root, held_out) if held_out else None
+    def describe(self) -> str:
+        files, parts = self._files, []
+        kind = "shards" if isinstance(self.images("train"), ShardSource) else "images"
+        parts.append(f"{kind} in {', '.join(dict.fromkeys(base or './' for base in files.bases.values()))}")
+        if files.masks:
+            image, mask = min(files.masks.items())
+            parts.append(f"masks such as {mask} for {image}")
+        return "; ".join(parts)
 
-    def _folders(self, split: str) -> tuple[Path, Path | None] | None:
-        return next(filter(None, (split_folders(self.root, name) for name in SPLIT_NAMES[split])), None)
+    def left_out(self) -> dict[str, list[str]]:
+        read = self._masks.files if self._files.masks else ()
+        return {**by_format(name for name in self._files.others if name not in read), **self._files.left_out}
 
-
-def listed_classes(root: Path) -> dict[int, str]:
-    """The names in ``classes.txt``, one per line from class 0, if there is such a file."""
-    path = root / "classes.txt"
-    lines = read_text(path).splitlines() if path.is_file() else []
-    return {index: line.strip() for index, line in enumerate(lines) if line.strip()}
-
-
-def split_folders(root: Path, split: str) -> tuple[Path, Path | None] | None:
-    """A split's image folder and mask folder: ``images/<split>``, ``<split>/images`` or plain ``<split>``."""
-    if (root / "images" / split).is_dir():
-        masks = root / "masks" / split
-        return root / "images" / split, masks if masks.is_dir() else None
-    return _images_and_masks(root / split) if (root / split).is_dir() else None
-
-
-def _images_and_masks(folder: Path) -> tuple[Path, Path | None]:
-    if (folder / "images").is_dir() and (folder / "masks").is_dir():
-        return folder / "images", folder / "masks"
-    return folder, None
-
-
-def _masks_for(names: Sequence[str], images: Path, masks: Path) -> list[str]:
-    # Lossy formats cannot hold class indices. Sorting lets a PNG win over any other file of its name.
-    lossless = [name for name in list_images(masks) if not name.lower().endswith((".jpg", ".jpeg"))]
-    by_stem = {name.rpartition(".")[0]: name for name in sorted(lossless, key=lambda name: name.endswith(".png"))}
-    stems = [name.rpartition(".")[0] for name in names]
-    missing = [(name, stem) for name, stem in zip(names, stems, strict=True) if stem not in by_stem]
-    if missing:
-        name, stem = missing[0]
-        raise UserError(
-            f"{len(missing)} image(s) have no mask: {images / name} needs {masks / stem}.png. Add the masks, or keep "
-            "the labelled images in a folder of their own and give it as --data.monitor_root."
+    @cached_property
+    def _masks(self) -> MaskSet:
+        masks = MaskSet(
+            self.root, Paths(sorted(self._files.masks.values()), self.root), self._options, self._files.others
         )
-    return [by_stem[stem] for stem in stems]
+        self.notes += masks.notes
+        return masks
+
+    def _source(self, split: str) -> FileSource | None:
+        splits = self._files.images
+        if not splits:
+            images_among([], self.root, self.left_out())
+        own = split if split in splits else "train"
+        base, start = self._files.bases[own], len(self._files.bases[own])
+        names = sorted(folder[start:] + name for folder, names in splits[own].items() for name in names)
+        if is_shard(names[0]):
+            if not base and "val" not in splits and shards_of("train", names):  # their names tell their splits
+                names = shards_of(split, names) if split != "test" else []
+            elif split != own:
+                return None
+            return ShardSource(self.root / base, names) if names else None
+        if split != own:
+            return None
+        masks = [self._files.masks.get(base + name, "") for name in names] if self._files.masks else []
+        if not any(masks):
+            return FileSource(Paths(names, self.root / base))
+        return MaskedSource(Paths(names, self.root / base), Paths(masks, self.root), self._masks)

@@ -9,11 +9,13 @@ import numpy as np
 from torch import Tensor
 
 from dclfw.data import decode
-from dclfw.data.source import ImageSource, Picture, Splits, held_out_by_name, held_out_indices
+from dclfw.data.source import HOLD_OUT_SHARE, ImageSource, Picture, Splits, held_out_by_name, held_out_indices
 from dclfw.errors import UserError
+from dclfw.values import filled
 
-SPLIT_NAMES = {"train": ("train",), "val": ("val", "valid", "validation"), "test": ("test",)}
 _MOST_HELD_OUT = 256
+_FEWEST_MASKS = 3  # one to fit a probe on, and two to measure on
+_MOST_MASKS_HELD_OUT = 1 / 3
 
 HoldOut = Literal["name", "position"]
 """What decides whether an image is held out. Its position in the sorted list changes whenever an image is added."""
@@ -40,13 +42,18 @@ class Paths:
     """File paths in one array. A list's reference counts would make each loader worker copy it page by page."""
 
     def __init__(self, paths: Iterable[str | Path], below: Path | None = None) -> None:
-        self._below, self._paths = below, np.array([os.fsencode(path) for path in paths])
+        own = list(map(str, paths))
+        self._below, self._paths = below, np.array(os.fsencode("\0".join(own)).split(b"\0")[: len(own)])
 
     def __len__(self) -> int:
         return len(self._paths)
 
     def __getitem__(self, index: int) -> Path:
         return (self._below or Path()) / os.fsdecode(self._paths[index])
+
+    def present(self) -> np.ndarray:
+        """Tell for each entry whether it is a path, and not the empty text that stands for none."""
+        return self._paths != b""
 
     def names(self) -> list[bytes]:
         """Return the part of each path that stays the same when the data set is moved."""
@@ -57,7 +64,9 @@ class Paths:
 class FileSource(ImageSource):
     """Image files, and the names of their classes as far as they are known."""
 
-    channels = 3
+    reading = decode.Reading()
+    is_in_files = True
+    """Whether each image is a file of its own."""
 
     def __init__(self, paths: Paths, class_names: Mapping[int, str] | None = None) -> None:
         self._paths, self.class_names = paths, dict(class_names or {})
@@ -77,12 +86,19 @@ class FileSource(ImageSource):
         return None
 
     def image(self, index: int) -> Tensor:
-        return self.picture(index).decode(1)
+        return filled(self.picture(index).decode(1))
 
     def picture(self, index: int) -> Picture:
-        path = self.path(index)
-        size, pixels = decode.open_image(path, self.content(index))
-        return Picture(size, lambda shrink: decode.with_channels(pixels(shrink), self.channels, path))
+        return decode.open_image(self.path(index), self.content(index), self.reading)
+
+    def with_masks(self) -> np.ndarray:
+        """Return the indices of the images that have labels. The source is ``labelled`` if those are all."""
+        return np.arange(len(self) * self.labelled)
+
+    def masked_part(self) -> "FileSource | None":
+        """Return the images that have labels, or None if none has."""
+        indices = self.with_masks()
+        return self if self.labelled else Subset(self, indices) if len(indices) else None
 
     def content(self, index: int) -> bytes | None:
         """The image's bytes, if it is not a file of its own."""
@@ -98,7 +114,12 @@ class Subset(FileSource):
 
     def __init__(self, whole: FileSource, indices: Sequence[int] | np.ndarray) -> None:
         super().__init__(whole._paths, whole.class_names)
-        self._whole, self._indices, self.labelled = whole, np.array(indices), whole.labelled
+        self._whole, self._indices = whole, np.array(indices, dtype=int)
+        self.reading, self.is_in_files = whole.reading, whole.is_in_files
+        self.labelled = whole.labelled or 0 < len(self.with_masks()) == len(self)
+
+    def with_masks(self) -> np.ndarray:
+        return np.flatnonzero(np.isin(self._indices, self._whole.with_masks()))
 
     def __len__(self) -> int:
         return len(self._indices)
@@ -137,6 +158,16 @@ class Layout:
 
     def __init__(self, root: Path) -> None:
         self.root = root
+        self.notes: list[str] = []
+        """What has been decided about the files that the user should know."""
+
+    def describe(self) -> str:
+        """Name the layout in a few words."""
+        raise NotImplementedError
+
+    def left_out(self) -> dict[str, list[str]]:
+        """Return the files and folders that no split uses, by the reason."""
+        raise NotImplementedError
 
     def images(self, split: str) -> FileSource | None:
         """The split's images, ``labelled`` if they have masks."""
@@ -155,12 +186,21 @@ class Layout:
         """The same, with any further training images that have no mask."""
         return self.splits(hold_out, seed)
 
+    def measured(self, splits: Splits, most: int, seed: int) -> Splits:
+        """Return the images with masks, to fit a probe on and to measure on. With too few, return ``splits``."""
+        train, val = (source.masked_part() for source in splits)  # type: ignore[attr-defined]
+        if val is not None and (len(val) > 1 or val is splits.val):
+            return Splits(train or splits.train, val)
+        if train is None or len(train) < _FEWEST_MASKS:
+            return splits
+        return Splits(*self._held_out(train, most, seed, len(splits.train)))
+
     def benchmark(self, objects: bool, split: str | None = None, seed: int = 0) -> Benchmark:
         """Images with objects, or else with masks. By default "test" is scored if it has them, or else "val"."""
 
         def find(name: str) -> FileSource | None:
             source = self.with_objects(name) if objects else self.images(name)
-            return source if source is not None and (objects or source.labelled) else None
+            return source if source is None or objects else source.masked_part()
 
         labels = "boxes" if objects else "masks"
         scored = None if split == "val" else find("test")
@@ -177,21 +217,27 @@ class Layout:
             return Benchmark(train, scored, "test")
         if (scored := find("val")) is not None:
             return Benchmark(train, scored, "val")
-        return Benchmark(*self._held_out(train, _MOST_HELD_OUT, seed), "hold-out")
+        among = len(train if objects else self._required(self.images("train")))
+        return Benchmark(*self._held_out(train, _MOST_HELD_OUT, seed, among), "hold-out")
 
     def _required(self, train: FileSource | None) -> FileSource:
         if train is None:
             raise UserError(f"{self.root} has no train split. Add one, or give the images' own folder as the root.")
         return train
 
-    def _held_out(self, source: FileSource, most: int, seed: int) -> tuple[FileSource, FileSource]:
+    def _held_out(self, source: FileSource, most: int, seed: int, among: int = 0) -> tuple[FileSource, FileSource]:
+        """Split a source that is a part of ``among`` images. If only some have masks, up to a third of those go."""
         if most and len(source) < 2:
             raise UserError(
                 f"{source.path(0).parent} holds one image. It takes at least two: one to train on and one to measure "
                 "on."
             )
-        if self.hold_out == "name" and most:
-            kept, held_out = held_out_by_name(source.names(), most, seed)
+        if most and not source.labelled and len(masked := source.with_masks()) >= _FEWEST_MASKS:
+            held_out = masked[self._held_out(Subset(source, masked), most, seed, len(source))[1]._indices]  # type: ignore[attr-defined]
+            kept = np.setdiff1d(np.arange(len(source)), held_out)
+        elif most and (self.hold_out == "name" or among > len(source)):
+            share = min(_MOST_MASKS_HELD_OUT, HOLD_OUT_SHARE * max(1, among / len(source)))
+            kept, held_out = held_out_by_name(source.names(), most, seed, share)
         else:
             kept, held_out = held_out_indices(len(source), most, seed)
         return Subset(source, kept) if len(held_out) else source, Subset(source, held_out)

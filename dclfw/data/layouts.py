@@ -1,26 +1,40 @@
 """Telling a folder's layout from its files."""
 
+import os
 from pathlib import Path
 
 from dclfw.data.coco import CocoLayout, coco_files
 from dclfw.data.color_map import read_color_map
-from dclfw.data.folder import FolderLayout, MaskFormat
+from dclfw.data.folder import FolderLayout
 from dclfw.data.labelled import HoldOut, Layout
+from dclfw.data.masked import MaskOptions
+from dclfw.data.sorting import Named
 from dclfw.data.voc import VocLayout, voc_years
 from dclfw.errors import UserError
 
 
 def open_layout(
-    root: Path, ignore_index: int | None = 255, color_map: str | None = None, hold_out: HoldOut = "name"
+    root: Path,
+    ignore_index: int | None = 255,
+    color_map: str | None = None,
+    hold_out: HoldOut = "name",
+    named: Named | None = None,
+    with_masks: bool = True,
 ) -> Layout:
-    """Pascal VOC, COCO, or else a folder of images with or without masks."""
-    if not root.is_dir():
-        raise UserError(f"The data folder {root} does not exist. Give a folder of images as --data.root.")
-    mask_format = MaskFormat(ignore_index, read_color_map(Path(color_map).expanduser()) if color_map else None)
-    layout: Layout
-    if voc_years(root):
-        layout = VocLayout(root, mask_format)
-    else:
-        layout = CocoLayout(root) if coco_files(root, "train") else FolderLayout(root, mask_format)
+    """Open the folders that are ``named``, or Pascal VOC, or COCO, or else any folder of images."""
+    colors = read_color_map(Path(color_map).expanduser()) if color_map else None
+    options, layout = MaskOptions(ignore_index, colors, with_masks), Layout(root)
+    try:
+        os.scandir(root).close()
+        if not named and voc_years(root):
+            layout = VocLayout(root, options)
+        elif not named and coco_files(root, "train"):
+            layout = CocoLayout(root)
+        else:
+            layout = FolderLayout(root, options, named or {})
+    except (FileNotFoundError, NotADirectoryError):
+        raise UserError(f"The data folder {root} does not exist. Give a folder of images as --data.root.") from None
+    except OSError as error:
+        raise UserError(f"Cannot list {error.filename or root}: {error.strerror}.") from error
     layout.hold_out = hold_out
     return layout

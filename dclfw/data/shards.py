@@ -9,7 +9,8 @@ import numpy as np
 from tqdm import tqdm
 
 from dclfw.data import decode, listing
-from dclfw.data.labelled import SPLIT_NAMES, FileSource, Paths
+from dclfw.data.labelled import FileSource, Paths
+from dclfw.data.words import SPLIT_NAMES
 from dclfw.errors import UnreadableImageError, UserError
 
 _PICTURES = {extension[1:] for extension in decode.EXTENSIONS - {".npy"}}
@@ -17,6 +18,8 @@ _PICTURES = {extension[1:] for extension in decode.EXTENSIONS - {".npy"}}
 
 class ShardSource(FileSource):
     """The samples' images. An image's path is its shard's, followed by its name in there."""
+
+    is_in_files = False
 
     def __init__(self, folder: Path, shards: Sequence[str]) -> None:
         progress = tqdm(shards, "Indexing shards", unit="shard", delay=2, leave=False)

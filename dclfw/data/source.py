@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from torch import Tensor, uint8
 
-_HOLD_OUT_SHARE = 0.1
+HOLD_OUT_SHARE = 0.1
 _SMALL_SET = 25  # of which two images are held out, because the lots could take too many
 
 
@@ -46,7 +46,7 @@ class ImageSource:
         raise NotImplementedError
 
     def picture(self, index: int) -> Picture:
-        """The image, for a reader that can do with fewer pixels."""
+        """Return the image for a reader that can do with fewer pixels. It may have NaN where there is no data."""
         return Picture.of(self.image(index))
 
     def labels(self, index: int) -> Tensor:
@@ -86,16 +86,18 @@ def as_float(images: Tensor) -> Tensor:
 
 def held_out_indices(length: int, most: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """Split ``range(length)`` by ``seed`` into indices to train on, and a tenth but at most ``most`` to measure on."""
-    count = min(most, max(2, round(_HOLD_OUT_SHARE * length)), length - 1)
+    count = min(most, max(2, round(HOLD_OUT_SHARE * length)), length - 1)
     order = np.random.default_rng(seed).permutation(length)
     return np.sort(order[count:]), np.sort(order[:count])
 
 
-def held_out_by_name(names: Sequence[bytes], most: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+def held_out_by_name(
+    names: Sequence[bytes], most: int, seed: int, share: float = HOLD_OUT_SHARE
+) -> tuple[np.ndarray, np.ndarray]:
     """Split likewise by each name's own lot, so that adding an image moves no other into the held-out part."""
     digests = b"".join(hashlib.blake2b(b"%d %b" % (seed, name), digest_size=8).digest() for name in names)
     lots = np.frombuffer(digests, ">u8") / 2.0**64
-    drawn = int((lots < _HOLD_OUT_SHARE).sum()) if len(names) > _SMALL_SET else 0
+    drawn = int((lots < share).sum()) if len(names) > _SMALL_SET else round(share * len(names) - 0.01)
     count = min(most, max(2, drawn), len(names) - 1)
     order = np.argsort(lots, kind="stable")
     return np.sort(order[count:]), np.sort(order[:count])

@@ -1,6 +1,7 @@
 """Pascal VOC: image sets, palette masks, and boxes in XML."""
 
 import math
+import os
 import re
 from collections.abc import Sequence
 from functools import cached_property
@@ -11,10 +12,11 @@ from xml.etree import ElementTree
 import torch
 
 from dclfw.data import decode
-from dclfw.data.folder import MaskedSource, MaskFormat, listed_classes
+from dclfw.data.class_names import lists_in
 from dclfw.data.labelled import FileSource, Layout, Objects, Paths
-from dclfw.data.listing import list_images
-from dclfw.data.source import Splits
+from dclfw.data.listing import list_images, unused
+from dclfw.data.masked import MaskedSource, MaskOptions, MaskSet
+from dclfw.data.source import Splits, evenly_spaced
 from dclfw.errors import UserError, log
 from dclfw.files import read_text
 
@@ -22,6 +24,8 @@ CLASSES = (
     *("aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow", "diningtable", "dog"),
     *("horse", "motorbike", "person", "pottedplant", "sheep", "sofa", "train", "tvmonitor"),
 )
+_SETS = ("train.txt", "trainval.txt", "val.txt")
+_NAMING_FILES = 24
 _FLAGS = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}
 
 
@@ -98,9 +102,9 @@ class _Year:
 class VocLayout(Layout):
     """One year's folder, or several. Boxes come from all years, and masks from the newest that has them."""
 
-    def __init__(self, root: Path, mask_format: MaskFormat) -> None:
+    def __init__(self, root: Path, options: MaskOptions) -> None:
         super().__init__(root)
-        self._format, self._years = mask_format, [_Year(folder) for folder in voc_years(root)]
+        self._options, self._years = options, [_Year(folder) for folder in voc_years(root)]
         self._masked = next((year for year in reversed(self._years) if year.ids("Segmentation", "trainval")), None)
 
     def images(self, split: str) -> FileSource | None:
@@ -114,10 +118,23 @@ class VocLayout(Layout):
             ids, folder = augmented, "SegmentationClassAug"
         if not (masks := year.label_files(ids, folder + "/{}.png", split)):
             return None
-        # Other data in this layout has other classes.
-        official = re.fullmatch(r"VOC20(0[7-9]|1[0-2])", year.folder.resolve().name)
-        names = listed_classes(year.folder) or dict(enumerate(("background", *CLASSES) if official else ()))
-        return MaskedSource(Paths(year.images(ids)), Paths(masks), self._format, names)
+        images = Paths(year.images(ids))
+        return MaskedSource(images, Paths(masks), self._masks) if self._options.are_wanted else FileSource(images)
+
+    def describe(self) -> str:
+        return f"Pascal VOC, in {', '.join(year.folder.resolve().name for year in self._years)}"
+
+    def left_out(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for year in self._years:
+            sets = [(task, split) for task in ("Main", "Segmentation") for split in ("trainval", "trainaug", "test")]
+            listed = {id_ for task, split in sets for id_ in year.ids(task, split)}
+            for reason, names in unused(year.folder / "JPEGImages", listed, "images in no image set").items():
+                found.setdefault(reason, []).extend(names)
+        return found
+
+    def measured(self, splits: Splits, most: int, seed: int) -> Splits:
+        return self.splits(most, seed) if splits.val.labelled and not splits.train.labelled else splits
 
     def with_objects(self, split: str) -> FileSource | None:
         images, annotations = [], []
@@ -136,13 +153,33 @@ class VocLayout(Layout):
         paths = {train.path(index) for index in range(len(train))}
         paths.update(path for year in self._years for path in year.images(year.ids("Main", "trainval")))
         paths.difference_update(val.path(index) for index in range(len(val)))
-        return Splits(FileSource(Paths(sorted(paths))), val)
+        if not train.labelled:
+            return Splits(FileSource(Paths(sorted(paths))), val)
+        own = {train.path(index): train.label_file(index) for index in range(len(train))}
+        masks = [own.get(path) or "" for path in sorted(paths)]
+        return Splits(MaskedSource(Paths(sorted(paths)), Paths(masks), self._masks), val)
 
     def _main_ids(self, year: _Year, split: str) -> list[str]:
         if split == "train" and not year.ids("Main", "train"):
             val = set(year.ids("Main", "val"))
             return [id_ for id_ in year.ids("Main", "trainval") if id_ not in val]
         return year.ids("Main", split)
+
+    @cached_property
+    def _masks(self) -> MaskSet:
+        year = self._masked
+        assert year is not None
+        ids = year.ids("Segmentation", "trainval")
+        paths = Paths(year.folder / "SegmentationClass" / f"{id_}.png" for id_ in ids)
+        masks = MaskSet(year.folder, paths, self._options, lists_in(year.folder))
+        self.notes += masks.notes
+        # Other data in this layout has other classes. The boxes tell whether these are VOC's own.
+        files = [year.folder / "Annotations" / f"{ids[place]}.xml" for place in evenly_spaced(len(ids), _NAMING_FILES)]
+        names = {name for file in files if file.is_file() for name, _, _ in read_annotation(file).objects}
+        numbers = {CLASSES.index(name) + 1 for name in names if name in CLASSES}
+        if not masks.names and len(numbers) == len(names) > 0 and masks.classes - {0} <= set(range(1, 21)):
+            masks.names = dict(enumerate(("background", *CLASSES))) if numbers & masks.classes else {}
+        return masks
 
     @cached_property
     def _classes(self) -> Sequence[str]:
@@ -159,9 +196,14 @@ class VocLayout(Layout):
 def voc_years(root: Path) -> list[Path]:
     """The folders in VOC's layout, oldest first: ``root`` itself, or its ``VOC*``, also inside ``VOCdevkit``."""
     for candidates in ([root], root.glob("VOC*"), root.glob("VOCdevkit/VOC*")):
-        if years := [path for path in candidates if (path / "JPEGImages").is_dir() and (path / "ImageSets").is_dir()]:
+        if years := [path for path in candidates if _has_image_sets(path)]:
             return sorted(years)
     return []
+
+
+def _has_image_sets(folder: Path) -> bool:
+    sets = [folder / "ImageSets" / task / name for task in ("Main", "Segmentation") for name in _SETS]
+    return os.path.isdir(folder / "JPEGImages") and any(map(os.path.isfile, sets))  # noqa: PTH112
 
 
 def read_annotation(path: Path) -> Annotation:

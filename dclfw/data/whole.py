@@ -16,6 +16,7 @@ from dclfw.data.crop import Crop, Window
 from dclfw.data.source import ImageSource
 from dclfw.errors import UnreadableImageError, UserError
 from dclfw.files import cache_dir, replacing
+from dclfw.values import filled
 
 
 class WholeImages:
@@ -29,7 +30,7 @@ class WholeImages:
 
     def image(self, source: ImageSource, index: int) -> Tensor:
         picture = source.picture(index)
-        image = picture.decode(self._crop.shrink(Window(0, 0, *picture.size)))
+        image = filled(picture.decode(self._crop.shrink(Window(0, 0, *picture.size))))
         return self._crop.cut(image, Window(0, 0, image.shape[2], image.shape[1]))
 
 
@@ -106,7 +107,7 @@ def _name(source: ImageSource, index: int) -> str:
     """Identify an image by its file's path, size and time, or without a file by its pixels."""
     if hasattr(source, "path") and (path := source.path(index).resolve()).is_file():
         status = path.stat()
-        identity = os.fsencode(f"{path} {status.st_size} {status.st_mtime_ns} {getattr(source, 'channels', 3)}")
+        identity = os.fsencode(f"{path} {status.st_size} {status.st_mtime_ns} {getattr(source, 'reading', '')!r}")
     else:
         try:
             image = source.image(index)

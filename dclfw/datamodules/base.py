@@ -9,6 +9,7 @@ from lightning import LightningDataModule
 from torch.utils.data import DataLoader, Sampler
 
 from dclfw import counters
+from dclfw.callbacks.base import callbacks_of
 from dclfw.callbacks.unreadable import UnreadableFiles
 from dclfw.component import Component
 from dclfw.data.batches import Batches, Extras, finish
@@ -22,6 +23,7 @@ from dclfw.encoders.calibration import CALIBRATION_IMAGES
 from dclfw.errors import UserError, check_range
 from dclfw.metrics.probe import label_size_for
 from dclfw.types import Batch
+from dclfw.values import Values
 
 _ALPHA_LABEL_SIZE = (256, 256)
 _PROBE_BATCH_SIZE = 8
@@ -44,6 +46,9 @@ class DenseDataModule(Component, LightningDataModule):
         max_unreadable: The share of the images that may be corrupt and skipped before the run stops.
         reduced_decoding: Whether a JPEG is decoded at half size or less where no training view loses pixels by it.
     """
+
+    rgb_bands: Sequence[int] | None = None
+    """The bands, counted from 1, that an RGB teacher or reference gets."""
 
     def __init__(
         self,
@@ -107,6 +112,14 @@ class DenseDataModule(Component, LightningDataModule):
             if id(source) not in self._placements:
                 self._placements[id(source)] = self._placement.for_source(source)
 
+    def follow(self, values: Values | None) -> Values | None:
+        """Read the images by a model's ``values`` if those fit them, and return the values that are now in use."""
+        return values
+
+    def describe(self) -> list[str]:
+        """Return the lines that tell the user which images a run uses."""
+        return []
+
     def setup(self, stage: str) -> None:
         self.check()
         callbacks = getattr(self.trainer, "callbacks", None)
@@ -169,6 +182,9 @@ class DenseDataModule(Component, LightningDataModule):
         label_size = size and label_size_for(size)
         batches = Batches(source, crops, self.seed, with_labels=True, label_size=label_size)
         for batch in self._loader(batches, order):
+            if batch.skipped and self.trainer is not None:
+                for counter in callbacks_of(self.trainer, UnreadableFiles):
+                    counter.count(self.trainer, batch.skipped)
             if batch.ids[0] >= 0:
                 yield finish(batch, crops)
 

@@ -1,27 +1,46 @@
 """ImageNet, Pascal VOC, COCO, or any other folder of images."""
 
+import dataclasses
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from dclfw.data.labelled import FileSource, HoldOut, Layout
-from dclfw.data.layouts import open_layout
+from lightning.pytorch.utilities import rank_zero_only
+
+from dclfw.data.image_set import Folder, ImageSet
+from dclfw.data.labelled import FileSource, HoldOut
+from dclfw.data.ranges import ValueRange
 from dclfw.data.source import Splits
 from dclfw.datamodules.base import DenseDataModule
-from dclfw.errors import UserError, check_choice, check_range
+from dclfw.errors import UserError, log
+from dclfw.values import Values
+
+_warn = rank_zero_only(log.warning)
 
 
 class FolderData(DenseDataModule):
-    """Images in a flat or nested folder, with or without ``train``, ``val`` and masks, or in VOC's or COCO's layout.
+    """Images in a folder, with or without splits and masks. ``dclfw data DIR`` shows what is found there.
 
     Args:
-        root: The folder. Masks are found beside the images: ``images/<split>/x.jpg`` has ``masks/<split>/x.png``.
+        root: The folder.
         ignore_index: The mask value that marks unlabelled pixels.
         monitor_root: Another folder, with masks, to compute all diagnostics on. It gives alpha to an ImageNet run.
         color_map: For masks in color, a file with a line per class, such as ``road 128 64 128``.
-        channels: 1 for gray, 3 for RGB, or that of .npy and multi-channel TIFF files. The encoder follows it.
+        channels: 1 for gray, or 4 to keep a fourth band that looks like alpha. With 3, pictures are RGB and files with
+            another number of bands keep it. The encoder follows it.
         hold_out: Without a ``val`` split, whether an image is held out by its "name" or by its "position". A run that
             began by position goes on so.
+        value_range: The numbers that become 0 and 1, for all channels or for each, or "type" for those of the files'
+            number type. By default it is measured where the images need one.
+        nodata: The number that marks pixels without data, if the files do not say. NaN always does.
+        rgb_bands: The three bands, counted from 1, that an RGB teacher or reference gets. By default the first three.
+        train_images: The training images, where no rule finds them: a folder, or a pattern such as ``a/*.jpg``. Its
+            path is from the root. Only the folders that are named are then read.
+        train_masks: Their masks, likewise.
+        val_images: The validation images, likewise.
+        val_masks: Their masks, likewise.
+        test_images: The test images, which only ``evaluate`` reads.
+        test_masks: Their masks, likewise.
     """
 
     def __init__(
@@ -32,43 +51,76 @@ class FolderData(DenseDataModule):
         color_map: str | None = None,
         channels: int = 3,
         hold_out: HoldOut = "name",
+        value_range: ValueRange | None = None,
+        nodata: float | None = None,
+        rgb_bands: tuple[int, int, int] | None = None,
+        train_images: str | None = None,
+        train_masks: str | None = None,
+        val_images: str | None = None,
+        val_masks: str | None = None,
+        test_images: str | None = None,
+        test_masks: str | None = None,
         **kwargs: Any,
     ) -> None:
+        given = locals()
         super().__init__(**kwargs)
-        if not root:
+        folder = Folder(**{field.name: given[field.name] for field in dataclasses.fields(Folder)})
+        if not folder.root:
             raise UserError("This recipe needs images. Give their folder as --data.root DIR.")
-        self.root, self.ignore_index, self.color_map = Path(root).expanduser(), ignore_index, color_map
-        check_range("data.channels", channels, 1)
-        check_choice("data.hold_out", hold_out, ("name", "position"))
-        self.channels, self.hold_out = channels, hold_out
+        self.root, self.ignore_index, self.color_map = Path(folder.root).expanduser(), ignore_index, color_map
         self.monitor_root = Path(monitor_root).expanduser() if monitor_root else None
+        self.hold_out, self.rgb_bands = hold_out, rgb_bands
+        self.images = ImageSet(folder, with_masks=self.monitor_root is None)
 
     @cached_property
-    def _layout(self) -> Layout:
-        return open_layout(self.root, self.ignore_index, self.color_map, self.hold_out)
+    def channels(self) -> int:
+        return self.sources.train.reading.channels  # type: ignore[attr-defined]
 
     def splits(self) -> Splits:
-        return self._as_read(self._layout.pretraining_splits(0 if self.monitor_root else self.monitor_size, self.seed))
+        splits = self.images.layout.pretraining_splits(0 if self.monitor_root else self.monitor_size, self.seed)
+        self.images.read(splits)
+        for line in self.images.warnings():
+            _warn("%s", line)
+        return splits
 
     def monitor_splits(self) -> Splits:
+        sources = self.sources
+        splits = self._monitor_root_splits() or self.images.layout.measured(sources, self.monitor_size, self.seed)
+        self.images.read(splits)
+        counts = [len(source.with_masks()) for source in sources if isinstance(source, FileSource)]
+        if not splits.val.labelled and (count := sum(counts)):
+            _warn("Only %d image(s) have a mask, which is too few to measure on. It takes three.", count)
+        return splits
+
+    def follow(self, values: Values | None) -> Values | None:
+        self.check()
+        if values is not None and values != self.images.values:
+            self.images.read((), values)
+        return self.images.values
+
+    def describe(self) -> list[str]:
+        (train, val), (fitted, measured) = self.sources, self.monitor_sources
+        masks = f", {len(fitted)} with masks" if fitted.labelled and self.monitor_root is None else ""
+        where = f" in {self.monitor_root}" if self.monitor_root else f" of {len(val)}" * (len(val) > len(measured))
+        return [
+            f"Data: {self.images.layout.describe()}.",
+            f"Training on {len(train)} images of {self.channels} channel(s){masks}. Measuring on {len(measured)}{where}"
+            f"{', with masks' if measured.labelled else ', without masks'}.",
+            *self.images.pixel_lines(),
+        ]
+
+    def _monitor_root_splits(self) -> Splits | None:
         if self.monitor_root is None:
-            train, val = self.sources
-            if val.labelled and not train.labelled:  # VOC has masks for only some of its training images
-                return self._as_read(self._layout.splits(self.monitor_size, self.seed))
-            return self.sources
-        if not self.monitor_root.is_dir():
+            return None
+        if not self.monitor_root.exists():
             raise UserError(f"--data.monitor_root {self.monitor_root} does not exist.")
-        layout = open_layout(self.monitor_root, self.ignore_index, self.color_map, self.hold_out)
-        splits = layout.splits(self.monitor_size, self.seed)
+        images = ImageSet(Folder(str(self.monitor_root), self.ignore_index, self.color_map, self.hold_out))
+        layout = images.layout
+        splits = layout.measured(layout.splits(self.monitor_size, self.seed), self.monitor_size, self.seed)
         if not splits.val.labelled:
             raise UserError(
-                f"--data.monitor_root {self.monitor_root} has no masks. "
-                "It needs images/<split>/x.jpg with masks/<split>/x.png, or the masks of Pascal VOC or COCO."
+                f"--data.monitor_root {self.monitor_root} has no masks. See what is found there with `dclfw data`."
             )
-        return self._as_read(splits)
-
-    def _as_read(self, splits: Splits) -> Splits:
-        for source in splits:
-            if isinstance(source, FileSource):
-                source.channels = self.channels
+        for line in images.warnings():
+            _warn("%s", line)
         return splits

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, ClassVar, Self
 
@@ -20,6 +20,7 @@ from dclfw.encoders.drop_path import GlobalDropPath, use_global_drop_path
 from dclfw.encoders.fpn import FPN
 from dclfw.errors import UserError, did_you_mean
 from dclfw.types import Encoding, View
+from dclfw.values import Values
 
 # Transformers accept other input sizes only when asked to, and each family has its own word for it.
 _ANY_SIZE_OPTIONS: tuple[dict[str, bool], ...] = ({"dynamic_img_size": True}, {"strict_img_size": False}, {})
@@ -56,6 +57,8 @@ class Encoder(Component, nn.Module):
         self.name, self.options = name, dict(options or {})
         self.pretrained: bool | None = pretrained
         """Whether it began with trained weights, or None if that is not known."""
+        self.values: Values | None = None
+        """How the numbers of the scientific images that it was trained on became pixels from 0 to 1."""
         self._patch = 0
         self.model: Any = self.create_model(pretrained)
         self.model.to(memory_format=self.memory_format)
@@ -120,10 +123,14 @@ class Encoder(Component, nn.Module):
         if channels in (3, self.in_channels) or "in_chans" in self.options:
             return
         names = self.model.pretrained_cfg.get("first_conv") or ()
-        for conv in map(self.model.get_submodule, [names] if isinstance(names, str) else names):
+        self._widen(map(self.model.get_submodule, [names] if isinstance(names, str) else names), channels)
+        self.options["in_chans"] = channels
+
+    def _widen(self, first_layers: Iterable[Any], channels: int) -> None:
+        for conv in first_layers:
             weight = adapt_input_conv(channels, conv.weight.detach()).contiguous(memory_format=self.memory_format)
             conv.weight, conv.in_channels = nn.Parameter(weight, conv.weight.requires_grad), channels
-        self.in_channels = self.options["in_chans"] = channels
+        self.in_channels = channels
         self.mean, self.std = (values.mean().expand(channels, 1, 1).clone() for values in (self.mean, self.std))
 
     def train_levels(self, levels: Collection[int]) -> None:

@@ -57,6 +57,16 @@ class TransformersEncoder(ModuleEncoder):
     def spec_arguments(self) -> dict[str, Any]:
         return {**self.arguments(), "config": self.config}
 
+    def take_channels(self, channels: int) -> None:
+        convolutions = [layer for layer in self.model.modules() if isinstance(layer, nn.Conv2d)]
+        if channels in (1, self.in_channels) or self.in_channels != 3 or not convolutions:
+            return super().take_channels(channels)
+        self._widen(convolutions[:1], channels)
+        for part in (self.model.config, *self.model.modules()):
+            if getattr(part, "num_channels", None) == 3:
+                part.num_channels = channels
+        self.config = {**self.config, "num_channels": channels}
+
     def _check_rebuildable(self) -> bool:
         return True  # from its config
 

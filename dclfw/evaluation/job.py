@@ -13,6 +13,7 @@ from dclfw import distributed
 from dclfw.data.labelled import Benchmark
 from dclfw.data.loader import loader
 from dclfw.data.order import Request
+from dclfw.data.skipped import Skipped
 from dclfw.encoders.base import Encoder
 from dclfw.errors import UserError
 from dclfw.evaluation.settings import Settings
@@ -26,6 +27,8 @@ class Outcome(NamedTuple):
     classes: list[dict[str, Any]]
     """A row per class, with its ``index`` and ``name`` first."""
     picture: Figure
+    images: int | None = None
+    """How many were scored, if some may have been skipped."""
 
 
 class Job(NamedTuple):
@@ -33,6 +36,7 @@ class Job(NamedTuple):
     data: Benchmark
     settings: Settings
     fabric: Fabric
+    skipped: Skipped
 
     def load(self, batches: Dataset[T], requests: Iterable[Request]) -> Iterator[T]:
         """The batch for each request, in order."""

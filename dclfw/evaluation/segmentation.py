@@ -92,6 +92,9 @@ def examples(
     requests = [request for request in order if not request.filler]
     batches = Batches(source, [crop], seed, with_labels=True, label_size=label_size)
     for batch in job.progress(job.load(batches, requests), title, len(requests)):
+        job.skipped.add(batch.skipped)
+        if batch.ids[0] < 0:
+            continue
         batch = finish(fabric.to_device(batch), [crop])
         view = batch.views[0]
         assert batch.labels is not None
@@ -104,6 +107,8 @@ def examples(
 
 def joined(samples: Sequence[Sample]) -> tuple[Tensor, Tensor]:
     """The class shares (patches, classes) of all samples, and the classes that have any."""
+    if not samples:
+        raise UserError("None of the training images can be read with its mask.")
     classes = torch.cat([sample.classes for sample in samples]).unique()
     shares = torch.zeros(sum(len(sample.shares) for sample in samples), len(classes))
     for rows, sample in zip(shares.split([len(sample.shares) for sample in samples]), samples, strict=True):
@@ -149,6 +154,8 @@ def score(job: Job, fits: Sequence[tuple[Predict, int]], label_size: tuple[int, 
             yield example.id, ([class_counts(classes, labels) for classes in predicted], panels)
 
     found = from_all_ranks(rows())
+    if not found:
+        raise UserError(f"None of the {job.data.split} images can be read with its mask.")
     each = pad_sequence([own for counts, _ in found for own in counts], batch_first=True)
     counts = each.unflatten(0, (len(found), len(fits))).sum(dim=0)  # (fits, classes, 3)
     if not counts.any():
@@ -169,4 +176,5 @@ def score(job: Job, fits: Sequence[tuple[Predict, int]], label_size: tuple[int, 
             if not math.isnan(iou)
         ],
         segmentation_picture([panels for _, panels in found if panels], names),
+        len(found),
     )

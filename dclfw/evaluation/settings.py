@@ -3,23 +3,23 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from dclfw.data.image_set import Folder
 from dclfw.errors import UserError, check_range
 
 
 @dataclass
-class Data:
-    root: str | None = None
-    ignore_index: int | None = 255
-    color_map: str | None = None
+class Data(Folder):
     batch_size: int | None = None
     """Images per device: by default 8 for segmentation and 2 for detection."""
     num_workers: int = 0
     probe_size: tuple[int, int] = (192, 256)
     seed: int = 0
     """Fixes the hold-out of data that has no validation split."""
-    hold_out: Literal["name", "position"] = "name"
+    max_unreadable: float = 0.05
 
     def __post_init__(self) -> None:
+        super().__post_init__()
+        check_range("data.max_unreadable", self.max_unreadable, 0, 1)
         check_range("data.batch_size", 1 if self.batch_size is None else self.batch_size, 1)
         check_range("data.num_workers", self.num_workers)
         check_range("data.probe_size", min(self.probe_size), 1)

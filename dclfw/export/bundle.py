@@ -96,6 +96,7 @@ def _record(target: Format, kind: str) -> dict[str, Any]:
         "left_out": target.left_out,
         "input": {
             "channel_order": {1: "gray", 3: "RGB"}.get(encoder.in_channels, "as in training"),
+            "values": encoder.values and encoder.values.record(),
             "range": [0, 1],
             "mean": target.mean,
             "std": target.std,

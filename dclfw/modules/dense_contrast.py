@@ -34,6 +34,7 @@ from dclfw.samplers.base import Sampler
 from dclfw.strategies.base import PairStrategy
 from dclfw.term import Pooling, Term, TermOutput, ViewPairs
 from dclfw.types import MAIN_TERM, Batch, Pairs
+from dclfw.values import values_in
 from dclfw.weights.spec import build_model
 
 _FUNCTION = "a function"
@@ -148,9 +149,11 @@ class DenseContrast(Component, LightningModule):
         return self._target_side.encode(batch, self.encoder, self.teacher_encoder, anchors, targets)
 
     def fit_to(self, data: object) -> None:
-        """Make the encoders take the images of a datamodule that says how many ``channels`` they have."""
-        for encoder in (self.encoder, self.teacher_encoder):
-            if encoder is not None and isinstance(channels := getattr(data, "channels", None), int):
+        """Make the encoders take a datamodule's ``channels``, and agree with it on the images' value range."""
+        values = data.follow(self.encoder.values) if hasattr(data, "follow") else self.encoder.values
+        for encoder in filter(None, (self.encoder, self.teacher_encoder)):
+            encoder.values = values
+            if isinstance(channels := getattr(data, "channels", None), int):
                 encoder.take_channels(channels)
 
     def prepare(self, data: object, device: torch.device | None = None, training: bool = True) -> None:
@@ -286,12 +289,15 @@ class DenseContrast(Component, LightningModule):
                 )
         checkpoint["dclfw"] = {"format": FORMAT, "model": to_spec(self), "progress": self.progress}
         checkpoint["dclfw"]["pretrained"] = self.encoder.pretrained
+        checkpoint["dclfw"]["values"] = self.encoder.values and self.encoder.values.record()
         checkpoint["dclfw"]["hold_out"] = getattr(getattr(self._trainer, "datamodule", None), "hold_out", None)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.progress = checkpoint["dclfw"]["progress"]
         self.encoder.pretrained = checkpoint["dclfw"].get("pretrained", self.encoder.pretrained)
+        self.encoder.values = values_in(checkpoint["dclfw"])
         if self._trainer is not None:
+            self.fit_to(self.trainer.datamodule)  # type: ignore[attr-defined]
             self._target_side.check_saved(checkpoint["dclfw"]["model"]["init_args"].get("teacher"))
             lora.unmerge_in(checkpoint, self)
 

@@ -21,6 +21,7 @@ from dclfw.heads.mlp import MLP
 from dclfw.modules.teacher import TargetSide
 from dclfw.term import Term
 from dclfw.types import Batch, Encoding, View
+from dclfw.values import bands_note, for_model
 from dclfw.weights.load import fingerprint_of, load_encoder
 
 _IMAGES_FOR_SHAPE, _IMAGES_FOR_MEAN = 16, 64
@@ -65,6 +66,7 @@ class FrozenTeacher(TargetSide):
         self._encoder: Encoder | None = None
         self._mean: Tensor | None = None
         self._whitening: Tensor | None = None
+        self._bands: Sequence[int] | None = None
         self._grids: dict[int, int] = {}
 
     @property
@@ -102,7 +104,10 @@ class FrozenTeacher(TargetSide):
             raise UserError("A frozen teacher needs whole images, which only a dclfw datamodule gives.")
         encoder, (train, _), (_, val) = self._load().to(device), data.sources, data.monitor_sources
         size = encoder.size_for(self._shape(train))
-        whole = WholeImages(size)
+        whole, self._bands = WholeImages(size), data.rgb_bands
+        if encoder.in_channels == 3 and distributed.rank() == 0:
+            for line in bands_note(getattr(data, "channels", 3), self._bands, "The teacher"):
+                log.warning(line)
 
         def compute(source: ImageSource, index: int) -> Tensor:
             return self._maps(whole.image(source, index)[None].to(device))[0]
@@ -161,12 +166,7 @@ class FrozenTeacher(TargetSide):
     @torch.no_grad()
     def _maps(self, images: Tensor) -> Tensor:
         encoder, images = self._load(), as_float(images).clamp(0, 1)
-        if images.shape[1] not in (1, encoder.in_channels):
-            raise UserError(
-                f"The images have {images.shape[1]} channels, but the teacher takes {encoder.in_channels}. "
-                "Name a teacher that was trained on such images, or use a recipe without one."
-            )
-        return encoder.feature_map(images.expand(-1, encoder.in_channels, -1, -1))
+        return encoder.feature_map(for_model(images, encoder.in_channels, self._bands))
 
     def _shape(self, source: ImageSource) -> tuple[int, int]:
         """Return the (height, width) that has about ``patches`` cells, at the images' median aspect ratio."""
@@ -189,7 +189,8 @@ class FrozenTeacher(TargetSide):
         needed = each * sum(len(indices) for _, indices in uses) / 1e9
         reason = f"its maps would take {needed:.2g} GB, and --model.teacher.cache_gb is {self.cache_gb:g}"
         if needed <= self.cache_gb:
-            caches = [CachedMaps(f"{self.identity['fingerprint']}-{size[0]}x{size[1]}", *use) for use in uses]
+            name = "-".join(map(str, (self.identity["fingerprint"], f"{size[0]}x{size[1]}", *(self._bands or ()))))
+            caches = [CachedMaps(name, *use) for use in uses]
             if all(cache.is_fixed(source) for cache, (source, _) in zip(caches, uses, strict=True)):
                 if distributed.rank() == 0:
                     make_room(set().union(*(cache.paths() for cache in caches)), each, self.cache_gb * 1e9)

@@ -5,8 +5,11 @@ from typing import ClassVar
 
 from torch import nn
 
+from dclfw import geometry
 from dclfw.encoders.encodings import Encodings
 from dclfw.types import Encoding, Pairs, Patches
+
+_MOST_MISSING = 0.5  # the share of a valid patch that may have no data
 
 
 class Side:
@@ -23,6 +26,9 @@ class Side:
     def __init__(self, encodings: Encodings, heads: nn.ModuleDict, view: int, partner: int, progress: float) -> None:
         self.encoding: Encoding = encodings[view]
         self.patches: Patches = heads["sampler"](self.encoding, encodings.views[partner])._replace(progress=progress)
+        if (seen := encodings.views[view]).missing is not None:
+            shares = geometry.box_means(seen.missing, geometry.relative_to(self.patches.boxes, seen.boxes[:, None]))
+            self.patches = self.patches._replace(valid=self.patches.valid & (shares[..., 0] <= _MOST_MISSING))
         self._projector = heads["projector"]
 
     @cached_property

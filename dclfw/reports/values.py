@@ -55,3 +55,8 @@ def health_lines(findings: Mapping[str, str] | None) -> list[str]:
     if findings is None:
         return []
     return [f"Health, {name}: {text}" for name, text in findings.items()] or ["Health: no fault found."]
+
+
+def printable(text: str) -> str:
+    """Return a user's text without the characters that a terminal would act on."""
+    return "".join(character if character.isprintable() else " " for character in text)

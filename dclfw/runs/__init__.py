@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from dclfw.runs.inspecting import inspect
     from dclfw.runs.models import export, score
     from dclfw.runs.results import Comparison, Result, Run
+    from dclfw.runs.surveying import data
     from dclfw.studies.comparing import compare
     from dclfw.studies.reproducing import reproduce
 else:

@@ -9,13 +9,16 @@ from typing import Any
 import torch
 from lightning import Fabric
 
+from dclfw import distributed
 from dclfw.config.evaluation import evaluation_settings
 from dclfw.config.experiment import dump, user_mistakes
 from dclfw.config.recipes import read_config
 from dclfw.config.request import Configs, Overrides, PathLike, Request
 from dclfw.data.coco import pycocotools_masks
+from dclfw.data.image_set import ImageSet
 from dclfw.data.labelled import Benchmark
-from dclfw.data.layouts import open_layout
+from dclfw.data.skipped import KEY as SKIPPED
+from dclfw.data.skipped import Skipped
 from dclfw.errors import UserError, log
 from dclfw.evaluation.detection import evaluate_detection
 from dclfw.evaluation.job import Job, Outcome
@@ -23,7 +26,7 @@ from dclfw.evaluation.knn import evaluate_knn
 from dclfw.evaluation.linear import evaluate_linear
 from dclfw.evaluation.settings import Hardware, Settings
 from dclfw.files import as_json, replacing, write_csv, write_text
-from dclfw.reports.values import as_text, defined, metric_table
+from dclfw.reports.values import as_text, defined, metric_table, printable
 from dclfw.runs.launching import Launch, plan_launch
 from dclfw.runs.models import live_data, model_loader
 from dclfw.runs.process import call_apart
@@ -55,7 +58,8 @@ def evaluate(
     directory = RunDir(folder, f"evaluate-{task}", (model, settings) if task == "detection" else None)
     if "data.hold_out" not in dict(request.overrides):
         settings.data.hold_out = _earlier_hold_out(directory.path, task) or settings.data.hold_out
-    benchmark = _benchmark(settings, data)
+    images = ImageSet(settings.data)
+    benchmark = _benchmark(settings, images, data)
     # Apple's GPUs lack the float64 that the probe uses.
     accelerator = (
         "cpu" if hardware.accelerator == "auto" and torch.backends.mps.is_available() else hardware.accelerator
@@ -66,19 +70,27 @@ def evaluate(
         return call_apart(partial(evaluate, model, overrides, run_dir, config, task))
     loaded, (train, scored, split) = load(), benchmark
     fitted = settings.labels or len(train)
-    work = Job(loaded.encoder, benchmark, settings, fabric)
+    if data is None:
+        images.read((train, scored), loaded.encoder.values, loaded.encoder.in_channels)
+    skipped = Skipped(len(train) + len(scored), settings.data.max_unreadable)
+    work = Job(loaded.encoder, benchmark, settings, fabric, skipped)
     with directory.owned():
         fabric.launch()
         if fabric.is_global_zero:
             log.info("Loaded %s.", loaded.description)
+            if data is None:
+                images.announce()
             log.info("Fitting on %d images, and scoring on the %d of the %s split.", fitted, len(scored), split)
         if task == "detection":
             outcome = evaluate_detection(work, directory.path / "detector.pt")
         else:
             outcome = evaluate_linear(work) if task == "linear" else evaluate_knn(work)
+        skipped.reasons = set(distributed.gather_lists(list(skipped.reasons)))
+        skipped.check()
         details = {"task": task, "model": loaded.description, "split": split, "train_images": fitted}
         details |= {
-            "images": len(scored),
+            "images": outcome.images or len(scored),
+            SKIPPED: len(skipped.reasons),
             **outcome.metrics,
             "classes": outcome.classes,
             "run_dir": str(directory.path),
@@ -86,7 +98,7 @@ def evaluate(
         if fabric.is_global_zero:
             _write(directory.path, settings, details, outcome)
     columns = [key for row in outcome.classes[:1] for key in row if key not in ("index", "name")]
-    rows = [[_printable(row["name"]), *(as_text(row[key]) for key in columns)] for row in outcome.classes]
+    rows = [[printable(row["name"]), *(as_text(row[key]) for key in columns)] for row in outcome.classes]
     tables = [[["class", *columns], *rows]] * bool(rows) + [metric_table(outcome.metrics, split)]
     where = f"The results and a picture of predictions are in {directory.path}"
     return Result(directory.path, defined(outcome.metrics), details, [*tables, where])
@@ -100,7 +112,7 @@ def _earlier_hold_out(directory: Path, task: str) -> Any:
     return read_config(saved).get("data", {}).get("hold_out", "position") if saved.is_file() else None
 
 
-def _benchmark(settings: Settings, live: Any) -> Benchmark:
+def _benchmark(settings: Settings, images: ImageSet, live: Any) -> Benchmark:
     data, detection = settings.data, settings.task == "detection"
     if live is not None:
         if detection or not all(source.labelled for source in live.monitor_sources):
@@ -112,8 +124,7 @@ def _benchmark(settings: Settings, live: Any) -> Benchmark:
         raise UserError("evaluate needs labelled images. Give their folder as --data.root DIR.")
     if detection:
         pycocotools_masks()
-    layout = open_layout(Path(data.root).expanduser(), data.ignore_index, data.color_map, data.hold_out)
-    return layout.benchmark(detection, settings.split, data.seed)
+    return images.layout.benchmark(detection, settings.split, data.seed)
 
 
 def _fabric(accelerator: str, trainer: Hardware, launch: Launch) -> Fabric:
@@ -134,7 +145,3 @@ def _write(directory: Path, settings: Settings, result: dict[str, Any], outcome:
     with replacing(directory / f"{task}_predictions.png") as file, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         outcome.picture.savefig(file, format="png")
-
-
-def _printable(name: str) -> str:
-    return "".join(character if character.isprintable() else " " for character in name)

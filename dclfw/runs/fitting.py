@@ -34,6 +34,7 @@ from dclfw.runs.results import Run
 from dclfw.runs.run_dir import RunDir, is_main_process, sweep_trial
 from dclfw.runs.scope import job
 from dclfw.runs.starting import check_fits, load_weights, start_from, starts_trained
+from dclfw.values import values_in
 
 
 def fit(config: Configs = (), overrides: Overrides = None, run_dir: PathLike | None = None) -> Run:
@@ -130,6 +131,7 @@ def _prepare(experiment: Experiment, directory: RunDir) -> tuple[Path | None, bo
     if start is None:
         return None, False, inputs
     check_fits(start.path, start.checkpoint, model)
+    model.encoder.values = values_in(start.checkpoint["dclfw"])
     if resume:
         resuming.check_inputs(start, inputs, moves, experiment.config["accept_changes"])
     if is_main_process():

@@ -2,6 +2,8 @@
 
 import hashlib
 import os
+from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +11,8 @@ from lightning import Callback, LightningModule, Trainer
 
 from dclfw.config.experiment import Experiment
 from dclfw.data import fingerprint
+from dclfw.data.labelled import FileSource
+from dclfw.data.skipped import is_readable, path_in
 from dclfw.datamodules.base import DenseDataModule
 from dclfw.runs.sources import code_of
 from dclfw.strategies.fixed import Fixed
@@ -45,12 +49,13 @@ class Inputs(Callback):
         for key, path in files.items():
             if path not in known and key != "model.teacher.model":
                 digests[f"the file of {key}"] = str(fingerprint.file_mark(path))
-        images = {}
+        images, sources = {}, {}
         if isinstance(data, DenseDataModule):
             sources = {"training": data.sources.train, "validation": data.monitor_sources.val}
             if data.monitor_sources.train is not data.sources.train:
                 sources["probe's"] = data.monitor_sources.train
             images = {f"the {name} images": fingerprint.fingerprint(source) for name, source in sources.items()}
+        self._sources = {f"the {name} images": source for name, source in sources.items()}
         self.record: dict[str, Any] = {"images": images, "digests": digests}
         self.record["paths"] = [*files, *("data.root", "data.monitor_root") * bool(images)]
 
@@ -58,15 +63,31 @@ class Inputs(Callback):
         """Return the settings that only say where an input is, of which both records have a fingerprint."""
         return set(self.record["paths"]).intersection(saved["paths"] if saved else ())
 
-    def changes_since(self, saved: dict[str, Any]) -> list[str]:
-        """Say what differs from the record in a checkpoint."""
+    def changes_since(self, checkpoint: dict[str, Any]) -> list[str]:
+        """Say what differs from the record in a checkpoint. A file that was or is unreadable is skipped anyway."""
+        saved, reasons = checkpoint[KEY], checkpoint["callbacks"].get("UnreadableFiles", {}).get("reasons", ())
+        skipped = set(map(path_in, reasons))
         images, digests = self.record["images"], self.record["digests"]
         lines = [
             f"{name}: {'; '.join(found)}"
             for name, old in saved["images"].items()
-            if name in images and (found := fingerprint.differences(old, images[name]))
+            if name in images
+            and (found := fingerprint.differences(old, images[name], _excuse(self._sources[name], skipped)))
         ]
         return lines + sorted(name for name, old in saved["digests"].items() if digests.get(name, old) != old)
 
     def on_save_checkpoint(self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]) -> None:
         checkpoint[KEY] = self.record
+
+
+def _excuse(source: Any, skipped: set[Path | None]) -> Callable[[str], bool] | None:
+    """Return a test of whether the image with a name, or its mask, was among the ``skipped`` or cannot be read now."""
+    if not (isinstance(source, FileSource) and source.is_in_files):
+        return None
+    indices = cache(lambda: {os.fsdecode(name): index for index, name in enumerate(source.names())})
+
+    def is_excused(name: str) -> bool:
+        files = filter(None, (source.path(indices()[name]), source.label_file(indices()[name])))
+        return any(path in skipped or (path.suffix != ".json" and not is_readable(path)) for path in files)
+
+    return is_excused

@@ -16,6 +16,7 @@ from dclfw.config.experiment import Experiment
 from dclfw.config.loading import uses_cuda
 from dclfw.config.request import Configs, Overrides, PathLike, Request
 from dclfw.config.sweep import Sweep, parse_sweep
+from dclfw.data.skipped import Skipped
 from dclfw.datamodules.base import DenseDataModule
 from dclfw.datamodules.synthetic import SyntheticData
 from dclfw.encoders.calibration import calibrated_batchnorm
@@ -131,8 +132,12 @@ def _measure(experiment: Experiment, strategies: Sequence[PairStrategy] = ()) ->
         for batch in data.calibration_batches():
             term.pairs(*model.encodings(ready(batch)), model.progress)
 
+    skipped = Skipped(len(data.sources.train) + len(data.monitor_sources.val), data.max_unreadable)
     with torch.no_grad(), calibrated_batchnorm(model, calibrate):
         for batch in map(ready, tqdm(data.val_dataloader(), "Inspecting", leave=False, disable=None)):
+            skipped.add(batch.skipped)
+            if batch.ids[0] < 0:
+                continue
             encodings, clusters = model.encodings(batch), reference(batch.ids) if reference else None
             for term.strategy, inspection in zip(strategies, inspections, strict=True):
                 inspection.update(term.pairs(*encodings, model.progress)[0], batch.labels, clusters)

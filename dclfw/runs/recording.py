@@ -41,6 +41,9 @@ def record(
     if unrecorded and is_main_process():
         listed = ", ".join(f"{key} ({what})" for key, what in unrecorded.items())
         log.warning("config.yaml could not record %s. To repeat or resume this run, give the same again.", listed)
+    experiment.model.fit_to(data := experiment.datamodule)  # whose start may have brought a value range along
+    for line in data.describe() if hasattr(data, "describe") and is_main_process() else ():
+        log.info("%s", line)
     with directory.owned():
         loggers: list[Logger] = [metrics]
         if settings["trainer"]["logger"] in (None, True) and options.mode != "disabled":

@@ -110,7 +110,7 @@ def check_inputs(start: Start, now: inputs.Inputs, moves: Changes, accept: bool)
     saved = start.checkpoint.get(inputs.KEY)
     covered = {"model.teacher.model", *now.covered(saved)}  # a teacher checks its own weights
     changes = _lines({key: pair for key, pair in moves.items() if key not in covered})
-    changes += now.changes_since(saved) if saved else []
+    changes += now.changes_since(start.checkpoint) if saved else []
     if changes and not accept:
         raise UserError(
             f"These have changed since {start.path} was saved:{_listed(changes)}\nGoing on would mix two experiments. "

@@ -18,6 +18,7 @@ from dclfw.callbacks.wandb_journal import start_journal
 from dclfw.config.experiment import dump
 from dclfw.config.merge import Config
 from dclfw.config.recipes import read_config
+from dclfw.data.listing import mark_own
 from dclfw.errors import UserError
 from dclfw.files import read_text, write_text
 
@@ -68,6 +69,7 @@ class RunDir:
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire()
+            mark_own(self.path)
         except filelock.Timeout:
             raise UserError(f"Another run is using {self.path}. Wait for it, or give another --run_dir.") from None
         except OSError as error:

@@ -3,6 +3,7 @@
 from torch import Tensor, nn
 
 from dclfw.encoders.base import Encoder
+from dclfw.values import Values
 from dclfw.weights.load import Checkpoint, Model, load_encoder
 
 
@@ -10,10 +11,12 @@ class Backbone(nn.Module):
     """Takes images (N, C, H, W) from 0 to 1, standardizes them as in training, and gives feature maps.
 
     ``strides`` and ``channels`` describe the maps, from fine to coarse. ``encoder.model`` is the network itself.
+    If ``values`` has a range, as after training on scientific images, it takes the files' own numbers instead.
     """
 
-    def __init__(self, encoder: Encoder) -> None:
+    def __init__(self, encoder: Encoder, values: Values | None = None) -> None:
         super().__init__()
+        self.values = values
         self.encoder, self.strides, self.channels = encoder, encoder.strides, encoder.channels
         self.training = encoder.training
 
@@ -23,6 +26,9 @@ class Backbone(nn.Module):
 
     def maps(self, images: Tensor) -> tuple[Tensor, ...]:
         """One map for each of ``strides``."""
+        if self.values is not None:
+            images = self.values.pixels(images.float() if not images.is_floating_point() else images)
+            images = images.expand(-1, self.encoder.in_channels, -1, -1) if images.shape[1] == 1 else images
         return self.encoder._run(self.encoder.standardize(images))[0]
 
 
@@ -41,4 +47,4 @@ def load_backbone(
     for name, parameter in encoder.named_parameters():
         if not name.startswith("model."):  # no map depends on it, and DDP refuses parameters that get no gradient
             parameter.requires_grad_(False)
-    return Backbone(encoder)
+    return Backbone(encoder, encoder.values)

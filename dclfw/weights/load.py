@@ -18,8 +18,8 @@ from dclfw.errors import UserError, check_choice, did_you_mean
 from dclfw.files import read_text
 from dclfw.weights.architecture import infer_spec
 from dclfw.weights.foreign import read_foreign
-from dclfw.weights.record import find_export, read_export
-from dclfw.weights.renaming import fitted_to, trained_size, with_resnet_names
+from dclfw.weights.record import find_export, read_export, values_of
+from dclfw.weights.renaming import fitted_to, trained_size, with_channels_of, with_resnet_names
 from dclfw.weights.runs import checkpoint_of, read_run
 from dclfw.weights.spec import build_encoder, encoder_spec, trusted_encoder
 from dclfw.weights.stored import State, Stored, fill, own_parts, prefixed, under
@@ -71,7 +71,7 @@ def load_encoder(
     state = {key: value for key, value in stored.state.items() if not key.startswith("model.")}
     state |= prefixed("model.", fitted_to(encoder.model, under("model.", stored.state)))
     fill(encoder, state, f"Cannot load {stored.origin} as {encoder.name}", remedy)
-    encoder.pretrained = True
+    encoder.pretrained, encoder.values = True, stored.values
     inferred = "" if stored.encoder or arch is not None else " (inferred)"
     name = (
         encoder.name + inferred
@@ -90,6 +90,9 @@ def load_into(encoder: Encoder, model: Model) -> str:
     stored = _stored(model)
     complaint = f"Cannot start the config's {encoder.name} from {stored.origin}"
     backbone = fitted_to(encoder.model, under("model.", stored.state))
+    backbone = with_channels_of(encoder.model, backbone, encoder.in_channels)
+    if stored.values and stored.values.range:
+        encoder.values = stored.values
     fill(encoder.model, backbone, complaint, "Set --model.encoder.name to its architecture.")
     for name in ("mean", "std"):
         own, found = encoder.get_buffer(name), stored.state.get(name)
@@ -156,7 +159,7 @@ def _from_network(network: nn.Module) -> Loaded:
     encoder = as_encoder(copy.deepcopy(network).cpu()).eval()
     origin = f"a live {type(network).__name__}"
     description = f"{encoder.name} up to stride {max(encoder.strides)}, from {origin}"
-    return Loaded(encoder, description, True, Stored(encoder.state_dict(), origin))
+    return Loaded(encoder, description, True, Stored(encoder.state_dict(), origin, values=encoder.values))
 
 
 def _read_path(model: str, checkpoint: Checkpoint, teacher: bool) -> Stored | None:
@@ -231,4 +234,7 @@ def _from_library(model: str) -> Loaded:
         spec = _hub_spec(name)
     origin = origin if trained else "random weights (seed 0)"
     description = f"{name} up to stride {max(encoder.strides)}, from {origin}"
-    return Loaded(encoder.eval(), description, trained, Stored(encoder.state_dict(), origin, encoder=spec))
+    if trained and not is_timms and Path(name).is_dir() and (export := find_export(Path(name))):
+        encoder.values = values_of(*export)
+    stored = Stored(encoder.state_dict(), origin, encoder=spec, values=encoder.values)
+    return Loaded(encoder.eval(), description, trained, stored)

@@ -9,6 +9,7 @@ import torch
 from dclfw.checkpoint import check_format
 from dclfw.errors import UserError
 from dclfw.files import read_text
+from dclfw.values import Values, values_in
 from dclfw.weights.detectron2_file import from_detectron2, read_pickle
 from dclfw.weights.spec import encoder_spec
 from dclfw.weights.stored import Stored, prefixed
@@ -49,9 +50,20 @@ def read_export(directory: Path, kind: str) -> Stored:
         spec = encoder_spec(record["architecture"], stride=record["stride"], options=record["options"])
         statistics = {key: torch.tensor(record["input"][key]).float().view(-1, 1, 1) for key in ("mean", "std")}
         origin = f"the {kind} export in {directory}, of {record['source']}"
-        return Stored(statistics | prefixed("model.", backbone), origin, record["network"], spec)
+        return Stored(
+            statistics | prefixed("model.", backbone),
+            origin,
+            record["network"],
+            spec,
+            values=values_of(directory, kind),
+        )
     except (KeyError, TypeError, ValueError) as error:
         raise UserError(f"{record_path(directory, kind)} is damaged ({error!r}). Export the model again.") from error
+
+
+def values_of(directory: Path, kind: str) -> Values | None:
+    """Return how the numbers of an export's images are to be read."""
+    return values_in(_read_record(directory, kind).get("input", {}))
 
 
 def _read_record(directory: Path, kind: str) -> dict[str, Any]:

@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from timm.layers import resample_abs_pos_embed
+from timm.models import adapt_input_conv
 from torch import Tensor
 
 from dclfw.weights.stored import State
@@ -49,6 +50,13 @@ def fitted_to(network: Any, state: State) -> State:
     if positions.shape[1] - extra != math.isqrt(max(0, positions.shape[1] - extra)) ** 2:
         return state
     return {**state, "pos_embed": resample_abs_pos_embed(positions, list(grid), num_prefix_tokens=extra)}
+
+
+def with_channels_of(network: Any, state: State, channels: int) -> State:
+    """Return ``state`` with its first convolution, if that is for RGB, adapted to the images of ``network``."""
+    wanted = network.state_dict()
+    first = [key for key, own in wanted.items() if own.dim() == 4 and own.shape[1] == channels != 3 and key in state]
+    return {**state, **{key: adapt_input_conv(channels, state[key]) for key in first if state[key].shape[1:2] == (3,)}}
 
 
 def trained_size(state: State) -> int | None:

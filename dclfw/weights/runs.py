@@ -7,6 +7,7 @@ from typing import Any
 from dclfw.checkpoint import check_format
 from dclfw.errors import UserError
 from dclfw.health import MEASURES, MIOU, is_below_start
+from dclfw.values import values_in
 from dclfw.weights.spec import encoder_spec
 from dclfw.weights.stored import Network, Stored, under
 
@@ -38,7 +39,9 @@ def read_run(checkpoint: dict[str, Any], path: Path, teacher: bool) -> Stored:
         heads |= {key.replace(".teacher.", ".", 1): value for key, value in heads.items() if ".teacher." in key}
     network: Network = "teacher" if teacher else "student"
     origin = f"the {network} of {path} at step {checkpoint.get('global_step', 0)}"
-    return Stored(encoder, origin, network, spec, model, heads, _caution(checkpoint, path))
+    return Stored(
+        encoder, origin, network, spec, model, heads, _caution(checkpoint, path), values_in(checkpoint["dclfw"])
+    )
 
 
 def _caution(checkpoint: dict[str, Any], path: Path) -> str | None:

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 from torch import Tensor, nn
 
 from dclfw.errors import UserError
+from dclfw.values import Values
 
 State = Mapping[str, Tensor]
 Network = Literal["student", "teacher"]
@@ -27,6 +28,8 @@ class Stored(NamedTuple):
     """The tensors around the encoder: a run's ``terms.*``, or another project's ``projector.*`` and the like."""
     caution: str | None = None
     """What whoever passes these weights on should be told."""
+    values: Values | None = None
+    """How the numbers of the images that they were trained on were read."""
 
 
 def under(prefix: str, state: State) -> dict[str, Tensor]:

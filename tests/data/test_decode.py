@@ -84,7 +84,8 @@ def test_arrays_keep_their_channels(tmp_path, save):
 
 
 @pytest.mark.parametrize(
-    ("array", "message"), [(np.full((4, 4), np.nan), "NaN"), (np.zeros(4), "shape"), (np.array([[{}]]), "Cannot read")]
+    ("array", "message"),
+    [(np.zeros((4, 4), complex), "not real"), (np.zeros(4), "shape"), (np.array([[{}]]), "Cannot read")],
 )
 def test_arrays_that_are_no_images(tmp_path, array, message):
     np.save("a.npy", array)
@@ -102,5 +103,8 @@ def test_the_odd_images_have_the_right_pixels(real_data):
         found, picture = read_image(path).permute(1, 2, 0).numpy(), ImageOps.exif_transpose(Image.open(path))
         if picture.mode.startswith("I"):
             np.testing.assert_allclose(found[..., 1], np.array(picture) / 65535, atol=1e-6, err_msg=path.name)
+        elif found.dtype != np.uint8:  # 16-bit color, of which Pillow keeps the upper half
+            opaque = np.array(picture.convert("RGBA"))[..., 3] > 200  # elsewhere, Pillow divides by a rounded alpha
+            np.testing.assert_allclose(255 * found[opaque], np.array(picture)[opaque][:, :3], atol=2, err_msg=path.name)
         else:
             assert np.array_equal(found, np.array(picture.convert("RGBA"))[..., :3]), path.name

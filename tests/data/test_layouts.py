@@ -50,10 +50,10 @@ def test_color_masks(tmp_path, mode):
 
 
 def test_the_scored_split_is_test_then_val_then_a_hold_out(tmp_path):
-    layout = open_layout(write_folder(tmp_path / "data", {"train": 5, "valid": 3, "test": 4}))
+    root = write_folder(tmp_path / "data", {"train": 5, "valid": 3, "test": 4})
 
     def sizes(split=None):
-        train, scored, name = layout.benchmark(False, split)
+        train, scored, name = open_layout(root).benchmark(False, split)
         return len(train), len(scored), name
 
     assert (sizes(), sizes("val")) == ((5, 4, "test"), (5, 3, "val"))
@@ -63,7 +63,7 @@ def test_the_scored_split_is_test_then_val_then_a_hold_out(tmp_path):
         sizes("test")
     shutil.rmtree("data/images/valid")
     assert sizes() == (3, 2, "hold-out")
-    train, held, _ = layout.benchmark(False)
+    train, held, _ = open_layout(root).benchmark(False)
     assert sorted(stems(train) + stems(held)) == list("01234")
     saved = np.array(Image.open(f"data/masks/train/{stems(held)[1]}.png"))
     assert np.array_equal(held.labels(1)[2:], saved[2:])
@@ -118,6 +118,21 @@ def test_voc_mistakes_are_named(tmp_path, old, new, message):
     path.write_text(path.read_text(encoding="utf-8").replace(old, new), encoding="utf-8")
     with pytest.raises(UserError, match=message):
         open_layout(Path("voc")).with_objects("test").objects(0)
+
+
+def test_class_names_do_not_come_from_a_folders_name(tmp_path):
+    shutil.rmtree(write_voc(tmp_path / "voc") / "VOCdevkit/VOC2012/Annotations")
+    assert open_layout(Path("voc")).images("val").class_names == {}
+
+
+def test_coco_is_told_by_its_folders_and_names_the_images_that_it_does_not_list(tmp_path):
+    root = write_coco(tmp_path / "coco")
+    shutil.rmtree(root / "train2017")
+    (root / "train.log").touch()
+    (root / "images").mkdir()
+    shutil.copy(next((root / "val2017").rename(root / "images/val2017").iterdir()), root / "images/val2017/new.jpg")
+    assert len(open_layout(root).images("train")) == 3
+    assert open_layout(root).left_out() == {"images that no annotation file lists": ["val2017/new.jpg"]}
 
 
 def test_voc_with_classes_of_its_own(tmp_path):

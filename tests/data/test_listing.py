@@ -1,6 +1,7 @@
 import os
 
 from dclfw.data import listing
+from dclfw.files import cache_dir
 from image_files import age
 from support import write_folder
 
@@ -26,3 +27,15 @@ def test_listing_needs_no_cache(tmp_path):
     (tmp_path / "file").touch()
     os.environ["DCLFW_CACHE"] = str(tmp_path / "file")
     assert listing.list_images(write_folder(tmp_path / "data", {"a": 1}, masks=False)) == ["a/0.jpg"]
+
+
+def test_a_kept_listing_follows_a_link_that_starts_to_lead_somewhere(tmp_path, monkeypatch):
+    root = write_folder(tmp_path / "data", {"a": 3}, masks=False)
+    (root / "disk").symlink_to(tmp_path / "mounted")
+    monkeypatch.setattr(listing, "_WORTH_KEEPING", 3)
+    for folder in (root, root / "a"):
+        os.utime(folder, (1e9, 1e9))
+    assert listing.survey(root).unread == {listing.DANGLING: ["disk"]}
+    assert list(cache_dir().glob("listings/*.npz"))
+    write_folder(tmp_path / "mounted", {"b": 1}, masks=False)
+    assert listing.list_files(root)[3:] == ["disk/b/0.jpg"]

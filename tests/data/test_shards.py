@@ -31,7 +31,7 @@ def test_shards_without_a_split_get_a_hold_out_and_a_stray_archive_is_ignored(fi
     assert torch.equal(val.image(1), read_image(files / "train" / val.path(1).name[4:]))
     (files / "train/download.tar").write_text("never opened")
     assert len(FolderData(str(files)).sources.train) == 8
-    assert "download.tar are not read" in caplog.text
+    assert "1 shards beside image files (train/download.tar)" in caplog.text
 
 
 @pytest.mark.parametrize(("length", "message"), [(3000, "whole, uncompressed"), (None, "hold no images")])

@@ -31,11 +31,10 @@ def test_imagenet_with_a_flat_val_and_a_labelled_monitor(tmp_path, masked_folder
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda root: (root / "masks/val/1.png").unlink(), r"1 image\(s\) have no mask: .*val/1.jpg"),
         (lambda root: Image.new("L", (5, 5)).save(root / "masks/val/1.png"), "5 x 5, but its image"),
         (lambda root: Image.new("RGB", (80, 64), "red").save(root / "masks/val/1.png"), "color picture"),
         (lambda root: (root / "classes.txt").write_text("only"), "which is not one of the 1 listed"),
-        (lambda root: [path.unlink() for path in root.glob("images/train/*")], "no images in"),
+        (lambda root: [path.unlink() for path in root.glob("images/train/*")], "no images to train on"),
         (lambda root: root.rename("elsewhere"), "does not exist"),
     ],
 )

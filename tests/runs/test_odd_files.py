@@ -48,8 +48,6 @@ def test_gray_and_multispectral_images_train(cli, tmp_path, channels):
     for path in list(Path("data/images").glob("*/*.jpg")) * (channels == 5):
         np.save(path.with_suffix(".npy"), np.array(Image.open(path))[..., [0, 1, 2, 0, 1]])
         path.unlink()
-    if channels == 5:
-        assert "--data.channels 5" in cli("fit", *SMALL, "--run_dir", "b", status=2).err
     result = json.loads(cli("fit", *SMALL, "--data.channels", channels, "--json", "--run_dir", "a").out)
     assert result["probe/miou"] > 0.3
     assert torch.load("a/checkpoints/last.ckpt")["state_dict"]["encoder.model.conv1.0.weight"].shape[1] == channels
