@@ -69,6 +69,19 @@ def unlabelled(tmp_path_factory):
     return root
 
 
+@pytest.fixture(scope="session")
+def models(tmp_path_factory):
+    """A folder with two small models that count as trained: the Hugging Face "vit" and the timm export "cnn"."""
+    from hub_models import write_model
+
+    folder = tmp_path_factory.mktemp("models")
+    write_model(folder / "vit")
+    student = dclfw.Encoder("test_resnet")
+    student(dclfw.View(torch.rand(4, 3, 32, 32), torch.zeros(4, 4)))  # which gives BatchNorm statistics
+    runs.export(student, format="timm", out=folder / "cnn")
+    return folder
+
+
 @pytest.fixture
 def real_data():
     root = os.environ.get("DCLFW_TEST_DATA")

@@ -22,16 +22,6 @@ SMALL = {
 }
 
 
-@pytest.fixture(scope="module")
-def models(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("models")
-    write_model(folder / "vit")
-    student = dclfw.Encoder("test_resnet")
-    student(dclfw.View(torch.rand(4, 3, 32, 32), torch.zeros(4, 4)))  # which gives BatchNorm statistics
-    runs.export(student, format="timm", out=folder / "cnn")
-    return folder
-
-
 @pytest.fixture(params=["distill", "adapt"])
 def recipe(request, models, masked_folder):
     own = {

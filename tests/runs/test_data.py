@@ -12,7 +12,6 @@ from PIL import Image
 
 import dclfw
 from dclfw import UserError, runs
-from hub_models import write_models
 from labelled_files import write_coco, write_voc
 from support import metrics, weights, write_folder
 
@@ -77,8 +76,8 @@ def write_bands(root):
 
 
 @pytest.mark.parametrize("recipe", ["distill", pytest.param("adapt", marks=pytest.mark.slow)])
-def test_thirteen_bands_go_from_the_folder_to_the_backbone(tmp_path, recipe, caplog):
-    models, root = write_models(tmp_path / "models"), write_bands(tmp_path / "data")
+def test_thirteen_bands_go_from_the_folder_to_the_backbone(tmp_path, models, recipe, caplog):
+    root = write_bands(tmp_path / "data")
     found = runs.data(root).details
     assert (found["channels"], found["nodata"], found["splits"]["val"]) == (13, 65535, {"images": 2, "masks": 2})
     own = {"init_from": models / "vit", "vars.view": 42}
@@ -115,8 +114,8 @@ def test_thirteen_bands_go_from_the_folder_to_the_backbone(tmp_path, recipe, cap
     assert "first bring each channel to 0 to 1" in "".join(export.summary)
 
 
-def test_an_rgb_model_is_scored_on_the_named_bands(tmp_path):
-    models, root = write_models(tmp_path / "models"), write_bands(tmp_path / "data")
+def test_an_rgb_model_is_scored_on_the_named_bands(tmp_path, models):
+    root = write_bands(tmp_path / "data")
     first, last = (
         runs.evaluate(models / "cnn", {"data.root": root, "data.probe_size": (64, 64), "data.rgb_bands": bands})
         for bands in (None, (13, 12, 11))
@@ -124,8 +123,8 @@ def test_an_rgb_model_is_scored_on_the_named_bands(tmp_path):
     assert first.metrics["probe/miou"] < 0.6 < 0.75 < last.metrics["probe/miou"]
 
 
-def test_rgb_weights_start_a_gray_run_with_the_same_features(tmp_path):
-    models, root = write_models(tmp_path / "models"), write_folder(tmp_path / "data", {"train": 4, "val": 2})
+def test_rgb_weights_start_a_gray_run_with_the_same_features(tmp_path, models):
+    root = write_folder(tmp_path / "data", {"train": 4, "val": 2})
     settings = {"data.root": root, "data.channels": 1, "init_from": models / "cnn", "model.optimizer.lr": 0}
     gray = weights(runs.fit("folder", SMALL | settings, "run"))["encoder.model.conv1.0.weight"]
     torch.testing.assert_close(
