@@ -62,7 +62,7 @@ def write_bands(root):
     for number in range(12):
         rng = np.random.default_rng(number)
         mask = rng.permutation([0, 0, 1, 1]).reshape(2, 2).repeat(32, axis=0).repeat(32, axis=1).astype(np.uint8)
-        tile = (rng.uniform(200, 900, (13, 64, 64)) + 2000 * mask * (np.arange(13) > 5)[:, None, None]).astype(
+        tile = (rng.uniform(200, 900, (13, 64, 64)) + 2000.0 * mask * (np.arange(13) > 5)[:, None, None]).astype(
             np.uint16
         )
         tile[:, :8, :8] = 65535
