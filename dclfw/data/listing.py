@@ -57,7 +57,7 @@ def survey(folder: Path) -> Listing:
     def walk() -> tuple[Arrays, list[str]]:
         found, watched = Listing({}, [], {OWN: [], CLOSED: [], DANGLING: []}), list[str]()
         with tqdm(desc="Listing", unit=" files", delay=2, leave=False) as progress:
-            for count in _walk(os.fspath(folder.absolute()), "", frozenset(), found, watched):
+            for count in _walk(os.fspath(folder.absolute()), "", frozenset([os.path.realpath(cache_dir())]), found, watched):
                 progress.update(count)
         arrays = {"folders": packed([f"/{name}" for name in found.folders]), "others": packed(sorted(found.others))}
         arrays["names"] = packed(["/".join(names) for names in found.folders.values()])
@@ -164,7 +164,7 @@ def _states(paths: list[str]) -> np.ndarray:
 def _walk(folder: str, prefix: str, ancestors: frozenset[str], found: Listing, watched: list[str]) -> Iterator[int]:
     """Add a folder to ``found``, and to ``watched`` all whose change would outdate it. Yield the counts of files."""
     real = os.path.realpath(folder)
-    if real in ancestors:  # a loop of links
+    if real in ancestors and prefix:  # a loop of links, or dclfw's cache
         return
     watched.append(folder)
     try:

@@ -246,6 +246,8 @@ def test_runs_and_their_pictures_are_no_images(tmp_path):
     lay_out("data", "{n}.jpg", None, names={"train": ""})
     for name in ("runs/a/wandb/media/0.png", "old/linear_predictions.png", "seen/inspect.png", "out/masks/1.png"):
         save(f"data/{name}", photo(8))
+    os.environ["DCLFW_CACHE"] = "data/cache"
+    save("data/cache/teachers/map.png", photo(8))
     for name in ("old/linear_results.json", "out/.dclfw"):
         Path("data", name).touch()
     assert content("data") == expected(["train"], lambda number: False)
