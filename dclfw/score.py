@@ -74,7 +74,7 @@ def score(
         device: Where to compute.
         reference: Any MODEL, to measure agreement with. That is on whole images and the map nearest to stride 16.
         bands: Those that an RGB reference gets, counted from 1.
-        skipped: What counts the images that cannot be read. By default, there may be any number.
+        skipped: What counts the images that cannot be read.
     """
     backbone = Backbone(loaded.encoder).to(device)
     stride = backbone.strides[-1] if stride is None else stride
@@ -86,7 +86,7 @@ def score(
         check_range("--size", size, backbone.strides[-1])
     if len(source) < 2:
         raise UserError("It takes at least two images to score a model. Give a larger folder as --data.root.")
-    skipped, seen = skipped or Skipped(len(source)), 0
+    skipped, seen = skipped or Skipped(), 0
     level, indices = backbone.strides.index(stride), evenly_spaced(len(source), images)
     side: Any = loaded.encoder.options.get("img_size", 224) if size is None else size
     crops = byol_crops(side)

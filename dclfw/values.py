@@ -19,6 +19,8 @@ class Values(NamedTuple):
     """The number that marks a pixel without data. NaN and infinity always do."""
     eight_bit: bool = False
     """Whether the range is also meant for 8-bit files."""
+    white: float = 1
+    """Without a range, the number that the files' type has for white."""
 
     @classmethod
     def of(cls, record: Any) -> "Values":
@@ -26,7 +28,9 @@ class Values(NamedTuple):
         try:
             pairs, nodata = record["range"], record["nodata"]
             pairs = None if pairs is None else tuple((float(low), float(high)) for low, high in pairs)
-            return cls(pairs, None if nodata is None else float(nodata), bool(record["eight_bit"]))
+            return cls(
+                pairs, None if nodata is None else float(nodata), bool(record["eight_bit"]), float(record["white"])
+            )
         except (KeyError, TypeError, ValueError) as error:
             raise UserError(f"The stored value range is damaged ({error!r}). Use another copy of the model.") from error
 
@@ -46,10 +50,12 @@ class Values(NamedTuple):
         return (numbers - low) / (high - low)
 
     def pixels(self, numbers: Tensor) -> Tensor:
-        """Return images (..., C, H, W) as a network takes them. Without a range, they must be from 0 to 1 already."""
-        if self.range is None:
-            return filled(numbers)
-        return filled(self.scaled(without_nodata(numbers, self.nodata)).clamp(0, 1))
+        """Return the files' own numbers (..., C, H, W) as a network takes them. Without a range, 0 to 1 will do too."""
+        numbers = without_nodata(numbers, self.nodata)
+        if self.range is not None:
+            return filled(self.scaled(numbers).clamp(0, 1))
+        numbers = filled(numbers)
+        return torch.where(numbers.amax(dim=(-3, -2, -1), keepdim=True) >= 2, numbers / self.white, numbers)
 
     def __str__(self) -> str:
         pairs = ", ".join(f"{low:g} to {high:g}" for low, high in self.range or ())

@@ -32,12 +32,15 @@ class AtomicCheckpointIO(TorchCheckpointIO):
                 "Free some space or mend the permissions, then run the same command to resume."
             ) from error
 
+    def load_checkpoint(self, path: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        return read_checkpoint(path)  # Lightning would take a path with :: in it for a chain of URLs
+
 
 class LastCheckpoint(ModelCheckpoint):
     """Rewrites ``last.ckpt`` after every epoch. Lightning's ``save_last`` does so only when it saves another file."""
 
     def __init__(self, directory: Path) -> None:
-        super().__init__(directory, filename="last", enable_version_counter=False, save_on_train_epoch_end=True)
+        super().__init__(str(directory), filename="last", enable_version_counter=False, save_on_train_epoch_end=True)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Ignore the saved paths, which are wrong once the run has been moved or copied."""
@@ -53,7 +56,7 @@ class BestCheckpoint(ModelCheckpoint):
 
     def __init__(self, directory: Path) -> None:
         super().__init__(
-            directory, "best", "probe/miou", mode="max", enable_version_counter=False, save_on_train_epoch_end=True
+            str(directory), "best", "probe/miou", mode="max", enable_version_counter=False, save_on_train_epoch_end=True
         )
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:

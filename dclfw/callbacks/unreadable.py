@@ -6,6 +6,7 @@ from typing import Any
 from lightning import Callback, LightningModule, Trainer
 
 from dclfw import distributed
+from dclfw.callbacks.base import epoch_of
 from dclfw.data.skipped import KEY, Skipped
 
 
@@ -15,36 +16,38 @@ class UnreadableFiles(Callback):
     def __init__(self) -> None:
         self._skipped = Skipped()
 
-    def count(self, trainer: Trainer, reasons: Iterable[str]) -> None:
-        """Add the reasons for which files were skipped. One rank's count may be enough to end all."""
-        data = trainer.datamodule  # type: ignore[attr-defined]
-        self._skipped.total = len(data.sources.train) + len(data.monitor_sources.val)
-        self._skipped.most = data.max_unreadable
+    def count(self, reasons: Iterable[str]) -> None:
+        """Add the reasons for which files were skipped."""
         self._skipped.add(reasons)
 
     def on_train_batch_end(
         self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, *args: Any
     ) -> None:
         if reasons := getattr(batch, "skipped", ()):
-            self.count(trainer, reasons)
+            self.count(reasons)
+            self._check(trainer)  # this rank's count alone may be enough, and the others end with it
 
-    on_validation_batch_end = on_train_batch_end  # type: ignore[assignment]
-
-    def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
-        if trainer.state.fn != "fit":
-            self.on_train_epoch_end(trainer, module)
+    def on_validation_batch_end(
+        self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, *args: Any
+    ) -> None:
+        self.count(getattr(batch, "skipped", ()))
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         self._skipped.forget_mended()
         self._skipped.reasons = set(distributed.gather_lists(list(self._skipped.reasons)))
         if count := len(self._skipped.reasons):
-            self.count(trainer, ())
-            self._skipped.check()
             for logger in trainer.loggers if trainer.is_global_zero else ():
-                logger.log_metrics({KEY: count, "epoch": trainer.current_epoch}, trainer.global_step)
+                logger.log_metrics({KEY: count, "epoch": epoch_of(trainer)}, trainer.global_step)
+            self._check(trainer)
+
+    on_validation_end = on_train_epoch_end
 
     def state_dict(self) -> dict[str, list[str]]:
         return {"reasons": sorted(self._skipped.reasons)}
 
     def load_state_dict(self, state_dict: dict[str, list[str]]) -> None:
         self._skipped.reasons = set(state_dict["reasons"])
+
+    def _check(self, trainer: Trainer) -> None:
+        data = trainer.datamodule  # type: ignore[attr-defined]
+        self._skipped.check(len(data.sources.train) + len(data.monitor_sources.val), data.max_unreadable)

@@ -1,5 +1,6 @@
 """What a run's saved config may ask for. It may be a stranger's, and nobody reads it before passing it on."""
 
+import os
 import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -49,7 +50,7 @@ def remember(names: Iterable[str]) -> None:
 def remembered() -> set[str]:
     """Return the plugin files and modules that the user has named before."""
     path = cache_dir() / "plugins.txt"
-    return set(read_text(path).splitlines()) if path.is_file() else set()
+    return set(read_text(path).splitlines()) if os.path.isfile(path) else set()  # noqa: PTH113
 
 
 @contextmanager

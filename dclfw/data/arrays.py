@@ -28,6 +28,8 @@ class Raster(NamedTuple):
     premultiplied: bool = False
     inverted: bool = False
     """Whether the file says that 0 is white."""
+    has_more: bool = False
+    """Whether the file has further pages or planes, which are not read."""
 
 
 def is_array(path: Path) -> bool:
@@ -56,7 +58,7 @@ def array_size(path: Path) -> tuple[int, int]:
     elif path.suffix.lower() in _TIFF:
         with tifffile.TiffFile(path) as file:
             page = file.pages.first
-            shape = file.series[0].shape if _is_stack(file) else (page.imagelength, page.imagewidth)
+            shape = file.series[0].shape if _is_bare_array(file) else (page.imagelength, page.imagewidth)
             height, width = channels_first(np.broadcast_to(0, shape)).shape[1:][:: -1 if _turn(page)[0] else 1]
     else:
         height, width = channels_first(np.load(path, mmap_mode="r", allow_pickle=False)).shape[1:]
@@ -74,11 +76,21 @@ def read_raster(path: Path) -> Raster:
         return Raster(channels_first(np.load(path, allow_pickle=False)))
     with tifffile.TiffFile(path) as file:
         page = file.pages.first
-        if _is_stack(file):
+        series, unread = file.series[0], 0
+        if _is_bare_array(file):
             numbers = channels_first(file.asarray())
+        elif (
+            series.kind in ("imagej", "ome", "shaped") and page.samplesperpixel == 1 and series.axes[1:].endswith("YX")
+        ):
+            # Of a stack in depth or time, the first plane of each channel.
+            kept = series.axes.find("C") if series.ndim > 3 else 0
+            numbers = series.asarray()[tuple(slice(None) if axis == kept else 0 for axis in range(series.ndim - 2))]
+            numbers = numbers.reshape(-1, *series.shape[-2:])
+            unread = series.size > numbers.size
         else:
             planes = page.asarray(squeeze=False)[:, 0]  # (separate samples, H, W, interleaved samples)
             numbers = np.moveaxis(planes, -1, 1).reshape(-1, *planes.shape[1:3])
+            unread = series.size > numbers.size or len(file.series) > 1
         transposed, flips = _turn(page)
         alpha = sum(sample != EXTRASAMPLE.UNSPECIFIED for sample in page.extrasamples)
         is_rgb = page.photometric == PHOTOMETRIC.RGB
@@ -89,6 +101,7 @@ def read_raster(path: Path) -> Raster:
             _nodata(page),
             extra > 0 and page.extrasamples[-1:] == (EXTRASAMPLE.ASSOCALPHA,),
             page.photometric == PHOTOMETRIC.MINISWHITE,
+            bool(unread),
         )
 
 
@@ -117,11 +130,15 @@ def as_tensor(numbers: np.ndarray) -> Tensor:
     return torch.from_numpy(own if min(own.strides) >= 0 and own.flags.writeable else own.copy())
 
 
-def _is_stack(file: Any) -> bool:
-    """Tell whether a TIFF says that its pages belong together as one image. If not, only the first is read."""
+def _is_bare_array(file: Any) -> bool:
+    """Tell whether a TIFF's pages are one array of three dimensions, of which the file does not say what they are."""
     series = file.series[0]
-    is_one_array = series.kind in ("shaped", "imagej", "ome") and len(series.shape) == 3
-    return is_one_array and file.pages.first.samplesperpixel == 1
+    return (
+        series.kind == "shaped"
+        and series.ndim == 3
+        and file.pages.first.samplesperpixel == 1
+        and "C" not in series.axes
+    )
 
 
 def _turn(page: Any) -> tuple[int, tuple[int, ...]]:

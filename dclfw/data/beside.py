@@ -1,26 +1,26 @@
 """Finding the masks that lie among the images."""
 
+import re
 import shlex
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 from dclfw.data import decode, words
-from dclfw.data.masks import looks_like_a_mask
-from dclfw.data.roles import are_masks
+from dclfw.data.looks import Look, least_look, look_of
+from dclfw.data.roles import Folders
 from dclfw.data.source import evenly_spaced
 from dclfw.errors import UserError
 
-Folders = Mapping[str, Sequence[str]]
-"""The sorted names of the files in each folder."""
-
 FLAGS = "--data.train_images, --data.train_masks, --data.val_images and --data.val_masks"
+LAST_PIECE = re.compile(r"(.+?)[_\-. ]+([^_\-. ]+)")
 _MARKS = words.MASK | words.OTHER
-_SHORTEST_MARKS = [word for word in _MARKS if not any(other != word and other in word for other in _MARKS)]
-_FOLDERS, _FILES, _SIBLINGS, _EXAMPLES, _KINDS = 32, 16, 8, 3, 8  # how far the search for twins goes
+_DIGITS_ALIKE = str.maketrans("123456789", 9 * "0")
+_FOLDERS, _FILES, _SIBLINGS, _EXAMPLES, _KINDS = 32, 16, 8, 3, 16  # how far the search for twins goes
 
 
 class Twin(NamedTuple):
@@ -43,27 +43,28 @@ def stem_of(name: str) -> str:
 def marked_masks(root: Path, folders: Folders) -> dict[str, set[str]]:
     """Return, for each folder, the files that a word such as "mask" in their names marks as no images.
 
-    A photograph may be called gas_mask.jpg. So a mark counts if an image has the rest of the name, or by the pixels.
+    A photograph may be called gas_mask.jpg, so the pixels must agree. An overlay must be named after an image.
     """
     found: dict[tuple[tuple[str, ...], bool], list[tuple[str, str]]] = defaultdict(list)
-    paired = set()
+    named_after, has_mark = set(), cache(lambda shape: any(word in shape for word in _MARKS) and words.has_mark(shape))
     for folder, names in folders.items():
-        text = "/".join(names).lower()
-        present = [word for word in _SHORTEST_MARKS if word in text]
-        lowered = text.split("/") if present else []
-        chosen = {name for word in present for name, own in zip(names, lowered, strict=True) if word in own}
-        parts = {name: words.parts_of(stem_of(name)) for name in sorted(chosen)}
-        marked = {name: own for name, own in parts.items() if _MARKS.intersection(own[1])}
-        unmarked = {words.parts_of(stem_of(name))[0] for name in names if name not in marked} if marked else set()
-        for name, (shared, marks) in marked.items():
-            kind = tuple(word for word in marks if not word.isdecimal()), _is_lossy(name)
-            found[kind].append((folder, name))
-            paired |= {kind} if shared in unmarked else set()
+        # With all digits alike, most folders have only a few names to look at.
+        shapes = "/".join(names).translate(_DIGITS_ALIKE).lower()
+        if not any(map(has_mark, set(shapes.split("/")))):
+            continue
+        chosen = [name for name, shape in zip(names, shapes.split("/"), strict=True) if has_mark(shape)]
+        stems = set(map(stem_of, names))
+        for name in chosen:
+            marks = tuple(word for word in words.parts_of(stem_of(name))[1] if not word.isdecimal())
+            found[kind := (marks, _is_lossy(name))].append((folder, name))
+            if any(start in stems for start in starts_of(stem_of(name))[1:]):
+                named_after.add(kind)
     result = defaultdict(set)
-    for (marks, is_lossy), files in found.items():
-        is_certain = (marks, is_lossy) in paired and (not is_lossy or bool(words.OTHER.intersection(marks)))
-        some = [root.joinpath(*files[place]) for place in evenly_spaced(len(files), _FILES)]
-        if is_certain or (words.MASK.intersection(marks) and are_masks(some)):
+    for kind, files in found.items():
+        says_mask, says_overlay = (bool(table.intersection(kind[0])) for table in (words.MASK, words.TELLING))
+        least = Look.FLAT if not says_mask else Look.GRAY if kind in named_after else Look.FEW_VALUES
+        look = least_look(root.joinpath(*files[place]) for place in evenly_spaced(len(files), _EXAMPLES))
+        if (says_overlay and (says_mask or kind in named_after)) or (look is not None and look >= least):
             for folder, name in files:
                 result[folder].add(name)
     return result
@@ -75,8 +76,9 @@ def unmarked_masks(root: Path, folders: Folders) -> dict[str, set[str]]:
     Beside their images they are taken as masks. In another folder they might be images of another kind.
     """
     result: dict[str, set[str]] = defaultdict(set)
+    look = cache(look_of)
     for twins in _sampled_twins(folders):
-        if not all(_is_pair(root, twin) for twin in twins[:_EXAMPLES]):
+        if not all(_is_pair(root, twin, look) for twin in twins[:_EXAMPLES]):
             continue
         if (ending := twins[0].ending) is not None:
             found = {folder: _with_ending(names, ending) for folder, names in folders.items()}
@@ -94,19 +96,15 @@ def unmarked_masks(root: Path, folders: Folders) -> dict[str, set[str]]:
 
 
 def _sampled_twins(folders: Folders) -> list[list[Twin]]:
-    """Return examples of the commonest ways in which a lossless file is named after another, by their names alone."""
+    """Return examples of the commonest ways in which a file is named after another, by their names alone."""
     examples: dict[str, list[Twin]] = defaultdict(list)
     children: dict[str, list[str]] = defaultdict(list)
     for folder in sorted({path for own in folders for path in _way_to(own)[1:]}):
         children[_way_to(folder)[-2]].append(folder)
     paths = list(folders)
     for folder in (paths[place] for place in evenly_spaced(len(paths), _FOLDERS)):
-        names, text = folders[folder], "/".join(folders[folder]).lower()
-        if sum(text.count(suffix) for suffix in decode.JPEG[:2]) >= len(names):
-            continue
-        lossless = [name for name in names if not _is_lossy(name)]
-        for place in evenly_spaced(len(lossless), _FILES):
-            for name in lossless[place : place + 2]:
+        for place in evenly_spaced(len(folders[folder]), _FILES):
+            for name in folders[folder][place : place + 2]:
                 for key, twin in _twins(folders, children, folder, name):
                     examples[key] += [twin] * (twin not in examples[key])
     return sorted(examples.values(), key=len, reverse=True)[:_KINDS]
@@ -124,24 +122,31 @@ def _with_ending(names: Sequence[str], ending: str) -> set[str]:
 
 def _twins(folders: Folders, children: Mapping[str, list[str]], folder: str, name: str) -> Iterator[tuple[str, Twin]]:
     """Yield the files with the stem of ``name`` or its first part, here or in a folder that differs in one name."""
-    stem = stem_of(name)
-    cut = max(map(stem.rfind, "_-. "))
     others = {folder: ""}
     for parent, own in pairwise(_way_to(folder)):
-        others |= {sibling + folder[len(own) :]: own for sibling in children[parent][:_SIBLINGS] if sibling != own}
+        siblings = (sibling for sibling in children[parent][:_SIBLINGS] if sibling != own)
+        others |= {sibling + folder[len(own) :]: f"{own}>{sibling}" for sibling in siblings}
     for other, difference in others.items():
         names = folders.get(other, ())
-        for start in (stem, stem[:cut])[: 1 + (cut > 0 and not stem[cut + 1 :].isdecimal())]:
+        for start in starts_of(stem_of(name)):
             first = bisect_left(names, f"{start}.")
             for found in names[first : first + 3]:
                 if stem_of(found) == start and other + found != folder + name:
                     yield f"{difference}>{name[len(start) :]}", Twin(folder + name, other + found)
 
 
-def _is_pair(root: Path, twin: Twin) -> bool:
+def starts_of(stem: str) -> list[str]:
+    """Return a stem, and what is left without its last piece or two. A number there would be part of the name."""
+    starts = [stem]
+    while len(starts) < 3 and (match := LAST_PIECE.fullmatch(starts[-1])) and not match[2].isdecimal():
+        starts.append(match[1])
+    return starts
+
+
+def _is_pair(root: Path, twin: Twin, look: Callable[[Path], Look | None]) -> bool:
     mask, image = root / twin.mask, root / twin.image
-    is_pair = looks_like_a_mask(mask) and looks_like_a_mask(image) is False
-    return bool(is_pair) and decode.upright_size(mask) == decode.upright_size(image)
+    is_pair = look(mask) == Look.FLAT and look(image) not in (None, Look.FLAT)
+    return is_pair and decode.upright_size(mask) == decode.upright_size(image)
 
 
 def _is_lossy(name: str) -> bool:

@@ -44,7 +44,7 @@ def read_names(path: Path, classes: Collection[int] = ()) -> dict[int, str]:
                 rows = [row for row in rows if len(row) > max(number, name) and row[number].strip().isdecimal()]
                 return {int(row[number]): row[name].strip() for row in rows}
     numbered = {int(match[1]): match[2] for line in written if (match := _NUMBERED.fullmatch(line))}
-    if len(numbered) == len(written) > 1 and min(numbered) <= 1:
+    if len(numbered) == len(written) > 1 and (min(numbered) == 0 or (min(numbered) == 1 and 0 not in classes)):
         return numbered
     by_line = {index: line for index, line in enumerate(lines) if line}
     return by_line if set(classes) <= set(by_line) else dict(enumerate(written))

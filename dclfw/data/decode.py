@@ -51,8 +51,8 @@ class Reading(NamedTuple):
         image, white = numbers_of(raster, self.channels, self.values.nodata), arrays.white_of(raster.numbers.dtype)
         if self.channels not in (None, len(image)) and {len(image), self.channels} != {1, 3}:
             raise UserError(
-                f"{name} has {len(image)} channel(s), not {self.channels}. All images need the same number, which "
-                f"--data.channels {len(image)} would set."
+                f"{name} has {len(image)} channel(s), but {self.channels} are wanted. All images need as many as "
+                "--data.channels and the model have."
             )
         if self.values.range and (raster.numbers.dtype != np.uint8 or self.values.eight_bit):
             image = self._clipped(self.values.scaled(image.float()), name)

@@ -4,10 +4,10 @@ from functools import cached_property
 from pathlib import Path
 
 from dclfw.data.labelled import FileSource, Layout, Paths
-from dclfw.data.listing import by_format, images_among, is_shard
+from dclfw.data.listing import Listing, by_format, images_among, is_shard
 from dclfw.data.masked import MaskedSource, MaskOptions, MaskSet
 from dclfw.data.shards import ShardSource, shards_of
-from dclfw.data.sorting import Named, sort_files
+from dclfw.data.sorting import Named, SortedFiles
 
 
 class FolderLayout(Layout):
@@ -15,7 +15,7 @@ class FolderLayout(Layout):
 
     def __init__(self, root: Path, options: MaskOptions, named: Named) -> None:
         super().__init__(root)
-        self._options, self._files = options, sort_files(root, named, options.are_wanted)
+        self._options, self._files = options, SortedFiles(root, named, options.are_wanted)
         self._sources: dict[str, FileSource | None] = {}
         self.notes += self._files.notes
 
@@ -51,15 +51,17 @@ class FolderLayout(Layout):
             images_among([], self.root, self.left_out())
         own = split if split in splits else "train"
         base, start = self._files.bases[own], len(self._files.bases[own])
-        names = sorted(folder[start:] + name for folder, names in splits[own].items() for name in names)
-        if is_shard(names[0]):
+        has_shards = is_shard(next(iter(splits[own].values()))[0])
+        if split != own and not has_shards:
+            return None
+        folders = {folder[start:]: names for folder, names in splits[own].items()}
+        names = Listing(folders, [], {}).files()
+        if has_shards:
             if not base and "val" not in splits and shards_of("train", names):  # their names tell their splits
                 names = shards_of(split, names) if split != "test" else []
             elif split != own:
                 return None
             return ShardSource(self.root / base, names) if names else None
-        if split != own:
-            return None
         masks = [self._files.masks.get(base + name, "") for name in names] if self._files.masks else []
         if not any(masks):
             return FileSource(Paths(names, self.root / base))

@@ -116,6 +116,12 @@ class ImageSet:
             share = ranges.clipped_share(self.sample, values)
             origin, clipped = f" ({self.origin})" * bool(self.origin), f" {share:.2%} of a sample is clipped to it."
             lines.append(f"Value range{origin}: {values}.{clipped * bool(share)}")
+        if self.sample.missing:
+            lines.append(f"{self.sample.missing:.1%} of a sample's pixels have no data.")
+        if values.range and len(self.sample.white.unique()) > 1:
+            lines.append("The files have different number types, but share this range. Save them alike.")
+        if self.sample.has_more:
+            lines.append(f"Of a file with several pages or planes, such as {self.sample.has_more}, the first is read.")
         if self.sample.extra:
             count = (self.sample.channels or 0) + 1
             lines.append(f"The files' last channel is taken as alpha, and dropped. --data.channels {count} keeps it.")

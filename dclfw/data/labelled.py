@@ -208,11 +208,11 @@ class Layout:
             raise UserError(f"{self.root} has no test split with {labels}. Use --split val.")
         train = find("trainval" if objects and scored is not None else "train")
         if train is None:
-            folders = "" if objects else "images/train/x.jpg with masks/train/x.png, "
-            raise UserError(
-                f"{self.root} has no training images with {labels}. It needs {folders}Pascal VOC's layout "
-                "(JPEGImages, ImageSets) or COCO's (train2017, annotations/instances_train2017.json)."
+            boxes = "It needs Pascal VOC's layout (JPEGImages, ImageSets) or COCO's (annotations/instances_train.json)."
+            masks = (
+                "`dclfw data` shows what is found there, and --data.train_images and --data.train_masks name others."
             )
+            raise UserError(f"{self.root} has no training images with {labels}. {boxes if objects else masks}")
         if scored is not None:
             return Benchmark(train, scored, "test")
         if (scored := find("val")) is not None:

@@ -48,7 +48,7 @@ class Listing(NamedTuple):
 
     def files(self) -> list[str]:
         """Return the images and shards, sorted."""
-        return sorted(folder + name for folder, names in self.folders.items() for name in names)
+        return sorted([folder + name for folder, names in self.folders.items() for name in names])
 
 
 def survey(folder: Path) -> Listing:
@@ -57,7 +57,9 @@ def survey(folder: Path) -> Listing:
     def walk() -> tuple[Arrays, list[str]]:
         found, watched = Listing({}, [], {OWN: [], CLOSED: [], DANGLING: []}), list[str]()
         with tqdm(desc="Listing", unit=" files", delay=2, leave=False) as progress:
-            for count in _walk(os.fspath(folder.absolute()), "", frozenset([os.path.realpath(cache_dir())]), found, watched):
+            for count in _walk(
+                os.fspath(folder.absolute()), "", frozenset([os.path.realpath(cache_dir())]), found, watched
+            ):
                 progress.update(count)
         arrays = {"folders": packed([f"/{name}" for name in found.folders]), "others": packed(sorted(found.others))}
         arrays["names"] = packed(["/".join(names) for names in found.folders.values()])

@@ -1,5 +1,6 @@
 """Image files with mask files."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +11,8 @@ from torch import Tensor
 from dclfw.data import class_names, masks
 from dclfw.data.color_map import ColorMap, read_color_map
 from dclfw.data.labelled import FileSource, Paths
+from dclfw.data.mask_sample import is_in_color, judge
+from dclfw.data.source import evenly_spaced
 from dclfw.errors import UserError
 from dclfw.geometry import IGNORE
 
@@ -34,17 +37,22 @@ class MaskSet:
     """
 
     def __init__(self, root: Path, paths: Paths, options: MaskOptions, others: Sequence[str]) -> None:
-        colors, sample = options.colors, paths
+        colors, ways = options.colors, [os.path.relpath(paths[index], root) for index in evenly_spaced(len(paths), 8)]
+        # A list in another folder is of other labels, such as YOLO's boxes.
+        lists = (name for name in others if name.lower().endswith((*class_names.COLOR_FILES, *class_names.NAME_FILES)))
+        near = [
+            name
+            for name in lists
+            if any(way.startswith(name[: name.rfind("/") + 1]) for way in ways) or "/" not in name
+        ]
+        table, listed = (class_names.find_file(near, own) for own in (class_names.COLOR_FILES, class_names.NAME_FILES))
         self.notes: list[str] = []
-        table, listed = (
-            class_names.find_file(others, own) for own in (class_names.COLOR_FILES, class_names.NAME_FILES)
-        )
-        if colors is None and table and masks.is_in_color(sample):  # type: ignore[arg-type]
+        if colors is None and table and is_in_color(paths):
             colors = read_color_map(root / table)
             self.notes.append(f"The masks are in color, and are read by the table in {root / table}.")
         self.files = [name for name in (table if colors else listed,) if name]
         names = class_names.read_names(root / listed) if listed and not colors else {}
-        self.format, self.classes, note = masks.judge(sample, options.ignore_index, colors, len(names))  # type: ignore[arg-type]
+        self.format, self.classes, note = judge(paths, options.ignore_index, colors, len(names))
         self.notes += [note] if note else []
         if listed and names:
             names = class_names.read_names(root / listed, self.classes)

@@ -1,8 +1,5 @@
-"""From the pixels of mask files to classes. What they mean is decided once for a set, from a sample of its masks."""
+"""From the pixels of a mask file to classes."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,13 +9,11 @@ from torch import Tensor
 
 from dclfw.data import arrays, decode
 from dclfw.data.color_map import ColorMap
-from dclfw.data.source import evenly_spaced
-from dclfw.errors import UnreadableImageError, UserError
+from dclfw.errors import UserError
 from dclfw.geometry import IGNORE
 
 WHITE = 255
 _MOST_CLASSES = 2**16 - 1
-_SAMPLE, _SAMPLE_IF_TWO_CLASSES = 24, 512
 _LEAST_AREA = 0.05
 _NOISE = 8  # how far compression moves a flat area's gray level
 
@@ -64,13 +59,13 @@ class MaskFormat(NamedTuple):
             numbers = self.colors.decode(mask.colors(), mask.path, nearest=mask.is_lossy)
         else:
             numbers = self.gray(mask)
-            if self.two_classes and not _is_black_and_white(numbers, mask.is_lossy):
+            if self.two_classes and not is_black_and_white(numbers, mask.is_lossy):
                 raise UserError(
                     f"{mask.path} has other values than 0 and 255, but the masks that were looked at first have only "
                     "these, and so were taken as two classes. Correct it, or list all classes in a file classes.txt."
                 )
             if self.two_classes:
-                numbers = np.where(numbers > WHITE // 2, WHITE, 0)
+                numbers = np.where(numbers < 0, IGNORE, WHITE * (numbers > WHITE // 2))
             elif mask.is_lossy:
                 raise UserError(
                     f"{mask.path} is a JPEG that is not just black and white, and compression has blurred its values, "
@@ -79,10 +74,14 @@ class MaskFormat(NamedTuple):
                 )
         return np.where((numbers < 0) | (numbers == self.ignore_index), IGNORE, numbers)
 
+    def has_colors(self, mask: Stored) -> bool:
+        numbers = mask.colors() if self.by_gray else mask.numbers
+        return numbers.ndim == 3 and bool((np.ptp(numbers, axis=-1) > _NOISE * mask.is_lossy).any())
+
     def gray(self, mask: Stored) -> np.ndarray:
         """Return the one number that each pixel holds."""
         numbers = mask.colors() if self.by_gray else mask.numbers
-        if numbers.ndim == 3 and (np.ptp(numbers, axis=-1) > _NOISE * mask.is_lossy).any():
+        if self.has_colors(mask):
             raise UserError(
                 f"{mask.path} is a color picture. Say which color is which class with --data.color_map FILE, "
                 "or save class indices as a gray or palette PNG."
@@ -95,7 +94,7 @@ def read_mask(
 ) -> Tensor:
     """Return the classes (H, W) of an image. A mask is drawn on the upright image."""
     mask = read_stored(path)
-    classes = (mask_format or MaskFormat(ignore_index, by_gray=_is_gray_gif(mask))).classes(mask)
+    classes = (mask_format or MaskFormat(ignore_index, by_gray=is_gray_gif(mask))).classes(mask)
     width, height = decode.upright_size(image_path)
     if classes.shape != (height, width):
         raise UserError(
@@ -116,14 +115,20 @@ def read_stored(path: Path) -> Stored:
         is_array = arrays.is_array(path)
     if is_array:
         raster = decode.read_raster(path)
-        numbers, palette = np.moveaxis(raster.numbers[: len(raster.numbers) - raster.extra], 0, -1), None
+        numbers, palette, nodata = np.moveaxis(raster.numbers, 0, -1), None, raster.nodata
     else:
         with decode.opened(path) as file:
             picture = decode.upright(file)
-            numbers, palette = np.atleast_3d(np.array(picture)), None
+            numbers, palette, nodata = np.atleast_3d(np.array(picture)), None, None
             if picture.mode in ("P", "PA"):
                 palette = np.array([*(picture.getpalette() or ()), *[0] * 768][:768], np.uint8).reshape(256, 3)
-            numbers = numbers[..., : 3 if numbers.shape[-1] > 2 else 1]
+    if numbers.shape[-1] in (2, 4):  # a brush may have left its strokes in the alpha channel alone
+        is_in_alpha = not numbers[..., -1].all() and not np.ptp(numbers[..., :-1], axis=(0, 1)).any()
+        numbers = numbers[..., -1:] if is_in_alpha else numbers[..., :-1]
+    if numbers.dtype == np.uint16 and np.isin(numbers, (0, _MOST_CLASSES)).all():
+        numbers = (numbers >> 8).astype(np.uint8)  # black and white
+    if nodata and nodata != WHITE:  # GDAL's tools often declare 0, which is a class all the same
+        numbers = np.where(numbers == nodata, -1.0, numbers)
     if numbers.shape[-1] not in (1, 3):
         raise UserError(f"{path} has {numbers.shape[-1]} channels. Save a mask as one channel of class indices.")
     if numbers.dtype.kind == "f":
@@ -136,77 +141,12 @@ def read_stored(path: Path) -> Stored:
     return Stored(path, numbers[..., 0] if numbers.shape[-1] == 1 else numbers, palette)
 
 
-class Judged(NamedTuple):
-    format: MaskFormat
-    classes: set[int]
-    """Those that the sample has."""
-    note: str | None
-    """What the user should know of the decision."""
-
-
-def judge(paths: Sequence[Path], ignore_index: int | None, colors: ColorMap | None, listed: int = 0) -> Judged:
-    """Decide how to read the masks at ``paths``, for which ``listed`` class names are known."""
-    if colors is not None:
-        return Judged(MaskFormat(ignore_index, colors), set(colors.names), None)
-    sample = list(_readable(paths, _SAMPLE))
-    by_gray = any(map(_is_gray_gif, sample)) or _palettes_differ(sample)
-    plain = MaskFormat(ignore_index, by_gray=by_gray)
-    if listed <= 2 and _are_two_classes(sample, plain, paths):
-        note = "The masks are black and white, so 0 and 255 are two classes, and 255 is not ignored."
-        own = plain._replace(ignore_index=None if ignore_index == WHITE else ignore_index, two_classes=True)
-        return Judged(own, {0, WHITE}, note if ignore_index == WHITE else None)
-    found = {int(number) for mask in sample for number in np.unique(plain.classes(mask))} - {IGNORE}
-    if ignore_index == WHITE and sum(number > WHITE for number in found) > 1:
-        return Judged(plain._replace(ignore_index=None), found, "The classes go past 255, so 255 is not ignored.")
-    return Judged(plain, found, None)
-
-
-def is_in_color(paths: Sequence[Path]) -> bool:
-    """Tell whether the masks at ``paths`` need a table of colors."""
-    sample = list(_readable(paths, _SAMPLE))
-    try:
-        plain = MaskFormat(by_gray=_palettes_differ(sample))
-        return not all(plain.gray(mask).ndim for mask in sample)
-    except UserError:
-        return True
-
-
-def looks_like_a_mask(path: Path) -> bool | None:
-    """Tell whether a file has few values or large flat areas, as no photograph does. None if it is unreadable."""
-    try:
-        numbers = decode.read_raster(path).numbers[:3]
-    except UserError:
-        return None
-    numbers = numbers[:, :: 1 + numbers.shape[1] // 128].astype(np.float32)
-    if path.suffix.lower() in decode.JPEG:
-        return _is_black_and_white(numbers[0], True) and bool(np.ptp(numbers, axis=0).max() <= _NOISE)
-    flat = (numbers[..., 1:] == numbers[..., :-1]).all(axis=0).mean() if numbers.shape[2] > 1 else 1
-    values = len(np.unique(np.tensordot((1e-4, 1, 1e4)[: len(numbers)], numbers, 1)))
-    return bool(values <= 32 or (flat > 0.8 and values <= 256))
-
-
-def _readable(paths: Sequence[Path], most: int) -> Iterator[Stored]:
-    for index in evenly_spaced(len(paths), most):
-        with suppress(UnreadableImageError):  # the loader skips it, and says so
-            yield read_stored(paths[index])
-
-
-def _are_two_classes(sample: Sequence[Stored], plain: MaskFormat, paths: Sequence[Path]) -> bool:
-    """Look at more masks only while all are black and white, since a rare third class would make 255 the void."""
-    has_white = False
-    for mask in chain(sample, _readable(paths, _SAMPLE_IF_TWO_CLASSES * (len(paths) > _SAMPLE))):
-        gray = plain.gray(mask)
-        if not _is_black_and_white(gray, mask.is_lossy):
-            return False
-        has_white |= bool(gray.max() > WHITE // 2)
-    return has_white
-
-
-def _is_black_and_white(gray: np.ndarray, is_lossy: bool) -> bool:
+def is_black_and_white(gray: np.ndarray, is_lossy: bool) -> bool:
     """Tell whether all is 0 or 255, apart from compression's noise and from edges that resizing has smoothed."""
     between = (gray > _NOISE * is_lossy) & (gray < WHITE - _NOISE * is_lossy)
-    if gray.max() > WHITE or gray.min() < 0:
+    if gray.max() > WHITE:
         return False
+    gray = gray.clip(0)
     # A class fills areas with one level. An edge has many levels, and is thin.
     flat = (gray[1:, 1:] == gray[:-1, 1:]) & (gray[1:, 1:] == gray[1:, :-1])
     areas = np.bincount(gray[1:, 1:][flat].astype(int), minlength=WHITE + 1) > _LEAST_AREA * gray.size
@@ -217,15 +157,6 @@ def _is_black_and_white(gray: np.ndarray, is_lossy: bool) -> bool:
     return bool(is_edge or not between.any())
 
 
-def _is_gray_gif(mask: Stored) -> bool:
+def is_gray_gif(mask: Stored) -> bool:
     """A GIF of gray levels numbers the levels that it uses, so its indices mean nothing."""
     return mask.path.suffix.lower() == ".gif" and all(len(set(color)) == 1 for color in mask.used_colors().values())
-
-
-def _palettes_differ(sample: Sequence[Stored]) -> bool:
-    """Tell whether each file has numbered its own colors, as programs do that shrink a palette."""
-    used = [mask.used_colors() for mask in sample]
-    entries = {entry for own in used for entry in own.items()}
-    numbers, colors = ({entry[side] for entry in entries} for side in (0, 1))
-    has_no_gaps = all(max(own, default=-1) < len(own) for own in used)
-    return len(numbers) < len(entries) and (has_no_gaps or len(colors) < len(entries))

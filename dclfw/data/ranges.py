@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -20,8 +21,9 @@ ValueRange = Literal["type"] | tuple[float, float] | Sequence[tuple[float, float
 
 _MOST_FILES, _MOST_NUMBERS, _PIXELS_PER_FILE = 128, 2**27, 2**13
 _TAIL = 0.001
+_LEAST_SPREAD = 0.02  # of a range that is meant for these images
 _DARK = 0.25  # of white, which 14-bit data stays below
-_CUSTOMARY_NODATA = (-32768.0, -32767.0, -9999.0)
+_CUSTOMARY_NODATA = (-32768.0, -32767.0, -9999.0, 65535.0)
 
 
 class Sample(NamedTuple):
@@ -34,35 +36,44 @@ class Sample(NamedTuple):
     white: Tensor
     """(pixels,), the number that each pixel's type has for white."""
     nodata: float | None
+    missing: float
+    """The share of the pixels that have no data."""
     extra: bool
     """Whether a channel was dropped as alpha."""
+    has_more: Path | None
+    """A file with further pages or planes."""
 
 
 def sample_of(source: FileSource, channels: int, nodata: float | None) -> Sample:
     """Read up to 128 evenly spaced files, or fewer if they are large."""
     indices = np.random.default_rng(0).permutation(evenly_spaced(len(source), _MOST_FILES)).tolist()
-    found, declared, total, extra = [], Counter[float](), 0, False
-    counts = Counter[int]()
+    found, declared, missing, counts = [], [], [], Counter[int]()
+    total, extra, has_more = 0, False, None
     for index in indices if source.is_in_files else ():
         with suppress(UnreadableImageError):  # the loader skips it, and says so
             if total < _MOST_NUMBERS and not decode.is_plain(path := source.path(index)):
                 raster = decode.read_raster(path)
                 image, total = decode.numbers_of(raster, channels, nodata), total + raster.numbers.size
                 counts[len(image)] += 1
-                extra |= len(image) < len(raster.numbers)
+                missing.append(float(image[0].isnan().float().mean()))
+                extra, has_more = extra or len(image) < len(raster.numbers), path if raster.has_more else has_more
                 if raster.numbers.dtype != np.uint8:
                     found.append((_some_pixels(image), arrays.white_of(raster.numbers.dtype)))
-                    declared.update([] if raster.nodata is None else [raster.nodata])
+                    declared += [] if raster.nodata is None else [raster.nodata]
+    if missing and min(missing) == 1:
+        raise UserError(
+            f"No pixel of {source.path(indices[0])} and the other images has data in all its channels. Remove a band "
+            "that is empty throughout, or check --data.nodata."
+        )
     own = counts.most_common(1)[0][0] if counts else None
     width = 3 if own in (1, 3) and counts[3] else own or 1
     found = [(pixels.expand(width, -1), white) for pixels, white in found if len(pixels) in (1, width)]
     numbers = torch.cat([torch.zeros(width, 0), *(pixels for pixels, _ in found)], dim=1)
     white = torch.cat([torch.zeros(0), *(torch.full(pixels.shape[1:], float(top)) for pixels, top in found)])
-    if nodata is None and (nodata := next(iter(declared), None)) is None:
-        nodata = _customary_nodata(numbers)
-        kept = torch.ones_like(white, dtype=torch.bool) if nodata is None else (numbers != nodata).all(dim=0)
-        numbers, white = numbers[:, kept], white[kept]
-    return Sample(own, numbers, white, nodata, extra)
+    if nodata is None and not declared and (nodata := _customary_nodata(numbers)) is not None:
+        return sample_of(source, channels, nodata)
+    nodata = declared[0] if nodata is None and declared else nodata
+    return Sample(own, numbers, white, nodata, float(np.mean(missing or [0])), extra, has_more)
 
 
 def values_for(sample: Sample, given: ValueRange | None, inherited: Values | None) -> tuple[Values, str]:
@@ -77,7 +88,7 @@ def values_for(sample: Sample, given: ValueRange | None, inherited: Values | Non
     if inherited and (is_wide or inherited.eight_bit) and _fits(inherited, sample):
         return inherited._replace(nodata=inherited.nodata if sample.nodata is None else sample.nodata), "the model's"
     if not is_wide or _fills_its_type(sample):
-        return Values(None, sample.nodata), ""
+        return Values(None, sample.nodata, white=float(sample.white.max()) if is_wide else 1), ""
     return Values(tuple(map(_range_of, sample.numbers)), sample.nodata), "measured on the training images"
 
 
@@ -93,7 +104,10 @@ def _fits(values: Values, sample: Sample) -> bool:
     """Tell whether a model's values can be meant for these images."""
     if values.range is None:
         return clipped_share(sample, values) < _TAIL
-    return len(values.range) in (1, len(sample.numbers) if sample.channels else 3)
+    if len(values.range) not in (1, len(sample.numbers) if sample.channels else 3):
+        return False
+    scaled = values.scaled(sample.numbers[..., None]).clamp(0, 1)
+    return not scaled.numel() or float(scaled.amax(dim=1).sub(scaled.amin(dim=1)).max()) > _LEAST_SPREAD
 
 
 def _some_pixels(image: Tensor) -> Tensor:
@@ -107,15 +121,17 @@ def _some_pixels(image: Tensor) -> Tensor:
 
 
 def _customary_nodata(numbers: Tensor) -> float | None:
-    """Find a mark such as -9999 that no file declares: the lowest number, far below the next."""
-    lowest = float(numbers.min()) if numbers.numel() else 0
-    others = numbers[numbers > lowest]
-    return lowest if lowest in _CUSTOMARY_NODATA and len(others) and float(others.min()) > lowest / 2 else None
+    """Find a mark such as -9999 that no file declares: it lies far beyond all other numbers."""
+    for mark in _CUSTOMARY_NODATA:
+        others = numbers[numbers != mark]
+        if 0 < len(others) < numbers.numel() and float((others / mark).max()) < 0.5:
+            return mark
+    return None
 
 
 def _fills_its_type(sample: Sample) -> bool:
-    scaled = (sample.numbers / sample.white).numpy()
-    return bool(scaled.min() >= 0 and scaled.max() <= 1 and np.quantile(scaled, 1 - _TAIL) >= _DARK)
+    each = [(sample.numbers[:, sample.white == white] / white).numpy() for white in sample.white.unique()]
+    return all(own.min() >= 0 and own.max() <= 1 and np.quantile(own, 1 - _TAIL) >= _DARK for own in each)
 
 
 def _range_of(numbers: Tensor) -> tuple[float, float]:

@@ -6,73 +6,72 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from dclfw.data import words
-from dclfw.data.masks import looks_like_a_mask
+from dclfw.data.looks import Look, least_look
 from dclfw.data.source import evenly_spaced
 
-_SNIFFED = 4
+Folders = Mapping[str, Sequence[str]]
+"""The sorted names of the files in each folder."""
+Kind = Literal["images", "masks", "other"] | None
+
+_SNIFFED = 3  # folders, and files in each
 
 
 class Role(NamedTuple):
     """What the names on the way to a folder say."""
 
     split: str | None = None
-    kind: Literal["images", "masks", "other"] | None = None
+    kind: Kind = None
     """None if no name tells."""
     place: tuple[str, ...] = ()
-    """The other names' words, such as a city. A folder of masks shares them with that of its images."""
+    """The names that are of neither, such as a city. A folder of masks shares them with that of its images."""
+    tag: tuple[str, ...] = ()
+    """The other words in the name of the kind, such as the 2 of masks_2."""
     marks: tuple[str, ...] = ()
-    """The words that name the kind of masks."""
+    """The words in the name of the masks' folder."""
     base: str = ""
     """The path as far as all its names are those of a split or a kind."""
 
 
-def roles_of(root: Path, folders: Mapping[str, Sequence[str]]) -> dict[str, Role]:
-    """Return the role of each of the ``folders`` below ``root``, which are given with their files."""
-    return dict(_Tree(root, folders).roles("", Role()))
-
-
-def are_masks(paths: Sequence[Path]) -> bool:
-    """Tell whether a few of these files, neighbors among them, all look like masks."""
-    chosen = {0, min(1, len(paths) - 1), *evenly_spaced(len(paths), _SNIFFED)}
-    verdicts = {looks_like_a_mask(paths[index]) for index in chosen}
-    return True in verdicts and False not in verdicts
+def roles_of(root: Path, folders: Folders, start: Role) -> dict[str, Role]:
+    """Return the role of each of the ``folders``, which are below the base of ``start``."""
+    return dict(_Tree(root, folders, start.base).roles(start.base, start))
 
 
 class _Tree:
-    """A name alone does not settle it, because a class of photographs may be called train or mask. Its neighbors do."""
+    """A name alone does not settle it, because a class of photographs may be called train or mask."""
 
-    def __init__(self, root: Path, folders: Mapping[str, Sequence[str]]) -> None:
+    def __init__(self, root: Path, folders: Folders, top: str) -> None:
         self._root, self._folders = root, folders
         self._children: dict[str, dict[str, list[str]]] = defaultdict(dict)
         for folder in folders:
-            while folder:
+            while folder != top:
                 parent, name = folder[: folder.rfind("/", 0, -1) + 1], folder[:-1].rpartition("/")[2]
-                folder = "" if name in self._children[parent] else parent
+                folder = top if name in self._children[parent] else parent
                 self._children[parent].setdefault(name, words.words_of(name))
-        self._verdicts: dict[str, bool] = {}
+        self._kinds: dict[tuple[str, bool], Kind] = {}
         self._split_depths = {parent.count("/") for parent in list(self._children) if self._rival_splits(parent)}
 
     def roles(self, folder: str, role: Role) -> Iterator[tuple[str, Role]]:
         if folder in self._folders:
             yield folder, role
         children = self._children.get(folder, {})
-        rivals = self._rival_splits(folder) if role.split is None else {}
-        has_images = any(self._names_images(own) for own in children.values())
+        rivals = self._rival_splits(folder) if role.split is None else set()
         has_val = any(words.split_of(own) == "val" for own in children.values())
+        is_expected = folder == role.base or folder.count("/") in self._split_depths
+        has_images = any(map(_names_images, children.values()))
         for name, own in children.items():
-            path, split = f"{folder}{name}/", words.split_of(own)
-            is_plain = words.is_plain(own) and not words.own_words(own)
-            is_expected = folder == role.base or folder.count("/") in self._split_depths
-            is_split = split and role.split is None and (words.own_words(own) in rivals or (is_plain and is_expected))
-            kind = role.kind if role.kind in ("masks", "other") else self._kind(path, own, has_images) or role.kind
+            path, split = f"{folder}{name}/", None if role.split else words.split_of(own)
+            is_split = split and (words.series_of(own) in rivals or (is_expected and words.is_plain_split(own)))
+            kind = role.kind if role.kind in ("masks", "other") else self._kind(folder, name, has_images) or role.kind
             if is_split and split == "train" and has_val and set(own) & set(words.SPLIT_NAMES["val"]):
                 kind = "other"  # trainval holds the images of val again
-            is_label = is_split or kind != role.kind or (is_plain and kind == "masks")
+            is_label, is_kind = is_split or kind != role.kind, kind != role.kind
             child = Role(
                 split if is_split else role.split,
                 kind,
-                role.place + (words.own_words(own) if is_label else (name.casefold(),)),
-                role.marks + (words.kind_words(own) if is_label and kind == "masks" else ()),
+                role.place if is_label else (*role.place, name),
+                words.unknown(own) if is_kind else role.tag,
+                words.kind_words(own) if is_kind else role.marks,
                 path if is_label and folder == role.base else role.base,
             )
             yield from self.roles(path, child)
@@ -81,38 +80,63 @@ class _Tree:
         """Return the other words of the folder's children that name different splits, as in train2017 and val2017."""
         splits = defaultdict(set)
         for own in self._children.get(folder, {}).values():
-            splits[words.own_words(own)].add(words.split_of(own))
+            splits[words.series_of(own)].add(words.split_of(own))
         return {rest for rest, named in splits.items() if len(named - {None}) > 1}
 
-    def _kind(self, path: str, own: list[str], beside_images: bool) -> Literal["images", "masks", "other"] | None:
-        is_certain = words.is_plain(own) and (beside_images or bool(words.split_of(own)))
-        if words.MASK.intersection(own):
-            if self._holds_both(path):
-                return None
-            name = path[:-1].rpartition("/")[2]
-            if not is_certain and name not in self._verdicts:
-                self._verdicts[name] = are_masks(self._files(path))
-            return "masks" if is_certain or self._verdicts[name] else None
-        if words.OTHER.intersection(own):
-            return "other" if is_certain else None
-        return "images" if self._names_images(own) else None
+    def _kind(self, parent: str, name: str, beside_images: bool) -> Kind:
+        siblings, path = self._children[parent], f"{parent}{name}/"
+        own = siblings[name]
+        if not (words.MASK | words.OTHER).intersection(own):
+            return "images" if _names_images(own) else None
+        if name.lower() == "masks" and "images" in map(str.lower, siblings):
+            return "masks"
+        if self._holds_both(path):
+            return None
+        if (name, beside_images) not in self._kinds:  # a set may have a thousand scenes with such a folder
+            self._kinds[name, beside_images] = self._judged(parent, name, beside_images)
+        return self._kinds[name, beside_images]
 
-    def _names_images(self, own: list[str]) -> bool:
-        return bool(words.IMAGE.intersection(own)) and not (words.MASK | words.OTHER).intersection(own)
+    def _judged(self, parent: str, name: str, beside_images: bool) -> Kind:
+        own, files = self._children[parent][name], self._some_files(f"{parent}{name}/")
+        look, is_plain = least_look(self._root / folder / file for folder, file in files), words.is_plain(own)
+        is_likely = is_plain and (beside_images or bool(words.split_of(own)))
+        least = Look.GRAY if is_likely or {"masks", "labels"}.intersection(own) else Look.FEW_VALUES
+        looks_right = is_likely if look is None else look >= least
+        if not words.OTHER.intersection(own):
+            return "masks" if looks_right and (look != Look.GRAY or self._are_copies(parent, name, files)) else None
+        # An overlay looks like a photograph, but it has the name of one.
+        beside_masks = any(words.MASK.intersection(other) for other in self._children[parent].values())
+        is_telling = is_plain and (beside_masks or bool(words.TELLING.intersection(own)))
+        return "other" if (is_telling or look == Look.FLAT) and self._are_copies(parent, name, files) else None
+
+    def _are_copies(self, parent: str, name: str, files: Sequence[tuple[str, str]]) -> bool:
+        """Tell whether one of these files is named after one that is in ``parent``, but not in its child ``name``."""
+        wanted = {words.parts_of(file.rpartition(".")[0])[0] for _, file in files}
+        starts = tuple(own[-1] for own in wanted if own)
+        return any(
+            words.parts_of(file.rpartition(".")[0])[0] in wanted
+            for folder, own in self._folders.items()
+            if folder.startswith(parent) and not folder.startswith(f"{parent}{name}/")
+            for file in own
+            if not starts or any(start in file.lower() for start in starts)
+        )
 
     def _holds_both(self, folder: str) -> bool:
         """Tell whether there is a folder of images beside one of masks somewhere below ``folder``."""
         children = self._children.get(folder, {})
-        if any(map(self._names_images, children.values())) and any(map(words.MASK.intersection, children.values())):
+        if any(map(_names_images, children.values())) and any(map(words.MASK.intersection, children.values())):
             return True
         return any(self._holds_both(f"{folder}{name}/") for name in children)
 
-    def _files(self, folder: str) -> list[Path]:
-        """Return a few files from a few of the folders below ``folder``."""
-        below = [path for path in self._folders if path.startswith(folder)]
-        chosen = [below[place] for place in evenly_spaced(len(below), _SNIFFED)]
+    def _some_files(self, top: str) -> list[tuple[str, str]]:
+        """Return a few files, neighbors among them, from a few of the folders below ``top``."""
+        below = [(folder, names) for folder, names in self._folders.items() if folder.startswith(top)]
         return [
-            self._root / path / self._folders[path][place]
-            for path in chosen
-            for place in sorted({min(1, len(self._folders[path]) - 1), *evenly_spaced(len(self._folders[path]), 4)})
+            (folder, names[place])
+            for folder, names in map(below.__getitem__, evenly_spaced(len(below), _SNIFFED))
+            for place in sorted({min(1, len(names) - 1), *evenly_spaced(len(names), _SNIFFED)})
         ]
+
+
+def _names_images(own: list[str]) -> bool:
+    return bool(words.IMAGE.intersection(own)) and not (words.MASK | words.OTHER).intersection(own)

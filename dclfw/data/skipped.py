@@ -14,29 +14,24 @@ _PATH = re.compile(r"Cannot read the image (.+?\.\w+): ", re.DOTALL)
 
 
 class Skipped:
-    """Why each file was skipped. It names each once, and refuses to go on with too many.
+    """Why each file was skipped. Each is named once."""
 
-    Args:
-        total: How many images there are.
-        most: The share of them that may be unreadable.
-    """
-
-    def __init__(self, total: int = 0, most: float = 1) -> None:
-        self.total, self.most, self.reasons = total, most, set[str]()
+    def __init__(self) -> None:
+        self.reasons: set[str] = set()
 
     def add(self, reasons: Iterable[str]) -> None:
         for reason in sorted(set(reasons) - self.reasons):
             self.reasons.add(reason)
             if len(self.reasons) <= _NAMED:
                 log.warning("Skipped: %s%s", reason, " No more will be named." * (len(self.reasons) == _NAMED))
-            self.check()
 
-    def check(self) -> None:
-        if len(self.reasons) > self.most * self.total:
+    def check(self, total: int, most: float) -> None:
+        """Refuse to go on if more than the share ``most`` of all ``total`` images were skipped."""
+        if len(self.reasons) > most * total:
             self.forget_mended()
-        if len(self.reasons) > self.most * self.total:
+        if len(self.reasons) > most * total:
             raise UserError(
-                f"{len(self.reasons)} of {self.total} images cannot be read, which is more than {self.most:.0%}. "
+                f"{len(self.reasons)} of {total} images cannot be read, which is more than {most:.0%}. "
                 f"Mend them, or raise --data.max_unreadable. One of them: {min(self.reasons)}"
             )
 

@@ -1,6 +1,5 @@
 """Where images come from."""
 
-import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple, Self
@@ -95,12 +94,27 @@ def held_out_by_name(
     names: Sequence[bytes], most: int, seed: int, share: float = HOLD_OUT_SHARE
 ) -> tuple[np.ndarray, np.ndarray]:
     """Split likewise by each name's own lot, so that adding an image moves no other into the held-out part."""
-    digests = b"".join(hashlib.blake2b(b"%d %b" % (seed, name), digest_size=8).digest() for name in names)
-    lots = np.frombuffer(digests, ">u8") / 2.0**64
+    lots = _lots(names, seed)
     drawn = int((lots < share).sum()) if len(names) > _SMALL_SET else round(share * len(names) - 0.01)
     count = min(most, max(2, drawn), len(names) - 1)
-    order = np.argsort(lots, kind="stable")
-    return np.sort(order[count:]), np.sort(order[:count])
+    is_held_out = np.zeros(len(names), bool)
+    is_held_out[np.argpartition(lots, count)[:count]] = True
+    return np.flatnonzero(~is_held_out), np.flatnonzero(is_held_out)
+
+
+def _lots(names: Sequence[bytes], seed: int) -> np.ndarray:
+    """Hash each name to a number from 0 to 1. It takes eight bytes of all names at a time, as there may be millions."""
+
+    def mixed(words: np.ndarray) -> np.ndarray:  # SplitMix64's finalizer, which leaves 0 as it is
+        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+            words = (words ^ (words >> np.uint64(shift))) * np.uint64(factor)
+        return words
+
+    table = np.array(names, f"S{-(-max(map(len, names)) // 8) * 8}")
+    total = np.full(len(names), seed % 2**64, np.uint64)
+    for column in table.view("<u8").reshape(len(names), -1).T:
+        total = np.where(column == 0, total, mixed(mixed(total + np.uint64(1)) ^ column))  # zeros only pad a name
+    return total / 2.0**64
 
 
 def evenly_spaced(length: int, most: int) -> Sequence[int]:

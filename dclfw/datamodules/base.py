@@ -184,7 +184,7 @@ class DenseDataModule(Component, LightningDataModule):
         for batch in self._loader(batches, order):
             if batch.skipped and self.trainer is not None:
                 for counter in callbacks_of(self.trainer, UnreadableFiles):
-                    counter.count(self.trainer, batch.skipped)
+                    counter.count(batch.skipped)
             if batch.ids[0] >= 0:
                 yield finish(batch, crops)
 

@@ -72,7 +72,7 @@ def evaluate(
     fitted = settings.labels or len(train)
     if data is None:
         images.read((train, scored), loaded.encoder.values, loaded.encoder.in_channels)
-    skipped = Skipped(len(train) + len(scored), settings.data.max_unreadable)
+    skipped = Skipped()
     work = Job(loaded.encoder, benchmark, settings, fabric, skipped)
     with directory.owned():
         fabric.launch()
@@ -86,7 +86,7 @@ def evaluate(
         else:
             outcome = evaluate_linear(work) if task == "linear" else evaluate_knn(work)
         skipped.reasons = set(distributed.gather_lists(list(skipped.reasons)))
-        skipped.check()
+        skipped.check(len(train) + len(scored), settings.data.max_unreadable)
         details = {"task": task, "model": loaded.description, "split": split, "train_images": fitted}
         details |= {
             "images": outcome.images or len(scored),

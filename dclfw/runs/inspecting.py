@@ -132,7 +132,7 @@ def _measure(experiment: Experiment, strategies: Sequence[PairStrategy] = ()) ->
         for batch in data.calibration_batches():
             term.pairs(*model.encodings(ready(batch)), model.progress)
 
-    skipped = Skipped(len(data.sources.train) + len(data.monitor_sources.val), data.max_unreadable)
+    skipped = Skipped()
     with torch.no_grad(), calibrated_batchnorm(model, calibrate):
         for batch in map(ready, tqdm(data.val_dataloader(), "Inspecting", leave=False, disable=None)):
             skipped.add(batch.skipped)
@@ -141,4 +141,5 @@ def _measure(experiment: Experiment, strategies: Sequence[PairStrategy] = ()) ->
             encodings, clusters = model.encodings(batch), reference(batch.ids) if reference else None
             for term.strategy, inspection in zip(strategies, inspections, strict=True):
                 inspection.update(term.pairs(*encodings, model.progress)[0], batch.labels, clusters)
+    skipped.check(len(data.sources.train) + len(data.monitor_sources.val), data.max_unreadable)
     return inspections

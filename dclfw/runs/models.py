@@ -68,8 +68,9 @@ def score(model: Model, overrides: Overrides = None) -> Result:
     given = {name: value for name, value in options.items() if value is not None}
     given["bands"] = images.folder.rgb_bands if loaded.encoder.in_channels != 3 else None  # or else they are chosen
     source, device = val if len(val) else train, "cuda" if torch.cuda.is_available() else "cpu"
-    skipped = Skipped(len(train) + len(val), most_unreadable)
+    skipped = Skipped()
     found = scoring.score(loaded, source, device=device, skipped=skipped, **given)
+    skipped.check(len(train) + len(val), most_unreadable)
     metrics = defined({key: value for key, value in found.items() if "/" in key})
     basis = f"Measured at stride {found['stride']}, on {found['images']} images with views of {found['size']} pixels"
     summary = [f"Loaded {found['model']}", basis, metric_table(metrics), f"val/loss is on {found['loss_on']}."]

@@ -11,7 +11,7 @@ class Backbone(nn.Module):
     """Takes images (N, C, H, W) from 0 to 1, standardizes them as in training, and gives feature maps.
 
     ``strides`` and ``channels`` describe the maps, from fine to coarse. ``encoder.model`` is the network itself.
-    If ``values`` has a range, as after training on scientific images, it takes the files' own numbers instead.
+    With ``values``, as after training on scientific images, it takes the files' own numbers.
     """
 
     def __init__(self, encoder: Encoder, values: Values | None = None) -> None:

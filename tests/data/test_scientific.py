@@ -11,7 +11,7 @@ from PIL import Image, ImageOps
 
 from dclfw import MLP, Color, Crop, DatasetData, FolderData, SpectralContrast, UserError
 from dclfw.data.decode import read_image, upright_size
-from dclfw.values import for_model
+from dclfw.values import Values, for_model
 
 
 def numbers(bands, dtype="uint16", low=0, high=3000, seed=0):
@@ -65,6 +65,37 @@ def test_a_tiff_is_turned_as_pillow_turns_a_picture(orientation):
     assert upright_size(Path("a.tif")) == upright.size
 
 
+@pytest.mark.parametrize("kind", ["ome", "imagej"])
+def test_a_tiffs_own_axes_count_and_further_planes_are_told(kind):
+    Path("data").mkdir()
+    truth = numbers(140).reshape(2, 70, 48, 64)
+    tifffile.imwrite("a.tif", truth[0], metadata={"axes": "CYX"}, **{kind: True})
+    np.testing.assert_allclose(read_image(Path("a.tif")), truth[0] / 65535, rtol=1e-6)
+    for name in "abc":
+        tifffile.imwrite(f"data/{name}.tif", truth, metadata={"axes": "ZCYX"}, **{kind: True})
+    data = FolderData("data", value_range="type")
+    np.testing.assert_allclose(images(data)[0], truth[0] / 65535, rtol=1e-6)
+    assert "several pages or planes" in data.describe()[-1]
+
+
+def test_a_models_range_is_not_forced_on_images_of_another_kind():
+    write_set(lambda seed: numbers(1, "float32", 0, 1, seed))
+    assert FolderData("data").follow(Values(((-3000, 1500),))).range is None
+    assert FolderData("data").follow(Values(((-1, 2),))).range == ((-1, 2),)
+
+
+def test_a_backbone_without_a_range_takes_the_files_numbers_or_shares_of_white():
+    values, raw = Values(None, 7, white=65535), torch.tensor([7.0, 13107, 39321]).view(1, 1, 1, 3)
+    torch.testing.assert_close(values.pixels(raw).flatten(), torch.tensor([0.4, 0.2, 0.6]))
+    torch.testing.assert_close(values.pixels(raw / 65535), raw / 65535)
+
+
+def test_a_band_without_any_data_is_refused():
+    write_set(lambda seed: numbers(5, "float32") * np.float32([1, 1, np.nan, 1, 1])[:, None, None])
+    with pytest.raises(UserError, match="Remove a band that is empty"):
+        FolderData("data").check()
+
+
 def test_a_png_keeps_16_bits_of_color():
     Path("a.png").write_bytes(imagecodecs.png_encode(np.ascontiguousarray(np.moveaxis(numbers(3), 0, -1))))
     np.testing.assert_allclose(read_image(Path("a.png")), numbers(3) / 65535, rtol=1e-6)
@@ -105,7 +136,7 @@ def test_images_that_fill_their_type_keep_its_range(dtype, high, white):
 def test_a_hot_pixel_does_not_set_the_range_and_clipping_is_told(caplog):
     def make(seed):
         own = numbers(1, high=4000, seed=seed) + 4000 * (seed == 5)
-        own[0, 0, 0] = 65535
+        own[0, 0, 0] = 60000
         return own
 
     write_set(make)
@@ -135,6 +166,7 @@ def test_a_given_range_applies():
         ("float64", -1.7e308, None, None),
         ("int16", -9999, None, None),
         ("uint16", 65535, "65535", None),
+        ("uint16", 65535, None, None),
         ("uint16", 0, "0", None),
         ("uint16", 7, None, 7),
     ],

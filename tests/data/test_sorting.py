@@ -116,6 +116,11 @@ PUBLISHED = {
     "masks of all splits together": ("images/{s}/{n}.jpg", "masks/{n}.png"),
     "a suffix of its own": ("{s}/{n}.jpg", "{s}/{n}-cls.png"),
     "no suffix": ("{s}/{n}.jpg", "{s}/{n}.png"),
+    "nnU-Net's channel numbers": ("{s}/imagesTr/a_{n}_0000.png", "{s}/labelsTr/a_{n}.png"),
+    "DUTS": ("DUTS-{s}/DUTS-{s}-Image/{n}.jpg", "DUTS-{s}/DUTS-{s}-Mask/{n}.png", {"train": "TR", "test": "TE"}),
+    "a kind in the middle": ("{s}/images/tile_img_{n}.png", "{s}/masks/tile_mask_{n}.png"),
+    "a double extension": ("{s}/{n}.jpg", "{s}/{n}.jpg.png"),
+    "no word for the images": ("{s}/raw/{n}.png", "{s}/masks/{n}.png", "{s}/overlays/{n}.png"),
     "years": ("{s}2017/{n}.jpg", "annotations/{s}2017/{n}.png"),
 }
 
@@ -164,6 +169,9 @@ def test_any_way_to_lay_the_set_out_gives_the_same_images_masks_and_splits(seed)
         ("all/train", "all/bus"),
         ("bullet_train", "test_tube"),
         ("test1", "test2"),
+        ("photo", "label"),
+        ("original", "edge"),
+        ("seg_train/sea", "seg_train/parts"),
     ],
 )
 def test_classes_of_photographs_may_be_called_anything(classes):
@@ -171,6 +179,39 @@ def test_classes_of_photographs_may_be_called_anything(classes):
         for place, number in enumerate(numbers):
             save(f"data/{name}/{('0', '1', 'gas', 'gas_mask')[place]}.{('jpg', 'png')[place < 2]}", photo(number))
     assert content("data") == {"train": dict.fromkeys(range(8), False)}
+
+
+@pytest.mark.parametrize(
+    "scenes", [("left", "right"), ("bear", "train"), ("color", "edge"), ("image1", "image2"), ("A", "a")]
+)
+def test_a_mask_at_its_images_own_path_is_its_mask(scenes):
+    for number in range(4):
+        name = f"train/{scenes[number // 2]}/{('object', 'img')[number % 2]}_1"
+        save(f"data/images/{name}.jpg", photo(number))
+        save(f"data/masks/{name}.png", mask(number))
+    assert content("data") == expected(["train"])
+
+
+def test_a_mask_is_not_given_to_an_image_of_another_place():
+    for name, number in (("train/a/1", 0), ("train/a/2", 1), ("dev/a/1", 2)):
+        save(f"data/images/{name}.jpg", photo(number))
+    for name, number in (("train/a/2", 1), ("dev/a/1", 2), ("train/b/1", 3), ("train/a/1_small", 4)):
+        save(f"data/masks/{name}.png", mask(number))
+    assert content("data") == {"train": {0: False, 1: True}}
+
+
+def test_patterns_divide_one_folder_and_a_named_folder_keeps_its_masks_apart():
+    lay_out("data", "{s}_{n}.bmp", "{s}_{n}_anno.bmp")
+    assert content("data", **{f"{split}_images": f"{split}_*" for split in NUMBERS}) == expected()
+    lay_out("parts", "{s}/Images/{n}.jpg", "{s}/Masks/{n}.png", names={"train": "one", "val": "two"})
+    assert content("parts", train_images="one", val_images="two") == expected(["train", "val"])
+
+
+def test_a_dim_channel_is_no_mask():
+    for number in range(4):
+        save(f"data/w{number}.png", photo(number))
+        save(f"data/w{number}_dapi.png", np.random.default_rng(0).poisson(6, (24, 32)).astype(np.uint8))
+    assert len(open_layout(Path("data")).images("train")) == 8
 
 
 def test_a_test_split_is_never_trained_on():
@@ -188,7 +229,7 @@ def test_unlabelled_images_train_and_other_folders_are_named():
     save("data/val/masks/9.png", mask(0))
     assert content("data") == {**expected(["val"]), "train": {**expected()["train"], 7: False}}
     assert open_layout(Path("data")).left_out() == {
-        "outside the splits' folders": ["figures/8.jpg"],
+        "images outside the splits' folders": ["figures/8.jpg"],
         "masks without an image of their name": ["val/masks/9.png"],
     }
 

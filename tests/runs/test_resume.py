@@ -47,3 +47,9 @@ def test_a_run_that_ended_within_an_epoch_can_be_extended(cli):
         cli(*command, steps)
         assert torch.load("a/checkpoints/last.ckpt")["global_step"] == steps
     assert list(metrics("a")) == [-1, 0, 1, 2, 3]
+
+
+def test_a_directory_may_have_a_name_that_looks_like_a_chain_of_urls(cli):
+    for epochs in (1, 2):
+        cli("fit", *TINY, "--trainer.max_epochs", epochs, "--run_dir", "x::y")
+    assert max(metrics("x::y")) == 1
