@@ -40,7 +40,7 @@ class UnreadableFiles(Callback):
                 logger.log_metrics({KEY: count, "epoch": epoch_of(trainer)}, trainer.global_step)
             self._check(trainer)
 
-    on_validation_end = on_train_epoch_end
+    on_validation_end = on_train_epoch_end  # type: ignore[assignment]
 
     def state_dict(self) -> dict[str, list[str]]:
         return {"reasons": sorted(self._skipped.reasons)}
