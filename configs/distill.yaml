@@ -1,12 +1,12 @@
 # Teach a ResNet-18 from DINOv2-S on your own images, in minutes on two cores: --data.root DIR
 vars: # what the `gpu` overlay enlarges
-  view: 160
-  grid: 20
+  view: 128
+  grid: 16
   teacher_patches: 768
 model:
   class_path: MSEContrast
   encoder: {name: resnet18.a1_in1k, pretrained: true}
-  teacher: {class_path: FrozenTeacher, model: facebook/dinov2-small, patches: "${vars.teacher_patches}", whiten: 0.5}
+  teacher: {class_path: FrozenTeacher, model: facebook/dinov2-small, patches: "${vars.teacher_patches}", whiten: 0.25}
   strategy: Identity
   views: each
   sampler: {class_path: OverlapSampler, stride: 16, size: "${vars.grid}"}
@@ -22,14 +22,14 @@ model:
   fine_tuning: {freeze_batchnorm: true}
 data:
   class_path: FolderData
-  batch_size: 4
-  epoch_size: 1300
+  batch_size: 8
+  epoch_size: 3200
   monitor_size: 64
   probe_images: 64
   views:
     crop:
       size: ${vars.view}
-      scale: [0.3, 0.75]
+      scale: [0.18, 0.6]
       color: {brightness: 0.2, contrast: 0.2, saturation: 0.1, hue: 0.025, gray: 0}
 trainer:
   max_epochs: 2
