@@ -36,7 +36,7 @@ def run(request: Request, directory: Path) -> Result:
         seeds = tqdm(range(repeats), f"m = {m}", leave=False)
         mean = torch.stack([random_growth(m, seed) for seed in seeds]).mean(dim=0)
         ones, shown = m + 2 * torch.arange(len(mean)), (2, m // 5, m // 2, m)
-        axes.plot(ones, mean, color="lightgray", linewidth=0.5)
+        axes.plot(ones, mean.numpy(), color="lightgray", linewidth=0.5)
         for j in shown:
             axes.plot(ones, mean[:, j - 1], label=rf"$\mu_{{{j}}}$")
         axes.set(title=f"m = {m}, mean of {repeats}", xlabel="ones in B", ylabel="eigenvalue")

@@ -76,14 +76,14 @@ def test_caps_hold_and_class_names_stay_text(cli, drawn, tmp_path, task, cap):
         ((MODEL, "--data.root", "data", "--knn.neighbors", "many"), "knn.neighbors"),
         ((MODEL, "--data.root", "data", "--trainer.devices", 0), "devices"),
         ((MODEL, "--data.root", "data", "--config", "folder"), "a recipe for `dclfw fit`"),
-        ((MODEL, "--data.root", "binary", *SMALL), "set it to null"),
+        ((MODEL, "--data.root", "blank", *SMALL), "it takes two"),
     ],
 )
 def test_mistakes_are_named(cli, tmp_path, args, message):
     write_folder(tmp_path / "data", {"train": 2, "val": 1})
     write_folder(tmp_path / "plain", {"train": 2, "val": 1}, masks=False)
-    for path in write_folder(tmp_path / "binary", {"train": 2, "val": 1}).glob("masks/*/*"):
-        Image.open(path).point(lambda value: 255 * (value > 1)).save(path)
+    for path in write_folder(tmp_path / "blank", {"train": 2, "val": 1}).glob("masks/*/*"):
+        Image.open(path).point(lambda value: 0).save(path)
     result = cli("evaluate", *args, "--json", status=2)
     assert message in result.err
     assert not result.out
