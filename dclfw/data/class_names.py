@@ -3,8 +3,10 @@
 import csv
 import re
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from pathlib import Path
 
+from dclfw.errors import UserError
 from dclfw.files import read_text
 
 BINDING = "classes.txt"
@@ -41,13 +43,19 @@ def read_names(path: Path, classes: Collection[int] = ()) -> dict[int, str]:
             columns = [re.sub(r"[\s_-]", "", cell).lower() for cell in header]
             number, name = (_column(columns, words) for words in (_NUMBER_COLUMNS, _NAME_COLUMNS))
             if delimiter in line and number is not None and name is not None:
-                rows = [row for row in rows if len(row) > max(number, name) and row[number].strip().isdecimal()]
-                return {int(row[number]): row[name].strip() for row in rows}
+                return dict(_entry(path, [*row, *[""] * len(header)], number, name) for row in rows)
     numbered = {int(match[1]): match[2] for line in written if (match := _NUMBERED.fullmatch(line))}
     if len(numbered) == len(written) > 1 and (min(numbered) == 0 or (min(numbered) == 1 and 0 not in classes)):
         return numbered
     by_line = {index: line for index, line in enumerate(lines) if line}
     return by_line if set(classes) <= set(by_line) else dict(enumerate(written))
+
+
+def _entry(path: Path, row: list[str], number: int, name: int) -> tuple[int, str]:
+    with suppress(ValueError):
+        if (value := float(row[number].replace(",", "."))).is_integer():
+            return int(value), row[name].strip()
+    raise UserError(f"{path}: the class '{row[name]}' has '{row[number]}' for its number. Give it a whole number.")
 
 
 def _column(columns: list[str], words: Collection[str]) -> int | None:

@@ -35,7 +35,7 @@ def file_mark(path: Path) -> tuple[int, int]:
 def fingerprint(source: ImageSource) -> dict[str, Any]:
     """Return the names of all images, and four numbers for each that is looked at. NaN is for what is not known."""
     if isinstance(source, FileSource):
-        names, marks = source.names(), _file_marks(source)
+        names, marks = source.names().tolist(), _file_marks(source)
     else:
         names, marks = [], _pixel_marks(source)
     packed = np.frombuffer(zlib.compress(b"\0".join(names)), np.uint8).copy()

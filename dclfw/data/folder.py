@@ -1,10 +1,11 @@
 """Any folder of images, with or without splits and masks."""
 
 from functools import cached_property
+from itertools import repeat
 from pathlib import Path
 
 from dclfw.data.labelled import FileSource, Layout, Paths
-from dclfw.data.listing import Listing, by_format, images_among, is_shard
+from dclfw.data.listing import Listing, by_format, images_among, is_shard, paths_in
 from dclfw.data.masked import MaskedSource, MaskOptions, MaskSet
 from dclfw.data.shards import ShardSource, shards_of
 from dclfw.data.sorting import Named, SortedFiles
@@ -62,7 +63,7 @@ class FolderLayout(Layout):
             elif split != own:
                 return None
             return ShardSource(self.root / base, names) if names else None
-        masks = [self._files.masks.get(base + name, "") for name in names] if self._files.masks else []
+        masks = list(map(self._files.masks.get, paths_in(base, names), repeat(""))) if self._files.masks else []
         if not any(masks):
             return FileSource(Paths(names, self.root / base))
         return MaskedSource(Paths(names, self.root / base), Paths(masks, self.root), self._masks)

@@ -55,10 +55,9 @@ class Paths:
         """Tell for each entry whether it is a path, and not the empty text that stands for none."""
         return self._paths != b""
 
-    def names(self) -> list[bytes]:
-        """Return the part of each path that stays the same when the data set is moved."""
-        names = self._paths.tolist()
-        return names if self._below else [name.rpartition(os.fsencode(os.sep))[2] for name in names]
+    def names(self) -> np.ndarray:
+        """Return the part of each path that stays the same when the data set is moved, as bytes."""
+        return self._paths if self._below else np.char.rpartition(self._paths, os.fsencode(os.sep))[:, 2]
 
 
 class FileSource(ImageSource):
@@ -77,7 +76,7 @@ class FileSource(ImageSource):
     def path(self, index: int) -> Path:
         return self._paths[index]
 
-    def names(self) -> list[bytes]:
+    def names(self) -> np.ndarray:
         """Return each image's name within its split."""
         return self._paths.names()
 
@@ -127,8 +126,8 @@ class Subset(FileSource):
     def path(self, index: int) -> Path:
         return self._whole.path(int(self._indices[index]))
 
-    def names(self) -> list[bytes]:
-        return list(map(self._whole.names().__getitem__, self._indices.tolist()))
+    def names(self) -> np.ndarray:
+        return self._whole.names()[self._indices]
 
     def label_file(self, index: int) -> Path | None:
         return self._whole.label_file(int(self._indices[index]))

@@ -36,10 +36,11 @@ def judge(paths: Paths, ignore_index: int | None, colors: ColorMap | None, liste
         note = "The masks are black and white, so 0 and 255 are two classes, and 255 is not ignored."
         own = plain._replace(ignore_index=None if ignore_index == WHITE else ignore_index, two_classes=True)
         return Judged(own, {0, WHITE}, note if ignore_index == WHITE else None)
-    found = {int(number) for mask in sample for number in np.unique(plain.classes(mask))} - {IGNORE}
+    each = [_numbers_in(plain._replace(ignore_index=None).classes(mask)) for mask in sample]
+    found = set().union(*each) - {ignore_index}
     if ignore_index == WHITE and (listed > WHITE + 1 or sum(number > WHITE for number in found) > 1):
         return Judged(plain._replace(ignore_index=None), found, "The classes go past 255, so 255 is not ignored.")
-    tops = {frozenset(np.unique(plain.gray(mask)).tolist()) - {0} for mask in sample} - {frozenset()}
+    tops = {own - {0} for own in each} - {frozenset()}
     is_mixed = ignore_index == WHITE and tops == {frozenset([1]), frozenset([WHITE])}
     note = "Some masks have 0 and 1, and others 0 and 255, which is ignored. If it means 1, save them alike."
     return Judged(plain, found, note if is_mixed else None)
@@ -49,6 +50,11 @@ def is_in_color(paths: Paths) -> bool:
     """Tell whether the masks at ``paths`` need a table of colors."""
     sample = list(_readable(paths, _SAMPLE))
     return any(map(MaskFormat(by_gray=_palettes_differ(sample)).has_colors, sample))
+
+
+def _numbers_in(classes: np.ndarray) -> frozenset[int]:
+    changes = classes.ravel()[np.diff(classes.ravel(), prepend=IGNORE) != 0]  # far fewer than there are pixels
+    return frozenset(changes.tolist()) - {IGNORE}
 
 
 def _readable(paths: Paths, most: int) -> Iterator[Stored]:

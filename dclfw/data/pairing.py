@@ -1,12 +1,13 @@
 """Giving each image its mask, by their places and names."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 from dclfw.data import decode, words
 from dclfw.data.beside import LAST_PIECE, starts_of, stem_of
+from dclfw.data.listing import paths_in
 from dclfw.data.roles import Folders, Role
 
 Kind = tuple[str, ...]
@@ -75,9 +76,14 @@ def pair(images: Folders, masks: Folders, roles: Mapping[str, Role], mask_roles:
     for folder, names in masks.items():
         role = mask_roles[folder]
         near, rest = ([folder], ()) if folder in images else _near(role, places, roles)
+        marks = (*role.marks * (role.kind == "masks"), *words.kind_words(words.words_of(" ".join(rest))))
+        if len(near) == 1 and not words.OTHER.intersection(marks) and _mirrors(images[near[0]], names):
+            found = dict(zip(paths_in(near[0], images[near[0]]), paths_in(folder, names), strict=True))
+            if result.kinds[marks].keys().isdisjoint(found):  # the usual case, in a tenth of the time
+                result.kinds[marks] |= found
+                continue
         if (key := tuple(near)) not in indices:
             indices[key] = _Index(images, near)
-        marks = (*role.marks * (role.kind == "masks"), *words.kind_words(words.words_of(" ".join(rest))))
         _add(result, folder, sorted(names, key=_preference), indices[key], marks)
     return result
 
@@ -112,6 +118,12 @@ def _near(
             near += in_split(folders)
     known = {name.casefold() for folder in near for name in roles[folder].place}
     return near, tuple(name for name in role.place if name.casefold() not in known)
+
+
+def _mirrors(images: Sequence[str], masks: Sequence[str]) -> bool:
+    """Tell whether two folders' files differ in their extension alone."""
+    old, new = (names[0][names[0].rfind(".") :] + "/" for names in (images, masks))
+    return "/".join([*images, ""]).replace(old, new) == "/".join([*masks, ""])
 
 
 def _add(result: Pairing, folder: str, names: list[str], index: _Index, marks: Kind) -> None:

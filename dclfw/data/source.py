@@ -91,7 +91,7 @@ def held_out_indices(length: int, most: int, seed: int) -> tuple[np.ndarray, np.
 
 
 def held_out_by_name(
-    names: Sequence[bytes], most: int, seed: int, share: float = HOLD_OUT_SHARE
+    names: np.ndarray, most: int, seed: int, share: float = HOLD_OUT_SHARE
 ) -> tuple[np.ndarray, np.ndarray]:
     """Split likewise by each name's own lot, so that adding an image moves no other into the held-out part."""
     lots = _lots(names, seed)
@@ -102,7 +102,7 @@ def held_out_by_name(
     return np.flatnonzero(~is_held_out), np.flatnonzero(is_held_out)
 
 
-def _lots(names: Sequence[bytes], seed: int) -> np.ndarray:
+def _lots(names: np.ndarray, seed: int) -> np.ndarray:
     """Hash each name to a number from 0 to 1. It takes eight bytes of all names at a time, as there may be millions."""
 
     def mixed(words: np.ndarray) -> np.ndarray:  # SplitMix64's finalizer, which leaves 0 as it is
@@ -110,7 +110,7 @@ def _lots(names: Sequence[bytes], seed: int) -> np.ndarray:
             words = (words ^ (words >> np.uint64(shift))) * np.uint64(factor)
         return words
 
-    table = np.array(names, f"S{-(-max(map(len, names)) // 8) * 8}")
+    table = names.astype(f"S{-(-names.itemsize // 8) * 8}")
     total = np.full(len(names), seed % 2**64, np.uint64)
     for column in table.view("<u8").reshape(len(names), -1).T:
         total = np.where(column == 0, total, mixed(mixed(total + np.uint64(1)) ^ column))  # zeros only pad a name

@@ -138,7 +138,7 @@ def test_masks_in_color_are_read_by_the_sets_own_table(suffix):
         ("Classes.TXT", "\ufeffsky\r\n\r\nroad sign\r\n=car\r\n\r\ntree"),
         ("class_names.txt", "0 sky\n1 road sign\n3 tree\n2 =car\n"),
         ("masks/_classes.csv", "Pixel Value, Class\n0, sky\n1, road sign\n2, =car\n3, tree"),
-        ("classes.csv", "My classes\nNAME;ID\nsky;0\n;\nroad sign;1\n=car;2\ntree;3\n"),
+        ("classes.csv", "My classes\nNAME;ID\nsky;0\n;\nroad sign;1,0\n=car;2\ntree;3\n"),
         ("objectInfo150.txt", "Idx\tRatio\tName\n0\t0.1\tsky\n1\t0.2\troad sign\n2\t0.3\t=car\n3\t0.4\ttree\n"),
     ],
 )
