@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 import sys
 from pathlib import Path
 from unittest import mock
@@ -19,6 +20,7 @@ from support import TINY, Result, write_folder
 from weight_files import resnet_run
 
 gc.freeze()  # or else each full collection walks through all that torch has imported
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a script's background job starts with Ctrl-C ignored
 
 
 @pytest.fixture(autouse=True, scope="session")
