@@ -23,6 +23,7 @@ _SHORT = {
     **{"data.views.crop.scale": [0.1, 0.4], "model.schedule.warmup_epochs": 0.1, "data.probe_images": 512},
     **{"pairs.reference": "facebook/dinov2-small", "trainer.callbacks": [{"class_path": f"{__name__}.DSEMonitor"}]},
     **{"trainer.num_sanity_val_steps": 0, "trainer.enable_checkpointing": False, "pictures.every_n_epochs": 0},
+    "trainer.precision": "fastest",
 }
 PAIRS = (
     *("Identity", "Neighborhood(3)", "Neighborhood(5)", "Neighborhood(7)", "Distance", "Distance(1.4)", "Nearest"),
