@@ -8,6 +8,7 @@ vars:
   small_view: 48
   small_views: 2
   hidden: 512
+  local_hidden: 128
   pyramid: 32
   box_hidden: 256
   search_side: 256

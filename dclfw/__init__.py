@@ -23,11 +23,13 @@ if TYPE_CHECKING:
     from dclfw.data.block_mask import BlockMask
     from dclfw.data.color import Color
     from dclfw.data.crop import Crop
+    from dclfw.data.partners import NearbyFrame, Partner, Registered
     from dclfw.data.regions import Regions
     from dclfw.data.source import ImageSource, Splits, TensorSource
     from dclfw.datamodules.base import DenseDataModule
     from dclfw.datamodules.dataset import DatasetData
     from dclfw.datamodules.folder import FolderData
+    from dclfw.datamodules.retrieved import Retrieved
     from dclfw.datamodules.synthetic import SyntheticData
     from dclfw.encoders.aggregator import AggregatingViT
     from dclfw.encoders.base import Encoder
@@ -48,6 +50,7 @@ if TYPE_CHECKING:
     from dclfw.losses.infonce import InfoNCELoss
     from dclfw.losses.mse import MSELoss
     from dclfw.losses.spectral import SpectralLoss
+    from dclfw.losses.vicreg import VICRegLoss
     from dclfw.metrics.alpha import Alpha
     from dclfw.metrics.effective_rank import EffectiveRank
     from dclfw.metrics.pair_counts import PairCounts
@@ -70,6 +73,7 @@ if TYPE_CHECKING:
     from dclfw.samplers.pooled import PooledSampler
     from dclfw.samplers.queries import QuerySampler
     from dclfw.samplers.regions import RegionSampler
+    from dclfw.samplers.segments import SegmentSampler
     from dclfw.strategies.all_pairs import AllPairs
     from dclfw.strategies.base import PairStrategy
     from dclfw.strategies.circulant import Circulant
@@ -79,6 +83,7 @@ if TYPE_CHECKING:
     from dclfw.strategies.look_alike import LookAlike
     from dclfw.strategies.nearest import Nearest
     from dclfw.strategies.neighborhood import Neighborhood
+    from dclfw.strategies.same_segment import SameSegment
     from dclfw.strategies.top_k import TopK
     from dclfw.term import Term
     from dclfw.types import Batch, Encoding, Pairs, Patches, View

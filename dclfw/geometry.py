@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 _CLASSES_AT_ONCE = 64
+_POINTS = 32  # along each side of a box
 
 IGNORE = -1
 """The label of pixels and patches that belong to no class."""
@@ -87,6 +88,23 @@ def majority_labels(labels: Tensor, boxes: Tensor) -> Tensor:
             areas = torch.cat([((down @ (image == own[:, None, None]).float()) * across).sum(dim=-1) for own in parts])
         result.append(torch.where(areas.sum(dim=0) > 0, present[areas.argmax(dim=0)], IGNORE))
     return torch.stack(result).long()
+
+
+def box_modes(maps: Tensor, boxes: Tensor) -> Tensor:
+    """The most common integer at 32 x 32 points in each box: (N, H, W) and (N, M, 4) to (N, M).
+
+    Unlike :func:`majority_labels`, it costs the same for any number of values and never waits for the device. A map
+    that has no more than 16 x 16 pixels for each box is read at 16 x 16 points.
+    """
+    (height, width), regions = maps.shape[1:], ordered(boxes).float()
+    points = _POINTS if 4 * height * width > _POINTS**2 * boxes.shape[1] else _POINTS // 2
+    steps = (torch.arange(points, device=maps.device) + 0.5) / points
+    rows, cols = (
+        ((regions[..., axis, None] + steps * sizes(regions)[..., axis, None]) * length).long().clamp(0, length - 1)
+        for axis, length in ((1, height), (0, width))
+    )
+    found = maps.flatten(1).gather(1, (rows[..., None] * width + cols[..., None, :]).flatten(1))
+    return found.unflatten(1, (boxes.shape[1], -1)).mode(dim=2).values.long()
 
 
 def _coverage(start: Tensor, end: Tensor, length: int) -> Tensor:

@@ -22,7 +22,7 @@ from dclfw.samplers.base import Sampler
 from dclfw.samplers.grid import GridSampler
 from dclfw.samplers.overlap import OverlapSampler
 from dclfw.samplers.pooled import PooledSampler
-from dclfw.strategies.base import PairStrategy
+from dclfw.strategies.base import NO_COORDINATES, PairStrategy
 from dclfw.strategies.identity import Identity
 from dclfw.types import GLOBAL_VIEWS, Pairs, Patches
 
@@ -146,6 +146,10 @@ class Term(Component, nn.Module):
             if other not in targets:
                 targets[other] = Side(teacher or student, heads if teacher is None else self.teacher, *other, progress)
             pairs = self._paired(anchors[own], targets[other], same_view=first == second)
+            if self.loss.reads_own_view and first != second:
+                if own not in targets:
+                    targets[own] = Side(teacher or student, self.teacher, *own, progress)
+                pairs = pairs._replace(own_view=targets[own].projections)
             stopped = self.loss.stops_gradient and teacher is None
             result.append(pairs._replace(target=pairs.target.detach()) if stopped else pairs)
         return result
@@ -161,9 +165,11 @@ class Term(Component, nn.Module):
         return self.pooling.finish(pairs._replace(anchor=anchor, target=target, mixing=mixing))
 
     def _check_alignment(self, anchor: Patches, target: Patches, same_view: bool) -> None:
+        strategy, sampler = type(self.strategy).__name__, type(self.sampler).__name__
+        if not anchor.shares_coordinates(target) and self.sampler.uses_partner:
+            raise UserError(NO_COORDINATES.format(strategy if self.strategy.aligned else sampler))
         if not self.strategy.aligned or self.pooling.whole_images:
             return
-        strategy, sampler = type(self.strategy).__name__, type(self.sampler).__name__
         if not (self.sampler.aligns or same_view):
             raise UserError(
                 f"{strategy} pairs patches by index, but with {sampler} an index is a different region in each crop. "

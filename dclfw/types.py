@@ -4,12 +4,14 @@ Shapes use one legend: N images, M patches (M' on the target side), D channels. 
 These are named tuples because Lightning cannot move a frozen dataclass to a device.
 """
 
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from dclfw import geometry
+from dclfw.errors import UserError
 
 MAIN_TERM = "main"
 """The name of the term that the plain metric keys describe."""
@@ -39,11 +41,25 @@ class View(NamedTuple):
     """The view's place in its batch."""
     missing: Tensor | None = None
     """(N, 1, H, W), the share of each pixel that has no data, if any has none. Such pixels hold their image's mean."""
+    maps: dict[str, Tensor] | None = None
+    """Side maps by name, cut and mirrored like the images: integers (N, H, W), or floats (N, C, H, W)."""
+    is_partner: bool = False
+    """Whether the view is of each image's partner, and not of the image itself."""
+    own_coordinates: bool = False
+    """Whether the partner is not registered to its image, so that a box means another place in each."""
+    labels: Tensor | None = None
+    """(N, H, W), the labels of the whole partners, in place of the batch's."""
 
     @property
     def is_global(self) -> bool:
         """Whether this is one of the first views, which show much of the image."""
         return self.number < GLOBAL_VIEWS
+
+    def map(self, name: str) -> Tensor:
+        """Return one side map's pixels, or say how to give it."""
+        if self.maps is None or name not in self.maps:
+            raise MissingMapError(name, tuple(self.maps or ()))
+        return self.maps[name]
 
 
 class Batch(NamedTuple):
@@ -91,6 +107,22 @@ class Patches(NamedTuple):
     """The view that they were taken from."""
     progress: float = 0.0
     """The share of training that is done, from 0 to 1."""
+    map_values: dict[str, Tensor] | None = None
+    """The patches' values of side maps, where a sampler knows them better than their boxes tell."""
+
+    @property
+    def maps(self) -> "PatchMaps":
+        """Each side map's value at each patch, by the map's name."""
+        return PatchMaps(self)
+
+    def shares_coordinates(self, other: "Patches") -> bool:
+        """Tell whether a box is the same place here and in ``other``. It is, unless they are of different images."""
+        return bool(self.view and self.view.own_coordinates) == bool(other.view and other.view.own_coordinates)
+
+    def labels(self, of_batch: Tensor | None) -> Tensor:
+        """(N, M): the label that covers most of each patch, given its batch's labels. A partner has its own."""
+        labels = self.view.labels if self.view is not None and self.view.is_partner else of_batch
+        return self.valid * 0 + geometry.IGNORE if labels is None else geometry.majority_labels(labels, self.boxes)
 
     def colors(self) -> Tensor:
         """(N, M, C): each patch's mean color, from 0 to 1, before color augmentation."""
@@ -101,6 +133,51 @@ class Patches(NamedTuple):
 
     def detach(self) -> "Patches":
         return self._replace(features=self.features.detach())
+
+
+class PatchMaps(Mapping[str, Tensor]):
+    """The majority of a map of integers under each patch, or the mean of floats: (N, M), or (N, M, C) with channels."""
+
+    def __init__(self, patches: Patches) -> None:
+        self._patches, self._maps = patches, (patches.view and patches.view.maps) or {}
+
+    def __getitem__(self, name: str) -> Tensor:
+        if name in (self._patches.map_values or {}):
+            return self._patches.map_values[name]  # type: ignore[index]
+        pixels, boxes = self._located(name)
+        return self.mean(name) if pixels.is_floating_point() else geometry.box_modes(pixels, boxes)
+
+    def mean(self, name: str) -> Tensor:
+        """Return the mean under each patch, of integers too. NaN pixels are left out."""
+        pixels, boxes = self._located(name)
+        pixels = pixels if pixels.is_floating_point() else pixels[:, None].float()
+        known = geometry.box_means(pixels.isnan().logical_not(), boxes)
+        return (geometry.box_means(pixels.nan_to_num(), boxes) / known).squeeze(2)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._maps
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._maps)
+
+    def __len__(self) -> int:
+        return len(self._maps)
+
+    def _located(self, name: str) -> tuple[Tensor, Tensor]:
+        if (view := self._patches.view) is None:
+            raise MissingMapError(name, ())
+        return view.map(name), geometry.relative_to(self._patches.boxes, view.boxes[:, None])
+
+
+class MissingMapError(UserError, KeyError):
+    """A part has asked for a side map that the data does not have."""
+
+    def __str__(self) -> str:
+        name, known = self.args
+        if " " in name:  # as no flag's has
+            return f"The data has not computed the map '{name}'. Use a Trainer, or call model.prepare(datamodule)."
+        others = f" The data has: {', '.join(known)}." * bool(known)
+        return f"There is no map '{name}'. Give its folder as --data.maps.{name} DIR.{others}"
 
 
 class Pairs(NamedTuple):
@@ -114,6 +191,8 @@ class Pairs(NamedTuple):
     """Whether index i is the same region on both sides."""
     mixing: Tensor | None = None
     """P: (M, M) or (N, M, M), if anchor i is the mixture sum_j P_ij x_j of a view's patches."""
+    own_view: Patches | None = None
+    """The target side's projections of the anchors themselves, for a loss that has ``reads_own_view``."""
 
     def weights(self, dtype: torch.dtype = torch.float32) -> Tensor:
         """B as a dense (N, M, M'), zero in the rows and columns of invalid patches."""

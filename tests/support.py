@@ -130,6 +130,7 @@ MINIATURE = {
     **{"vars.resnet": "test_resnet", "vars.view": 48, "vars.small_view": 32, "vars.hidden": 16, "vars.depth": 2},
     **{"vars.vit": "test_vit", "vars.queue": 16, "vars.prototypes": 16, "vars.image_prototypes": 16},
     **{
+        "vars.local_hidden": 8,
         "vars.pyramid": 4,
         "vars.box_hidden": 8,
         "data.batch_size": 4,
@@ -152,6 +153,7 @@ def recipe(name, root, flags=None):
     experiment = Experiment(request.Request.of(parsed.configs, parsed.overrides))
     experiment.build()
     data = experiment.datamodule
+    experiment.model.prepare(data)
     return experiment.model, data.on_after_batch_transfer(next(iter(data.train_dataloader())), 0)
 
 

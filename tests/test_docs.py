@@ -9,7 +9,7 @@ from support import REPO
 PAGES = [REPO / "README.md", *sorted(REPO.glob("docs/*.md"))]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/plugins.md", "docs/python.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/plugins.md", "docs/pairs.md", "docs/python.md"])
 def test_python_examples_run(page):
     examples = re.findall(r"```python\n(.*?)```", (REPO / page).read_text(), re.DOTALL)
     assert examples

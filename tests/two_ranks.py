@@ -22,6 +22,8 @@ LOSSES = [
     dclfw.InfoNCELoss("queue", queue_size=20, queue_patches=2),
     dclfw.DistillationLoss(),
     dclfw.MSELoss(),
+    dclfw.InfoNCELoss("views"),
+    dclfw.VICRegLoss(),
 ]
 
 
@@ -32,7 +34,8 @@ def share(pairs, images, weight=None):
             features if weight is None else features @ weight, *(part[images] for part in patches[1:3])
         )
 
-    return pairs._replace(anchor=side(pairs.anchor), target=side(pairs.target), matrix=pairs.matrix[images])
+    own_view = side(pairs.anchor._replace(features=pairs.anchor.features.flip(-1)))
+    return dclfw.Pairs(side(pairs.anchor), side(pairs.target), pairs.matrix[images], False, own_view=own_view)
 
 
 def train(images):

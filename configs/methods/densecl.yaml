@@ -6,6 +6,7 @@ vars:
   queue: 65536
 model:
   class_path: InfoNCEContrast
+  encoder: {zero_init_last: false}
   strategy: Nearest
   negatives: queue
   temperature: 0.2

@@ -17,6 +17,7 @@ model:
   encoder:
     class_path: MaskedViT
     name: ${vars.vit}
+    antialias: false
     mean: [0.485, 0.456, 0.406]
     std: [0.229, 0.224, 0.225]
     options: {depth: "${vars.depth}", img_size: "${vars.view}", drop_path_rate: 0.1}
@@ -34,6 +35,7 @@ model:
     hidden: ["${vars.hidden}", "${vars.hidden}"]
     train_gain: true
     freeze: 0.00125 # 1 epoch
+    freeze_fully: true
   terms:
     image:
       sampler: PooledSampler
@@ -49,6 +51,7 @@ model:
     weight_decay: 0.04
     final_weight_decay: 0.4
     clip_per_tensor: 3
+    decay_also: ["*.mask_token", "*.aggregator.token", "*.gain"] # which the originals store as matrices
   schedule: {warmup_epochs: 10, start_factor: 0, final_lr: 1e-6}
 data:
   class_path: FolderData

@@ -24,6 +24,7 @@ model:
         count: ${vars.image_prototypes}
         hidden: ${model.projector.hidden}
         freeze: ${model.projector.freeze}
+        freeze_fully: true
 data:
   views:
     first: {mask: null}

@@ -90,6 +90,7 @@ class PairMonitor(Diagnostic):
             prefix = "pairs/" if name == MAIN_TERM else f"pairs/{name}/"
             self._explain_values(trainer, prefix, values, term)
             self.publish(trainer, module, {prefix + key: value for key, value in values.items()})
+        self.publish(trainer, module, _learned(module))
         if self._reference_labels is not None and (feature_map := getattr(module, "feature_map", None)):
             with torch.random.fork_rng([]):
                 value = self._reference_labels.agreement(lambda images: feature_map(images.type(module.dtype)))
@@ -122,3 +123,10 @@ class PairMonitor(Diagnostic):
             self.explain(trainer, prefix + "alpha", "undefined, because every pair has an ignored patch.")
         elif math.isnan(values["bound"]) and not math.isnan(values["mu_k1"]):
             self.explain(trainer, prefix + "bound", "undefined, because alpha = 0 and mu_k1 = 1 make it 0 / 0.")
+
+
+def _learned(module: LightningModule) -> dict[str, float]:
+    """Return those parameters of the main strategy that are one number each, by their keys."""
+    strategy = dict(module.named_modules()).get(f"terms.{MAIN_TERM}.strategy")
+    parameters = () if strategy is None else strategy.named_parameters()
+    return {f"strategy/{name}": x.item() for name, x in parameters if x.requires_grad and x.numel() == 1}

@@ -3,7 +3,7 @@
 import argparse
 import copy
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -35,6 +35,7 @@ from dclfw.strategies.base import PairStrategy
 from dclfw.types import MAIN_TERM
 
 _NOT_SAVED = ("run_dir", "ckpt_path", "accept_changes")
+_SET_SINCE = {"antialias": True, "zero_init_last": True, "freeze_fully": False, "decay_also": None}
 _PRIVATE_PATH = re.compile(r"class_path: dclfw\.[\w.]+\.(\w+)$", re.MULTILINE)
 
 
@@ -94,6 +95,15 @@ class Experiment(LightningCLI):
         """Hold out the images that a checkpoint's run did, unless the config says how to choose them."""
         if (rule := checkpoint["dclfw"].get("hold_out", "position")) and leaves_hold_out_open(self.checked):
             self.config["data.init_args.hold_out"] = rule
+
+    def keep_defaults(self, saved: Collection[str]) -> None:
+        """Unset what recipes have set since the first release, unless it is among a resumed run's ``saved`` keys."""
+        for key in self.config.keys():  # noqa: SIM118
+            if (name := key.rpartition(".")[2]) in _SET_SINCE and key.replace(".init_args", "") not in saved:
+                self.config[key] = _SET_SINCE[name]
+        for term, settings in (self.config.get("model.init_args.terms") or {}).items():
+            if "freeze_fully" in (head := settings.get("init_args.projector.init_args") or {}):
+                head["freeze_fully"] &= f"model.terms.{term}.projector.freeze_fully" in saved
 
     def trainer_plugins(self) -> list[Any]:
         """Create the plugins that the config gives the trainer."""

@@ -1,6 +1,6 @@
 """From a source's images to batches of views."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,8 +12,10 @@ from torch.utils.data import Dataset
 
 from dclfw.data.crop import Crop, Window
 from dclfw.data.order import Request
+from dclfw.data.partners import Partners
 from dclfw.data.placement import Placement
-from dclfw.data.source import ImageSource, as_float
+from dclfw.data.side_maps import SideMap, cut_map
+from dclfw.data.source import ImageSource, Picture, as_float, check_same_shape, name_of
 from dclfw.errors import UnreadableImageError, UserError
 from dclfw.geometry import IGNORE
 from dclfw.types import Batch, View
@@ -38,6 +40,8 @@ class Batches(Dataset[Batch]):
         replace: Whether another image takes the place of one that cannot be read. If not, the batch is smaller.
         reduce: Whether a JPEG is decoded at a smaller size where every view of it still has all of its pixels.
         extras: What else the batches carry.
+        maps: The side maps that the views carry, by name.
+        partners: The images that second views are taken from, if not the first view's.
     """
 
     def __init__(
@@ -51,8 +55,10 @@ class Batches(Dataset[Batch]):
         replace: bool = False,
         reduce: bool = False,
         extras: Extras | None = None,
+        maps: Mapping[str, SideMap] | None = None,
+        partners: Partners | None = None,
     ) -> None:
-        self.extras = extras
+        self.extras, self.maps, self.partners = extras, maps or {}, partners
         self.placement, self.replace, self.reduce = placement or Placement(), replace, reduce
         self.source, self.crops, self.seed, self.label_size = source, crops, seed, label_size
         self.with_labels = with_labels and source.labelled
@@ -96,10 +102,38 @@ class Batches(Dataset[Batch]):
             window, note = self.placement.place(rng, index, first, draw, picture.size)
             plans.append(_plan(rng, crop, window))
             notes.append(note)
+        others = [] if self.partners is None else [self._partner_view(source, index, visit, plans.pop(1), picture.size)]
+        views, missing = self._cut(picture, plans, self._maps(source, index))
+        return self.placement.annotate([views[0], *others, *views[1:]], notes), missing
+
+    def _partner_view(self, source: ImageSource, index: int, visit: int, plan: "_Plan", size: tuple[int, int]) -> View:
+        """Return the view that ``plan`` has for an image of ``size``, of that image's partner."""
+        assert self.partners is not None
+        rng, is_registered = np.random.default_rng((self.seed, visit, index, 4)), self.partners.registered
+        other, place = self.partners.pick(rng, source, index)
+        picture = other.picture(place)
+        if is_registered:
+            check_same_shape(picture.size, name_of(other, place), size, name_of(source, index))
+            plan = plan._replace(window=plan.window.within(size, picture.size))
+        elif picture.size != size:
+            plan = plan._replace(window=plan.crop.draw(rng, *picture.size))
+        is_copy = other is not source  # another picture of the same place, to which the image's maps apply
+        (view,), missing = self._cut(picture, [plan], self._maps(source, index if is_copy else place))
+        labels = None
+        if self.with_labels:
+            labels = self._labels(other, place, missing) if other.labelled else self._labels(source, index, None)
+        return view._replace(is_partner=True, own_coordinates=not is_registered, labels=labels)
+
+    def _maps(self, source: ImageSource, index: int) -> dict[str, Tensor]:
+        return {name: read(source, index) for name, read in self.maps.items()}
+
+    def _cut(
+        self, picture: Picture, plans: Sequence["_Plan"], maps: Mapping[str, Tensor]
+    ) -> tuple[list[View], Tensor | None]:
         image = picture.decode(min(plan.crop.shrink(plan.window) for plan in plans) if self.reduce else 1)
         whole = filled(image)
         missing = None if whole is image else image.isnan().any(dim=0, keepdim=True)
-        return self.placement.annotate([_view(plan, whole, missing, picture.size) for plan in plans], notes), missing
+        return [_view(plan, whole, missing, picture.size, maps) for plan in plans], missing
 
     def _labels(self, source: ImageSource, index: int, missing: Tensor | None) -> Tensor:
         labels = source.labels(index)
@@ -137,10 +171,13 @@ def _plan(rng: np.random.Generator, crop: Crop, window: Window) -> _Plan:
     return _Plan(crop, window, color, None if crop.mask is None else torch.from_numpy(crop.mask.draw(rng, *size)))
 
 
-def _view(plan: _Plan, image: Tensor, missing: Tensor | None, full_size: tuple[int, int]) -> View:
+def _view(
+    plan: _Plan, image: Tensor, missing: Tensor | None, full_size: tuple[int, int], maps: Mapping[str, Tensor]
+) -> View:
     size = image.shape[2], image.shape[1]
     window = plan.window.within(full_size, size)
     view = View(plan.crop.cut(image, window), torch.tensor(window.box(*size)), plan.color, mask=plan.mask)
+    view = view._replace(maps={name: cut_map(own, view) for name, own in maps.items()} or None)
     return view if missing is None else view._replace(missing=plan.crop.cut(missing.float(), window))
 
 
@@ -152,7 +189,14 @@ def _stacked(views: Sequence[View], number: int) -> View:
         ]
     columns = dict(zip(View._fields, zip(*views, strict=True), strict=True))
     tensors = {name: _stack(values) for name, values in columns.items() if isinstance(values[0], Tensor)}
-    return View(**tensors, number=number)
+    maps = {name: _stack_maps(name, [own[name] for own in columns["maps"]]) for name in views[0].maps or ()}
+    return views[0]._replace(**tensors, number=number, maps=maps or None)
+
+
+def _stack_maps(name: str, maps: Sequence[Tensor]) -> Tensor:
+    if len({(own.dtype, own.shape[:-2]) for own in maps}) > 1:
+        raise UserError(f"The files of the map '{name}' differ in their number type or channels. Save them all alike.")
+    return torch.stack(list(maps))
 
 
 def _stack(tensors: Iterable[Tensor]) -> Tensor:

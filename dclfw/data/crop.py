@@ -37,7 +37,8 @@ class Window(NamedTuple):
         across, down = reduced[0] / size[0], reduced[1] / size[1]
         left, top = round(self.left * across), round(self.top * down)
         right, bottom = round((self.left + self.width) * across), round((self.top + self.height) * down)
-        return Window(left, top, right - left, bottom - top, self.mirrored)
+        left, top = min(left, reduced[0] - 1), min(top, reduced[1] - 1)
+        return Window(left, top, max(1, right - left), max(1, bottom - top), self.mirrored)
 
     def overlap(self, other: "Window") -> float:
         """The common area as a share of the smaller window."""

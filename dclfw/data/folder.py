@@ -1,5 +1,6 @@
 """Any folder of images, with or without splits and masks."""
 
+from collections.abc import Iterable
 from functools import cached_property
 from itertools import repeat
 from pathlib import Path
@@ -14,9 +15,9 @@ from dclfw.data.sorting import Named, SortedFiles
 class FolderLayout(Layout):
     """Images and masks as their folders' and files' names tell, or in the folders that the user has ``named``."""
 
-    def __init__(self, root: Path, options: MaskOptions, named: Named) -> None:
+    def __init__(self, root: Path, options: MaskOptions, named: Named, apart: Iterable[str] = ()) -> None:
         super().__init__(root)
-        self._options, self._files = options, SortedFiles(root, named, options.are_wanted)
+        self._options, self._files = options, SortedFiles(root, named, options.are_wanted, apart)
         self._sources: dict[str, FileSource | None] = {}
         self.notes += self._files.notes
 

@@ -6,7 +6,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from dclfw.data import ranges
+from dclfw.data import ranges, video
+from dclfw.data.companions import Companions
 from dclfw.data.decode import Reading
 from dclfw.data.labelled import FileSource, HoldOut, Layout
 from dclfw.data.layouts import open_layout
@@ -36,9 +37,11 @@ class Folder:
     val_masks: str | None = None
     test_images: str | None = None
     test_masks: str | None = None
+    video_fps: float = 2.0
 
     def __post_init__(self) -> None:
         check_range("data.channels", self.channels, 1)
+        check_range("data.video_fps", self.video_fps, open_low=True)
         check_choice("data.hold_out", self.hold_out, ("name", "position"))
         check_range("Each of data.rgb_bands, which count from 1,", min(self.rgb_bands or (1,)), 1)
         if not self.train_images and (self.val_images or self.test_images):
@@ -52,10 +55,11 @@ class ImageSet:
     Args:
         folder: Its settings.
         with_masks: Whether its masks are wanted. If not, they are only kept apart from the images.
+        beside: Sets of files that go with the images, and so are not among them.
     """
 
-    def __init__(self, folder: Folder, with_masks: bool = True) -> None:
-        self.folder, self._with_masks = folder, with_masks
+    def __init__(self, folder: Folder, with_masks: bool = True, beside: Iterable[Companions] = ()) -> None:
+        self.folder, self._with_masks, self._beside = folder, with_masks, beside
         self.reading, self.origin = Reading(folder.channels), ""
         self.sample: ranges.Sample
         self._sources: list[FileSource] = []
@@ -68,7 +72,9 @@ class ImageSet:
         )
         named = {key: str(path) for key in keys if (path := getattr(folder, "_".join(key)))}
         root = Path(folder.root or "").expanduser()
-        return open_layout(root, folder.ignore_index, folder.color_map, folder.hold_out, named, self._with_masks)
+        root = video.frames_of(root, folder.video_fps) or root
+        apart = [path for files in self._beside for path in files.below(root)]
+        return open_layout(root, folder.ignore_index, folder.color_map, folder.hold_out, named, self._with_masks, apart)
 
     @property
     def values(self) -> Values | None:

@@ -1,6 +1,7 @@
 """Telling a folder's layout from its files."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 from dclfw.data.coco import CocoLayout, coco_files
@@ -20,8 +21,9 @@ def open_layout(
     hold_out: HoldOut = "name",
     named: Named | None = None,
     with_masks: bool = True,
+    apart: Iterable[str] = (),
 ) -> Layout:
-    """Open the folders that are ``named``, or Pascal VOC, or COCO, or else any folder of images."""
+    """Open the folders that are ``named``, or Pascal VOC, or COCO, or else any folder without the files ``apart``."""
     colors = read_color_map(Path(color_map).expanduser()) if color_map else None
     options, layout = MaskOptions(ignore_index, colors, with_masks), Layout(root)
     try:
@@ -31,7 +33,7 @@ def open_layout(
         elif not named and coco_files(root, "train"):
             layout = CocoLayout(root)
         else:
-            layout = FolderLayout(root, options, named or {})
+            layout = FolderLayout(root, options, named or {}, apart)
     except (FileNotFoundError, NotADirectoryError):
         raise UserError(f"The data folder {root} does not exist. Give a folder of images as --data.root.") from None
     except OSError as error:

@@ -26,7 +26,7 @@ OWN_MARK = ".dclfw"
 """The file that marks a folder as written by dclfw."""
 
 OWN, CLOSED, DANGLING = "runs and exports", "folders that cannot be listed", "links that lead nowhere"
-_READ = decode.EXTENSIONS | {SHARD}
+READ = decode.EXTENSIONS | {SHARD}
 _OWN_FILES = re.compile(r"(linear|knn|detection)_results\.json|(results|metrics|figure3)\.csv")
 _OWN_PICTURES = re.compile(r"((linear|knn|detection)_predictions|inspect|sweep|figure[23]|contact_sheet)\.png")
 _COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
@@ -72,7 +72,7 @@ def survey(folder: Path) -> Listing:
         arrays |= {reason: packed(sorted(paths)) for reason, paths in found.unread.items()}
         return arrays, watched if progress.n >= _WORTH_KEEPING else []
 
-    kept = cached(f"survey {folder.absolute()} {sorted(_READ)}", walk)
+    kept = cached(f"survey {folder.absolute()} {sorted(READ)}", walk)
     pairs = sorted(zip(unpacked(kept["folders"]), unpacked(kept["names"]), strict=True))
     unread = {reason: unpacked(kept[reason]) for reason in (OWN, CLOSED, DANGLING) if len(kept[reason])}
     return Listing({name[1:]: names.split("/") for name, names in pairs}, unpacked(kept["others"]), unread)
@@ -190,7 +190,7 @@ def _walk(folder: str, prefix: str, ancestors: frozenset[str], found: Listing, w
             found.unread[DANGLING] += [prefix + name] * (name[0] != ".")
         elif entry.is_dir():
             below += [entry] * (name[0] != "." and name != "__MACOSX")
-        elif name[name.rfind(".") :].lower() in _READ and name[0] != ".":
+        elif name[name.rfind(".") :].lower() in READ and name[0] != ".":
             names.append(name)
         else:
             others.append(name)

@@ -38,10 +38,11 @@ class SortedFiles:
         root: The data set's folder.
         named: Where the user has said that they are.
         with_masks: Whether to pair the masks with their images.
+        apart: Files that are neither images nor masks, whatever their names say.
     """
 
-    def __init__(self, root: Path, named: Named, with_masks: bool = True) -> None:
-        self._root = root
+    def __init__(self, root: Path, named: Named, with_masks: bool = True, apart: Iterable[str] = ()) -> None:
+        self._root, self._apart = root, _grouped(apart)
         self.images: dict[str, dict[str, list[str]]] = {}
         """Each split's folders, with their images."""
         self.bases: dict[str, str] = {}
@@ -52,7 +53,7 @@ class SortedFiles:
         self.others: list[str] = []
         """The files of other formats."""
         self.notes: list[str] = []
-        listed = {key: _named(root, text, "--data." + "_".join(key)) for key, text in named.items()}
+        listed = {key: list_named(root, text, "--data." + "_".join(key)) for key, text in named.items()}
         given = {split: found for (split, kind), found in listed.items() if kind == "masks"}
         taken = {path for _, listing in given.values() for path in _paths(listing.folders)}
         parts: dict[str | None, tuple[str, Listing]]
@@ -86,6 +87,7 @@ class SortedFiles:
             self.left_out[reason] += paths
         folders = dict(listing.folders)
         _move(folders, _grouped(taken), {})
+        _move(folders, self._apart, {})
         roles = roles_of(self._root, folders, start)
         if not any(role.kind in (None, "images") for role in roles.values()):  # graphics in label_0 and label_1, say
             roles = {folder: role._replace(kind=None) for folder, role in roles.items()}
@@ -149,7 +151,7 @@ class SortedFiles:
         ]
 
 
-def _named(root: Path, text: str, flag: str) -> tuple[str, Listing]:
+def list_named(root: Path, text: str, flag: str) -> tuple[str, Listing]:
     """List a folder that is given by its path from the root, or by a pattern. Return its path and the listing."""
     path = root / Path(text).expanduser()
     is_pattern = not os.path.isdir(path) and any(sign in text for sign in "*?[")  # noqa: PTH112

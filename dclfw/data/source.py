@@ -1,11 +1,15 @@
 """Where images come from."""
 
+import hashlib
+import os
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple, Self
 
 import numpy as np
 from torch import Tensor, uint8
+
+from dclfw.errors import UnreadableImageError, UserError
 
 HOLD_OUT_SHARE = 0.1
 _SMALL_SET = 25  # of which two images are held out, because the lots could take too many
@@ -81,6 +85,35 @@ class Splits(NamedTuple):
 def as_float(images: Tensor) -> Tensor:
     """A source's pixels, with 1 for white."""
     return images.float().div_(255) if images.dtype == uint8 else images
+
+
+def name_of(source: ImageSource, index: int) -> str:
+    """Name an image in a message."""
+    return str(source.path(index)) if hasattr(source, "path") else f"image {index}"
+
+
+def identity_of(source: ImageSource, index: int) -> str:
+    """Identify an image by its file's path, size and time, or without a file by its pixels."""
+    if hasattr(source, "path") and (path := source.path(index).resolve()).is_file():
+        status = path.stat()
+        identity = os.fsencode(f"{path} {status.st_size} {status.st_mtime_ns} {getattr(source, 'reading', '')!r}")
+    else:
+        try:
+            image = source.image(index)
+        except UnreadableImageError:
+            return "unreadable"
+        identity = str(image.shape).encode() + image.numpy().tobytes()
+    return hashlib.sha256(identity).hexdigest()[:32]
+
+
+def check_same_shape(size: Sequence[int], name: object, image_size: Sequence[int], image: object) -> None:
+    """Refuse a picture that cannot show just what its image does, at any resolution. Sizes are (width, height)."""
+    (width, height), (across, down) = sorted((tuple(size), tuple(image_size)))
+    if abs(width * down - height * across) > across + down:  # more than a pixel's rounding of the smaller one
+        raise UserError(
+            f"{name} is {size[0]} x {size[1]}, but {image} is {image_size[0]} x {image_size[1]}. It must show the same "
+            "area, so it may have another resolution but not another shape."
+        )
 
 
 def held_out_indices(length: int, most: int, seed: int) -> tuple[np.ndarray, np.ndarray]:

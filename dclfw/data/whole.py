@@ -1,7 +1,5 @@
 """Whole images, or a frozen network's maps of them, for the loader to put beside a batch's views."""
 
-import hashlib
-import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -13,7 +11,7 @@ from tqdm import tqdm
 from dclfw import distributed
 from dclfw.checkpoint import FORMAT
 from dclfw.data.crop import Crop, Window
-from dclfw.data.source import ImageSource
+from dclfw.data.source import ImageSource, identity_of
 from dclfw.errors import UnreadableImageError, UserError
 from dclfw.files import cache_dir, replacing
 from dclfw.values import filled
@@ -48,7 +46,7 @@ class CachedMaps:
     def __init__(self, network: str, source: ImageSource, indices: Iterable[int]) -> None:
         self.folder = cache_dir() / "teachers" / f"{FORMAT}-{network}"
         self._source = source.at_visit(0, 0)
-        self._names = {index: _name(self._source, index) for index in indices}
+        self._names = {index: identity_of(self._source, index) for index in indices}
 
     def __call__(self, source: ImageSource, index: int) -> dict[str, Tensor]:
         if index not in self._names:  # it only fills a batch or calibrates the student, and no target of it is used
@@ -65,7 +63,7 @@ class CachedMaps:
     def is_fixed(self, source: ImageSource) -> bool:
         """Tell whether the images are the same at every visit. Those of a Dataset with random transforms are not."""
         other = source.at_visit(1, 1)
-        return other is source or all(_name(other, index) == name for index, name in self._names.items())
+        return other is source or all(identity_of(other, index) == name for index, name in self._names.items())
 
     def paths(self) -> set[Path]:
         return set(map(self._path, self._names))
@@ -101,17 +99,3 @@ def make_room(kept: set[Path], each: int, limit: float) -> None:
             break
         path.unlink(missing_ok=True)
         total -= others[path].st_size
-
-
-def _name(source: ImageSource, index: int) -> str:
-    """Identify an image by its file's path, size and time, or without a file by its pixels."""
-    if hasattr(source, "path") and (path := source.path(index).resolve()).is_file():
-        status = path.stat()
-        identity = os.fsencode(f"{path} {status.st_size} {status.st_mtime_ns} {getattr(source, 'reading', '')!r}")
-    else:
-        try:
-            image = source.image(index)
-        except UnreadableImageError:
-            return "unreadable"
-        identity = str(image.shape).encode() + image.numpy().tobytes()
-    return hashlib.sha256(identity).hexdigest()[:32]

@@ -1,7 +1,7 @@
 """What every datamodule shares: training batches, the monitor set and the probe's images."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -16,8 +16,10 @@ from dclfw.data.batches import Batches, Extras, finish
 from dclfw.data.crop import Crop, byol_crops
 from dclfw.data.loader import loader
 from dclfw.data.order import FixedOrder, Request, TrainingOrder
+from dclfw.data.partners import Partner, Partners
 from dclfw.data.placement import Placement
 from dclfw.data.regions import Regions
+from dclfw.data.side_maps import SideMap
 from dclfw.data.source import ImageSource, Splits, evenly_spaced
 from dclfw.encoders.calibration import CALIBRATION_IMAGES
 from dclfw.errors import UserError, check_range
@@ -45,6 +47,7 @@ class DenseDataModule(Component, LightningDataModule):
         regions: Object proposals for the views to share.
         max_unreadable: The share of the images that may be corrupt and skipped before the run stops.
         reduced_decoding: Whether a JPEG is decoded at half size or less where no training view loses pixels by it.
+        partner: Takes the second view from another image, such as a ``NearbyFrame``.
     """
 
     rgb_bands: Sequence[int] | None = None
@@ -64,6 +67,7 @@ class DenseDataModule(Component, LightningDataModule):
         regions: Regions | None = None,
         max_unreadable: float = 0.05,
         reduced_decoding: bool = True,
+        partner: Partner | None = None,
     ) -> None:
         super().__init__()
         for name, value in {
@@ -87,6 +91,12 @@ class DenseDataModule(Component, LightningDataModule):
         self._placement = regions or Placement()
         self._placements: dict[int, Placement] = {}
         self._extras: dict[int, Extras] = {}
+        if partner is not None and (len(self.crops) < 2 or regions is not None):
+            raise UserError("data.partner gives the second view, so it takes two views or more, and no data.regions.")
+        self.partner = partner
+        self._partners: dict[int, Partners | None] = {}
+        self._maps: dict[int, Mapping[str, SideMap]] = {}
+        self._computed_maps: dict[str, SideMap] = {}
 
     def splits(self) -> Splits:
         """The training images and the held-out ones. Called once in each process."""
@@ -95,6 +105,10 @@ class DenseDataModule(Component, LightningDataModule):
     def monitor_splits(self) -> Splits:
         """What diagnostics use: they are measured on ``val``, and the probe is fitted on ``train``."""
         return self.sources
+
+    def side_maps(self, source: ImageSource) -> Mapping[str, SideMap]:
+        """Return the per-pixel maps of a source's images, by name. Each is a function of the source and an index."""
+        return {}
 
     @cached_property
     def sources(self) -> Splits:
@@ -110,6 +124,8 @@ class DenseDataModule(Component, LightningDataModule):
             if not len(source):
                 raise UserError(f"{type(self).__name__} has no {name} images.")
             if id(source) not in self._placements:
+                self._maps[id(source)] = self.side_maps(source)
+                self._partners[id(source)] = self.partner and self.partner.among(source)
                 self._placements[id(source)] = self._placement.for_source(source)
 
     def follow(self, values: Values | None) -> Values | None:
@@ -129,6 +145,16 @@ class DenseDataModule(Component, LightningDataModule):
     def add_extras(self, source: ImageSource, extras: Extras) -> None:
         """Have the batches of views of ``source`` carry ``extras``, in place of any that they carried before."""
         self._extras[id(source)] = extras
+
+    def add_maps(self, wanted: Callable[[Collection[str]], Mapping[str, SideMap]]) -> None:
+        """Have the views carry the maps that a part wants computed, given the names of those that the data has."""
+        self.check()
+        self._computed_maps |= wanted(self._maps[id(self.sources.train)])
+
+    def companions(self, source: ImageSource) -> tuple[Mapping[str, SideMap], Partners | None]:
+        """Return the side maps and the partners of the training images or of the validation images."""
+        self.check()
+        return {**self._maps[id(source)], **self._computed_maps}, self._partners[id(source)]
 
     def train_dataloader(self) -> DataLoader[Batch]:
         source, seed = self.sources.train, int(os.environ.get("PL_GLOBAL_SEED", 0))
@@ -172,7 +198,7 @@ class DenseDataModule(Component, LightningDataModule):
         return iter(self._loader(self._views_of(source, self.seed, replace=True), order))
 
     def _views_of(self, source: ImageSource, seed: int, **options: Any) -> Batches:
-        self.check()
+        options["maps"], options["partners"] = self.companions(source)
         placement, extras = self._placements[id(source)], self._extras.get(id(source))
         return Batches(source, self.crops, seed, placement=placement, extras=extras, **options)
 

@@ -7,10 +7,14 @@ from typing import Any
 
 from lightning.pytorch.utilities import rank_zero_only
 
+from dclfw.data.color_map import read_color_map
+from dclfw.data.companions import Companions
 from dclfw.data.image_set import Folder, ImageSet
 from dclfw.data.labelled import FileSource, HoldOut
+from dclfw.data.masked import MaskOptions
 from dclfw.data.ranges import ValueRange
-from dclfw.data.source import Splits
+from dclfw.data.side_maps import MapFiles, SideMap
+from dclfw.data.source import ImageSource, Splits
 from dclfw.datamodules.base import DenseDataModule
 from dclfw.errors import UserError, log
 from dclfw.values import Values
@@ -41,6 +45,8 @@ class FolderData(DenseDataModule):
         val_masks: Their masks, likewise.
         test_images: The test images, which only ``evaluate`` reads.
         test_masks: Their masks, likewise.
+        video_fps: How many frames of each second are used, if the root has videos and no images.
+        maps: Folders or patterns of per-pixel maps, such as segments or depth, by the names that strategies read.
     """
 
     def __init__(
@@ -60,6 +66,8 @@ class FolderData(DenseDataModule):
         val_masks: str | None = None,
         test_images: str | None = None,
         test_masks: str | None = None,
+        video_fps: float = 2.0,
+        maps: dict[str, str | None] | None = None,
         **kwargs: Any,
     ) -> None:
         given = locals()
@@ -70,7 +78,14 @@ class FolderData(DenseDataModule):
         self.root, self.ignore_index, self.color_map = Path(folder.root).expanduser(), ignore_index, color_map
         self.monitor_root = Path(monitor_root).expanduser() if monitor_root else None
         self.hold_out, self.rgb_bands = hold_out, rgb_bands
-        self.images = ImageSet(folder, with_masks=self.monitor_root is None)
+        self._map_files = {
+            name: Companions(text, self.root, f"--data.maps.{name}") for name, text in (maps or {}).items() if text
+        }
+        self._beside = list(self._map_files.values())
+        if self.partner is not None:
+            colors = read_color_map(Path(color_map).expanduser()) if color_map else None
+            self._beside += self.partner.locate(self.root, MaskOptions(ignore_index, colors))
+        self.images = ImageSet(folder, self.monitor_root is None, self._beside)
 
     @cached_property
     def channels(self) -> int:
@@ -92,10 +107,16 @@ class FolderData(DenseDataModule):
             _warn("Only %d image(s) have a mask, which is too few to measure on. It takes three.", count)
         return splits
 
+    def side_maps(self, source: ImageSource) -> dict[str, SideMap]:
+        return {name: MapFiles(files.of(source)) for name, files in self._map_files.items()}
+
     def follow(self, values: Values | None) -> Values | None:
         self.check()
         if values is not None and values != self.images.values:
             self.images.read((), values)
+            for partners in self._partners.values():
+                if partners is not None and isinstance(partners.source, FileSource):
+                    partners.source.reading = self.images.reading
         return self.images.values
 
     def describe(self) -> list[str]:
@@ -114,7 +135,8 @@ class FolderData(DenseDataModule):
             return None
         if not self.monitor_root.exists():
             raise UserError(f"--data.monitor_root {self.monitor_root} does not exist.")
-        images = ImageSet(Folder(str(self.monitor_root), self.ignore_index, self.color_map, self.hold_out))
+        folder = Folder(str(self.monitor_root), self.ignore_index, self.color_map, self.hold_out)
+        images = ImageSet(folder, beside=self._beside)
         layout = images.layout
         splits = layout.measured(layout.splits(self.monitor_size, self.seed), self.monitor_size, self.seed)
         if not splits.val.labelled:

@@ -49,7 +49,8 @@ class Aggregator(nn.Module):
         """Pool ``tokens`` (N, M, D) once for each row of ``sets`` (N, Q, M), which weights them: (N, Q, D)."""
         images, count = sets.shape[:2]
         itself = torch.eye(count, device=sets.device).expand(images, -1, -1)
-        bias = torch.cat([itself, sets / sets.amax(dim=-1, keepdim=True).clamp(min=1e-12)], dim=-1).log()
+        weights = torch.cat([itself, sets / sets.amax(dim=-1, keepdim=True).clamp(min=1e-12)], dim=-1)
+        bias = torch.where(weights > 0, torch.where(weights > 0, weights, 1).log(), -torch.inf)  # with a gradient
         queries = self.token.expand(images, count, -1)
         for block in self.blocks:
             queries = block(queries, tokens, bias)

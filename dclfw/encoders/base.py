@@ -37,6 +37,8 @@ class Encoder(Component, nn.Module):
         std: The channel deviations, likewise.
         options: More arguments for ``timm.create_model``, such as ``drop_path_rate``.
         pyramid: A feature pyramid on top of the maps.
+        zero_init_last: Whether BatchNorm scales that timm starts at 0, the last of each block, stay so. If not, they
+            start at 1, as in torchvision.
     """
 
     memory_format: ClassVar[torch.memory_format] = torch.channels_last
@@ -52,6 +54,7 @@ class Encoder(Component, nn.Module):
         std: Sequence[float] | None = None,
         options: dict[str, Any] | None = None,
         pyramid: FPN | None = None,
+        zero_init_last: bool = True,
     ) -> None:
         super().__init__()
         self.name, self.options = name, dict(options or {})
@@ -61,6 +64,9 @@ class Encoder(Component, nn.Module):
         """How the numbers of the scientific images that it was trained on became pixels from 0 to 1."""
         self._patch = 0
         self.model: Any = self.create_model(pretrained)
+        for layer in () if zero_init_last or pretrained else self.model.modules():
+            if isinstance(layer, _BatchNorm) and layer.affine and not layer.weight.any():
+                nn.init.ones_(layer.weight)
         self.model.to(memory_format=self.memory_format)
         defaults = self._defaults()
         self.architecture: str | None = defaults["architecture"]

@@ -3,6 +3,8 @@
 from typing import Any
 
 import torch
+import torch.nn.functional as F
+from timm.layers import resample_abs_pos_embed
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 
@@ -12,10 +14,16 @@ from dclfw.types import Encoding, View
 
 
 class MaskedViT(Encoder):
-    """A timm ViT in which one learned vector stands for the patches that a view's mask hides (iBOT)."""
+    """A timm ViT in which one learned vector stands for the patches that a view's mask hides (iBOT).
 
-    def __init__(self, name: str = "vit_small_patch16_224", **kwargs: Any) -> None:
+    Args:
+        antialias: Whether the position table is antialiased when it is resized for a training view. Probes and exports
+            always do so, as timm does.
+    """
+
+    def __init__(self, name: str = "vit_small_patch16_224", antialias: bool = True, **kwargs: Any) -> None:
         super().__init__(name=name, **kwargs)
+        self.antialias = antialias
         if not isinstance(self.model, VisionTransformer) or self.model.cls_token is None:
             raise UserError(f"{type(self).__name__} needs a plain ViT with a class token, which {name} is not.")
         self.mask_token = nn.Parameter(torch.zeros(self.channels[-1]))
@@ -34,7 +42,7 @@ class MaskedViT(Encoder):
             raise UserError(
                 f"The view's mask is {tuple(mask.shape[1:])}, but it has {tuple(grid)} patches. Set its `patch`."
             )
-        tokens = self.model._pos_embed(torch.where(mask[..., None], self.mask_token.to(patches.dtype), patches))
+        tokens = self._with_positions(torch.where(mask[..., None], self.mask_token.to(patches.dtype), patches))
         own, allowed = tokens.shape[1], None
         if queries is not None:
             tokens = torch.cat([tokens, queries.to(tokens.dtype)], dim=1)
@@ -47,6 +55,16 @@ class MaskedViT(Encoder):
         tokens = self.model.norm(tokens)
         maps = tokens[:, self.model.num_prefix_tokens : own].mT.unflatten(2, grid)
         return Encoding(view, (maps,), tokens[:, 0]), tokens[:, own:]
+
+    def _with_positions(self, patches: Tensor) -> Tensor:
+        model = self.model
+        if self.antialias or model.pos_embed is None:
+            return model._pos_embed(patches)
+        prefix, size = 0 if model.no_embed_class else model.num_prefix_tokens, model.patch_embed.grid_size
+        table = resample_abs_pos_embed(model.pos_embed, patches.shape[1:3], size, prefix, antialias=False)
+        own = [token.expand(len(patches), -1, -1) for token in (model.cls_token, model.reg_token) if token is not None]
+        tokens = torch.cat([*own, patches.flatten(1, 2)], dim=1)
+        return model.pos_drop(tokens + F.pad(table, (0, 0, model.num_prefix_tokens - prefix, 0)))
 
     def embed(self, images: Tensor) -> Tensor:
         """(N, C, H, W) from 0 to 1, to patch embeddings (N, rows, cols, D) without positions."""

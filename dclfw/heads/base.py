@@ -13,6 +13,9 @@ class Head(Component, nn.Module):
         """Create the layers for inputs of width ``dim``, and return the width of the outputs."""
         return dim
 
+    def before_step(self, progress: float) -> None:
+        """Change the gradients before an optimizer step, given the share of training that is done."""
+
     def forward(self, patches: Patches) -> tuple[Tensor, Tensor | None]:
         """New features (N, M, D'), and the matrix P, (M, M) or (N, M, M), if output i mixes patches j by P_ij."""
         return patches.features, None

@@ -21,6 +21,7 @@ class Prototypes(Head):
         bottleneck: The width of the unit vector.
         train_gain: Whether each prototype's length is learned, in place of being 1.
         freeze: The share of the run, from its start, in which the prototypes get no gradient.
+        freeze_fully: Whether the optimizer then skips them. If not, their gradient is 0 and they still decay.
     """
 
     def __init__(
@@ -30,11 +31,13 @@ class Prototypes(Head):
         bottleneck: int = 256,
         train_gain: bool = False,
         freeze: float = 0.0,
+        freeze_fully: bool = False,
     ) -> None:
         super().__init__()
         check_range("The number of prototypes", count, 2)
         check_range("freeze", freeze, 0, 1)
         self.mlp, self.freeze = MLP(bottleneck, hidden, norm="none", activation="gelu"), freeze
+        self.freeze_fully = freeze_fully
         self.directions = nn.Parameter(torch.empty(count, bottleneck).uniform_(-1, 1) / bottleneck**0.5)
         self.gain = nn.Parameter(torch.ones(count), requires_grad=train_gain)
 
@@ -45,6 +48,10 @@ class Prototypes(Head):
                 nn.init.trunc_normal_(layer.weight, std=0.02)
                 nn.init.zeros_(layer.bias)
         return len(self.directions)
+
+    def before_step(self, progress: float) -> None:
+        if self.freeze_fully and progress < self.freeze:
+            self.directions.grad = self.gain.grad = None
 
     def forward(self, patches: Patches) -> tuple[Tensor, Tensor | None]:
         prototypes = F.normalize(self.directions, dim=-1) * self.gain[:, None]

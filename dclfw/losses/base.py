@@ -28,6 +28,11 @@ class DenseLoss(Component, nn.Module):
         """Whether the loss is meaningless when all patches of an image are positives of each other."""
         return False
 
+    @property
+    def reads_own_view(self) -> bool:
+        """Whether the loss needs ``pairs.own_view``."""
+        return False
+
     def build(self, dim: int) -> None:
         """Create any state for projections of width ``dim``."""
 
@@ -40,7 +45,8 @@ class DenseLoss(Component, nn.Module):
 
     def forward(self, pairs: Pairs) -> Tensor:
         with torch.autocast(pairs.anchor.features.device.type, enabled=False):
-            return self.compute(pairs._replace(anchor=_widened(pairs.anchor), target=_widened(pairs.target)))
+            anchor, target, own = (side and _widened(side) for side in (*pairs[:2], pairs.own_view))
+            return self.compute(pairs._replace(anchor=anchor, target=target, own_view=own))  # type: ignore[arg-type]
 
     def collapsed(self, pairs: Pairs, length: float = 1.0) -> Tensor:
         """The loss if every projection were the same vector."""
@@ -50,7 +56,7 @@ class DenseLoss(Component, nn.Module):
             )
             for side in pairs[:2]
         )
-        return self(pairs._replace(anchor=anchor, target=target))
+        return self(pairs._replace(anchor=anchor, target=target, own_view=pairs.own_view and anchor))
 
     def total(self, *sums: Tensor) -> tuple[Tensor, ...]:
         """Sums over this rank's batch, turned into sums over the global batch while training."""
@@ -63,7 +69,7 @@ def ratio(numerator: Tensor, denominator: Tensor) -> Tensor:
 
 
 def per_anchor(function: Callable[[Pairs], Tensor], pairs: Pairs) -> Tensor:
-    """``function(pairs)``, which gives (N, M) and may make B dense. A sparse B goes through it in blocks of rows."""
+    """``function(pairs)``, which gives (N, M, ...) and may make B dense. A sparse B is taken in blocks of rows."""
     anchors, step = pairs.anchor.valid.shape[1], max(1, _BLOCK // pairs.target.valid.numel())
     if not pairs.matrix.is_sparse or anchors <= step:
         return function(pairs)

@@ -13,7 +13,7 @@ from dclfw.losses.base import DenseLoss, per_anchor, ratio
 from dclfw.losses.queue import Queue
 from dclfw.types import Pairs, Patches
 
-InfoNCENegatives = Literal["image", "batch", "queue"]
+InfoNCENegatives = Literal["image", "batch", "views", "queue"]
 
 NO_NEGATIVES = (
     "InfoNCE has no negatives here: every patch is a positive of all others in its image, so the loss is always 0. "
@@ -31,7 +31,8 @@ class InfoNCELoss(DenseLoss):
 
     Args:
         negatives: What k runs over besides the positives: the target patches of the same "image", or of the whole
-            "batch" on all devices, or a "queue" of targets from earlier batches.
+            "batch" on all devices, those and the batch's other patches in the anchor's own view ("views"), or a
+            "queue" of targets from earlier batches.
         temperature: Divides the cosines.
         queue_size: The queue's length.
         queue_patches: How many random patches of each image enter the queue. By default their mean does.
@@ -45,7 +46,7 @@ class InfoNCELoss(DenseLoss):
         queue_patches: int | None = None,
     ) -> None:
         super().__init__()
-        check_choice("InfoNCE's negatives", negatives, ("image", "batch", "queue"))
+        check_choice("InfoNCE's negatives", negatives, ("image", "batch", "views", "queue"))
         check_range("temperature", temperature, open_low=True)
         self.negatives, self.temperature = negatives, temperature
         check_range("queue_size", queue_size, 1)
@@ -73,24 +74,41 @@ class InfoNCELoss(DenseLoss):
     def needs_image_negatives(self) -> bool:
         return self.negatives == "image"
 
+    @property
+    def reads_own_view(self) -> bool:
+        return self.negatives == "views"
+
     def compute(self, pairs: Pairs) -> Tensor:
         target, present = F.normalize(pairs.target.features, dim=-1), pairs.target.valid
         if self.negatives == "image":
             self._check_negatives(pairs)
-        elif self.negatives == "batch":
+        elif self.negatives != "queue":
             others, present = self._whole_batch(target, present)
 
-        def losses(pairs: Pairs) -> Tensor:
+        def sums(pairs: Pairs) -> Tensor:
+            """Return the logarithms of each anchor's sum over its positives, and over all that it is set against."""
             anchor = F.normalize(pairs.anchor.features, dim=-1) / self.temperature
             weights, logits = _relative_weights(pairs), anchor @ target.mT
-            positives = torch.where(weights > 0, logits + weights.log(), _ABSENT).logsumexp(dim=-1)
+            safe = torch.where(weights > 0, weights, 1) if weights.requires_grad else weights
+            positives = torch.where(weights > 0, logits + safe.log(), _ABSENT).logsumexp(dim=-1)
             if self.negatives == "queue":
                 assert self.queue is not None, "build() creates the queue"
-                return torch.logaddexp(positives, self.queue.logsumexp(anchor)) - positives
-            logits = anchor @ others.T if self.negatives == "batch" else logits
-            return logits.masked_fill(~present[:, None], _ABSENT).logsumexp(dim=-1) - positives
+                return torch.stack([positives, torch.logaddexp(positives, self.queue.logsumexp(anchor))], dim=-1)
+            logits = logits if self.negatives == "image" else anchor @ others.T
+            return torch.stack([positives, logits.masked_fill(~present[:, None], _ABSENT).logsumexp(dim=-1)], dim=-1)
 
-        return ratio(*self.total(*_sum_over_images(per_anchor(losses, pairs), pairs)))
+        positives, everything = per_anchor(sums, pairs).unbind(dim=-1)
+        if self.reads_own_view and pairs.own_view is not None:
+            everything = torch.logaddexp(everything, self._over_own_view(pairs.anchor, pairs.own_view))
+        return ratio(*self.total(*_sum_over_images(everything - positives, pairs)))
+
+    def _over_own_view(self, anchor: Patches, own: Patches) -> Tensor:
+        """Return the logarithm of each anchor's sum over the batch's patches of its own view, but for itself."""
+        others, present = self._whole_batch(F.normalize(own.features, dim=-1), own.valid)
+        logits = (F.normalize(anchor.features, dim=-1) / self.temperature).flatten(0, 1) @ others.T
+        logits = logits.masked_fill(~present, _ABSENT)
+        logits.diagonal(len(logits) * distributed.rank() if self.training else 0).fill_(_ABSENT)
+        return logits.logsumexp(dim=-1).view(anchor.valid.shape)
 
     def collapsed(self, pairs: Pairs, length: float = 1.0) -> Tensor:
         if self.queue is None:

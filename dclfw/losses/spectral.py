@@ -73,7 +73,7 @@ class SpectralLoss(DenseLoss):
     def _moments(self, pairs: Pairs) -> tuple[Tensor, Tensor, Tensor]:
         """The B-weighted sum of u . u+, and each side's A^T A."""
         few_patches = max(pairs.matrix.shape[-2:]) <= pairs.anchor.features.shape[2]  # B is no larger than they are
-        if self.normalize == "sphere" and few_patches and not pairs.matrix.is_sparse:
+        if self.normalize == "sphere" and few_patches and not (pairs.matrix.is_sparse or pairs.matrix.requires_grad):
             return unit_moments(pairs)
         anchor, target = self._embed(pairs.anchor), self._embed(pairs.target)
         return (anchor * pairs.spread(target)).sum(), _moment(anchor.flatten(0, 1)), _moment(target.flatten(0, 1))

@@ -13,7 +13,8 @@ from dclfw.types import Pairs
 class Alpha(Sums):
     """alpha: the B-weighted share of positive pairs whose labels differ, self-pairs included.
 
-    A patch's label is the one that covers most of its box. Patches that are mostly ignored drop out.
+    A patch's label is the one that covers most of its box. Patches that are mostly ignored drop out. A patch of a
+    partner image has the label of that image's mask.
     """
 
     higher_is_better = False
@@ -26,8 +27,7 @@ class Alpha(Sums):
         if labels is None:
             return
         pairs = pairs.unmixed()
-        anchor = geometry.majority_labels(labels, pairs.anchor.boxes)
-        target = geometry.majority_labels(labels, pairs.target.boxes)
+        anchor, target = pairs.anchor.labels(labels), pairs.target.labels(labels)
         classes = torch.cat([anchor, target], dim=1).unique()
         classes = classes[classes != geometry.IGNORE]
         is_class = anchor[..., None] == classes

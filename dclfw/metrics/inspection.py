@@ -3,7 +3,7 @@
 import math
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from dclfw import graph
 from dclfw.metrics.pair_measures import PairMeasures
@@ -14,7 +14,8 @@ from dclfw.types import Pairs
 class Inspection:
     """The ``PairMeasures`` of one strategy, with its mean spectrum, its components and an example to draw."""
 
-    def __init__(self, k: int | None, estimated: bool, device: torch.device) -> None:
+    def __init__(self, k: int | None, estimated: bool, device: torch.device, strategy: nn.Module) -> None:
+        self.parameters = {name: x.detach().flatten() for name, x in strategy.named_parameters() if x.requires_grad}
         self._measures = PairMeasures(k, estimated, device)
         self._spectra: list[Tensor] = []
         self._components: list[int] = []

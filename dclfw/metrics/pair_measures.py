@@ -22,8 +22,9 @@ class PairMeasures:
         self.mu.update(pairs)
         self._counts.update(pairs)
         self._alpha.update(pairs, labels)
-        if self._estimate is not None:
-            self._estimate.update(pairs, clusters)
+        if self._estimate is not None and not any(side.view and side.view.own_coordinates for side in pairs[:2]):
+            anchor, target = (side._replace(view=None) for side in pairs[:2])  # a registered partner has these clusters
+            self._estimate.update(pairs._replace(anchor=anchor, target=target), clusters)
 
     def values(self) -> dict[str, float]:
         """Over all ranks."""

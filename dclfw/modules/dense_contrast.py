@@ -17,6 +17,7 @@ from torch.optim.lr_scheduler import ReduceLROnPlateau
 from dclfw import counters
 from dclfw.checkpoint import FORMAT, read_checkpoint
 from dclfw.component import Component, to_spec
+from dclfw.data.side_maps import give_maps
 from dclfw.encoders.base import Encoder
 from dclfw.encoders.encodings import Encodings
 from dclfw.encoders.module import as_encoder
@@ -159,6 +160,7 @@ class DenseContrast(Component, LightningModule):
     def prepare(self, data: object, device: torch.device | None = None, training: bool = True) -> None:
         """Get the encoders and the teacher ready for a datamodule. A Trainer does this by itself."""
         self.fit_to(data)
+        give_maps(self.terms, data)
         self._target_side.prepare(data, device or self.device, self._terms(), training)
 
     def setup(self, stage: str) -> None:
@@ -268,6 +270,8 @@ class DenseContrast(Component, LightningModule):
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         if self.fine_tuning is not None and self._is_tuned:
             self.fine_tuning.before_step(self.encoder, self.progress)
+        for head in (part for part in self.terms.modules() if isinstance(part, Head)):
+            head.before_step(self.progress)
         self._set_rates(optimizer, self._step)
         lr = float(optimizer.param_groups[0]["lr"])
         self.log("step/lr", torch.full((), lr, device=self.device))  # a float would be copied there, and wait

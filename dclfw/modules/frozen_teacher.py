@@ -102,6 +102,8 @@ class FrozenTeacher(TargetSide):
     def prepare(self, data: Any, device: torch.device, terms: Sequence[Term], training: bool) -> None:
         if not hasattr(data, "add_extras"):
             raise UserError("A frozen teacher needs whole images, which only a dclfw datamodule gives.")
+        if data.partner is not None:
+            raise UserError("A frozen teacher sees only each image itself, so it cannot be used with data.partner.")
         encoder, (train, _), (_, val) = self._load().to(device), data.sources, data.monitor_sources
         size = encoder.size_for(self._shape(train))
         whole, self._bands = WholeImages(size), data.rgb_bands

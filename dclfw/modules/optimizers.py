@@ -53,6 +53,7 @@ class Optimizer(Component):
         decay_vectors: Whether biases and norms' scales are decayed too.
         clip_per_tensor: The largest norm of each tensor's gradient.
         groups: Parameters with their own settings. A parameter belongs to the first group that matches it.
+        decay_also: Vectors that are decayed in any case, named as a group's ``match`` is. The model need not have them.
     """
 
     def __init__(
@@ -64,8 +65,9 @@ class Optimizer(Component):
         decay_vectors: bool = False,
         clip_per_tensor: float | None = None,
         groups: list[ParameterGroup] | None = None,
+        decay_also: list[str] | None = None,
     ) -> None:
-        self.groups = list(groups or ())
+        self.groups, self._decayed = list(groups or ()), [ParameterGroup(match) for match in decay_also or ()]
         self.lr, self.weight_decay, self.decay_vectors = lr, weight_decay, decay_vectors
         self.final_weight_decay = weight_decay if final_weight_decay is None else final_weight_decay
         self.reference_batch, self.clip_per_tensor = reference_batch, clip_per_tensor
@@ -91,6 +93,9 @@ class Optimizer(Component):
                     f"taken. Their names start with: {', '.join(starts)}."
                 )
             found |= {tensor: dict(group.settings) for tensor in members}
+        for name, tensor in parameters.items():
+            if tensor.dim() <= 1 and any(group.matches(name) for group in self._decayed):
+                found.setdefault(tensor, {})["decayed"] = True
         return found
 
     def build(self, parameters: Iterable[Tensor], overrides: Overrides | None = None) -> torch.optim.Optimizer:

@@ -40,7 +40,8 @@ class InfoNCEContrast(DenseContrast):
     """Dense contrast with the InfoNCE loss.
 
     Args:
-        negatives: Patches of the same "image", of the whole "batch" on all devices, or in a "queue".
+        negatives: Patches of the same "image", of the whole "batch" on all devices, of both of its "views", or in a
+            "queue".
         temperature: Divides the cosines.
         queue_size: The queue's length.
         queue_patches: How many random patches of each image enter the queue. By default their mean does.

@@ -31,10 +31,7 @@ def choose_example(pairs: Pairs, labels: Tensor | None) -> Example | None:
     paired = pairs.degrees() > 0
     if not paired.any():
         return None
-    anchor, target = (
-        side.valid * 0 + geometry.IGNORE if labels is None else geometry.majority_labels(labels, side.boxes)
-        for side in pairs[:2]
-    )
+    anchor, target = pairs.anchor.labels(labels), pairs.target.labels(labels)
     classes = target[target != geometry.IGNORE].unique()
     reached, own = pairs.spread((target[..., None] == classes).float()) > 0, anchor[..., None] == classes
     centers = geometry.centers(pairs.anchor.boxes)

@@ -27,6 +27,7 @@ _ROLES = {
     "Schedules (--model.schedule)": "Schedule",
     "Teachers (--model.teacher)": "TargetSide",
     "Datamodules (--data)": "DenseDataModule",
+    "Partners (--data.partner)": "Partner",
 }
 _USABLE_BASES = ("DenseContrast", "Encoder", "Schedule")
 

@@ -12,13 +12,17 @@ from lightning import Callback, LightningModule, Trainer
 from dclfw.config.experiment import Experiment
 from dclfw.data import fingerprint
 from dclfw.data.labelled import FileSource
+from dclfw.data.side_maps import MapFiles
 from dclfw.data.skipped import is_readable, path_in
+from dclfw.data.source import ImageSource, evenly_spaced
 from dclfw.datamodules.base import DenseDataModule
 from dclfw.runs.sources import code_of
 from dclfw.strategies.fixed import Fixed
 
 KEY = "inputs"
 """Where a checkpoint holds them."""
+_COMPANIONS = ("data.maps.", "data.partner.images", "data.partner.masks")
+_READ_FILES = 1000
 
 
 class Inputs(Callback):
@@ -52,12 +56,15 @@ class Inputs(Callback):
         images, sources = {}, {}
         if isinstance(data, DenseDataModule):
             sources = {"training": data.sources.train, "validation": data.monitor_sources.val}
+            for name, source in sources.items():
+                digests |= _companions_of(data, name, source)
             if data.monitor_sources.train is not data.sources.train:
                 sources["probe's"] = data.monitor_sources.train
             images = {f"the {name} images": fingerprint.fingerprint(source) for name, source in sources.items()}
         self._sources = {f"the {name} images": source for name, source in sources.items()}
         self.record: dict[str, Any] = {"images": images, "digests": digests}
         self.record["paths"] = [*files, *("data.root", "data.monitor_root") * bool(images)]
+        self.record["paths"] += [key for key in settings if key.startswith(_COMPANIONS)]
 
     def covered(self, saved: dict[str, Any] | None) -> set[str]:
         """Return the settings that only say where an input is, of which both records have a fingerprint."""
@@ -78,6 +85,19 @@ class Inputs(Callback):
 
     def on_save_checkpoint(self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]) -> None:
         checkpoint[KEY] = self.record
+
+
+def _companions_of(data: DenseDataModule, split: str, source: ImageSource) -> dict[str, str]:
+    """Return a digest of each set of files that goes with a source's images, from up to 1000 of them."""
+    maps, partners = data.companions(source)
+    sets = {f"map '{name}'": own.paths.__getitem__ for name, own in maps.items() if isinstance(own, MapFiles)}
+    if partners is not None and isinstance(partners.source, FileSource):
+        sets["partners"] = partners.source.path
+    indices = evenly_spaced(len(source), _READ_FILES)
+    marks = {name: [fingerprint.file_mark(path_of(index)) for index in indices] for name, path_of in sets.items()}
+    return {
+        f"the {split} images' {name}": hashlib.sha256(repr(own).encode()).hexdigest() for name, own in marks.items()
+    }
 
 
 def _excuse(source: Any, skipped: set[Path | None]) -> Callable[[str], bool] | None:

@@ -16,6 +16,7 @@ from dclfw.config.experiment import Experiment
 from dclfw.config.loading import uses_cuda
 from dclfw.config.request import Configs, Overrides, PathLike, Request
 from dclfw.config.sweep import Sweep, parse_sweep
+from dclfw.data.side_maps import give_maps
 from dclfw.data.skipped import Skipped
 from dclfw.datamodules.base import DenseDataModule
 from dclfw.datamodules.synthetic import SyntheticData
@@ -33,6 +34,7 @@ from dclfw.runs.starting import load_weights, start_from
 from dclfw.strategies.base import PairStrategy
 from dclfw.types import MAIN_TERM, Batch
 
+_LISTED = 1024  # the most numbers of a parameter that are printed as JSON
 _TRAIN = "`dclfw compare --halving`"
 _ALONE = f"One strategy's bound says little. Set it against others with --sweep, and choose among them with {_TRAIN}."
 _NO_BOUND = f"No value has a bound, so none is recommended. Choose with {_TRAIN} and a --pairs.reference."
@@ -101,6 +103,17 @@ def _result(
         notes.append("These mix eigenvalues (aligned strategies) with singular values (unaligned): compare with care.")
     elif kinds == {False}:
         notes.append("The strategy is unaligned, so mu_k1 is a singular value of the bipartite graph.")
+    if any(pairs.anchor.view and pairs.target.view and pairs.target.view.is_partner for pairs, _ in examples):
+        shared = "share" if examples[0][0].anchor.shares_coordinates(examples[0][0].target) else "do not share"
+        notes.append(f"The second view is of a partner image, and the two {shared} their coordinates.")
+    if maps := list(examples[0][0].anchor.maps):
+        notes.append(f"The views carry these side maps: {', '.join(maps)}.")
+    if learned := inspections[0].parameters:
+        values = (
+            f"{name} = {own[0]:.4g}" if len(own) == 1 else f"{name} ({len(own)})" for name, own in learned.items()
+        )
+        notes.append(f"The strategy learns, and is measured at {', '.join(values)}. --ckpt_path gives a run's values.")
+    details = {**details, "parameters": {name: own.tolist() for name, own in learned.items() if len(own) <= _LISTED}}
     details = {**details, "notes": notes, "figure": str(figure), "recommendation": advice}
     return Result(figure.parent, metrics, details, [*summary, *notes, f"The figure is {figure}", advice])
 
@@ -121,8 +134,10 @@ def _measure(experiment: Experiment, strategies: Sequence[PairStrategy] = ()) ->
     model.prepare(data, training=False)
     term = model.terms[MAIN_TERM]
     strategies = [strategy.to(model.device) for strategy in strategies or [term.strategy]]
+    for strategy in strategies:
+        give_maps(strategy, data)
     options = experiment.config["pairs"]
-    inspections = [Inspection(options.k, bool(options.reference), model.device) for _ in strategies]
+    inspections = [Inspection(options.k, bool(options.reference), model.device, own) for own in strategies]
     reference = options.reference and reference_for(options.reference, options.clusters, data, model.device)
 
     def ready(batch: Batch) -> Batch:

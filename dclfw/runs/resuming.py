@@ -83,7 +83,7 @@ def changed_settings(directory: RunDir, settings: Config) -> Changes:
     old, new = {"data.hold_out": "position"} | flat(saved), flat(settings)
     # A key that only one side has is a later release's new setting, or belongs to a class that differs anyway.
     changed = [key for key in old if key in new and old[key] != new[key] and not _is_one_place(old[key], new[key])]
-    changed += [key for key in old.keys() ^ new.keys() if _CHOSEN.search(key)]
+    changed += [key for key in old.keys() ^ new.keys() if _CHOSEN.search(key) or key.startswith("data.maps.")]
     if any(old.get(key) != new.get(key) for key in ("trainer.devices", "trainer.num_nodes")):
         changed = [key for key in changed if key != "data.batch_size"]  # so that the global batch can stay
     return {key: (old.get(key), new.get(key)) for key in sorted(changed) if not _is_harmless(key)}

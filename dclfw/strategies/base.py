@@ -1,18 +1,29 @@
 """The strategy plugin and its contract."""
 
 import traceback
+from collections.abc import Collection, Mapping
 from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from dclfw.component import Component
-from dclfw.errors import UserError
+from dclfw.data.side_maps import SideMap
+from dclfw.errors import UserError, log
+from dclfw.strategies import size
 from dclfw.types import Pairs, Patches
+
+NO_COORDINATES = (
+    "{} needs both views in the coordinates of one image, but data.partner takes the second from another. Use a "
+    "strategy that does without, such as Nearest. Yours can say so with `needs_coordinates = False`."
+)
 
 
 class PairStrategy(Component, nn.Module):
-    """Decides which patches are positive pairs. A subclass implements :meth:`matrix`."""
+    """Decides which patches are positive pairs. A subclass implements :meth:`matrix`.
+
+    Any parameters of it that are not frozen are trained through B, which must then be floating point.
+    """
 
     aligned: bool = True
     """Whether :meth:`matrix` takes index i to be the same region on both sides. Aligned strategies get their patches
@@ -20,6 +31,16 @@ class PairStrategy(Component, nn.Module):
 
     leaves_negatives: ClassVar[bool] = True
     """False if every patch of an image is always a positive of every other."""
+
+    needs_coordinates: bool = True
+    """Whether it is only right if a box is the same place in both views. It then refuses views of different images."""
+
+    checks_size: ClassVar[bool] = False
+    """Whether :meth:`matrix` itself refuses to build a B that would not fit."""
+
+    def wanted_maps(self, given: Collection[str]) -> Mapping[str, SideMap]:
+        """Return any side maps that the data is to compute for this strategy, given the names of those that it has."""
+        return {}
 
     def matrix(self, anchor: Patches, target: Patches) -> Tensor:
         """B, where B_ij > 0 makes target patch j a positive of anchor patch i, with that weight.
@@ -36,7 +57,12 @@ class PairStrategy(Component, nn.Module):
     def forward(self, anchor: Patches, target: Patches) -> Pairs:
         """The pairs of :meth:`matrix`, checked against the contract."""
         name = type(self).__name__
-        with torch.no_grad(), torch.autocast(anchor.features.device.type, enabled=False):
+        is_whole = anchor.valid.shape[1] == target.valid.shape[1] == 1
+        if self.needs_coordinates and not is_whole and not anchor.shares_coordinates(target):
+            raise UserError(NO_COORDINATES.format(name))
+        learns = torch.is_grad_enabled() and any(parameter.requires_grad for parameter in self.parameters())
+        with torch.set_grad_enabled(learns), torch.autocast(anchor.features.device.type, enabled=False):
+            self._check_size(anchor, target)
             try:
                 matrix = self.matrix(_plain(anchor), _plain(target))
             except (UserError, torch.OutOfMemoryError):
@@ -48,12 +74,29 @@ class PairStrategy(Component, nn.Module):
                     f"Strategy {name} raised {type(error).__name__} at {frame.filename}:{frame.lineno}: {error}"
                 ) from error
         matrix = _checked(name, matrix, anchor, target)
+        matrix = matrix if learns else matrix.detach()
+        if learns and not matrix.requires_grad and self._is_first("no gradient"):
+            log.warning(
+                "%s has parameters, but its B has no gradient, so they cannot learn. Return weights that change "
+                "smoothly with them, or freeze them with requires_grad_(False).",
+                name,
+            )
         if matrix.is_cpu or not self.training:  # looking at values would make a training step wait for its device
             _check_weights(name, matrix)
         matrix = matrix.to(anchor.features.device)
         if matrix.dim() == 3:
             matrix = matrix * (anchor.valid[:, :, None] & target.valid[:, None, :])
         return Pairs(anchor, target, matrix, self.aligned)
+
+    def _check_size(self, anchor: Patches, target: Patches) -> None:
+        shape = (*anchor.valid.shape, target.valid.shape[1])
+        if not (self.checks_size or size.fits(shape, anchor.valid.device) or shape in vars(self).get("_met", ())):
+            size.check_by_trial(type(self).__name__, self.matrix, _plain(anchor), _plain(target))
+            self._is_first(shape)
+
+    def _is_first(self, occasion: object) -> bool:
+        met = vars(self).setdefault("_met", set())
+        return occasion not in met and not met.add(occasion)
 
 
 def grid_of(strategy: PairStrategy, patches: Patches) -> tuple[int, int]:
@@ -80,9 +123,12 @@ def _checked(name: str, matrix: object, anchor: Patches, target: Patches) -> Ten
             f"Strategy {name} returned shape {tuple(matrix.shape)}. B must be (M, M') = {per_image[1:]} "
             f"or (N, M, M') = {per_image}."
         )
-    if matrix.layout != torch.strided:
-        matrix = matrix.to_sparse_coo().coalesce() if matrix.dim() == 2 else matrix.to_dense()
-    return matrix.detach()
+    if matrix.layout == torch.strided:
+        return matrix
+    if matrix.dim() == 2 and not matrix.requires_grad:
+        return matrix.to_sparse_coo().coalesce()
+    size.check_fits(name, matrix.shape, anchor.valid.device)
+    return matrix.to_dense()
 
 
 def _check_weights(name: str, matrix: Tensor) -> None:

@@ -15,6 +15,8 @@ class Circulant(PairStrategy):
         radius: How many neighbors on each side.
     """
 
+    checks_size = True
+
     def __init__(self, radius: int = 1) -> None:
         super().__init__()
         check_range("Circulant radius", radius)

@@ -46,6 +46,7 @@ class LookAlike(TopK):
                 "--model.strategy.by reference --model.strategy.reference '{name: resnet18, pretrained: true}'."
             )
         self.by, self.warmup = by, warmup
+        self.needs_coordinates |= warmup > 0
         self.reference = None if reference is None else reference.requires_grad_(False).eval()
 
     def train(self, mode: bool = True) -> Self:

@@ -1,19 +1,52 @@
-"""DenseCL's rule (Wang et al., 2021)."""
+"""DenseCL's rule (Wang et al., 2021), and VICRegL's (Bardes et al., 2022)."""
+
+from typing import Literal
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from dclfw import geometry
+from dclfw.errors import check_choice, check_range
 from dclfw.strategies.base import PairStrategy
 from dclfw.types import Patches
 
 
 class Nearest(PairStrategy):
-    """Pair each patch with the one in the other view whose backbone feature is most like its own."""
+    """Pair each patch with the one in the other view whose backbone feature is most like its own.
+
+    Args:
+        mutual: Whether a pair counts only if each of its patches is the other's nearest.
+        by: What is compared: "features" by their cosine, or the patches' "position" in the source image.
+        keep: If given, only this many of an image's patches keep their pair: those whose match is nearest.
+    """
 
     aligned = False
 
+    def __init__(
+        self, mutual: bool = False, by: Literal["features", "position"] = "features", keep: int | None = None
+    ) -> None:
+        super().__init__()
+        check_choice("Nearest's by", by, ("features", "position"))
+        if keep is not None:
+            check_range("Nearest's keep", keep, 1)
+        self.mutual, self.by, self.keep, self.needs_coordinates = mutual, by, keep, by == "position"
+
     def matrix(self, anchor: Patches, target: Patches) -> Tensor:
-        cosines = F.normalize(anchor.features, dim=-1) @ F.normalize(target.features, dim=-1).mT
-        best = cosines.masked_fill(~target.valid[:, None], -torch.inf).argmax(dim=-1, keepdim=True)
-        return best == torch.arange(cosines.shape[-1], device=best.device)
+        if self.by == "position":
+            likeness = -(geometry.centers(anchor.boxes)[:, :, None] - geometry.centers(target.boxes)[:, None]).norm(
+                dim=-1
+            )
+        else:
+            likeness = F.normalize(anchor.features, dim=-1) @ F.normalize(target.features, dim=-1).mT
+        likeness = likeness.masked_fill(~target.valid[:, None], -torch.inf)
+        rows, cols = (torch.arange(count, device=likeness.device) for count in likeness.shape[1:])
+        pairs = likeness.argmax(dim=2, keepdim=True) == cols
+        if self.mutual or self.keep is not None:
+            likeness = likeness.masked_fill(~anchor.valid[..., None], -torch.inf)
+        if self.mutual:
+            pairs &= likeness.argmax(dim=1, keepdim=True) == rows[:, None]
+        if self.keep is not None:
+            best = likeness.masked_fill(~pairs, -torch.inf).amax(dim=2).topk(min(self.keep, len(rows))).indices
+            pairs &= (best[:, None] == rows[:, None]).any(dim=2, keepdim=True)
+        return pairs

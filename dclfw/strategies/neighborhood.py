@@ -16,6 +16,8 @@ class Neighborhood(PairStrategy):
         circular: Whether the window wraps around the borders.
     """
 
+    checks_size = True
+
     def __init__(self, size: int = 3, circular: bool = False) -> None:
         super().__init__()
         if size < 1 or size % 2 != 1:

@@ -25,7 +25,7 @@ class TopK(PairStrategy):
         super().__init__()
         check_range("TopK's k", k, 1)
         self.k, self.within, self.include_self = k, within or Neighborhood(3), include_self
-        self.aligned = self.within.aligned
+        self.aligned, self.needs_coordinates = self.within.aligned, self.within.needs_coordinates
 
     def matrix(self, anchor: Patches, target: Patches) -> Tensor:
         candidates = self.within(anchor, target).weights()

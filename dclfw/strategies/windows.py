@@ -6,12 +6,14 @@ import torch
 from torch import Tensor
 
 from dclfw import geometry, sparse
+from dclfw.strategies import size
 
 
 def window_matrix(grid: tuple[int, int], radius: int, circular: bool, device: torch.device) -> Tensor:
     """:func:`geometry.window`, which is sparse where the grid is large and the window a small part of it."""
     patches, reach = grid[0] * grid[1], min(2 * radius + 1, grid[0]) * min(2 * radius + 1, grid[1])
     if patches <= sparse.LARGE or not sparse.pays(reach, patches):
+        size.check_fits(f"A window of {reach} patches", (patches, patches), device)
         return geometry.window(grid, radius, circular, device)
     return _sparse_window(grid, radius, circular, device)
 

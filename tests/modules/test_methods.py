@@ -8,8 +8,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from dclfw import DistillationLoss
-from support import METHODS, recipe
+from dclfw import DistillationLoss, Encoding, Pairs, SegmentSampler, View, geometry, runs
+from support import METHODS, MINIATURE, recipe
 
 # Each of these writes a method's loss from its paper, out of the model's bare layers.
 
@@ -237,3 +237,82 @@ def test_a_training_step_reads_no_value_on_the_host(masked_folder, monkeypatch, 
     loss.backward()
     assert loss.is_meta
     assert [key for key, value in model.named_parameters() if value.requires_grad and value.grad is None] == []
+
+
+def test_detcons_loss_is_lightlys(lightly, masked_folder):
+    model, batch = recipe("detcon", masked_folder, {"data.maps.segments": masked_folder / "masks"})
+    term = model.eval().terms["main"]
+    there, back = term.pairs(*model.encodings(batch), 0.5)
+    # Every segment is made valid, as lightly has no other kind. Each image's views then share 3 of their 5.
+    ids = torch.tensor([[0, 1, 2, 3, 4], [6, 2, 0, 5, 1]])[:, None].expand(-1, 4, -1)
+    valid = torch.ones(4, 5, dtype=torch.bool)
+
+    def side(patches):
+        return patches._replace(features=torch.randn(4, 5, 8, requires_grad=True), valid=valid)
+
+    predictions, targets = [side(there.anchor), side(back.anchor)], [side(back.target), side(there.target)]
+    ours = sum(
+        term.loss(Pairs(predictions[a], targets[b], ids[a][..., None] == ids[b][:, None], own_view=targets[a]))
+        for a, b in ((0, 1), (1, 0))
+    )
+    inputs = [patches.features for patches in (*predictions, *targets)]
+    theirs = lightly.loss.DetConBLoss(0.1, gather_distributed=False)(*inputs, *ids) * 5 / 3
+    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(torch.autograd.grad(ours, inputs), torch.autograd.grad(theirs, inputs))
+    assert there.own_view.features is back.target.features
+    assert torch.equal(there.anchor.maps["segments"], there.own_view.maps["segments"])
+
+
+def test_a_segment_is_the_mean_of_its_cells():
+    segments = torch.tensor([[[5, 5, 9], [5, -1, 70]]])
+    view = View(torch.zeros(1, 3, 2, 3), torch.tensor([[0.6, 0, 0, 1]]), maps={"segments": segments})
+    features = torch.randn(1, 4, 2, 3)
+    patches = SegmentSampler(count=4)(Encoding(view, (features,), features), view)
+    ids = patches.maps["segments"][0].tolist()
+    assert (sorted(ids), patches.valid[0].tolist()) == ([-1, 5, 9, 70], [True, True, True, False])
+    for place, id_ in enumerate(ids[:3]):
+        torch.testing.assert_close(patches.features[0, place], features[0][:, segments[0] == id_].mean(dim=1))
+    assert patches.boxes[0, ids.index(9)].tolist() == pytest.approx([0, 0, 0.2, 0.5], abs=1e-6)
+
+
+def test_vicregls_loss_is_lightlys(lightly, masked_folder):
+    flags = {"model.strategy.keep": 5, "model.terms.features.strategy.keep": 5, "model.projector": "Head"}
+    model, batch = recipe("vicregl", masked_folder, flags)
+    # With no head and unit features, the nearest by cosine are the nearest by distance, which lightly takes.
+    maps = [F.normalize(torch.randn(4, model.encoder.channels[-1], 3, 3)).double().requires_grad_() for _ in range(2)]
+    model.encoder.encode = lambda views, index: Encoding(views[index], (maps[index],), maps[index].mean(dim=(2, 3)))
+    ours = model.double().eval()(batch)["loss"]
+    features = [(mlp(model.terms["image"].projector, x.mean(dim=(2, 3))), x.permute(0, 2, 3, 1)) for x in maps]
+    grids = [geometry.centers(geometry.cell_boxes(view.boxes, (3, 3))).view(4, 3, 3, 2) for view in batch.views]
+    theirs = lightly.loss.VICRegLLoss(num_matches=(5, 5))(features, grids)[0]
+    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(torch.autograd.grad(ours, maps), torch.autograd.grad(theirs, maps))
+
+
+@pytest.mark.parametrize(
+    ("name", "decayed"),
+    [("ibot", ["encoder.mask_token", "terms.main.projector.gain"]), ("selfpatch", ["encoder.aggregator.token"])],
+)
+def test_tokens_and_gains_decay_and_frozen_prototypes_stand_still(masked_folder, name, decayed):
+    flags = {**MINIATURE, "data.root": masked_folder, "probe.every_n_epochs": 0}
+    model = recipe(name, masked_folder, {"model.projector.freeze": 1})[0]
+    before = model.terms["main"].projector.directions.detach().clone()
+    runs.fit([f"methods/{name}", "cpu"], {**flags, "model": model})
+    names = {parameter: key for key, parameter in model.named_parameters()}
+    groups = [group for group in model.trainer.optimizers[0].param_groups if group["weight_decay"]]
+    assert [names[x] for group in groups for x in group["params"] if x.dim() == 1] == decayed
+    assert torch.equal(model.terms["main"].projector.directions, before)
+
+
+def test_densecl_zeroes_no_batchnorm(masked_folder):
+    for name, zeroed in (("densecl", False), ("pixpro", True)):
+        layers = recipe(name, masked_folder)[0].encoder.modules()
+        assert any(isinstance(x, torch.nn.BatchNorm2d) and not x.weight.any() for x in layers) == zeroed
+
+
+def test_ibot_resizes_its_positions_without_antialiasing(masked_folder):
+    encoder = recipe("ibot", masked_folder)[0].encoder
+    table = encoder.model.pos_embed[0, 1:].T.reshape(1, -1, 3, 3)
+    tokens = encoder._with_positions(torch.zeros(1, 2, 2, table.shape[1]))
+    torch.testing.assert_close(tokens[:, 1:], rows(F.interpolate(table, (2, 2), mode="bicubic")))
+    torch.testing.assert_close(tokens[0, 0], encoder.model.cls_token[0, 0] + encoder.model.pos_embed[0, 0])

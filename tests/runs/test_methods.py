@@ -29,6 +29,7 @@ TERM_WEIGHTS = {
     "ibot": {"main": 1, "image": 1},
     "pqcl": {"main": 1, "masked": 1, "image": 1},
     "selfpatch": {"main": 0.1, "image": 1},
+    "vicregl": {"main": 0.25, "features": 0.25, "image": 0.75},
 }
 
 
@@ -75,9 +76,10 @@ def test_the_overlay_fits_the_other_recipes(cli, masked_folder, name, patches, p
 @pytest.mark.parametrize("strategy", ["Neighborhood", "Nearest"])
 def test_swapping_the_strategy(cli, masked_folder, name, strategy):
     flags = {"model.strategy": strategy, "vars.view": 64}
-    if name == "spectral_global" or (name in ("soco", "adclr") and strategy == "Neighborhood"):
+    if name == "spectral_global" or (name in ("soco", "adclr", "detcon") and strategy == "Neighborhood"):
         error = cli("fit", *miniature(name, masked_folder, flags), status=2).err
-        assert ("compares whole images" if name == "spectral_global" else "needs patches on a grid") in error
+        reasons = {"spectral_global": "compares whole images", "detcon": "an index is a different region"}
+        assert reasons.get(name, "needs patches on a grid") in error
         return
     model, batch = recipe(name, masked_folder, flags)
     output = model.eval()(batch)

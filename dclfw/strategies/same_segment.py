@@ -1,0 +1,46 @@
+"""DetCon's rule (Hénaff et al., 2021)."""
+
+from collections.abc import Collection
+
+from torch import Tensor
+
+from dclfw.data.side_maps import SideMap
+from dclfw.data.superpixels import SegmentChoice, check_whole
+from dclfw.errors import UserError
+from dclfw.strategies.base import NO_COORDINATES, PairStrategy
+from dclfw.types import Patches
+
+
+class SameSegment(PairStrategy):
+    """Pair the patches that lie mostly in one segment.
+
+    Args:
+        map: The side map that holds the segments. By default "segments" or, if the data has no maps, "superpixels".
+        superpixels: About how many of those an image is cut into.
+        ignore: The value that marks pixels of no segment. Negative values always do.
+        within: A strategy whose pairs are the candidates. By default all patches of the two views are.
+    """
+
+    needs_coordinates = False
+
+    def __init__(
+        self,
+        map: str | None = None,
+        superpixels: int = 64,
+        ignore: int | None = None,
+        within: PairStrategy | None = None,
+    ) -> None:
+        super().__init__()
+        self.segments, self.ignore, self.within = SegmentChoice(map, superpixels), ignore, within
+        self.aligned = within is not None and within.aligned
+
+    def wanted_maps(self, given: Collection[str]) -> dict[str, SideMap]:
+        return self.segments.wanted(given)
+
+    def matrix(self, anchor: Patches, target: Patches) -> Tensor:
+        name = self.segments.among(anchor.maps)
+        if name == self.segments.computed and not anchor.shares_coordinates(target):
+            raise UserError(NO_COORDINATES.format("SameSegment with superpixels"))
+        own, other = check_whole(name, anchor.maps[name])[:, :, None], target.maps[name][:, None]
+        same = (own == other) & (own >= 0) & (own != (-1 if self.ignore is None else self.ignore))
+        return same if self.within is None else self.within(anchor, target).weights() * same
