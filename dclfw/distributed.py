@@ -1,6 +1,7 @@
 """Collectives that make many processes compute what one would. Each is the identity in a single process."""
 
 import os
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import torch
@@ -61,6 +62,15 @@ def sum_over_ranks(*tensors: Tensor) -> tuple[Tensor, ...]:
 def gather_rows(tensor: Tensor) -> Tensor:
     """The ranks' tensors of equal shape, concatenated in rank order, differentiably."""
     return tensor if world_size() == 1 else _Gather.apply(tensor)
+
+
+@torch.no_grad()
+def take_from_first_rank(tensors: Iterable[Tensor]) -> None:
+    """Give each tensor the values that it has on rank 0."""
+    for tensor in tensors if world_size() > 1 else ():
+        shared = tensor.contiguous()
+        dist.broadcast(shared, 0)
+        tensor.copy_(shared)
 
 
 def gather_lists(items: list[T]) -> list[T]:

@@ -1,7 +1,7 @@
-# DetCon-B: ResNet-50, ImageNet, 300 epochs; needs the extra `segments`, or --data.maps.segments DIR
+# DetCon-B: ResNet-50, ImageNet, 100 epochs; needs the extra `segments`, or --data.maps.segments DIR
 extends: methods/pixpro
 vars:
-  momentum: 0.99
+  momentum: 0.996
   superpixels: 16
 model:
   class_path: InfoNCEContrast
@@ -11,9 +11,7 @@ model:
   strategy: {class_path: SameSegment, superpixels: "${vars.superpixels}"}
   predictor: {class_path: MLP, hidden: ["${vars.hidden}"], dim: 256}
   terms: null
-  optimizer: {lr: 0.3, weight_decay: 1e-6}
-  schedule: {warmup_epochs: 3, final_lr: 0}
+  optimizer: {lr: 0.2, weight_decay: 1.5e-6}
+  schedule: {warmup_epochs: 1, final_lr: 0}
 data:
   batch_size: 128 # 4096 on 32 devices
-trainer:
-  max_epochs: 300

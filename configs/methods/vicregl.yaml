@@ -11,7 +11,7 @@ model:
   weight: 0.25
   terms:
     features:
-      strategy: {class_path: Nearest, keep: 20}
+      strategy: Nearest
       loss: VICRegLoss
       share_projector: true
       weight: 0.25
@@ -21,7 +21,7 @@ model:
       projector: {class_path: MLP, hidden: ["${vars.hidden}", "${vars.hidden}"], dim: "${vars.hidden}"}
       views: [[0, 1]] # the loss is symmetric
       weight: 0.75
-  optimizer: {class_path: LARS, lr: 0.1, reference_batch: 256, weight_decay: 1e-6}
+  optimizer: {class_path: LARS, lr: 0.2, reference_batch: 256, weight_decay: 1e-6}
   schedule: {warmup_epochs: 10}
 data:
   batch_size: 64 # 2048 on 32 devices

@@ -10,7 +10,7 @@ from dclfw.cli.flags import Flags, parse_flags
 from dclfw.errors import UserError
 
 _OF_A_RECIPE = ("fit", "validate", "inspect", "compare")
-_OF_A_MODEL = ("evaluate", "score", "export")
+_OF_A_MODEL = ("evaluate", "score", "export", "predict", "embed")
 
 
 def run(name: str, args: Sequence[str]) -> int:
@@ -44,7 +44,7 @@ def _call(name: str, flags: Flags) -> Any:
     if name in _OF_A_MODEL and len(words) != 1:
         given = f", not {' and '.join(words)}" if words else ""
         raise UserError(f"{name} takes one MODEL{given}: a run directory, a checkpoint, an export or a timm name.")
-    if stray := words[0 if name in (*_OF_A_RECIPE, "dashboard") else 1 :]:
+    if stray := words[0 if name in (*_OF_A_RECIPE, "dashboard", "doctor") else 1 :]:
         raise UserError(f"'{stray[0]}' is not a flag. Flags look like --config synthetic or --data.root DIR.")
     if name in _OF_A_RECIPE:
         return function(flags.configs, flags.overrides)
@@ -52,6 +52,8 @@ def _call(name: str, flags: Flags) -> Any:
         return function(words[0] if words else None if name == "data" else "", flags.overrides, config=flags.configs)
     if flags.configs:
         raise UserError(f"{name} does not take --config. See `dclfw {name} --help`.")
+    if name == "doctor":
+        return function(flags.overrides)
     if name == "dashboard":
         return function(flags.overrides, create="json" not in flags.switches)
     return function(words[0] if words else None, flags.overrides)

@@ -107,6 +107,24 @@ Measure a backbone by segmentation or detection. --print_config shows every sett
   --trainer.max_steps N       the length of a detector's fine-tuning (1000)
   --run_dir DIR               where the results and the picture are written (runs/evaluate-<task>-<time>)"""
     + _MODEL,
+    "predict": """MODEL --data.root LABELLED --images DIR --out DIR
+Write masks for new images, from a few labelled ones. The same command goes on where it stopped.
+  --data.root DIR             images with masks; if it has splits, the head is fitted on train alone
+  --data.ignore_index N       the mask value of unlabelled pixels (255); the other --data flags are those of `data`
+  --labels N                  fit on only N of them, drawn at random
+  --head FILE                 a head that an earlier call has saved, in place of --data.root
+  --images DIR|FILE           the new images, of any size
+  --scale F                   enlarge or shrink them first, so that things are as large as in the labelled images (1)
+  --out DIR                   gets masks/, overlays/, legend.png and head.safetensors"""
+    + _MODEL,
+    "embed": """MODEL --images DIR --out DIR
+Write the features of images as NumPy files. The same command goes on where it stopped.
+  --images DIR|FILE           the images, of any size
+  --stride N                  which of the backbone's maps: the one whose stride is nearest to this (16)
+  --scale F                   enlarge or shrink the images first (1)
+  --data.value_range [A,B]    for scientific images, as are --data.channels, --data.nodata and --data.rgb_bands
+  --out DIR                   gets dense/, pooled.npy, index.csv and pictures in pca/"""
+    + _MODEL,
     "export": """MODEL --format FORMAT --out DIR
 Write a backbone for another library. It is checked to compute the same there.
   --format FORMAT             timm, transformers, torchvision, detectron2 or onnx
@@ -116,6 +134,9 @@ Write a backbone for another library. It is checked to compute the same there.
 Create a W&B workspace for the runs. With --json, its sections and their keys are printed and nothing is created.
   --entity NAME               the user or team (yours)
   --project NAME              the project (dclfw)""",
+    "doctor": """[--train false]
+Describe this machine for a bug report. It also trains a few steps on each device, and compares them with the CPU.
+  --train false               only describe it""",
     "plugins": """[NAME]
 List the strategies and other parts, or describe one. These are the parts that a config can name.
   --plugins FILE|MODULE       load these too""",

@@ -31,7 +31,7 @@ from dclfw.weights.load import own_encoder_of
 MONITORS = {"pairs": PairMonitor, "features": FeatureMonitor, "probe": ProbeMonitor, "pictures": PictureMonitor}
 _SECTIONS = {"trainer": Trainer, "wandb": WandbOptions, **MONITORS}
 _BASES = {"model": DenseContrast, "data": LightningDataModule}
-_CALLABLE = tuple(f"model.{part}" for part in PARTS)
+_CALLABLE = (*(f"model.{part}" for part in PARTS), "data.partner")
 SCALARS: dict[str, tuple[Any, Any]] = {
     **dict.fromkeys(("run_dir", "ckpt_path", "init_from"), (str | None, None)),
     **{"checkpoint_minutes": (float, 30.0), "compile": (bool, False), "plugins": (list[str], [])},
@@ -112,7 +112,7 @@ def _checked(config: Config) -> Config:
         )
     trainer = config.get("trainer")
     if isinstance(trainer, dict) and trainer.get("precision") in ("auto", "fastest"):
-        trainer["precision"] = _best_precision(trainer)
+        trainer["precision"] = best_precision(trainer)
     for key, cls in _SECTIONS.items():
         config[key] = schema.arguments(config.get(key) or {}, cls, key)
     if config["trainer"].get("accelerator", "auto") == "auto" and torch.backends.mps.is_available():
@@ -167,7 +167,8 @@ def uses_cuda(trainer: dict[str, Any]) -> bool:
     return trainer.get("accelerator", "auto") in ("auto", "gpu", "cuda") and torch.cuda.is_available()
 
 
-def _best_precision(trainer: dict[str, Any]) -> str:
+def best_precision(trainer: dict[str, Any]) -> str:
+    """Return what a trainer's precision "auto" or "fastest" stands for on this machine."""
     if not uses_cuda(trainer):
         has_bfloat16 = torch.cpu.get_capabilities().get("avx512_bf16")  # without it, bfloat16 is many times slower
         return "bf16-mixed" if trainer["precision"] == "fastest" and has_bfloat16 else "32-true"

@@ -9,6 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from dclfw.data import decode
+from dclfw.data.color_map import ColorMap
 from dclfw.data.source import HOLD_OUT_SHARE, ImageSource, Picture, Splits, held_out_by_name, held_out_indices
 from dclfw.errors import UserError
 from dclfw.values import filled
@@ -84,6 +85,10 @@ class FileSource(ImageSource):
         """Return the file that the image's labels are read from, if it has any."""
         return None
 
+    def mask_colors(self) -> ColorMap | None:
+        """Return the table that the masks are read by, if they are in color."""
+        return None
+
     def image(self, index: int) -> Tensor:
         return filled(self.picture(index).decode(1))
 
@@ -131,6 +136,9 @@ class Subset(FileSource):
 
     def label_file(self, index: int) -> Path | None:
         return self._whole.label_file(int(self._indices[index]))
+
+    def mask_colors(self) -> ColorMap | None:
+        return self._whole.mask_colors()
 
     def content(self, index: int) -> bytes | None:
         return self._whole.content(int(self._indices[index]))

@@ -77,6 +77,9 @@ class MaskedSource(FileSource):
     def label_file(self, index: int) -> Path | None:
         return self._masks[index] if self._has_mask[index] else None
 
+    def mask_colors(self) -> ColorMap | None:
+        return self._set.format.colors
+
     def labels(self, index: int) -> Tensor:
         labels = masks.read_mask(self._masks[index], self.path(index), mask_format=self._set.format)
         if self._set.lists_all and (unknown := set(labels.unique().tolist()) - {IGNORE, *self.class_names}):

@@ -22,7 +22,7 @@ class Queue(nn.Module):
 
     def push(self, vectors: Tensor, valid: Tensor) -> None:
         """Add ``vectors`` (R, D). Where one is not ``valid`` (R,), the key that it would push out stays instead."""
-        # Gathered first, because DDP overwrites every rank's buffers with those of rank 0.
+        # Gathered first, so that every rank has the same queue.
         vectors = F.normalize(vectors.to(self.keys.dtype), dim=-1) * valid[:, None]
         vectors = distributed.gather_rows(vectors)[: len(self.keys)]
         kept, oldest = self.keys.split([len(self.keys) - len(vectors), len(vectors)])

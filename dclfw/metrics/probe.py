@@ -13,7 +13,7 @@ from dclfw.geometry import IGNORE
 from dclfw.metrics.pool import gather_by_id
 
 _ITERATIONS = 80
-_PENALTY = 1e-4
+PENALTY = 1e-4
 
 
 class LinearClassifier(NamedTuple):
@@ -49,8 +49,17 @@ def fit_linear(examples: Sequence[tuple[Tensor, ...]]) -> LinearClassifier | Non
     return fit_patches([features.flatten(1) for features, _ in examples], torch.cat(shares), classes)
 
 
-def fit_patches(features: Sequence[Tensor], shares: Tensor, classes: Tensor) -> LinearClassifier:
-    """The same from single patches: groups of features (D, M), and the class shares (patches, classes) of all."""
+def fit_patches(
+    features: Sequence[Tensor], shares: Tensor, classes: Tensor, penalty: float = PENALTY
+) -> LinearClassifier:
+    """Fit the probe on single patches.
+
+    Args:
+        features: Groups of patches, each (D, M).
+        shares: (patches, classes), how much of each patch, in all groups, each class covers.
+        classes: Their values.
+        penalty: The factor of the squared weights in the loss.
+    """
     with torch.inference_mode(False), torch.no_grad():
         # In float64, since an unconverged search would blow rounding differences up into differences of the score.
         inputs = torch.cat(list(features), dim=1).double()
@@ -63,8 +72,8 @@ def fit_patches(features: Sequence[Tensor], shares: Tensor, classes: Tensor) -> 
         def loss_and_gradient() -> Tensor:
             log_p = torch.addmm(bias[:, None], weight, inputs).log_softmax(dim=0)
             error = log_p.exp().mul_(mass).sub_(targets)
-            weight.grad, bias.grad = error @ inputs.T + 2 * _PENALTY * weight, error.sum(dim=1)
-            return _PENALTY * weight.square().sum() - targets.flatten() @ log_p.flatten()
+            weight.grad, bias.grad = error @ inputs.T + 2 * penalty * weight, error.sum(dim=1)
+            return penalty * weight.square().sum() - targets.flatten() @ log_p.flatten()
 
         torch.optim.LBFGS([weight, bias], max_iter=_ITERATIONS, line_search_fn="strong_wolfe").step(loss_and_gradient)
         return LinearClassifier((weight / std).T, bias - weight @ (mean / std), classes)

@@ -12,9 +12,10 @@ import torch
 from lightning import LightningModule
 from lightning.pytorch.callbacks import LearningRateMonitor
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
-from dclfw import counters
+from dclfw import counters, distributed
 from dclfw.checkpoint import FORMAT, read_checkpoint
 from dclfw.component import Component, to_spec
 from dclfw.data.side_maps import give_maps
@@ -254,6 +255,17 @@ class DenseContrast(Component, LightningModule):
         for config in self.trainer.lr_scheduler_configs if self.trainer.is_last_batch else ():
             if config.reduce_on_plateau and config.monitor in self.trainer.callback_metrics:
                 config.scheduler.step(self.trainer.callback_metrics[config.monitor])  # type: ignore[arg-type]
+
+    def on_fit_start(self) -> None:
+        # Queues and centers are equal on all ranks as they are, and BatchNorm's statistics only matter in eval mode.
+        if isinstance(wrapper := self.trainer.strategy.model, DistributedDataParallel):
+            wrapper.broadcast_buffers = False
+
+    def on_validation_start(self) -> None:
+        self.on_train_end()
+
+    def on_train_end(self) -> None:
+        distributed.take_from_first_rank(buffer for buffer in self.buffers() if not buffer.is_sparse)
 
     def on_train_start(self) -> None:
         if self._is_tuned:

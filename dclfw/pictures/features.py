@@ -1,6 +1,7 @@
 """Features and predictions as small images, side by side."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,18 +12,36 @@ from torch import Tensor
 from dclfw.geometry import IGNORE
 from dclfw.pictures.pairs import displayable
 
-_WIDTH, _GAP, _MOST = 144, 4, 6
+_WIDTH, _GAP, _MOST = 256, 4, 4
+
+
+class Components(NamedTuple):
+    """An affine map from features to colors, in which their three main components are red, green and blue."""
+
+    matrix: Tensor
+    """(D + 1, 3). Its last row is added."""
+
+    @classmethod
+    def of(cls, rows: Tensor) -> "Components":
+        """Find the components of features (M, D)."""
+        centered = rows - rows.mean(dim=0)
+        axes = torch.linalg.svd(centered, full_matrices=False).Vh[:3]
+        axes = (
+            axes * axes.gather(1, axes.abs().argmax(dim=1, keepdim=True)).sign()
+        )  # so that colors hold between epochs
+        axes = F.pad(axes.T / (4 * (centered @ axes.T).std(dim=0, correction=0) + 1e-6), (0, 3 - len(axes)))
+        return cls(torch.cat([axes, 0.5 - rows.mean(dim=0, keepdim=True) @ axes]))
+
+    def colors(self, features: Tensor) -> Tensor:
+        """Turn features (..., D) into colors (..., 3) from 0 to 1."""
+        return (features @ self.matrix[:-1] + self.matrix[-1]).clamp(0, 1)
 
 
 def pca_picture(images: Tensor, maps: Tensor) -> np.ndarray:
-    """Images (N, C, H, W) above their features (N, D, h, w), whose three main components are red, green and blue."""
-    rows = maps.detach().float().cpu().nan_to_num(0, 0, 0).movedim(1, -1).flatten(0, 2)
-    rows = rows - rows.mean(dim=0)
-    axes = torch.linalg.svd(rows, full_matrices=False).Vh[:3]
-    axes = axes * axes.gather(1, axes.abs().argmax(dim=1, keepdim=True)).sign()  # so that colors hold between epochs
-    parts = F.pad(rows @ axes.T, (0, 3 - len(axes)))
-    colors = (0.5 + parts / (4 * parts.std(dim=0) + 1e-9)).clamp(0, 1).view(len(maps), *maps.shape[2:], 3)
-    return _sheet([[displayable(image) for image in images[:_MOST]], list(colors[:_MOST])])
+    """Draw images (N, C, H, W) above the main components of their features (N, D, h, w)."""
+    features = maps.detach().float().cpu().nan_to_num(0, 0, 0).movedim(1, -1)
+    colors = Components.of(features.flatten(0, 2)).colors(features[:_MOST])
+    return _sheet([[displayable(image) for image in images[:_MOST]], list(colors)])
 
 
 def prediction_picture(images: Tensor, labels: Tensor, predictions: Sequence[Tensor]) -> np.ndarray:

@@ -1,6 +1,7 @@
 """A comparison's ``results.csv``, ``report.html`` and tables."""
 
 import math
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -45,7 +46,10 @@ def write_comparison(
         lines = [[key, str(c.rows), f"{c.rho:+.2f}", f"{c.low:+.2f} to {c.high:+.2f}"] for key, c in found.items()]
         tables["Rank correlation with the probe's mIoU"] = [["metric", "rows", "rho", "95% interval"], *lines]
 
-    parts = [page.verdict(reason, winner is not None)]
+    parts = [page.verdict(reason, True if winner else None, is_headline=True)]
+    if comparison.ranked(finalists) and not (rounds and any(run.error for run in outcomes)):
+        command = shlex.join(["dclfw", "fit", "--config", str(directory / "best.yaml")])
+        parts += [page.heading("What to do next"), page.commands("Train the leader in full:", [command])]
     parts += [page.heading(title) + page.table(table) for title, table in tables.items()] + [page.bullets(notes)]
     page.write_page(directory / "report.html", directory.name, parts + (_planes(finalists) if finalists else []))
     summary = [
@@ -113,14 +117,14 @@ def _planes(candidates: Sequence[Candidate]) -> list[str]:
         for bound in (0.25, 0.5, 1, 2):
             axes.plot([0, 1], [bound / 2, 0], color=GRAY, linewidth=0.6, linestyle=":")
         axes.set_ylim(-0.03 * top, top)
-        parts.append(
-            page.picture(to_pixels(figure), "Label error against mu_k1; the lines are bounds of 0.25, 0.5, 1 and 2")
-        )
+        caption = "Each mark is a run. The dotted lines are bounds of 0.25, 0.5, 1 and 2."
+        parts += [page.heading("Label error against mu_k1"), page.picture(to_pixels(figure), caption)]
     groups = comparison.by_loss_scale(candidates)
     for number, group in enumerate(groups, start=1):
         figure, (axes,) = panels(1, 9, 3.8)
         _scatter(axes, group, candidates, "val/loss", "features/pcr")
-        parts.append(page.picture(to_pixels(figure), "PCR against loss" + (f" [{number}]" if len(groups) > 1 else "")))
+        parts.append(page.heading("PCR against loss" + (f" [{number}]" if len(groups) > 1 else "")))
+        parts.append(page.picture(to_pixels(figure), "Each mark is a run. Neither predicts mIoU on real images."))
     return parts
 
 

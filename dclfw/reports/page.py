@@ -1,4 +1,4 @@
-"""Pieces of a self-contained HTML page. Every argument is text, and is escaped."""
+"""Pieces of a self-contained HTML page. All text is escaped."""
 
 import base64
 import io
@@ -17,10 +17,15 @@ h2 { margin: 2rem 0 .5rem; font-size: 1.15rem }
 .table { overflow-x: auto } table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 td, th { padding: .15rem .7rem; text-align: right; border-bottom: 1px solid #ddd; white-space: nowrap }
 td:first-child, th:first-child { text-align: left; padding-left: 0 }
-img { max-width: 100% } li { color: #555 }
-.good, .bad { padding: .6rem 1rem; border-left: 4px solid #009e73; background: #f0faf6 }
-.bad { border-color: #d55e00; background: #fdf3ec }
-pre { background: #f5f5f5; padding: 1rem; overflow: auto } details { margin: 2rem 0 }
+h1, p, li { overflow-wrap: anywhere } h1 { font-size: 1.4rem } li, figcaption { color: #555 }
+figure { margin: 0 } figure div { overflow-x: auto } img { display: block; max-width: max(100%, 44rem) }
+.grid { display: grid; gap: 1.5rem; grid-template-columns: repeat(auto-fill, minmax(min(100%, 18rem), 1fr)) }
+.grid img { width: 100% }
+.good, .bad, .open { padding: .6rem 1rem; border-left: 4px solid #009e73; background: #f0faf6 }
+.bad { border-color: #d55e00; background: #fdf3ec } .open { border-color: #888; background: #f5f5f5 }
+.headline { font-size: 1.2rem; font-weight: 600 }
+pre { background: #f5f5f5; padding: .6rem 1rem; white-space: pre-wrap; overflow-wrap: anywhere }
+details { margin: 2rem 0 }
 """
 
 
@@ -34,8 +39,19 @@ def heading(text: str) -> str:
     return f"<h2>{escape(text)}</h2>"
 
 
-def verdict(text: str, good: bool) -> str:
-    return f'<p class="{"good" if good else "bad"}">{escape(text)}</p>'
+def verdict(text: str, good: bool | None, is_headline: bool = False) -> str:
+    """Return a sentence in a box that is green, orange or, for None, gray."""
+    kind = "open" if good is None else "good" if good else "bad"
+    return f'<p class="{kind}{" headline" * is_headline}">{escape(text)}</p>'
+
+
+def commands(lead: str, lines: Iterable[str]) -> str:
+    return f"<p>{escape(lead)}</p>{''.join(f'<pre>{escape(line)}</pre>' for line in lines)}"
+
+
+def grid(pieces: Iterable[str]) -> str:
+    """Lay out other pieces in as many columns as fit."""
+    return f'<div class="grid">{"".join(pieces)}</div>'
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:
@@ -50,10 +66,10 @@ def bullets(items: Iterable[str]) -> str:
 
 
 def picture(pixels: np.ndarray, description: str) -> str:
-    file = io.BytesIO()
+    file, text = io.BytesIO(), escape(description)
     Image.fromarray(pixels).save(file, "png")
     source = f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
-    return f'{heading(description)}<img alt="{escape(description)}" src="{source}">'
+    return f'<figure><div><img alt="{text}" src="{source}"></div><figcaption>{text}</figcaption></figure>'
 
 
 def folded(summary: str, text: str) -> str:

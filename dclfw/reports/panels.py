@@ -1,6 +1,7 @@
-"""What is shown of a run, in its report and in the W&B workspace alike."""
+"""What is shown of a run, and in which order, in its report and in the W&B workspace alike."""
 
 CURVES: dict[str, dict[str, tuple[str, ...]]] = {
+    "Is it better?": {"Linear probe": ("probe/miou", "probe/accuracy"), "Agreement": ("features/agreement",)},
     "The trade-off": {
         "Label error": ("pairs/alpha", "pairs/alpha_estimate"),
         "Eigenvalue": ("pairs/mu_k1",),
@@ -13,14 +14,34 @@ CURVES: dict[str, dict[str, tuple[str, ...]]] = {
         "Effective rank": ("features/effective_rank",),
         "What the features vary with": ("health/position_share", "health/image_share"),
     },
-    "Probes": {"Linear probe": ("probe/miou", "probe/accuracy"), "Agreement": ("features/agreement",)},
     "Speed": {"Images per second": ("speed/images_per_second",), "Waiting for data": ("speed/data_share",)},
 }
 """Sections, their panels, and each panel's keys."""
 
 PICTURES = {
-    "pictures/pairs": "B, its spectrum, and one patch with its positives",
-    "pictures/pca": "Views, and the three main components of their features",
-    "pictures/probe": "Images, their labels, and the probe's predictions",
+    "pictures/probe": "The probe's predictions",
+    "pictures/pca": "The features",
+    "pictures/pairs": "The pairs",
     "pictures/B": "The strategy matrix B",
 }
+"""The title of each picture, by its key."""
+
+CAPTIONS = {
+    "Linear probe": "How well a linear classifier segments held-out images from the features. Higher is better.",
+    "Agreement": "How often a patch's nearest patches share its cluster under the reference. Higher is better.",
+    "Label error": "The share of the pairs that join two classes. It grows with more pairs.",
+    "Eigenvalue": "B's eigenvalue mu_{k+1}. It falls with more pairs.",
+    "Bound": "2 alpha / (1 - mu_{k+1}). On real images it has not predicted mIoU.",
+    "Pairs": "A patch's positives, and the share of the images that have none.",
+    "Loss": "The dotted line is the loss of constant features.",
+    "Patch confusion rate": "The share of the patches whose nearest patch is in their own image.",
+    "Effective rank": "How many directions the features use. Near 1 they have collapsed.",
+    "What the features vary with": "The share of their variance that a patch's place, or its image, explains.",
+    "Images per second": "In training, over all devices.",
+    "Waiting for data": "The share of the training time between steps.",
+    "pictures/probe": "From the top: held-out images, their masks, and what a linear classifier predicts.",
+    "pictures/pca": "Views, and below them their features' three main components. Like colors are like features.",
+    "pictures/pairs": "B, its spectrum, and one patch with its positives on both views.",
+    "pictures/B": "Each row is a patch of the first view, and each column one of the second.",
+}
+"""One line on how to read each panel and picture."""

@@ -1,7 +1,7 @@
 """A run's ``report.html``: what W&B shows, in one file that needs no account, network or script."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +12,9 @@ from matplotlib.ticker import MaxNLocator
 from dclfw.callbacks.csv_logger import History
 from dclfw.pictures.canvas import to_pixels
 from dclfw.reports import page
-from dclfw.reports.panels import CURVES, PICTURES
-from dclfw.reports.values import health_lines, start_lines, summary_table
-
-_COLUMNS = 3
+from dclfw.reports.answer import Answer
+from dclfw.reports.panels import CAPTIONS, CURVES, PICTURES
+from dclfw.reports.values import health_lines, summary_table
 
 
 def write_report(
@@ -25,34 +24,39 @@ def write_report(
     notes: Mapping[str, str],
     pictures: Mapping[str, np.ndarray],
     config: str,
-    pretrained: bool = False,
+    pretrained: bool,
+    answer: Answer,
 ) -> None:
-    parts = [page.verdict(line, not findings) for line in health_lines(findings)]
-    parts += [
-        page.bullets(start_lines(history, pretrained)),
-        page.table(summary_table(history, pretrained)),
-        page.bullets(f"{key}: {note}" for key, note in notes.items()),
-    ]
-    if len(history) > 2:  # the table already shows two epochs
-        parts.append(page.picture(to_pixels(_curves(history)), "By epoch; -1 is before training"))
-    parts += [page.picture(pictures[key], title) for key, title in PICTURES.items() if key in pictures]
+    """Write the answer and the faults, and below them the details."""
+    parts = [page.verdict(answer.text, answer.is_better, is_headline=True)]
+    parts += [page.verdict(line, not findings) for line in health_lines(findings)]
+    if answer.commands:
+        parts += [page.heading("What to do next"), page.commands(answer.advice, answer.commands)]
+    parts += [page.heading("Before and after"), page.table(summary_table(history, pretrained))]
+    parts.append(page.bullets(f"{key}: {note}" for key, note in notes.items()))
+    for section, panels in CURVES.items() if len(history) > 2 else ():  # the table already shows two epochs
+        if curves := list(_curves(history, panels)):
+            parts += [page.heading(section), page.grid(curves)]
+    for key in (key for key in PICTURES if key in pictures):
+        parts += [page.heading(PICTURES[key]), page.picture(pictures[key], CAPTIONS[key])]
     page.write_page(path, path.parent.name, [*parts, page.folded("config.yaml", config)])
 
 
-def _curves(history: History) -> Figure:
-    def points(key: str) -> list[tuple[int, float]]:
-        return [(epoch, row[key]) for epoch, row in sorted(history.items()) if math.isfinite(row.get(key, math.nan))]
-
-    shown = {title: keys for section in CURVES.values() for title, keys in section.items() if any(map(points, keys))}
-    rows = max(1, -(-len(shown) // _COLUMNS))
-    figure = Figure(figsize=(10.5, 2.6 * rows), dpi=96, layout="constrained")
-    for index, (title, keys) in enumerate(shown.items(), start=1):
-        axes = figure.add_subplot(rows, _COLUMNS, index)
-        for key in filter(points, keys):
+def _curves(history: History, panels: Mapping[str, tuple[str, ...]]) -> Iterator[str]:
+    """Yield a picture of each panel that has a value, so that the page can lay them out for any width."""
+    for title, keys in panels.items():
+        lines = {
+            key: [(at, row[key]) for at, row in sorted(history.items()) if math.isfinite(row.get(key, math.nan))]
+            for key in keys
+        }
+        if not any(lines.values()):
+            continue
+        figure = Figure(figsize=(3.8, 2.5), dpi=150)
+        axes = figure.add_axes((0.16, 0.18, 0.81, 0.78), xlabel="epoch (-1 is before training)")
+        for key in filter(lines.get, keys):
             style: dict[str, Any] = {"color": "gray", "linestyle": ":"} if "collapsed" in key else {"marker": "."}
-            axes.plot(*zip(*points(key), strict=True), label=key, **style)
-        axes.set_title(title, fontsize="medium")
+            axes.plot(*zip(*lines[key], strict=True), label=key, **style)
         axes.legend(frameon=False, fontsize="small")
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
         axes.spines[["top", "right"]].set_visible(False)
-    return figure
+        yield page.picture(to_pixels(figure), f"{title}. {CAPTIONS[title]}")

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 
-from dclfw import health
 from dclfw.callbacks.base import REFERENCE_EPOCH
 from dclfw.callbacks.csv_logger import KEYS, History
 
@@ -33,21 +32,6 @@ def summary_table(history: History, pretrained: bool = False) -> list[list[str]]
     collapsed = {"val/loss": last.get("health/collapsed_loss"), "features/pcr": last.get("health/collapsed_pcr")}
     cells = {key: as_text(value) for key, value in {**collapsed, "features/effective_rank": 1}.items()}
     return [["metric", *columns, "if collapsed"], *([*row, cells.get(row[0], "")] for row in rows)]
-
-
-def start_lines(history: History, pretrained: bool) -> list[str]:
-    """Say how a run that began with trained weights compares with them."""
-    if not pretrained or REFERENCE_EPOCH not in history:
-        return []
-    first, last = history[REFERENCE_EPOCH], history[max(history)]
-    if (key := health.measure_of(first)) is None or key not in last:
-        return [
-            "Whether this backbone is better than the weights that it began with is not known. Give a folder with "
-            "masks as --data.monitor_root, or a --pairs.reference that is neither the start nor the teacher."
-        ]
-    return [
-        f"Against the weights that it began with, {health.MEASURES[key]} went from {first[key]:.3f} to {last[key]:.3f}."
-    ]
 
 
 def health_lines(findings: Mapping[str, str] | None) -> list[str]:

@@ -11,11 +11,14 @@ from dclfw.lazy import lazy_names
 if TYPE_CHECKING:
     from dclfw.runs.catalog import configs, plugins, settings
     from dclfw.runs.dashboards import dashboard
+    from dclfw.runs.diagnosing import doctor
+    from dclfw.runs.embedding import embed
     from dclfw.runs.evaluating import evaluate
     from dclfw.runs.fitting import fit, validate
     from dclfw.runs.inspecting import inspect
     from dclfw.runs.models import export, score
-    from dclfw.runs.results import Comparison, Result, Run
+    from dclfw.runs.predicting import predict
+    from dclfw.runs.results import Comparison, Diagnosis, Result, Run
     from dclfw.runs.surveying import data
     from dclfw.studies.comparing import compare
     from dclfw.studies.reproducing import reproduce

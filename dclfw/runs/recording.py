@@ -11,6 +11,7 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from dclfw.callbacks.base import Diagnostic, callbacks_of
 from dclfw.callbacks.csv_logger import KEYS, CurrentEpoch, MetricsCSV
+from dclfw.callbacks.gpu_arithmetic import GpuArithmetic
 from dclfw.callbacks.health import HealthMonitor
 from dclfw.callbacks.speed import SpeedMonitor
 from dclfw.callbacks.start import starts_from_weights
@@ -18,8 +19,10 @@ from dclfw.callbacks.wandb_logger import SafeWandbLogger
 from dclfw.config import live
 from dclfw.config.experiment import Experiment, dump
 from dclfw.errors import OutOfTime, UserError, log
+from dclfw.reports.answer import answer
 from dclfw.reports.run_report import write_report
-from dclfw.reports.values import health_lines, start_lines, summary_table
+from dclfw.reports.values import health_lines, summary_table
+from dclfw.runs import memory
 from dclfw.runs.launching import Launch
 from dclfw.runs.results import Run
 from dclfw.runs.run_dir import RunDir, is_main_process
@@ -48,24 +51,28 @@ def record(
         loggers: list[Logger] = [metrics]
         if settings["trainer"]["logger"] in (None, True) and options.mode != "disabled":
             loggers.insert(0, SafeWandbLogger(directory.path, options, settings, directory.wandb_id(settings, resume)))
-        trainer = _trainer(experiment, directory, launch, [CurrentEpoch(), SpeedMonitor(), health, *callbacks], loggers)
+        own = [CurrentEpoch(), SpeedMonitor(), health, GpuArithmetic(settings["trainer"]["benchmark"])]
+        trainer = _trainer(experiment, directory, launch, [*own, *callbacks], loggers)
         directory.save_config(settings)
         is_finished = True
         try:
             work(trainer)
         except OutOfTime:
             is_finished = False
-        except (MisconfigurationException, ValueError, RuntimeError) as error:
+        except (MisconfigurationException, ValueError, RuntimeError, MemoryError) as error:
+            if memory.has_run_out(error):
+                raise memory.refusal(error, settings) from error
             if isinstance(error, MisconfigurationException) or _is_lightnings_complaint(error):
                 raise UserError(str(error)) from error
             raise
         report, history = directory.path / "report.html", metrics.history
+        found = answer(directory.path, settings, history, pretrained, is_finished)
         if trainer.is_global_zero and (metrics.has_logged or not report.exists()):
             notes = {key: note for monitor in callbacks_of(trainer, Diagnostic) for key, note in monitor.notes.items()}
             notes |= {key: f"a live {what}, which config.yaml could not record." for key, what in unrecorded.items()}
             pictures = experiment.config_init["pictures"].pictures
-            write_report(report, history, health.findings, notes, pictures, dump(settings), pretrained)
-    epoch = max(history, default=None)
+            write_report(report, history, health.findings, notes, pictures, dump(settings), pretrained, found)
+    epoch, is_fit = max(history, default=None), trainer.state.fn == "fit"
     latest = {**dict.fromkeys(KEYS), **({} if epoch is None else history[epoch])}
     details = {
         **latest,
@@ -77,9 +84,9 @@ def record(
     }
     summary = [
         summary_table(history, pretrained),
-        *start_lines(history, pretrained),
         *health_lines(health.findings),
         *([] if is_finished else ["The time is up, but the run is not finished. The same command goes on with it."]),
+        *([f"{found.text} {found.advice}", *(f"  {line}" for line in found.commands)] * (is_finished and is_fit)),
         f"The run is in {directory.path}",
     ]
     return Run(directory.path, latest, details, summary, history, health.findings, unrecorded)

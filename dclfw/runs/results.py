@@ -39,6 +39,14 @@ class Run(Result):
 
 
 @dataclass(frozen=True)
+class Diagnosis(Result):
+    """What ``doctor`` found. Its ``metrics`` hold each trial's loss, by the trial's name."""
+
+    failures: list[str]
+    """The trials that did not run, or whose loss is not the CPU's."""
+
+
+@dataclass(frozen=True)
 class Comparison(Result):
     """A finished ``compare``. Its ``metrics`` hold each candidate's means over the seeds, by the candidate's name."""
 

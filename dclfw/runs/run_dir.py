@@ -44,9 +44,10 @@ class RunDir:
         name: What the run is of.
         settings: If the run can be resumed, what it was asked to do. A SLURM job that is requeued then gets the same
             default path again, as do all of its tasks.
+        flag: The one that gives the path, for messages.
     """
 
-    def __init__(self, path: str | None, name: str, settings: object = None) -> None:
+    def __init__(self, path: str | None, name: str, settings: object = None, flag: str = "--run_dir") -> None:
         if path is None and not is_main_process():
             path = os.environ.get(_HANDED_DOWN)
         tag = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
@@ -55,6 +56,7 @@ class RunDir:
         elif settings is not None and SLURMEnvironment.job_id() is not None:
             tag = f"job{slurm.job_id()}-{hashlib.sha256(repr(settings).encode()).hexdigest()[:6]}"
         self.path = Path(path or f"runs/{name}-{tag}").expanduser().absolute()
+        self._flag = flag
         self.config = self.path / "config.yaml"
         self.checkpoints = self.path / "checkpoints"
         self.last = self.checkpoints / "last.ckpt"
@@ -71,9 +73,9 @@ class RunDir:
             lock.acquire()
             mark_own(self.path)
         except filelock.Timeout:
-            raise UserError(f"Another run is using {self.path}. Wait for it, or give another --run_dir.") from None
+            raise UserError(f"Another run is using {self.path}. Wait for it, or give another {self._flag}.") from None
         except OSError as error:
-            raise UserError(f"Cannot write to {self.path}: {error.strerror}. Give another --run_dir.") from error
+            raise UserError(f"Cannot write to {self.path}: {error.strerror}. Give another {self._flag}.") from error
         os.environ[_HANDED_DOWN] = str(self.path)  # the other ranks run the same command line later
         try:
             yield

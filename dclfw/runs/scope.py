@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from dclfw.errors import Stopped, UserError
+from dclfw.runs import memory
 
 # Advice from dependencies that does not apply to dclfw's loaders and modules.
 _IRRELEVANT = (
@@ -58,4 +59,8 @@ def job() -> Iterator[None]:
             raise
         except UserError as error:  # a loader's worker process puts its traceback before the error's own words
             error.args = (re.split(r"dclfw\.errors\.\w+: ", str(error))[-1].strip(),)
+            raise
+        except (RuntimeError, MemoryError) as error:
+            if memory.has_run_out(error):
+                raise memory.refusal(error) from error
             raise

@@ -20,15 +20,22 @@ from dclfw.studies.reproducing import findings
 _SETS: dict[str, dict[str, Any]] = {"camvid": {"data.ignore_index": 11}, "dubai": {}, "coco": {}}
 _SHORT = {
     **{"vars.view": 96, "data.batch_size": 8, "data.epoch_size": 800, "trainer.max_epochs": 1},
-    **{"data.views.crop.scale": [0.1, 0.4], "model.schedule.warmup_epochs": 0.1, "data.probe_images": 512},
+    **{"data.views.crop.scale": [0.1, 0.4], "model.schedule.warmup_epochs": 0.1, "data.probe_images": 160},
     **{"pairs.reference": "facebook/dinov2-small", "trainer.callbacks": [{"class_path": f"{__name__}.DSEMonitor"}]},
     **{"trainer.num_sanity_val_steps": 0, "trainer.enable_checkpointing": False, "pictures.every_n_epochs": 0},
     "trainer.precision": "fastest",
 }
-PAIRS = (
-    *("Identity", "Neighborhood(3)", "Neighborhood(5)", "Neighborhood(7)", "Distance", "Distance(1.4)", "Nearest"),
-    *("TopK(4)", "LookAlike(5, Neighborhood(5))", "LookAlike(12, Neighborhood(7))"),
-)
+_WINDOWS = ("Identity", "Neighborhood(3)", "Neighborhood(5)", "Neighborhood(7)", "Distance")
+_BY_CONTENT = ("Nearest", "TopK(4)", "LookAlike(5, Neighborhood(5))", "SameSegment")
+_HELPER = "resnet18.a1_in1k"  # not the reference, which would make agreement circular
+PAIRS: dict[str, dict[str, Any]] = {
+    **{name: {"model.strategy": name} for name in (*_WINDOWS, *_BY_CONTENT)},
+    "filtered by a reference": {
+        "model.strategy": "LookAlike(5, Neighborhood(5), by=reference)",
+        "model.strategy.reference": {"name": _HELPER, "pretrained": True, "stride": 16},
+    },
+    "across images": {"model.strategy": "Nearest(mutual=true)", "data.partner": f"Retrieved('{_HELPER}')"},
+}
 OTHERS: dict[str, dict[str, Any]] = {
     "a tenth of the rate": {"model.optimizer.lr": 1.5e-3},
     "four times the rate": {"model.optimizer.lr": 6e-2},
@@ -37,7 +44,6 @@ OTHERS: dict[str, dict[str, Any]] = {
     "mu 300": {"model.mu": 300},
     "InfoNCE": {"model": "InfoNCEContrast"},
     "negatives within an image": {"model.negatives": "image"},
-    "a linear projector": {"model.projector": "MLP(128)"},
     "strong color changes": {"data.views.crop.color": {"brightness": 0.8, "contrast": 0.8, "hue": 0.2, "gray": 0.2}},
     "small crops": {"data.views.crop.scale": [0.02, 0.06]},
 }
@@ -62,11 +68,10 @@ def run(request: Request, directory: Path) -> Result:
         raise UserError("This study needs images with masks. Give their folder as --data.root DIR.")
     root = Path(given).expanduser()
     sets = {name: {"data.root": root / name, **own} for name, own in _SETS.items() if (root / name).is_dir()}
-    variants = {**{name: {"model.strategy": name} for name in PAIRS}, **OTHERS}
     short = Request(["folder", *request.configs], request.plugins, []).plus(_SHORT).plus(request.overrides)
     tables, data, rows, notes = {}, {}, [], []
     for name, images in (sets or {root.resolve().name: {"data.root": root}}).items():
-        candidates = {variant: short.plus(images).plus(own) for variant, own in variants.items()}
+        candidates = {variant: short.plus(images).plus(own) for variant, own in (PAIRS | OTHERS).items()}
         outcomes = train(plan(candidates, directory / name), directory / name, seeds, workers, _PER_PROCESS)
         rows += [[name, run.name, run.seed, *map(run.values.get, (MIOU, *DIRECTIONS)), run.error] for run in outcomes]
         notes += [f"{name}, {run.name}, seed {run.seed}, failed: {run.error}" for run in outcomes if run.error]

@@ -1,17 +1,27 @@
 """A backbone as a plain PyTorch module."""
 
+import numpy as np
+import torch
+from PIL import Image
 from torch import Tensor, nn
 
+from dclfw.data import decode
 from dclfw.encoders.base import Encoder
-from dclfw.values import Values
+from dclfw.errors import UserError
+from dclfw.values import Values, for_model
 from dclfw.weights.load import Checkpoint, Model, load_encoder
+
+Images = Tensor | np.ndarray | Image.Image
 
 
 class Backbone(nn.Module):
-    """Takes images (N, C, H, W) from 0 to 1, standardizes them as in training, and gives feature maps.
+    """Takes images, standardizes them as in training, and gives feature maps.
+
+    Images are a batch (N, C, H, W), or one PIL image, array or tensor, whose maps then have no batch dimension either.
+    An array may have its channels last. Pixels are uint8, or floating point from 0 to 1. With ``values``, as after
+    training on scientific images, they are the files' own numbers.
 
     ``strides`` and ``channels`` describe the maps, from fine to coarse. ``encoder.model`` is the network itself.
-    With ``values``, as after training on scientific images, it takes the files' own numbers.
     """
 
     def __init__(self, encoder: Encoder, values: Values | None = None) -> None:
@@ -20,16 +30,41 @@ class Backbone(nn.Module):
         self.encoder, self.strides, self.channels = encoder, encoder.strides, encoder.channels
         self.training = encoder.training
 
-    def forward(self, images: Tensor) -> Tensor:
-        """The coarsest map (N, D, h, w) that was trained."""
+    def forward(self, images: Images) -> Tensor:
+        """Return the coarsest map that was trained: (N, D, h, w), or (D, h, w) for one image."""
         return self.maps(images)[-1]
 
-    def maps(self, images: Tensor) -> tuple[Tensor, ...]:
-        """One map for each of ``strides``."""
-        if self.values is not None:
-            images = self.values.pixels(images.float() if not images.is_floating_point() else images)
-            images = images.expand(-1, self.encoder.in_channels, -1, -1) if images.shape[1] == 1 else images
+    def maps(self, images: Images) -> tuple[Tensor, ...]:
+        """Return one map for each of ``strides``."""
+        if not isinstance(images, Tensor) or images.dim() != 4:
+            batch = self._batch_of(images).to(self.encoder.mean.device)
+            return self.maps(batch) if getattr(images, "ndim", 3) == 4 else tuple(own[0] for own in self.maps(batch))
+        if images.dtype == torch.uint8 and not (self.values and self.values.range and self.values.eight_bit):
+            images = images / 255
+        elif self.values is not None:
+            images = self.values.pixels(images if images.is_floating_point() else images.float())
+        elif not images.is_floating_point():
+            raise UserError(f"The images are {images.dtype}. Give uint8, or floating point from 0 to 1.")
+        images = images.expand(-1, self.encoder.in_channels, -1, -1) if images.shape[1] == 1 else images
         return self.encoder._run(self.encoder.standardize(images))[0]
+
+    def _batch_of(self, images: Images) -> Tensor:
+        """Return a picture, an array or one tensor as (N, C, H, W), with its numbers as they are."""
+        channels = self.encoder.in_channels
+        if isinstance(images, Image.Image):
+            raster = decode.raster_of(images)
+            images = raster.numbers if len(raster.numbers) == channels else raster.numbers[:3]
+        if not isinstance(images, Tensor | np.ndarray) or images.ndim not in (2, 3, 4):
+            found = f"the shape {tuple(images.shape)}" if hasattr(images, "shape") else f"a {type(images).__name__}"
+            raise UserError(
+                f"A backbone takes a PIL image, or an array or tensor of one image or a batch, not {found}."
+            )
+        batch = images if isinstance(images, Tensor) else torch.from_numpy(np.array(images, order="C"))
+        batch = batch[(None,) * (4 - batch.dim())]
+        if batch.shape[1] not in (1, 3, channels) and batch.shape[3] in (1, 3, channels):
+            batch = batch.movedim(3, 1)
+        batch = batch.to(self.encoder.mean.dtype) if batch.is_floating_point() else batch
+        return for_model(batch, 1) if (batch.shape[1], channels) == (3, 1) else batch
 
 
 def load_backbone(

@@ -22,9 +22,9 @@ def records(run_dir):
 
 
 def first_tile(sheet, row):
-    """Read the 14 x 14 pixels that begin a row of a sheet, whose tiles are 144 wide and 4 apart."""
-    centers = ((np.arange(14) + 0.5) * 144 / 14).astype(int)
-    return sheet[148 * row + centers][:, centers]
+    """Read the 14 x 14 pixels that begin a row of a sheet, whose tiles are 256 wide and 4 apart."""
+    centers = ((np.arange(14) + 0.5) * 256 / 14).astype(int)
+    return sheet[260 * row + centers][:, centers]
 
 
 def test_an_offline_run_holds_the_config_every_scalar_and_b(cli, tiny_run):

@@ -17,7 +17,8 @@ def test_a_public_name_keeps_its_path_and_its_arguments(name):
     entry, thing = API[name], pkgutil.resolve_name(f"dclfw:{name}")
     assert "." in name or name in dclfw.__all__
     assert pkgutil.resolve_name(entry["path"]) is thing
-    assert breaks(parse(entry["takes"]), parameters_of(thing)) == []
+    takes_nothing = entry["takes"] == "(*args, **kwargs)" and "PairStrategy" in entry.get("bases", ())  # nn.Module's
+    assert breaks(parse("()" if takes_nothing else entry["takes"]), parameters_of(thing)) == []
     for base in entry.get("bases", ()):
         assert issubclass(thing, getattr(dclfw, base))
     if "fields" in entry:

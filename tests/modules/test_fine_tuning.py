@@ -150,7 +150,7 @@ def test_a_run_that_ends_below_its_start_says_so_everywhere(cli, trained_start, 
 def test_a_gentle_rate_gets_no_warning_and_a_run_without_masks_says_that_it_cannot_tell(fit, caplog):
     run = fit("test_resnet", {"model.fine_tuning.rate": 0.1})
     assert "may be lost" not in caplog.text
-    assert "is not known" in run.summary[1]
+    assert "than the weights that it began with is not known" in run.summary[2]
 
 
 def test_lora_on_the_users_own_network_comes_back_merged(fit):

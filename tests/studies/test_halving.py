@@ -7,6 +7,7 @@ import yaml
 
 from dclfw import runs
 from dclfw.runs.fitting import carry_out
+from dclfw.studies import guide
 from support import MINIATURE, TINY, metrics
 
 SIZES = (1, 3, 5, 7, 9)
@@ -80,9 +81,12 @@ def test_without_masks_it_ranks_by_agreement_or_refuses(cli, launched, unlabelle
 
 
 @pytest.mark.slow
-def test_the_study_trains_twenty_variants_and_judges_each_measure(cli, launched, masked_folder, unlabelled):
+def test_the_study_trains_twenty_variants_and_judges_each_measure(launched, masked_folder, unlabelled, monkeypatch):
+    helper = f"local-dir:{unlabelled / 'start'}"  # in place of the download
+    monkeypatch.setitem(guide.PAIRS["filtered by a reference"]["model.strategy.reference"], "name", helper)
+    monkeypatch.setitem(guide.PAIRS["across images"], "data.partner", f"Retrieved('{unlabelled / 'start'}')")
     small = {"model.encoder.name": "test_resnet", "vars.view": 48, "data.epoch_size": 8, "data.probe_size": [64, 80]}
     small |= {"data.root": masked_folder, "pairs.reference": unlabelled / "other", "wandb.mode": "disabled", "seeds": 1}
     (found,) = runs.reproduce("guide", small).details["sets"].values()
-    assert [found[part]["features/agreement"]["rows"] for part in ("all variants", "pairs only")] == [20, 10]
+    assert [found[part]["features/agreement"]["rows"] for part in ("all variants", "pairs only")] == [20, 11]
     assert {"features/dse", "features/pcr", "pairs/bound", "pairs/bound_estimate"} <= found["pairs only"].keys()

@@ -1,0 +1,3 @@
+# The patches of one superpixel
+extends: folder
+model: {strategy: SameSegment}

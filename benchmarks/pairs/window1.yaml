@@ -1,0 +1,3 @@
+# Each patch with its own region
+extends: folder
+model: {strategy: Identity}

@@ -1,0 +1,35 @@
+"""How cuDNN chooses its algorithms, and in what precision it convolves."""
+
+import torch
+from lightning import Callback, LightningModule, Trainer
+
+
+class GpuArithmetic(Callback):
+    """Lets cuDNN time its algorithms and use TF32 in training, unless the trainer is ``deterministic``.
+
+    Validation never uses TF32, so that diagnostics are in full precision. Matrix products keep torch's setting, which
+    is full precision unless the program changes it. Both flags are put back afterwards.
+
+    Args:
+        benchmark: The trainer's argument of that name. If it is given, it decides whether algorithms are timed.
+    """
+
+    def __init__(self, benchmark: bool | None = None) -> None:
+        self._benchmark, self._is_exact = benchmark, False
+        self._before = torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32
+
+    def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
+        self._is_exact = torch.are_deterministic_algorithms_enabled()
+        torch.backends.cudnn.benchmark = not self._is_exact if self._benchmark is None else self._benchmark
+        torch.backends.cudnn.allow_tf32 = False
+
+    def on_train_batch_start(self, *args: object, **kwargs: object) -> None:
+        torch.backends.cudnn.allow_tf32 = not self._is_exact
+
+    def on_train_batch_end(self, *args: object, **kwargs: object) -> None:
+        torch.backends.cudnn.allow_tf32 = False
+
+    def teardown(self, *args: object, **kwargs: object) -> None:
+        torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = self._before
+
+    on_exception = teardown

@@ -1,0 +1,1 @@
+"""Using a backbone on new images: tiled features, a light head, and the files that hold the results."""

@@ -1,0 +1,185 @@
+"""Masks for new images, from a backbone and a few labelled ones."""
+
+import hashlib
+import math
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from matplotlib.figure import Figure
+from tqdm import tqdm
+
+from dclfw.config.request import Overrides, PathLike, Request
+from dclfw.data.fingerprint import file_mark
+from dclfw.data.image_set import ImageSet
+from dclfw.data.labelled import FileSource, Subset
+from dclfw.data.new_images import NewImages
+from dclfw.data.skipped import KEY as SKIPPED
+from dclfw.data.source import evenly_spaced
+from dclfw.encoders.base import Encoder
+from dclfw.errors import UnreadableImageError, UserError, check_range, log
+from dclfw.geometry import IGNORE
+from dclfw.metrics.probe import class_ious, pooled_scores
+from dclfw.pictures.canvas import save
+from dclfw.pictures.classes import PALETTE, add_legend
+from dclfw.prediction import outputs
+from dclfw.prediction.head import FOLDS, cross_validate, example_of, fit_head, tilings_for
+from dclfw.prediction.saved import SavedHead
+from dclfw.reports.values import as_text, defined, printable
+from dclfw.runs.applying import Task
+from dclfw.runs.models import folder_of, model_loader
+from dclfw.runs.results import Result
+from dclfw.runs.scope import job
+from dclfw.values import filled
+from dclfw.weights.load import Model, fingerprint_of
+
+_HEAD = "head.safetensors"
+_MOST_LABELLED = 512
+
+
+@job()
+def predict(
+    model: Model, overrides: Overrides = None, *, images: PathLike | None = None, out: PathLike | None = None
+) -> Result:
+    """Fit a light head on labelled images, and write a mask for each new one. The same call goes on where it stopped.
+
+    Args:
+        model: Any MODEL. It stays frozen.
+        overrides: "data.root" for the labelled images, or "head" for a saved head, and the command's other flags.
+        images: A new image, or a folder of them.
+        out: Where ``masks``, ``overlays`` and the head are written.
+    """
+    request = Request.of((), overrides, images=images, out=out)
+    load, task, labelled = model_loader(model, request), Task(request, "predict"), ImageSet(folder_of(request))
+    given, count = request.take("head", str), request.take("labels", int)
+    request.refuse_the_rest("predict")
+    if (given is None) == (labelled.folder.root is None):
+        raise UserError("predict needs either images with masks, as --data.root DIR, or a saved head, as --head FILE.")
+    source = None if given else _labelled(labelled, count)
+    masks = {path.resolve() for index in range(len(source or ())) if source and (path := source.label_file(index))}
+    new, loaded = NewImages(task.images, masks), load()
+    encoder, identity = loaded.encoder.to(task.device), {"model": fingerprint_of(loaded.encoder)}
+    log.info("Loaded %s.", loaded.description)
+    if source is None:
+        saved = SavedHead.load(path / _HEAD if (path := Path(given).expanduser()).is_dir() else path)
+        if saved.record["model"] != identity["model"]:
+            raise UserError(f"{given} was fitted on another model: {saved.record['description']}. Give that as MODEL.")
+        identity["labels"] = saved.record["labels"]
+    else:
+        labelled.read([source], encoder.values, encoder.in_channels)
+        labelled.announce()
+        identity["labels"] = _digest(source, labelled)
+    with task.writing(identity, ["masks/", "overlays/", _HEAD, "legend.png"]):
+        if source is not None:
+            kept = SavedHead.load(task.out / _HEAD) if (task.out / _HEAD).is_file() else None
+            is_kept = kept is not None and identity.items() <= kept.record.items()
+            record = {**identity, "description": loaded.description}
+            saved = kept if kept and is_kept else _fit(encoder, source, labelled, task, record)
+        saved.save(task.out / _HEAD)
+        _write_legend(task.out / "legend.png", saved)
+        new.reading = saved.reading
+        _write_masks(encoder, saved, new, task)
+    task.skipped.check(len(new) + len(source or ()), task.most_unreadable)
+    return _result(saved, new, task)
+
+
+def _labelled(images: ImageSet, count: int | None) -> FileSource:
+    """Return the training images that have masks, or ``count`` of them: those of ``evaluate``'s first draw."""
+    train = images.layout.images("train")
+    if train is None or (source := train.masked_part()) is None:
+        raise UserError(f"{images.layout.root} has no training images with masks. `dclfw data` shows what is there.")
+    if count is not None:
+        check_range("--labels", count, 1, len(source))
+        source = Subset(source, np.sort(np.random.default_rng((0, 0)).choice(len(source), count, replace=False)))
+    if len(source) > _MOST_LABELLED:
+        log.warning("The head is fitted on %d of the %d labelled images, evenly spaced.", _MOST_LABELLED, len(source))
+        source = Subset(source, evenly_spaced(len(source), _MOST_LABELLED))
+    return source
+
+
+def _digest(source: FileSource, images: ImageSet) -> str:
+    files = {path for index in range(len(source)) for path in (source.path(index), source.label_file(index)) if path}
+    marks = sorted(file_mark(path) for path in files if path.is_file())
+    settings = images.reading, images.folder.ignore_index, _colors(source)
+    return hashlib.sha256(repr((marks, settings)).encode()).hexdigest()[:16]
+
+
+def _colors(source: FileSource) -> dict[str, int]:
+    """Return each class's first color, if the masks are in color."""
+    table = source.mask_colors()
+    return {str(index): color for color, index in reversed(table.classes.items())} if table else {}
+
+
+def _fit(encoder: Encoder, source: FileSource, images: ImageSet, task: Task, record: dict[str, Any]) -> SavedHead:
+    sizes = {}
+    for index in range(len(source)):
+        try:
+            sizes[index] = source.picture(index).size[::-1]
+        except UnreadableImageError as error:
+            task.skipped.add([str(error)])
+    tilings, examples = tilings_for([*sizes.values()] or [(1, 1)]), []
+    for index in tqdm(sizes, "Encoding the labelled images", unit="image"):
+        try:
+            image, labels = source.picture(index).decode(1), source.labels(index)
+        except UnreadableImageError as error:
+            task.skipped.add([str(error)])
+        else:
+            examples.append(example_of(encoder, tilings, filled(image), _without_nodata(labels, image, IGNORE)))
+    if not examples:
+        raise UserError(f"None of the images in {images.layout.root} can be read with its mask.")
+    head, counts = fit_head(examples, tilings), cross_validate(examples, tilings)
+    ious = dict(enumerate(class_ious(counts).tolist()))
+    classes = [
+        {"index": index, "name": source.class_names.get(index, ""), "iou": ious.get(index, math.nan)}
+        for index in head.classes.tolist()
+    ]
+    scores = {f"cross_validation/{key}": value for key, value in pooled_scores(counts).items()}
+    record |= {"classes": classes, "scores": scores, "labelled": len(examples), "colors": _colors(source)}
+    return SavedHead(head, images.reading, {**record, "ignore_index": images.folder.ignore_index})
+
+
+def _write_masks(encoder: Encoder, saved: SavedHead, new: NewImages, task: Task) -> None:
+    classes, colors, ignored = saved.head.classes, saved.record["colors"], saved.record["ignore_index"]
+    can_mark = ignored is not None and 0 <= ignored < 2**16 and ignored not in classes and not colors
+    is_wide = max(int(classes.max()), ignored if can_mark else 0) > 255
+    for stem, image in task.pending(new, lambda stem: task.out / "masks" / f"{stem}.png", "Predicting"):
+        labels = saved.head.predict(encoder, filled(image), task.scale)
+        outputs.write_overlay(task.out / "overlays" / f"{stem}.jpg", image, labels, classes)
+        labels = _without_nodata(labels, image, ignored) if can_mark else labels
+        outputs.write_mask(task.out / "masks" / f"{stem}.png", labels, colors, is_wide)  # last, as it marks it as done
+
+
+def _without_nodata(labels: torch.Tensor, image: torch.Tensor, value: int) -> torch.Tensor:
+    return labels.masked_fill(image[0].isnan(), value) if image.is_floating_point() else labels
+
+
+def _write_legend(path: Path, saved: SavedHead) -> None:
+    rows = math.ceil(min(len(saved.head.classes), len(PALETTE)) / 5)
+    figure = Figure(figsize=(10, 0.3 + 0.25 * rows), layout="constrained")
+    add_legend(figure, saved.head.classes.numpy(), {row["index"]: row["name"] for row in saved.record["classes"]})
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        save(figure, path)
+
+
+def _result(saved: SavedHead, new: NewImages, task: Task) -> Result:
+    record, scores = saved.record, defined(saved.record["scores"])
+    written = sum((task.out / "masks" / f"{stem}.png").is_file() for stem in new.stems)
+    estimate = "There is no estimate of the mIoU, because that takes two labelled images."
+    if (miou := scores["cross_validation/miou"]) is not None:
+        estimate = (
+            f"The estimated mIoU is {miou:.3f}, by {min(FOLDS, record['labelled'])}-fold cross-validation on the "
+            f"{record['labelled']} labelled images. It holds for new images that are like those."
+        )
+    rows = [[str(row["index"]), printable(row["name"]), as_text(row["iou"])] for row in record["classes"]]
+    summary = [
+        [["class", "name", "estimated IoU"], *rows],
+        estimate,
+        f"{written} of {len(new)} images have a mask in {task.out / 'masks'}, and a picture in overlays beside it.",
+        f"To use the head again without the labelled images, give --head {task.out / _HEAD}",
+    ]
+    details = {"model": record["description"], **scores, "classes": record["classes"], "out": str(task.out)}
+    details |= {"labelled": record["labelled"], "images": written, "left_out": new.left_out}
+    return Result(task.out, scores, {**details, SKIPPED: len(task.skipped.reasons)}, summary)
