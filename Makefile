@@ -3,7 +3,7 @@ BIN := .venv/bin
 export WANDB_MODE := offline
 export WANDB_ERROR_REPORTING := false
 
-.PHONY: run test test-slow lint
+.PHONY: run test test-slow lint docs
 
 run: .venv/installed
 	$(BIN)/dclfw fit --config synthetic
@@ -19,6 +19,9 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/installed
+	$(BIN)/python docs/api.py
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -29,7 +29,7 @@ def test_the_protocols_have_the_published_schedules(name, warmup, drops, steps):
 
 def test_no_recipe_is_left_out():
     others = {name for name in recipes() if not name.startswith(("methods/", "detection/"))}
-    assert others == {"adapt", "cpu", "distill", "folder", "gpu", "imagenet", "synthetic"}
+    assert others == {"adapt", "cpu", "distill", "folder", "gpu", "imagenet", "quick", "synthetic"}
     assert len(METHODS) == 14
 
 

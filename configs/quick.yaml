@@ -1,0 +1,15 @@
+# An overlay for a first result in a fraction of the time: --config folder --config quick, or after `distill`
+vars:
+  view: ${oc.select:vars.quick_view,64}
+  grid: 12
+  teacher_patches: 300
+model:
+  schedule: {warmup_epochs: 0.1}
+data:
+  batch_size: 8
+  epoch_size: ${oc.select:vars.quick_images,3200}
+  monitor_size: 32
+  probe_images: 32
+trainer:
+  max_epochs: 1
+  precision: fastest
