@@ -2,11 +2,11 @@
 
 import io
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -45,6 +45,15 @@ class Reading(NamedTuple):
     values: Values = Values()
     shown: tuple[int, Sequence[int] | None] | None = None
     """The channels of a model that they are then fitted to, and the bands that it gets if it is RGB."""
+
+    @classmethod
+    def of(cls, record: Mapping[str, Any]) -> "Reading":
+        """Rebuild what :meth:`record` gave."""
+        return cls(record["channels"], Values.of(record["values"]), record["shown"])
+
+    def record(self) -> dict[str, Any]:
+        """Return the reading as plain data."""
+        return {**self._asdict(), "values": self.values.record()}
 
     def image(self, raster: Raster, name: Path | str) -> Tensor:
         """Return (C, H, W): uint8, or float32 from 0 to 1 with NaN where there is no data."""

@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 
 from dclfw.data import listing
-from dclfw.data.beside import marked_masks, stem_of
+from dclfw.data.beside import marked_masks, stem_of, unmarked_masks
 from dclfw.data.labelled import FileSource, Paths
 from dclfw.data.roles import Role, roles_of
 from dclfw.errors import UserError, log
@@ -35,6 +36,8 @@ class NewImages(FileSource):
         stems = Counter(stem_of(name).casefold() for name in self.files)
         self.stems = [stem_of(name) if stems[stem_of(name).casefold()] == 1 else name for name in self.files]
         """What each image's results are called: its path without the extension, unless another image has that too."""
+        if (commonest := Counter(map(str.casefold, self.stems)).most_common(1)[0])[1] > 1:
+            raise UserError(f"Several images in {path} would have results called {commonest[0]}. Rename one of them.")
         if twin := next((name for name, stem in zip(self.files, self.stems, strict=True) if name == stem), None):
             log.warning("Images that differ only in their extension keep it in their results' names, as %s does.", twin)
 
@@ -44,7 +47,10 @@ def _sorted(root: Path, masks: Collection[Path]) -> tuple[list[str], dict[str, l
     roles = roles_of(root, found.folders, Role())
     folders = {own: names for own, names in found.folders.items() if roles[own].kind in (None, "images")}
     folders = folders or found.folders  # pictures in a folder that is called labels, say
-    marked, known = marked_masks(root, folders), {path.name for path in masks}
+    marked, known = dict(marked_masks(root, folders)), {path.name for path in masks}
+    with suppress(UserError):  # a folder that might be of masks only gets results that nobody needs
+        for folder, names in unmarked_masks(root, folders).items():
+            marked[folder] = marked.get(folder, set()) | names
     images = {
         folder + name
         for folder, names in folders.items()

@@ -12,7 +12,6 @@ from dclfw.errors import UserError
 from dclfw.files import replacing
 from dclfw.prediction.head import MaskHead
 from dclfw.prediction.tiles import Tiling
-from dclfw.values import Values
 
 _TENSORS = ("weights", "biases", "classes")
 
@@ -24,7 +23,7 @@ class SavedHead(NamedTuple):
     """The fingerprints of the model and the labels, the classes' names and colors, and the estimated scores."""
 
     def save(self, path: Path) -> None:
-        reading = {**self.reading._asdict(), "values": self.reading.values.record()}
+        reading = self.reading.record()
         text = json.dumps({"format": FORMAT, "tilings": self.head.tilings, "reading": reading, "record": self.record})
         tensors = {name: getattr(self.head, name).contiguous() for name in _TENSORS}
         with replacing(path) as file:
@@ -37,8 +36,7 @@ class SavedHead(NamedTuple):
                 found, tensors = json.loads(file.metadata()["dclfw"]), [*map(file.get_tensor, _TENSORS)]
             check_format(found["format"], path)
             tilings = [Tiling(cell, (rows, cols), stride) for cell, (rows, cols), stride in found["tilings"]]
-            reading = Reading(**{**found["reading"], "values": Values.of(found["reading"]["values"])})
-            return cls(MaskHead(tilings, *tensors), reading, found["record"])
+            return cls(MaskHead(tilings, *tensors), Reading.of(found["reading"]), found["record"])
         except UserError:
             raise
         except (OSError, safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:

@@ -43,7 +43,8 @@ def tiled_map(
     """
     grid, stride = tiling.grid(*image.shape[1:]), encoder.strides[encoder.level_near(tiling.stride)]
     (tops, height), (lefts, width) = map(_starts, grid, tiling.tile)
-    corners, size = list(product(tops, lefts)), (height * stride, width * stride)
+    corners, least = list(product(tops, lefts)), max(encoder.strides)  # a network may refuse fewer pixels
+    size = max(height * stride, least), max(width * stride, least)
     weight, weights, total = _ramp(height)[:, None] * _ramp(width), torch.zeros(grid), None
     each = max(1, _BATCH_PIXELS // math.prod(size))
     for batch in (corners[first : first + each] for first in range(0, len(corners), each)):

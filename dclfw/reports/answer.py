@@ -13,6 +13,7 @@ from dclfw.callbacks.csv_logger import History
 from dclfw.data.image_set import Folder
 
 _CLEAR = 0.01  # the least change that the few images of a run's probe can tell
+_FORMATS = {"TransformersEncoder": "transformers", "ModuleEncoder": "onnx", "PixelViT": "onnx"}
 
 
 class Answer(NamedTuple):
@@ -47,28 +48,36 @@ def answer(directory: Path, settings: Mapping[str, Any], history: History, pretr
         f"This backbone is {verdict} {origin}: {health.MEASURES[key]} went from {start:.3f} to {last:.3f} "
         f"({last - start:+.3f})."
     )
-    has_best = (directory / "checkpoints" / "best.ckpt").is_file()
+    has_best, has_gained = (directory / "checkpoints" / "best.ckpt").is_file(), scores[best] - start >= _CLEAR
     model: list[object] = [directory]
-    if has_best and (scores[best] - last >= _CLEAR or (pretrained and is_better is False)):
+    if has_best and (scores[best] - last >= _CLEAR or not has_gained):
         model += ["--checkpoint", "best"]
-        text += f" Epoch {best} had {scores[best]:.3f}." * (scores[best] > max(last, start))
-    export = [_command("export", *model, "--format", "timm", "--out", "backbone")] * bool(data and has_best)
-    if max(scores.values()) - start < _CLEAR or not export:
+        text += f" Epoch {best} had {scores[best]:.3f}." * (scores[best] - last >= _CLEAR and scores[best] > start)
+    export = [_command("export", *model, "--format", _format_of(settings), "--out", "backbone")] * has_best
+    if not (has_gained and has_best):
         strategies = ("--strategies", "Identity", "Neighborhood(3)", "Distance")
-        compare = _command("compare", "--config", directory / "config.yaml", *strategies)
-        keep = export * pretrained
+        commands = [*export * pretrained, _command("compare", "--config", directory / "config.yaml", *strategies)]
         return Answer(
             is_better,
             text,
-            "Keep the best checkpoint, or try other pairs:" if keep else "Try other pairs:",
-            [*keep, compare],
+            "Keep the best checkpoint, or try other pairs:" if commands[1:] else "Try other pairs:",
+            commands,
         )
+    if not data:
+        return Answer(is_better, text, "Export it:", export)
     labelled = data if key == health.MIOU else ["--data.root", "LABELLED"]
     commands = [_command("predict", *model, *labelled, "--images", "NEW", "--out", "predicted"), *export]
     if pretrained:
         return Answer(is_better, text, "Write masks for new images with it, or export it:", commands)
     advice = "Write masks with it, or export it. Starting from a download, as the last command does, is usually better:"
     return Answer(is_better, text, advice, [*commands, _command("fit", "--config", "distill", *data)])
+
+
+def _format_of(settings: Mapping[str, Any]) -> str:
+    """Return a format that the run's encoder can be exported in."""
+    encoder = _arguments(settings.get("model")).get("encoder") or {}
+    name = encoder.get("class_path", "") if isinstance(encoder, Mapping) else "ModuleEncoder"
+    return _FORMATS.get(name.rpartition(".")[2], "timm")
 
 
 def _arguments(node: Any) -> Mapping[str, Any]:
@@ -81,7 +90,11 @@ def _data_flags(settings: Mapping[str, Any]) -> list[str]:
     own = [field for field in dataclasses.fields(Folder) if given.get(field.name, field.default) != field.default]
     flags = {field.name: given[field.name] for field in own if field.name != "hold_out"}
     texts = {name: value if isinstance(value, str) else json.dumps(value) for name, value in flags.items()}
-    return [word for name, text in texts.items() for word in (f"--data.{name}", text)] if "root" in flags else []
+    return (
+        [word for name, text in texts.items() for word in (f"--data.{name}", text)]
+        if {"root", "train_images"} & {*flags}
+        else []
+    )
 
 
 def _start(settings: Mapping[str, Any]) -> str | None:

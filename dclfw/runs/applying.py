@@ -1,10 +1,12 @@
 """What ``predict`` and ``embed`` share: a folder of results that is filled image by image, and can be gone on with."""
 
 import json
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import torch
 from torch import Tensor
@@ -15,11 +17,11 @@ from dclfw.config.request import Request
 from dclfw.data.listing import OWN_MARK
 from dclfw.data.new_images import NewImages
 from dclfw.data.skipped import Skipped
-from dclfw.errors import UnreadableImageError, UserError, check_range
+from dclfw.errors import UserError, check_range
 from dclfw.files import read_text, write_text
 from dclfw.runs.run_dir import RunDir
 
-_RECORD = "source.json"
+_RECORD, _JOURNAL = "source.json", ".done"
 
 
 class Task:
@@ -35,15 +37,28 @@ class Task:
         self.most_unreadable = request.take("data.max_unreadable", float, 0.05)
         self.device, self.skipped = "cuda" if torch.cuda.is_available() else "cpu", Skipped()
 
+    def recorded(self) -> dict[str, Any]:
+        """Return what the results that are already there came from, if there are any."""
+        if not (path := self.out / _RECORD).is_file():
+            return {}
+        try:
+            saved = dict(json.loads(read_text(path)))
+            check_format(saved["format"], path)
+        except (json.JSONDecodeError, KeyError, TypeError):
+            raise UserError(f"{path} is not dclfw's and would be overwritten. Give another --out.") from None
+        return saved
+
     @contextmanager
     def writing(self, source: Mapping[str, Any], names: Sequence[str]) -> Iterator[None]:
         """Own the files and folders ``names``. Any that are there must have come from the same ``source``."""
         source = {"format": FORMAT, **source, "--images": str(self.images.resolve()), "--scale": self.scale}
         with self.directory.owned():
-            if (self.out / _RECORD).is_file():
-                self._check_same(source, self.out / names[0])
-            elif taken := [name for name in names if (self.out / name).exists()]:
-                raise UserError(f"{self.out / taken[0]} exists and would be overwritten. Give another --out.")
+            saved, taken = self.recorded(), [path for name in names if _has_content(path := self.out / name)]
+            if taken and not saved:
+                raise UserError(f"{taken[0]} exists and would be overwritten. Give another --out.")
+            changed = [key for key, own in json.loads(json.dumps(source)).items() if saved.get(key) != own]
+            if taken and (listed := ", ".join(key for key in changed if key != "format")):
+                raise UserError(f"{self.out} holds results for which these differ: {listed}. Give another --out.")
             write_text(self.out / _RECORD, json.dumps(source, indent=1) + "\n")
             for folder in (self.out / name for name in names if name.endswith("/")):
                 folder.mkdir(exist_ok=True)
@@ -52,32 +67,32 @@ class Task:
             yield
 
     def pending(self, images: NewImages, result_of: Callable[[str], Path], title: str) -> Iterator[tuple[str, Tensor]]:
-        """Yield the stem and the pixels of each image that has no result yet, or has changed since its result."""
-        indices = [index for index, stem in enumerate(images.stems) if _is_due(images.path(index), result_of(stem))]
-        for index in tqdm(indices, title, len(images), initial=len(images) - len(indices), unit="image"):
-            try:
-                image = images.picture(index).decode(1)
-            except UnreadableImageError as error:
-                self.skipped.add([str(error)])
-                result_of(images.stems[index]).unlink(missing_ok=True)
-            else:
+        """Yield the stem and the pixels of each image whose result is missing, or is of an earlier file of its name."""
+        with (self.out / _JOURNAL).open("a+", errors="replace") as journal:
+            journal.seek(0)
+            done = dict(line.partition(" ")[::2] for line in journal.read().splitlines())
+            entries = [_entry(result_of(stem), self.out, images.path(index)) for index, stem in enumerate(images.stems)]
+            due = [
+                index
+                for index, (key, state) in enumerate(entries)
+                if done.get(key) != state or not result_of(images.stems[index]).is_file()
+            ]
+            for index in tqdm(due, title, len(images), initial=len(images) - len(due), unit="image"):
+                try:
+                    image = images.picture(index).decode(1)
+                except UserError as error:
+                    self.skipped.add([str(error)])
+                    result_of(images.stems[index]).unlink(missing_ok=True)
+                    continue
                 yield images.stems[index], image
-
-    def _check_same(self, source: Mapping[str, Any], results: Path) -> None:
-        try:
-            saved = dict(json.loads(read_text(self.out / _RECORD)))
-            check_format(saved["format"], self.out / _RECORD)
-        except (json.JSONDecodeError, KeyError, TypeError):
-            raise UserError(
-                f"{self.out / _RECORD} is not dclfw's and would be overwritten. Give another --out."
-            ) from None
-        changed = [key for key in source if key != "format" and saved.get(key) != source[key]]
-        is_empty = results.is_dir() and all(path.name == OWN_MARK for path in results.iterdir())
-        if changed and not (is_empty and saved.keys() == source.keys()):
-            raise UserError(
-                f"{self.out} holds results for which these differ: {', '.join(changed)}. Give another --out."
-            )
+                print("\n" + " ".join(entries[index]), end="", file=journal, flush=True)
 
 
-def _is_due(image: Path, result: Path) -> bool:
-    return not (result.is_file() and image.is_file() and result.stat().st_mtime >= image.stat().st_mtime)
+def _entry(result: Path, out: Path, image: Path) -> tuple[str, str]:
+    """Return a word that stands for a result, and the size and time of the image that it is to be made from."""
+    status = image.stat()
+    return quote(os.fsencode(result.relative_to(out))), f"{status.st_size} {status.st_mtime_ns}"
+
+
+def _has_content(path: Path) -> bool:
+    return any(own.name != OWN_MARK for own in path.iterdir()) if path.is_dir() else path.exists()

@@ -1,5 +1,6 @@
 """A backbone's features of new images, as files for other programs."""
 
+import dataclasses
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor
 
 from dclfw.config.request import Overrides, PathLike, Request
+from dclfw.data.decode import Reading
 from dclfw.data.image_set import ImageSet
 from dclfw.data.new_images import NewImages
 from dclfw.data.skipped import KEY as SKIPPED
@@ -49,9 +51,19 @@ def embed(
     new, loaded = NewImages(task.images), load()
     encoder, stride = loaded.encoder.to(task.device), loaded.encoder.strides[loaded.encoder.level_near(wanted)]
     files.read([new], encoder.values, encoder.in_channels)
-    for line in (f"Loaded {loaded.description}.", *files.pixel_lines()):
-        log.info("%s", line)
-    source = {"model": fingerprint_of(encoder), "--stride": stride, "the images' value range": repr(files.reading)}
+    log.info("Loaded %s.", loaded.description)
+    source = {
+        "model": fingerprint_of(encoder),
+        "--stride": stride,
+        "the --data flags": dataclasses.asdict(files.folder),
+    }
+    # Images that are added later are read by the range that was measured at first.
+    if "reading" in (earlier := task.recorded()) and any(task.out.glob("dense/[!.]*")):
+        new.reading = Reading.of(earlier["reading"])
+    else:
+        for line in files.pixel_lines():
+            log.info("%s", line)
+    source["reading"] = new.reading.record()
 
     def dense(stem: str) -> Path:
         return task.out / "dense" / f"{stem}.npy"

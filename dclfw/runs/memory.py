@@ -21,7 +21,9 @@ def refusal(error: BaseException, settings: Mapping[str, Any] | None = None) -> 
     data = data.get("init_args", {}) if isinstance(data, Mapping) else {}
     modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
     if settings is None or "batch_size" not in data:
-        return UserError(f"{cause} Use a smaller --data.batch_size, smaller images or a smaller model.")
+        return UserError(
+            f"{cause} Use a smaller model, or a smaller --data.batch_size or --scale where the command has one."
+        )
     if any(name.endswith("loops.evaluation_loop") for name in modules):
         keys = ("monitor_batch_size", "probe_images")
         flags = " ".join(f"--data.{key} {max(2, data[key] // 2)}" for key in keys if key in data)

@@ -3,6 +3,7 @@
 import hashlib
 import math
 import warnings
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,9 @@ from matplotlib.figure import Figure
 from tqdm import tqdm
 
 from dclfw.config.request import Overrides, PathLike, Request
+from dclfw.data import ranges
 from dclfw.data.fingerprint import file_mark
-from dclfw.data.image_set import ImageSet
+from dclfw.data.image_set import Folder, ImageSet
 from dclfw.data.labelled import FileSource, Subset
 from dclfw.data.new_images import NewImages
 from dclfw.data.skipped import KEY as SKIPPED
@@ -36,7 +38,7 @@ from dclfw.values import filled
 from dclfw.weights.load import Model, fingerprint_of
 
 _HEAD = "head.safetensors"
-_MOST_LABELLED = 512
+_MOST_LABELLED, _MOST_VALUES = 512, 2**29
 
 
 @job()
@@ -57,9 +59,11 @@ def predict(
     request.refuse_the_rest("predict")
     if (given is None) == (labelled.folder.root is None):
         raise UserError("predict needs either images with masks, as --data.root DIR, or a saved head, as --head FILE.")
+    if given and (count or labelled.folder != Folder()):
+        raise UserError("A saved head reads images as it was fitted. Leave out --labels and the --data flags.")
     source = None if given else _labelled(labelled, count)
-    masks = {path.resolve() for index in range(len(source or ())) if source and (path := source.label_file(index))}
-    new, loaded = NewImages(task.images, masks), load()
+    known = {task.out.resolve() / "legend.png", *(() if given else _mask_files(labelled))}
+    new, loaded = NewImages(task.images, known), load()
     encoder, identity = loaded.encoder.to(task.device), {"model": fingerprint_of(loaded.encoder)}
     log.info("Loaded %s.", loaded.description)
     if source is None:
@@ -80,6 +84,8 @@ def predict(
         saved.save(task.out / _HEAD)
         _write_legend(task.out / "legend.png", saved)
         new.reading = saved.reading
+        if (ranges.sample_of(new, saved.reading.channels or 3, None).numbers.numel() > 0) != saved.record["is_wide"]:
+            log.warning("Of the labelled and the new images, only one kind has 8 bits. Their brightness may differ.")
         _write_masks(encoder, saved, new, task)
     task.skipped.check(len(new) + len(source or ()), task.most_unreadable)
     return _result(saved, new, task)
@@ -99,10 +105,16 @@ def _labelled(images: ImageSet, count: int | None) -> FileSource:
     return source
 
 
+def _mask_files(images: ImageSet) -> set[Path]:
+    sources = filter(None, map(images.layout.images, ("train", "val", "test")))
+    return {path.resolve() for own in sources for index in own.with_masks().tolist() if (path := own.label_file(index))}
+
+
 def _digest(source: FileSource, images: ImageSet) -> str:
-    files = {path for index in range(len(source)) for path in (source.path(index), source.label_file(index)) if path}
-    marks = sorted(file_mark(path) for path in files if path.is_file())
-    settings = images.reading, images.folder.ignore_index, _colors(source)
+    """Return what changes with the labelled images, their masks, and how either is read."""
+    mark = cache(lambda path: file_mark(path) if path and path.is_file() else None)  # one file may hold all labels
+    marks = [(mark(source.path(index)), mark(source.label_file(index))) for index in range(len(source))]
+    settings = images.reading, images.folder.ignore_index, _colors(source), dict(source.class_names)
     return hashlib.sha256(repr((marks, settings)).encode()).hexdigest()[:16]
 
 
@@ -120,7 +132,18 @@ def _fit(encoder: Encoder, source: FileSource, images: ImageSet, task: Task, rec
         except UnreadableImageError as error:
             task.skipped.add([str(error)])
     tilings, examples = tilings_for([*sizes.values()] or [(1, 1)]), []
-    for index in tqdm(sizes, "Encoding the labelled images", unit="image"):
+    values = encoder.channels[encoder.level_near(16)] * sum(
+        math.prod(own.grid(*size)) for own in tilings for size in sizes.values()
+    )
+    indices = [*sizes]
+    indices = [
+        indices[place] for place in evenly_spaced(len(sizes), max(2, len(sizes) * _MOST_VALUES // max(1, values)))
+    ]
+    if len(indices) < len(sizes):
+        log.warning(
+            "Only %d of the %d labelled images are used, as their features take 2 GB.", len(indices), len(sizes)
+        )
+    for index in tqdm(indices, "Encoding the labelled images", unit="image"):
         try:
             image, labels = source.picture(index).decode(1), source.labels(index)
         except UnreadableImageError as error:
@@ -137,6 +160,7 @@ def _fit(encoder: Encoder, source: FileSource, images: ImageSet, task: Task, rec
     ]
     scores = {f"cross_validation/{key}": value for key, value in pooled_scores(counts).items()}
     record |= {"classes": classes, "scores": scores, "labelled": len(examples), "colors": _colors(source)}
+    record["is_wide"] = images.sample.numbers.numel() > 0
     return SavedHead(head, images.reading, {**record, "ignore_index": images.folder.ignore_index})
 
 

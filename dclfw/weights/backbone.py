@@ -36,9 +36,7 @@ class Backbone(nn.Module):
 
     def maps(self, images: Images) -> tuple[Tensor, ...]:
         """Return one map for each of ``strides``."""
-        if not isinstance(images, Tensor) or images.dim() != 4:
-            batch = self._batch_of(images).to(self.encoder.mean.device)
-            return self.maps(batch) if getattr(images, "ndim", 3) == 4 else tuple(own[0] for own in self.maps(batch))
+        is_batch, images = getattr(images, "ndim", 3) == 4, self._batch_of(images)
         if images.dtype == torch.uint8 and not (self.values and self.values.range and self.values.eight_bit):
             images = images / 255
         elif self.values is not None:
@@ -46,7 +44,8 @@ class Backbone(nn.Module):
         elif not images.is_floating_point():
             raise UserError(f"The images are {images.dtype}. Give uint8, or floating point from 0 to 1.")
         images = images.expand(-1, self.encoder.in_channels, -1, -1) if images.shape[1] == 1 else images
-        return self.encoder._run(self.encoder.standardize(images))[0]
+        maps = self.encoder._run(self.encoder.standardize(images))[0]
+        return maps if is_batch else tuple(own[0] for own in maps)
 
     def _batch_of(self, images: Images) -> Tensor:
         """Return a picture, an array or one tensor as (N, C, H, W), with its numbers as they are."""
@@ -59,11 +58,14 @@ class Backbone(nn.Module):
             raise UserError(
                 f"A backbone takes a PIL image, or an array or tensor of one image or a batch, not {found}."
             )
-        batch = images if isinstance(images, Tensor) else torch.from_numpy(np.array(images, order="C"))
-        batch = batch[(None,) * (4 - batch.dim())]
-        if batch.shape[1] not in (1, 3, channels) and batch.shape[3] in (1, 3, channels):
+        if isinstance(images, np.ndarray):
+            images = torch.from_numpy(images.astype(images.dtype.newbyteorder("="), order="C"))
+        batch = images[(None,) * (4 - images.dim())].to(self.encoder.mean.device)
+        if batch.shape[1] not in (1, 3, 4, channels) and batch.shape[3] in (1, 3, 4, channels):
             batch = batch.movedim(3, 1)
-        batch = batch.to(self.encoder.mean.dtype) if batch.is_floating_point() else batch
+        if (batch.shape[1], batch.dtype) == (4, torch.uint8) and channels != 4:  # alpha
+            batch = batch[:, :3]
+        batch = batch.to(self.encoder.mean.dtype) if batch.dtype == torch.float64 else batch
         return for_model(batch, 1) if (batch.shape[1], channels) == (3, 1) else batch
 
 

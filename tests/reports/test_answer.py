@@ -29,7 +29,7 @@ def judged(tmp_path):
     [
         ((0.4, 0.45, 0.5), True, "better than the weights that it began with", "predict", False),
         ((0.4, 0.6, 0.5), True, "from 0.400 to 0.500 (+0.100). Epoch 0 had 0.600.", "predict", True),
-        ((0.4, 0.404), None, "about as good as", "export", False),
+        ((0.4, 0.404), None, "about as good as", "export", True),
         ((0.4, 0.3, 0.2), False, "worse than the weights that it began with", "export", True),
     ],
 )
@@ -50,3 +50,9 @@ def test_without_a_measure_or_an_end_it_does_not_guess(judged, tmp_path):
     found = judged(0.1, 0.9, key="features/pcr", pretrained=False)
     assert [words[:2] for words in found.commands] == [["evaluate", str(tmp_path)], ["evaluate", "untrained:resnet18"]]
     assert (found.is_better, judged(0.1, 0.9, finished=False).is_better) == (None, None)
+
+
+def test_a_hugging_face_encoder_is_exported_for_its_library(judged, tmp_path):
+    settings = {"model": {"init_args": {"encoder": {"class_path": "dclfw.TransformersEncoder"}}}}
+    (command,) = answer(tmp_path, settings, {-1: {"probe/miou": 0.1}, 0: {"probe/miou": 0.5}}, True, True).commands
+    assert "--format transformers" in command

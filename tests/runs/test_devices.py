@@ -18,22 +18,22 @@ class Flags(Callback):
         self.seen = {}
 
     def on_before_backward(self, *args):
-        self.seen["training"] = CUDNN.benchmark, CUDNN.allow_tf32
+        self.seen["training"] = CUDNN.benchmark, CUDNN.conv.fp32_precision
 
     def on_validation_epoch_end(self, *args):
-        self.seen["validation"] = CUDNN.allow_tf32
+        self.seen["validation"] = CUDNN.conv.fp32_precision
 
 
-@pytest.mark.parametrize(("trainer", "training"), [({}, (True, True)), ({"deterministic": True}, (False, False))])
+@pytest.mark.parametrize(("trainer", "training"), [({}, (True, "tf32")), ({"deterministic": True}, (False, "ieee"))])
 def test_cudnn_is_quick_in_training_unless_deterministic_and_exact_in_validation(trainer, training):
-    before, flags = (CUDNN.benchmark, CUDNN.allow_tf32), Flags()
+    before, flags = (CUDNN.benchmark, CUDNN.conv.fp32_precision), Flags()
     quick = {"probe.every_n_epochs": 0, "trainer.num_sanity_val_steps": 0, "trainer.callbacks": [flags]}
     try:
         runs.fit("synthetic", {**SMALL, **quick, **{f"trainer.{key}": value for key, value in trainer.items()}})
     finally:
         torch.use_deterministic_algorithms(False)
-    assert flags.seen == {"training": training, "validation": False}
-    assert (CUDNN.benchmark, CUDNN.allow_tf32) == before
+    assert flags.seen == {"training": training, "validation": "ieee"}
+    assert (CUDNN.benchmark, CUDNN.conv.fp32_precision) == before
 
 
 @pytest.mark.parametrize(

@@ -85,7 +85,7 @@ def test_it_goes_on_where_it_stopped_and_its_head_serves_again(network, masked_f
     monkeypatch.setattr("dclfw.runs.predicting.fit_head", None)
     first = runs.predict(network, overrides, images="new", out="out")
     assert written == ["a.png", "b.JPG.png", "b.png.png"]
-    os.utime("out/masks/a.png", (0, 0))  # as if the image had been replaced since
+    os.utime("new/a.png", (0, 0))  # as if an older file had taken its place
     runs.predict(network, overrides, images="new", out="out")
     assert written[3:] == ["a.png"]
 
@@ -130,6 +130,7 @@ def test_bands_keep_the_labelled_images_range_and_no_data_is_marked(network, mas
         ({"scale": 0}, "--scale must be above 0"),
         ({"data.root": "new"}, "no training images with masks"),
         ({"data.root": None, "head": "new/a.png"}, "is not a head"),
+        ({"data.root": None, "head": "new/a.png", "data.channels": 1}, "Leave out --labels and the --data flags"),
     ],
 )
 def test_mistakes(network, masked_folder, overrides, message):
@@ -161,3 +162,27 @@ def test_embed_writes_the_backbones_features_with_an_index(cli, models):
     assert (len(np.load("out/pooled.npy")), Path("out/dense/sub/b.npy").stat().st_mtime_ns) == (3, before)
     assert (read("out/pca/c.jpg") == read("out/pca/sub/b.jpg")).all(), "an image that is added gets the same colors"
     assert "these differ: --stride" in cli(*command, "--stride", 8, status=2).err
+
+
+def test_masks_beside_their_images_are_no_images_and_swapping_two_is_noticed(network):
+    for index, width in enumerate((80, 80, 80)):
+        mask = np.roll(stripes(f"own/i{index}.jpg", 64, width), 20 * index, axis=1)
+        Image.fromarray((COLORS[mask] + np.random.default_rng(0).integers(30, size=(64, 80, 3))).astype(np.uint8)).save(
+            f"own/i{index}.jpg"
+        )
+        Image.fromarray(mask.astype(np.uint8)).save(f"own/i{index}.png")
+    assert runs.embed(network, images="own", out="features").details["images"] == 3
+    assert runs.predict(network, {"data.root": "own", "labels": 3}, images="own", out="out").details["images"] == 3
+    for old, new in (("i0", "x"), ("i1", "i0"), ("x", "i1")):
+        Path(f"own/{old}.png").rename(f"own/{new}.png")
+    with pytest.raises(UserError, match="these differ: labels"):
+        runs.predict(network, {"data.root": "own", "labels": 3}, images="own", out="out")
+
+
+def test_embed_takes_thin_images_and_goes_on_after_odd_ones_are_added():
+    stripes("new/thin.png", 3, 700)
+    runs.embed("untrained:test_convnext", images="new", out="out")
+    Image.fromarray(np.full((40, 40), 4000, np.uint16)).save("new/wide.png")
+    np.save("new/bands.npy", np.zeros((40, 40, 5), np.uint8))
+    found = runs.embed("untrained:test_convnext", {"data.max_unreadable": 0.5}, images="new", out="out").details
+    assert (found["images"], found["data/skipped"], np.load("out/dense/thin.npy").shape[1:]) == (2, 1, (1, 44))

@@ -25,7 +25,7 @@ def test_one_image_in_any_form_gives_its_map(backbone, image):
 
 
 def test_batches_of_bytes_gray_images_and_reversed_arrays(backbone):
-    for batch in (PIXELS[None], TENSOR[None]):
+    for batch in (PIXELS[None], TENSOR[None], torch.from_numpy(PIXELS[None] / 255), PIXELS[None, ..., [0, 1, 2, 0]]):
         torch.testing.assert_close(backbone(batch), backbone(TENSOR[None] / 255))
     for gray in (PIXELS[..., 0], Image.fromarray(PIXELS[..., 0])):
         torch.testing.assert_close(backbone(gray), backbone(TENSOR[[0, 0, 0]]))
