@@ -50,3 +50,8 @@ def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:
         raise UserError(f"{path} was not written by dclfw.")
     check_format(checkpoint["dclfw"].get("format"), path)
     return checkpoint
+
+
+def began_in_first_release(checkpoint: dict[str, Any]) -> bool:
+    """Tell whether the first release began a checkpoint's run. Later ones always record the answer."""
+    return checkpoint["dclfw"].get("first_release", True)

@@ -107,6 +107,31 @@ def box_modes(maps: Tensor, boxes: Tensor) -> Tensor:
     return found.unflatten(1, (boxes.shape[1], -1)).mode(dim=2).values.long()
 
 
+def segment_labels(labels: Tensor, crops: Tensor, pixels: Tensor, segments: Tensor) -> Tensor:
+    """Return the commonest label (N, M) in each segment.
+
+    Args:
+        labels: (N, H, W), over the whole images.
+        crops: (N, 4), the views' boxes.
+        pixels: (N, h, w), the segment of each of the views' pixels.
+        segments: (N, M), those that are asked for.
+    """
+    steps = (torch.arange(2 * _POINTS, device=labels.device) + 0.5) / (2 * _POINTS)
+
+    def read(maps: Tensor, boxes: Tensor) -> Tensor:
+        rows, cols = (
+            (boxes[:, axis, None].lerp(boxes[:, axis + 2, None], steps) * length).long().clamp(0, length - 1)
+            for axis, length in ((1, maps.shape[1]), (0, maps.shape[2]))
+        )
+        return maps.flatten(1).gather(1, (rows[..., None] * maps.shape[2] + cols[:, None]).flatten(1))
+
+    found = read(labels, crops.float()).long()
+    inside = read(pixels, steps.new_tensor([0, 0, 1, 1]).expand(len(pixels), 4))[:, None] == segments[..., None]
+    classes = found.unique()
+    best = (inside.float() @ (found[..., None] == classes).float()).max(dim=2)
+    return classes[best.indices].masked_fill(best.values == 0, IGNORE)
+
+
 def _coverage(start: Tensor, end: Tensor, length: int) -> Tensor:
     """(M, length): the share of each pixel that lies in each interval."""
     edge = torch.arange(length, device=start.device)

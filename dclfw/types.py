@@ -108,7 +108,7 @@ class Patches(NamedTuple):
     progress: float = 0.0
     """The share of training that is done, from 0 to 1."""
     map_values: dict[str, Tensor] | None = None
-    """The patches' values of side maps, where a sampler knows them better than their boxes tell."""
+    """The patches' values of a side map, if each is a segment of it and so does not fill its box."""
 
     @property
     def maps(self) -> "PatchMaps":
@@ -122,7 +122,12 @@ class Patches(NamedTuple):
     def labels(self, of_batch: Tensor | None) -> Tensor:
         """(N, M): the label that covers most of each patch, given its batch's labels. A partner has its own."""
         labels = self.view.labels if self.view is not None and self.view.is_partner else of_batch
-        return self.valid * 0 + geometry.IGNORE if labels is None else geometry.majority_labels(labels, self.boxes)
+        if labels is None:
+            return self.valid * 0 + geometry.IGNORE
+        if not (self.map_values and self.view):
+            return geometry.majority_labels(labels, self.boxes)
+        name, segments = next(iter(self.map_values.items()))
+        return geometry.segment_labels(labels, self.view.boxes, self.view.map(name), segments)
 
     def colors(self) -> Tensor:
         """(N, M, C): each patch's mean color, from 0 to 1, before color augmentation."""

@@ -3,7 +3,7 @@
 import argparse
 import copy
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -46,7 +46,10 @@ class Experiment(LightningCLI):
 
     def __init__(self, request: Request) -> None:
         self.name = Path(request.configs[0]).stem if request.configs else "run"
-        self.checked = load_config(request)
+        self.checked, self._named = (
+            load_config(request),
+            {key.replace(".init_args", "") for key, _ in request.overrides},
+        )
         # The parser would copy the items of a list, so the trainer's live callbacks and loggers stay away from it.
         trainer = self.checked["trainer"]
         mixed = [key for key, value in trainer.items() if isinstance(value, list) and any(live.places(value))]
@@ -96,14 +99,15 @@ class Experiment(LightningCLI):
         if (rule := checkpoint["dclfw"].get("hold_out", "position")) and leaves_hold_out_open(self.checked):
             self.config["data.init_args.hold_out"] = rule
 
-    def keep_defaults(self, saved: Collection[str]) -> None:
-        """Unset what recipes have set since the first release, unless it is among a resumed run's ``saved`` keys."""
+    def keep_defaults(self) -> None:
+        """Unset what recipes have set since the first release, for a run that began with it, unless a flag sets it."""
         for key in self.config.keys():  # noqa: SIM118
-            if (name := key.rpartition(".")[2]) in _SET_SINCE and key.replace(".init_args", "") not in saved:
+            if (name := key.rpartition(".")[2]) in _SET_SINCE and key.replace(".init_args", "") not in self._named:
                 self.config[key] = _SET_SINCE[name]
         for term, settings in (self.config.get("model.init_args.terms") or {}).items():
-            if "freeze_fully" in (head := settings.get("init_args.projector.init_args") or {}):
-                head["freeze_fully"] &= f"model.terms.{term}.projector.freeze_fully" in saved
+            head = settings.get("init_args.projector.init_args") if hasattr(settings, "get") else None  # or it is live
+            if "freeze_fully" in (head or {}):
+                head["freeze_fully"] &= f"model.terms.{term}.projector.freeze_fully" in self._named  # type: ignore[index]
 
     def trainer_plugins(self) -> list[Any]:
         """Create the plugins that the config gives the trainer."""

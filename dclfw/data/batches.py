@@ -16,6 +16,7 @@ from dclfw.data.partners import Partners
 from dclfw.data.placement import Placement
 from dclfw.data.side_maps import SideMap, cut_map
 from dclfw.data.source import ImageSource, Picture, as_float, check_same_shape, name_of
+from dclfw.data.superpixels import Superpixels
 from dclfw.errors import UnreadableImageError, UserError
 from dclfw.geometry import IGNORE
 from dclfw.types import Batch, View
@@ -103,7 +104,7 @@ class Batches(Dataset[Batch]):
             plans.append(_plan(rng, crop, window))
             notes.append(note)
         others = [] if self.partners is None else [self._partner_view(source, index, visit, plans.pop(1), picture.size)]
-        views, missing = self._cut(picture, plans, self._maps(source, index))
+        views, missing = self._cut(picture, plans, {name: read(source, index) for name, read in self.maps.items()})
         return self.placement.annotate([views[0], *others, *views[1:]], notes), missing
 
     def _partner_view(self, source: ImageSource, index: int, visit: int, plan: "_Plan", size: tuple[int, int]) -> View:
@@ -118,14 +119,16 @@ class Batches(Dataset[Batch]):
         elif picture.size != size:
             plan = plan._replace(window=plan.crop.draw(rng, *picture.size))
         is_copy = other is not source  # another picture of the same place, to which the image's maps apply
-        (view,), missing = self._cut(picture, [plan], self._maps(source, index if is_copy else place))
+        # Each image numbers its superpixels anew, so a frame of the same place gets those of the first view too.
+        maps = {
+            name: read(source, index if is_copy or (is_registered and isinstance(read, Superpixels)) else place)
+            for name, read in self.maps.items()
+        }
+        (view,), missing = self._cut(picture, [plan], maps)
         labels = None
         if self.with_labels:
             labels = self._labels(other, place, missing) if other.labelled else self._labels(source, index, None)
         return view._replace(is_partner=True, own_coordinates=not is_registered, labels=labels)
-
-    def _maps(self, source: ImageSource, index: int) -> dict[str, Tensor]:
-        return {name: read(source, index) for name, read in self.maps.items()}
 
     def _cut(
         self, picture: Picture, plans: Sequence["_Plan"], maps: Mapping[str, Tensor]

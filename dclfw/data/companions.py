@@ -1,5 +1,6 @@
 """Files that go with a set's images by name, such as depth maps or the pictures of another date."""
 
+import glob
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -26,8 +27,8 @@ class Companions:
     """
 
     def __init__(self, text: str, root: Path, flag: str) -> None:
-        start = Path(text).expanduser().parts[:1]
-        is_here = Path(text).expanduser().is_dir() or ("*" in text and Path(*start).is_dir())
+        path = Path(text).expanduser()
+        is_here = path.is_dir() or ("*" in text and any(glob.iglob(str(path))))  # noqa: PTH207
         self._text, self._start, self.flag = text, Path() if is_here else root, flag
         self._owners: dict[str, str] = {}
 
@@ -73,7 +74,7 @@ class Companions:
     def _choose(self, image: str, candidates: Sequence[str]) -> str:
         folders, split = _folders(image), _split(image)
         likeness = {
-            path: len(folders & _folders(path))
+            path: (len({*folders} & {*_folders(path)}), len(os.path.commonprefix([folders, _folders(path)])))  # noqa: RUF071
             for path in candidates
             if path != image and (split is None or _split(path) in (split, None) or len(self._splits) < 2)
         }
@@ -111,8 +112,9 @@ def _stem(path: str) -> str:
     return stem.rpartition(".")[0] if stem[stem.rfind(".") :] in decode.EXTENSIONS else stem
 
 
-def _folders(path: str) -> set[str]:
-    return set(path.casefold().split("/")[:-1])
+def _folders(path: str) -> list[str]:
+    """Return the folders that a file is in, from the innermost."""
+    return path.casefold().split("/")[-2::-1]
 
 
 def _split(path: str) -> str | None:

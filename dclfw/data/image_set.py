@@ -38,6 +38,7 @@ class Folder:
     test_images: str | None = None
     test_masks: str | None = None
     video_fps: float = 2.0
+    maps: dict[str, str | None] | None = None
 
     def __post_init__(self) -> None:
         check_range("data.channels", self.channels, 1)
@@ -47,6 +48,11 @@ class Folder:
         if not self.train_images and (self.val_images or self.test_images):
             raise UserError("With one split's images named, the training images need naming too: --data.train_images.")
         self.root = self.root or ("." if self.train_images else None)
+
+    def map_files(self) -> dict[str, Companions]:
+        """Return the files of each side map."""
+        root = Path(self.root or "").expanduser()
+        return {name: Companions(text, root, f"--data.maps.{name}") for name, text in (self.maps or {}).items() if text}
 
 
 class ImageSet:
@@ -73,7 +79,7 @@ class ImageSet:
         named = {key: str(path) for key in keys if (path := getattr(folder, "_".join(key)))}
         root = Path(folder.root or "").expanduser()
         root = video.frames_of(root, folder.video_fps) or root
-        apart = [path for files in self._beside for path in files.below(root)]
+        apart = [path for files in (*self._beside, *folder.map_files().values()) for path in files.below(root)]
         return open_layout(root, folder.ignore_index, folder.color_map, folder.hold_out, named, self._with_masks, apart)
 
     @property

@@ -3,16 +3,18 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 from torch import Tensor
 
 from dclfw.data import decode
-from dclfw.data.color_map import ColorMap
 from dclfw.data.source import HOLD_OUT_SHARE, ImageSource, Picture, Splits, held_out_by_name, held_out_indices
 from dclfw.errors import UserError
 from dclfw.values import filled
+
+if TYPE_CHECKING:
+    from dclfw.data.masked import MaskSet
 
 _MOST_HELD_OUT = 256
 _FEWEST_MASKS = 3  # one to fit a probe on, and two to measure on
@@ -85,8 +87,8 @@ class FileSource(ImageSource):
         """Return the file that the image's labels are read from, if it has any."""
         return None
 
-    def mask_colors(self) -> ColorMap | None:
-        """Return the table that the masks are read by, if they are in color."""
+    def mask_set(self) -> "MaskSet | None":
+        """Return how the masks are read, if they are files."""
         return None
 
     def image(self, index: int) -> Tensor:
@@ -137,8 +139,8 @@ class Subset(FileSource):
     def label_file(self, index: int) -> Path | None:
         return self._whole.label_file(int(self._indices[index]))
 
-    def mask_colors(self) -> ColorMap | None:
-        return self._whole.mask_colors()
+    def mask_set(self) -> "MaskSet | None":
+        return self._whole.mask_set()
 
     def content(self, index: int) -> bytes | None:
         return self._whole.content(int(self._indices[index]))

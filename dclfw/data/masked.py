@@ -77,8 +77,8 @@ class MaskedSource(FileSource):
     def label_file(self, index: int) -> Path | None:
         return self._masks[index] if self._has_mask[index] else None
 
-    def mask_colors(self) -> ColorMap | None:
-        return self._set.format.colors
+    def mask_set(self) -> MaskSet:
+        return self._set
 
     def labels(self, index: int) -> Tensor:
         labels = masks.read_mask(self._masks[index], self.path(index), mask_format=self._set.format)

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +39,9 @@ class Partners:
 
 class Partner(Component):
     """Gives each image's second view from another image. A subclass implements :meth:`among`."""
+
+    rgb_bands: Sequence[int] | None = None
+    """The bands, counted from 1, that an RGB model gets. The datamodule sets them."""
 
     def among(self, source: ImageSource) -> Partners:
         """Find the partners of a source's images."""
@@ -111,6 +115,7 @@ class Registered(Partner):
             own = self._masks.of(source) if self._masks else own
             if not own.present().all():
                 raise UserError(f"{paths[int(own.present().argmin())]} has no mask, although other partners have one.")
-            partners = MaskedSource(paths, own, MaskSet(own[0].parent, own, self._options, ()))
+            mask_set = source.mask_set() or MaskSet(own[0].parent, own, self._options, ())  # type: ignore[attr-defined]
+            partners = MaskedSource(paths, own, mask_set)
         partners.reading = source.reading  # type: ignore[attr-defined]
         return Partners(np.arange(len(source))[:, None], True, partners)

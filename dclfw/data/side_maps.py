@@ -58,7 +58,8 @@ def read_map(path: Path) -> Tensor:
         is_known = (np.abs(numbers.astype(np.float64)) < _LARGEST) & (numbers != nodata)
         return torch.from_numpy(np.where(is_known, numbers, math.nan).astype(np.float32))
     if numbers.dtype == np.uint8 and len(numbers) == 3:
-        numbers = np.tensordot([2**16, 2**8, 1], numbers, 1)[None]
+        # A gray has its level, as it does in a file that has no other colors.
+        numbers = np.where(np.ptp(numbers, axis=0), 2**24 + np.tensordot([2**16, 2**8, 1], numbers, 1), numbers[:1])
     if len(numbers) > 1:
         raise UserError(f"{path} has {len(numbers)} channels of integers. Save one number for each pixel, or floats.")
     return torch.from_numpy(numbers[0].astype(np.int64))

@@ -16,6 +16,7 @@ from dclfw.files import cache_dir
 
 _EXTENSIONS = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".mts")
 _QUALITY = 95
+_STAMP = ".source"  # the file in a clip's folder that tells which state of its video it shows
 
 
 def frames_of(root: Path, fps: float) -> Path | None:
@@ -27,21 +28,23 @@ def frames_of(root: Path, fps: float) -> Path | None:
         return None
     start = root.parent if root.is_file() else root
     folder = cache_dir() / "frames" / _digest(f"{FORMAT} {root.resolve()} {fps}")
-    wanted = {}
-    for name in videos:
-        status = (start / name).stat()
-        wanted[folder / Path(name).parent / f"clip-{_digest(f'{name} {status.st_size} {status.st_mtime_ns}')}"] = name
+    wanted = {folder / Path(name).parent / f"clip-{_digest(name)}": start / name for name in videos}
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(folder.with_suffix(".lock")):
-            for stale in [path for path in folder.rglob("*clip-*") if path.is_dir() and path not in wanted]:
-                shutil.rmtree(stale)
+            for stamp in list(folder.rglob(_STAMP)):
+                if stamp.parent not in wanted or stamp.read_text() != _state(wanted[stamp.parent]):
+                    shutil.rmtree(stamp.parent)
             missing = [clip for clip in wanted if not clip.is_dir()]
             for clip in tqdm(missing, "Reading videos", unit="video", disable=not missing):
-                _write_frames(start / wanted[clip], clip, fps)
+                _write_frames(wanted[clip], clip, fps)
     except OSError as error:
         raise UserError(f"Cannot write to {folder}: {error.strerror}. Set DCLFW_CACHE to another folder.") from error
     return folder
+
+
+def _state(video: Path) -> str:
+    return f"{video.stat().st_size} {video.stat().st_mtime_ns}"
 
 
 def _videos(root: Path) -> list[str]:
@@ -64,7 +67,8 @@ def _may_have_videos(root: Path) -> bool:
 
 def _write_frames(video: Path, clip: Path, fps: float) -> None:
     av, partial = optional("av", "video", "Reading videos"), clip.with_name(f".{clip.name}")
-    partial.mkdir(parents=True)
+    partial.mkdir(parents=True, exist_ok=True)
+    (partial / _STAMP).write_text(_state(video))
     count, due = 0, -math.inf
     try:
         with video.open("rb") as file, av.open(file, options={"protocol_whitelist": "none"}) as container:

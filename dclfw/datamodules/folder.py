@@ -8,7 +8,6 @@ from typing import Any
 from lightning.pytorch.utilities import rank_zero_only
 
 from dclfw.data.color_map import read_color_map
-from dclfw.data.companions import Companions
 from dclfw.data.image_set import Folder, ImageSet
 from dclfw.data.labelled import FileSource, HoldOut
 from dclfw.data.masked import MaskOptions
@@ -78,13 +77,12 @@ class FolderData(DenseDataModule):
         self.root, self.ignore_index, self.color_map = Path(folder.root).expanduser(), ignore_index, color_map
         self.monitor_root = Path(monitor_root).expanduser() if monitor_root else None
         self.hold_out, self.rgb_bands = hold_out, rgb_bands
-        self._map_files = {
-            name: Companions(text, self.root, f"--data.maps.{name}") for name, text in (maps or {}).items() if text
-        }
-        self._beside = list(self._map_files.values())
+        self._map_files = folder.map_files()
+        self._beside = []
         if self.partner is not None:
             colors = read_color_map(Path(color_map).expanduser()) if color_map else None
-            self._beside += self.partner.locate(self.root, MaskOptions(ignore_index, colors))
+            self._beside = self.partner.locate(self.root, MaskOptions(ignore_index, colors))
+            self.partner.rgb_bands = rgb_bands
         self.images = ImageSet(folder, self.monitor_root is None, self._beside)
 
     @cached_property
@@ -136,7 +134,7 @@ class FolderData(DenseDataModule):
         if not self.monitor_root.exists():
             raise UserError(f"--data.monitor_root {self.monitor_root} does not exist.")
         folder = Folder(str(self.monitor_root), self.ignore_index, self.color_map, self.hold_out)
-        images = ImageSet(folder, beside=self._beside)
+        images = ImageSet(folder, beside=[*self._beside, *self._map_files.values()])
         layout = images.layout
         splits = layout.measured(layout.splits(self.monitor_size, self.seed), self.monitor_size, self.seed)
         if not splits.val.labelled:

@@ -1,6 +1,7 @@
 """Partners that look like their image to a frozen model."""
 
 import hashlib
+from collections.abc import Sequence
 from contextlib import suppress
 
 import filelock
@@ -44,14 +45,16 @@ class Retrieved(Partner):
         if not loaded.trained:
             raise UserError(f"Retrieved's reference {self.reference} is untrained. Name one such as resnet18.a1_in1k.")
         images = [identity_of(source, index) for index in range(len(source))]
-        digest = hashlib.sha256(repr((FORMAT, fingerprint_of(loaded.encoder), self.count, images)).encode())
+        digest = hashlib.sha256(
+            repr((FORMAT, fingerprint_of(loaded.encoder), self.count, self.rgb_bands, images)).encode()
+        )
         path = cache_dir() / "neighbors" / f"{digest.hexdigest()[:32]}.npy"
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             with filelock.FileLock(path.with_suffix(".lock")):  # so that all ranks get the same table
                 with suppress(OSError, ValueError, EOFError):
                     return Partners(np.load(path))
-                table = nearest_others(_features(loaded.encoder, source), self.count).numpy()
+                table = nearest_others(_features(loaded.encoder, source, self.rgb_bands), self.count).numpy()
                 with replacing(path) as file:
                     np.save(file, table)
         except OSError as error:
@@ -71,7 +74,7 @@ def nearest_others(features: Tensor, count: int) -> Tensor:
 
 
 @torch.no_grad()
-def _features(encoder: Encoder, source: ImageSource) -> Tensor:
+def _features(encoder: Encoder, source: ImageSource, bands: Sequence[int] | None) -> Tensor:
     device = "cuda" if torch.cuda.is_available() else "cpu"
     whole, encoder = WholeImages(encoder.size_for(_SIZE)), encoder.to(device)
     features = torch.full((len(source), encoder.channels[-1]), torch.nan, device=device)
@@ -79,7 +82,7 @@ def _features(encoder: Encoder, source: ImageSource) -> Tensor:
         images = {}
         for index in range(first, min(first + _BATCH, len(source))):
             with suppress(UnreadableImageError):  # the loader skips it, and says so
-                images[index] = for_model(as_float(whole.image(source, index)).clamp(0, 1), encoder.in_channels)
+                images[index] = for_model(as_float(whole.image(source, index)).clamp(0, 1), encoder.in_channels, bands)
         if images:
             maps = encoder.feature_map(torch.stack(list(images.values())).to(device), encoder.strides[-1])
             features[list(images)] = maps.mean(dim=(2, 3))

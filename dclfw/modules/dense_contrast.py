@@ -16,7 +16,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from dclfw import counters, distributed
-from dclfw.checkpoint import FORMAT, read_checkpoint
+from dclfw.checkpoint import FORMAT, began_in_first_release, read_checkpoint
 from dclfw.component import Component, to_spec
 from dclfw.data.side_maps import give_maps
 from dclfw.encoders.base import Encoder
@@ -117,7 +117,7 @@ class DenseContrast(Component, LightningModule):
         self.teacher_encoder = self._target_side.build(self.encoder, self._terms())
         self.encoder.train_levels({term.sampler.level for term in self._terms()})
         self.optimizer_settings, self.schedule = as_optimizer(optimizer or AdamW()), as_schedule(schedule or Schedule())
-        self.progress = 0.0
+        self.progress, self._first_release = 0.0, False
         self._step, self._total_steps, self._steps_per_epoch, self._batch_size = 0, 1, 1, 1
 
     def forward(self, batch: Batch) -> StepOutput:
@@ -304,12 +304,12 @@ class DenseContrast(Component, LightningModule):
                     "Start again with a lower learning rate or --trainer.precision 32-true."
                 )
         checkpoint["dclfw"] = {"format": FORMAT, "model": to_spec(self), "progress": self.progress}
-        checkpoint["dclfw"]["pretrained"] = self.encoder.pretrained
+        checkpoint["dclfw"] |= {"pretrained": self.encoder.pretrained, "first_release": self._first_release}
         checkpoint["dclfw"]["values"] = self.encoder.values and self.encoder.values.record()
         checkpoint["dclfw"]["hold_out"] = getattr(getattr(self._trainer, "datamodule", None), "hold_out", None)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self.progress = checkpoint["dclfw"]["progress"]
+        self.progress, self._first_release = checkpoint["dclfw"]["progress"], began_in_first_release(checkpoint)
         self.encoder.pretrained = checkpoint["dclfw"].get("pretrained", self.encoder.pretrained)
         self.encoder.values = values_in(checkpoint["dclfw"])
         if self._trainer is not None:

@@ -18,10 +18,9 @@ from dclfw.callbacks.guard import Guard
 from dclfw.callbacks.loss import LossMonitor
 from dclfw.callbacks.reference import UntrainedReference
 from dclfw.callbacks.start import StartWarning
-from dclfw.checkpoint import read_checkpoint
+from dclfw.checkpoint import began_in_first_release, read_checkpoint
 from dclfw.config import live
 from dclfw.config.experiment import Experiment, user_mistakes
-from dclfw.config.recipes import read_config
 from dclfw.config.request import Configs, Overrides, PathLike, Request
 from dclfw.encoders.module import ModuleEncoder, thaw
 from dclfw.errors import UserError, log
@@ -122,8 +121,8 @@ def _prepare(experiment: Experiment, directory: RunDir) -> tuple[Path | None, bo
     resume = start is not None and start.is_own
     if start is not None:
         experiment.keep_hold_out(start.checkpoint)
-    if resume and directory.config.is_file():
-        experiment.keep_defaults(resuming.flat(read_config(directory.config)))
+    if start is not None and began_in_first_release(start.checkpoint):
+        experiment.keep_defaults()
     settings = experiment.resolved()
     is_taken = resume or (directory.config.is_file() and resuming.has_results(directory))
     changes = resuming.changed_settings(directory, settings) if is_taken else {}

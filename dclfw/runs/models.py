@@ -42,7 +42,10 @@ def live_data(request: Request) -> DenseDataModule | None:
 def folder_of(request: Request) -> Folder:
     """Take the overrides that say where a folder's images are, and how they are read."""
     own = parameters_of(Folder).items()
-    return Folder(**{key: request.take(f"data.{key}", field.annotation, field.default) for key, field in own})
+    given = {key: request.take(f"data.{key}", field.annotation, field.default) for key, field in own}
+    for key in [key for key, _ in request.overrides if key.startswith("data.maps.")]:
+        given["maps"] = {**(given["maps"] or {}), key.removeprefix("data.maps."): request.take(key, str)}
+    return Folder(**given)
 
 
 @job()

@@ -120,7 +120,7 @@ def _digest(source: FileSource, images: ImageSet) -> str:
 
 def _colors(source: FileSource) -> dict[str, int]:
     """Return each class's first color, if the masks are in color."""
-    table = source.mask_colors()
+    table = masks.format.colors if (masks := source.mask_set()) else None
     return {str(index): color for color, index in reversed(table.classes.items())} if table else {}
 
 

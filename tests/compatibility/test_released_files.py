@@ -36,6 +36,16 @@ def test_a_run_stopped_within_an_epoch_ends_as_if_it_never_was(cli, name, by):
     assert_kept(metrics(run)[1], case["metrics"], tolerance=2e-3)
 
 
+@pytest.mark.slow
+def test_a_run_from_before_its_recipe_changed_resumes_again_and_can_be_branched(cli):
+    copy("blocks", "stopped")
+    command, run = shlex.split(STOPPED["selfpatch"]["command"]), "stopped/selfpatch"
+    for _ in range(2):
+        assert "Resuming" in cli(*command, "--run_dir", run).err
+    cli(*command, "--ckpt_path", f"{run}/checkpoints/last.ckpt", "--trainer.max_epochs", 3, "--run_dir", "branch")
+    assert "freeze_fully: true" not in Path("branch/config.yaml").read_text()
+
+
 @pytest.mark.parametrize("name", BACKBONES)
 def test_a_backbone_loads_with_the_same_features(name):
     copy("exports", "stopped")

@@ -1,6 +1,7 @@
 """Second views from other images: frames, videos, registered pictures and retrieved neighbors."""
 
 import json
+import os
 from pathlib import Path
 
 import av
@@ -140,3 +141,10 @@ def test_a_retrieved_partner_looks_like_its_image(models, monkeypatch):
     assert partner.among(source).table.flatten().tolist() == [3, 4, 5, 0, 1, 2]
     monkeypatch.setattr("dclfw.datamodules.retrieved._features", None)
     assert partner.among(source).table.flatten().tolist() == [3, 4, 5, 0, 1, 2]
+
+
+def test_a_touched_video_keeps_its_frames_names_in_any_folder():
+    write_video("set/clip-01/one.mp4", range(0, 100, 5))
+    before = FolderData("set", video_fps=5).sources.train.names().tolist()
+    os.utime("set/clip-01/one.mp4", (0, 0))
+    assert FolderData("set", video_fps=5).sources.train.names().tolist() == before

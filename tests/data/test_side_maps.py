@@ -11,7 +11,19 @@ import pytest
 import torch
 from PIL import Image
 
-from dclfw import Crop, FolderData, Patches, SameSegment, TensorSource, UserError, View, geometry, runs
+from dclfw import (
+    Crop,
+    Encoding,
+    FolderData,
+    Patches,
+    SameSegment,
+    SegmentSampler,
+    TensorSource,
+    UserError,
+    View,
+    geometry,
+    runs,
+)
 from dclfw.data.batches import Batches, finish
 from dclfw.data.order import Request
 from dclfw.data.side_maps import read_map
@@ -127,7 +139,7 @@ def test_files_keep_their_numbers():
     save("flow.npy", np.ones((20, 30, 2)) * [-1.5, 2])
     assert read_map(Path("deep.png")).tolist() == numbers.tolist()
     assert read_map(Path("large.npy")).tolist() == (numbers * 2**30 + 1).tolist()
-    assert read_map(Path("colors.png")).tolist() == [[0x010203, 0x030201]]
+    assert read_map(Path("colors.png")).tolist() == [[0x1010203, 0x1030201]]
     assert read_map(Path("flow.npy"))[:, 0, 0].tolist() == [-1.5, 2]
 
 
@@ -179,3 +191,20 @@ def test_a_run_goes_on_with_moved_maps_but_not_with_changed_ones(masked_folder):
     save("moved/train/3.png", np.zeros((64, 80), np.uint8))
     with pytest.raises(UserError, match="the training images' map 'segments'"):
         runs.fit("folder", longer, "a")
+
+
+def test_a_pooled_segment_has_the_label_of_its_own_pixels_and_not_of_its_box():
+    ring = torch.ones(1, 8, 16, dtype=torch.long)
+    ring[:, 1:-1, 1:-9] = 7
+    ring[:, :, 8:] = 3
+    view = View(torch.zeros(1, 3, 8, 8), torch.tensor([[0.5, 0, 0, 1]]), maps={"segments": 10 + ring[..., :8].flip(2)})
+    features = torch.zeros(1, 1, 2, 2)
+    patches = SegmentSampler(count=2)(Encoding(view, (features,), features), view)
+    assert torch.equal(patches.labels(ring), patches.maps["segments"] - 10)
+
+
+def test_other_commands_keep_maps_apart_from_the_images(tmp_path):
+    root = write_folder(tmp_path / "set", {"train": 3}, masks=False)
+    shutil.copytree(root / "train", root / "train/flow")
+    overrides = {"data.root": root, "data.maps.flow": "train/flow", "size": 32}
+    assert runs.score(torch.nn.Conv2d(3, 4, 8, 8), overrides).details["images"] == 3
