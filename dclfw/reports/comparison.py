@@ -19,6 +19,7 @@ WITHOUT_A_MEASURE = (
     "do not predict mIoU on real images. Give a folder with masks as --data.monitor_root, or a --pairs.reference, such "
     "as facebook/dinov2-small, that is neither the start nor the teacher."
 )
+_OF_AGREEMENT = " Agreement follows mIoU only roughly, so confirm a small lead with a few masks."
 
 
 class Outcome(NamedTuple):
@@ -153,6 +154,7 @@ def recommend(candidates: Sequence[Candidate], untrained: Candidate) -> tuple[st
         return None, f"{leads} by {lead:.3f}, but it takes at least two seeds to tell that from noise."
     noise = math.sqrt(statistics.fmean(candidate.spread(key) ** 2 for candidate in candidates))
     sizes = f"Its lead is {lead:.3f}, and seeds differ by ± {noise:.3f}."
+    sizes += _OF_AGREEMENT * (key == AGREEMENT)
     if rivals := [other.name for other in others if max(other.values(key)) >= min(best.values(key))]:
         return None, f"{leads}, but its seeds overlap with {', '.join(rivals)}. {sizes} Any of these will do."
     if min(best.values(key)) <= max(untrained.values(key), default=-1):
