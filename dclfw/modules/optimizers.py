@@ -160,7 +160,9 @@ class SGD(Optimizer):
         self.momentum = momentum
 
     def create(self, groups: Groups) -> torch.optim.Optimizer:
-        return torch.optim.SGD(_fused(groups), self.lr, self.momentum)
+        optimizer = torch.optim.SGD(_fused(groups), self.lr, self.momentum)
+        optimizer.register_step_pre_hook(_start_late_velocities)
+        return optimizer
 
 
 class LARS(Optimizer):
@@ -208,6 +210,14 @@ def scratch_rate(optimizer: torch.optim.Optimizer, network: nn.Module) -> float:
     has_batchnorm = any(isinstance(layer, _BatchNorm) for layer in network.modules())
     rates = {LARSOptimizer: 0.3, MuonOptimizer: 0.012 if has_batchnorm else 0.003, torch.optim.SGD: 0.02}
     return next((rate for kind, rate in rates.items() if isinstance(optimizer, kind)), 5e-4)
+
+
+def _start_late_velocities(optimizer: torch.optim.Optimizer, *args: Any) -> None:
+    """Give each parameter a velocity of 0, as fused SGD fails if one gets its first gradient later than the others."""
+    for group in optimizer.param_groups:
+        for weight in group["params"] if group["momentum"] else ():
+            if weight.requires_grad and optimizer.state[weight].get("momentum_buffer") is None:
+                optimizer.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
 
 
 def _fused(groups: Groups) -> Groups:

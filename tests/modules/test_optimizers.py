@@ -70,3 +70,16 @@ def test_muon_follows_torchs_muon_and_adamw(shape):
             optimizer.step()
     assert (ours[0].flatten(1) - matrix).norm() < 0.04 * matrix.norm()  # torch's works in bfloat16
     torch.testing.assert_close(ours[1], vector)
+
+
+def test_sgd_takes_a_parameter_whose_first_gradient_comes_late():
+    ours, plain = ([torch.ones(2, 2, requires_grad=True) for _ in range(2)] for _ in range(2))
+    for weights, optimizer in (
+        (ours, dclfw.SGD(0.1, weight_decay=0).build(ours)),
+        (plain, torch.optim.SGD(plain, 0.1, 0.9)),
+    ):
+        for count in (1, 2, 2):
+            optimizer.zero_grad()
+            sum(weight.square().sum() for weight in weights[:count]).backward()
+            optimizer.step()
+    torch.testing.assert_close(ours, plain)

@@ -21,7 +21,7 @@ from support import (
 )
 
 WITHOUT_BATCHNORM = ["adclr", "ibot", "pqcl", "selfpatch"]
-SAME_REGION = ["adclr", "dupr", "ibot", "pqcl"]  # a patch is paired with itself, so no pair joins two labels
+SAME_REGION = ["adclr", "detcon", "dupr", "ibot", "pqcl"]  # a patch is paired with itself, so no pair joins two labels
 TERM_WEIGHTS = {
     "adclr": {"main": 0.5, "image": 1},
     "densecl": {"main": 0.5, "image": 0.5},

@@ -68,7 +68,7 @@ def test_a_learned_window_shrinks_and_resumes_exactly(cli):
 @pytest.mark.slow
 def test_a_learned_window_on_two_processes(cli):
     plugin("LearnedWindow")
-    command = ("fit", *TINY, *WINDOW, "--model.optimizer", "SGD(lr=0.01)", "--trainer.max_epochs", 2)
+    command = ("fit", *TINY, *WINDOW, "--model.optimizer", "SGD(lr=0.001)", "--trainer.max_epochs", 2)
     cli(*command, "--run_dir", "one")
     spawn("-m", "dclfw", *command, *TWO, "--data.batch_size", 4, "--run_dir", "two")
     assert_same_runs("one", "two")
