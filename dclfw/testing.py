@@ -99,7 +99,7 @@ def _check_partners(strategy: PairStrategy, sides: Sequence[Patches]) -> None:
             return
         raise
     _require(
-        not strategy.aligned and torch.allclose(*weights, atol=1e-5),
+        not strategy.aligned and torch.allclose(weights[0], weights[1], atol=1e-5),
         f"{name} has `needs_coordinates = False`, but it is aligned or compares the boxes of the two views.",
     )
 

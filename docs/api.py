@@ -16,7 +16,7 @@ _TOP = (
 
 def reference() -> str:
     """Return the page: the names of ``dclfw``, and then those of each of its public modules."""
-    named = {name: getattr(dclfw, name) for name in sorted(dclfw.__all__, key=str.lower) if name[0] != "_"}
+    named = {name: getattr(dclfw, name) for name in sorted(vars(dclfw)["__all__"], key=str.lower) if name[0] != "_"}
     parts = [_TOP, "## `dclfw`\n", *(_entry(name, own) for name, own in named.items() if not inspect.ismodule(own))]
     for module in filter(inspect.ismodule, named.values()):
         parts.append(f"## `{module.__name__}`\n\n{_markdown(module.__doc__)}\n")

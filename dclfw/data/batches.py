@@ -191,7 +191,9 @@ def _stacked(views: Sequence[View], number: int) -> View:
             for view in views
         ]
     columns = dict(zip(View._fields, zip(*views, strict=True), strict=True))
-    tensors = {name: _stack(values) for name, values in columns.items() if isinstance(values[0], Tensor)}
+    tensors: dict[str, Any] = {
+        name: _stack(values) for name, values in columns.items() if isinstance(values[0], Tensor)
+    }
     maps = {name: _stack_maps(name, [own[name] for own in columns["maps"]]) for name in views[0].maps or ()}
     return views[0]._replace(**tensors, number=number, maps=maps or None)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from contextlib import suppress
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -20,10 +20,11 @@ _SIDE = 192  # the longer side that images are shrunk to
 _COMPACTNESS = 10  # in the units of CIELAB, whose lightness goes up to 100
 
 
-class Superpixels(NamedTuple):
+@dataclass(frozen=True)
+class Superpixels:
     """A side map of about ``count`` segments. It is computed when an image is first loaded, and kept on disk."""
 
-    count: int  # type: ignore[assignment]
+    count: int
 
     def __call__(self, source: ImageSource, index: int) -> Tensor:
         name = identity_of(source, index)

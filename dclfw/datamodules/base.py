@@ -125,7 +125,7 @@ class DenseDataModule(Component, LightningDataModule):
                 raise UserError(f"{type(self).__name__} has no {name} images.")
             if id(source) not in self._placements:
                 self._maps[id(source)] = self.side_maps(source)
-                self._partners[id(source)] = self.partner and self.partner.among(source)
+                self._partners[id(source)] = self.partner.among(source) if self.partner else None
                 self._placements[id(source)] = self._placement.for_source(source)
 
     def follow(self, values: Values | None) -> Values | None:

@@ -3,6 +3,7 @@
 import math
 import statistics
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -17,7 +18,6 @@ from dclfw.geometry import IGNORE
 from dclfw.metrics.probe import PENALTY, class_counts, class_shares, fit_patches
 from dclfw.prediction.tiles import Tiling, tiled_map
 
-FOLDS = 4
 _PROBE_AREA, _STRIDE = 192 * 256, 16
 _TILE_SIDES = (16, 32)  # in patches
 _FEW_IMAGES_PENALTY = 0.06  # divided by their number
@@ -45,9 +45,7 @@ class MaskHead(NamedTuple):
     def predict(self, encoder: Encoder, image: Tensor, scale: float = 1) -> Tensor:
         """Return the classes (H, W) of an image (C, H, W), which is enlarged by ``scale`` for the encoder."""
         logits = [
-            tiled_map(
-                encoder, image, tiling._replace(cell=tiling.cell / scale), lambda maps, own=own: self._logits(own, maps)
-            )  # type: ignore[misc]
+            tiled_map(encoder, image, tiling._replace(cell=tiling.cell / scale), partial(self._logits, own))
             for own, tiling in enumerate(self.tilings)
         ]
         return self._classes(logits, image.shape[1], image.shape[2])
@@ -115,19 +113,20 @@ def fit_head(examples: Sequence[Example], tilings: Sequence[Tiling]) -> MaskHead
     return MaskHead(tilings, torch.stack(weights).float(), torch.stack(biases).float(), classes)
 
 
-def cross_validate(examples: Sequence[Example], tilings: Sequence[Tiling]) -> Tensor:
-    """Return the pooled ``class_counts`` of each image under a head that was fitted without it.
+def folds_for(images: int) -> int:
+    """Return the number of folds: one for each image up to 12, and then fewer, as each takes longer, down to 4."""
+    return min(images, max(4, 12 * 12 // images))
 
-    A fold is a run of consecutive images, so that neighboring frames or crops are seldom on both sides.
-    """
+
+def cross_validate(examples: Sequence[Example], tilings: Sequence[Tiling]) -> Tensor:
+    """Return the pooled ``class_counts`` of each image under a head that was fitted without it."""
 
     def counts() -> Iterator[Tensor]:
-        folds = min(FOLDS, len(examples))
+        folds = folds_for(len(examples))
         for fold in tqdm(range(folds), "Cross-validating", unit="fold"):
-            first, end = (own * len(examples) // folds for own in (fold, fold + 1))
-            others = [*examples[:first], *examples[end:]]
+            others = [example for place, example in enumerate(examples) if place % folds != fold]
             head = fit_head(others, tilings) if len(classes := _classes_of(others)) > 1 else None
-            for example in examples[first:end] if len(classes) else ():
+            for example in examples[fold::folds] if len(classes) else ():
                 only = torch.full_like(example.labels, int(classes[0]))
                 yield head.counts(example) if head else class_counts(only, example.labels)
 

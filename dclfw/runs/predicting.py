@@ -27,7 +27,7 @@ from dclfw.metrics.probe import class_ious, pooled_scores
 from dclfw.pictures.canvas import save
 from dclfw.pictures.classes import PALETTE, add_legend
 from dclfw.prediction import outputs
-from dclfw.prediction.head import FOLDS, cross_validate, example_of, fit_head, tilings_for
+from dclfw.prediction.head import cross_validate, example_of, fit_head, folds_for, tilings_for
 from dclfw.prediction.saved import SavedHead
 from dclfw.reports.values import as_text, defined, printable
 from dclfw.runs.applying import Task
@@ -194,7 +194,7 @@ def _result(saved: SavedHead, new: NewImages, task: Task) -> Result:
     estimate = "There is no estimate of the mIoU, because that takes two labelled images."
     if (miou := scores["cross_validation/miou"]) is not None:
         estimate = (
-            f"The estimated mIoU is {miou:.3f}, by {min(FOLDS, record['labelled'])}-fold cross-validation on the "
+            f"The estimated mIoU is {miou:.3f}, by {folds_for(record['labelled'])}-fold cross-validation on the "
             f"{record['labelled']} labelled images. It holds for new images that are like those."
         )
     rows = [[str(row["index"]), printable(row["name"]), as_text(row["iou"])] for row in record["classes"]]

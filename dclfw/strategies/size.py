@@ -52,7 +52,9 @@ def memory_of(device: torch.device) -> int:
 
 def of_images(view: View, images: slice) -> View:
     """Return the view of some of a batch's images."""
-    tensors = {name: value[images] for name, value in view._asdict().items() if isinstance(value, torch.Tensor)}
+    tensors: dict[str, Any] = {
+        name: value[images] for name, value in view._asdict().items() if isinstance(value, torch.Tensor)
+    }
     return view._replace(**tensors, maps=view.maps and {name: own[images] for name, own in view.maps.items()})
 
 
