@@ -19,13 +19,14 @@ td, th { padding: .15rem .7rem; text-align: right; border-bottom: 1px solid #ddd
 td:first-child, th:first-child { text-align: left; padding-left: 0 }
 h1, p, li { overflow-wrap: anywhere } h1 { font-size: 1.4rem } li, figcaption { color: #555 }
 figure { margin: 0 } figure div { overflow-x: auto } img { display: block; max-width: max(100%, 44rem) }
-.grid { display: grid; gap: 1.5rem; grid-template-columns: repeat(auto-fill, minmax(min(100%, 18rem), 1fr)) }
+.grid { display: grid; gap: 1.5rem; grid-template-columns: repeat(auto-fill, minmax(min(100%, 22rem), 1fr)) }
 .grid img { width: 100% }
 .good, .bad, .open { padding: .6rem 1rem; border-left: 4px solid #009e73; background: #f0faf6 }
 .bad { border-color: #d55e00; background: #fdf3ec } .open { border-color: #888; background: #f5f5f5 }
 .headline { font-size: 1.2rem; font-weight: 600 }
 pre { background: #f5f5f5; padding: .6rem 1rem; white-space: pre-wrap; overflow-wrap: anywhere }
 details { margin: 2rem 0 }
+@media (max-width: 30rem) { table { font-size: 12px } td, th { padding: .15rem .3rem } }
 """
 
 
