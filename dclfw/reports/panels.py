@@ -1,7 +1,7 @@
 """What is shown of a run, and in which order, in its report and in the W&B workspace alike."""
 
 CURVES: dict[str, dict[str, tuple[str, ...]]] = {
-    "Is it better?": {"Linear probe": ("probe/miou", "probe/accuracy"), "Agreement": ("features/agreement",)},
+    "Probes": {"Linear probe": ("probe/miou", "probe/accuracy"), "Agreement": ("features/agreement",)},
     "The trade-off": {
         "Label error": ("pairs/alpha", "pairs/alpha_estimate"),
         "Eigenvalue": ("pairs/mu_k1",),
