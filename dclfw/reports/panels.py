@@ -19,9 +19,9 @@ CURVES: dict[str, dict[str, tuple[str, ...]]] = {
 """Sections, their panels, and each panel's keys."""
 
 PICTURES = {
-    "pictures/probe": "The probe's predictions",
-    "pictures/pca": "The features",
-    "pictures/pairs": "The pairs",
+    "pictures/probe": "Images, their labels, and the probe's predictions",
+    "pictures/pca": "Views, and the three main components of their features",
+    "pictures/pairs": "B, its spectrum, and one patch with its positives",
     "pictures/B": "The strategy matrix B",
 }
 """The title of each picture, by its key."""
@@ -40,8 +40,8 @@ CAPTIONS = {
     "Images per second": "In training, over all devices.",
     "Waiting for data": "The share of the training time between steps.",
     "pictures/probe": "From the top: held-out images, their masks, and what a linear classifier predicts.",
-    "pictures/pca": "Views, and below them their features' three main components. Like colors are like features.",
-    "pictures/pairs": "B, its spectrum, and one patch with its positives on both views.",
+    "pictures/pca": "Each view is above its features. Like colors are like features.",
+    "pictures/pairs": "The patch is on the first view, and its positives are on the second.",
     "pictures/B": "Each row is a patch of the first view, and each column one of the second.",
 }
 """One line on how to read each panel and picture."""
