@@ -1,7 +1,7 @@
 """A frozen reference encoder's clusters of a set of images, which stand in for masks."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -78,11 +78,18 @@ class ReferenceLabels:
 
     def agreement(self, feature_map: Callable[[Tensor], Tensor]) -> float:
         """Return a model's agreement, on as many evenly spaced images as hold 16,384 of its patches."""
+        first = set(list(self._patches)[:1])
+        each = next((features[0].numel() for _, features in self._maps(feature_map, first)), 1)
+        return self.agreement_of(dict(self._maps(feature_map, set(self._pool(each)))))
+
+    def agreement_of(self, maps: Mapping[int, Tensor]) -> float:
+        """Return the same, given the model's features (D, h, w) of the images by their ids."""
+        ids = self._pool(next((features[0].numel() for features in maps.values()), 1))
+        return agreement.agreement([maps[id_] for id_ in ids], [self._patches[id_] for id_ in ids])
+
+    def _pool(self, patches_per_image: int) -> list[int]:
         ids = list(self._patches)
-        each = next((features[0].numel() for _, features in self._maps(feature_map, set(ids[:1]))), 1)
-        chosen = {ids[place] for place in evenly_spaced(len(ids), max(2, agreement.MOST_PATCHES // each))}
-        maps = dict(self._maps(feature_map, chosen))
-        return agreement.agreement(list(maps.values()), [self._patches[id_] for id_ in maps])
+        return [ids[place] for place in evenly_spaced(len(ids), max(2, agreement.MOST_PATCHES // patches_per_image))]
 
     @torch.no_grad()
     def _maps(self, feature_map: Callable[[Tensor], Tensor], ids: set[int]) -> Iterator[tuple[int, Tensor]]:

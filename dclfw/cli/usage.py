@@ -73,12 +73,13 @@ Redo a table or figure of the paper. The same command on the same --run_dir resu
   table1         accuracy by window and noise on the synthetic set; other flags change the `synthetic` recipe
   table3         nine methods and windows on a folder with masks: --data.root DIR, and --config cpu on a laptop
   guide          which measures predict mIoU: --data.root DIR with masks, or with camvid, dubai and coco in it
+  references     agreement where the reference is also the start or the teacher, and PCR on finished models
   figure2        the circulant matrix, and synthetic images with their labels
   figure3        eigenvalues as random pairs are added
   theorem        a linear probe's error beside Theorem 2.4's bound, on an explicit graph
 
   --run_dir DIR  where the results are written (runs/<study>)
-  --seeds N      how many repeats (3 for table1, 2 for table3 and guide, 20 for figure3)
+  --seeds N      how many repeats (3 for table1, 2 for table3 and guide, 1 for references, 20 for figure3)
   --workers N    how many runs at once (one per core for table1, and otherwise 1)""",
     "score": """MODEL --data.root DIR
 Measure any model on unlabelled images. It gives PCR, effective rank and patch loss, with the same views for all.

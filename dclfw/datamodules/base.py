@@ -188,7 +188,8 @@ class DenseDataModule(Component, LightningDataModule):
     def monitor_images(self) -> Iterator[Batch]:
         """All of the monitor set as whole images, on every rank."""
         source = self.monitor_sources.val
-        return self._whole_images(source, FixedOrder(evenly_spaced(len(source), self.monitor_size), _PROBE_BATCH_SIZE))
+        order = FixedOrder(evenly_spaced(len(source), self.monitor_size), _PROBE_BATCH_SIZE)
+        return self._whole_images(source, order, with_labels=False)
 
     def calibration_batches(self) -> Iterator[Batch]:
         """Training images for the untrained network's BatchNorm statistics, the same on every rank."""
@@ -202,11 +203,11 @@ class DenseDataModule(Component, LightningDataModule):
         placement, extras = self._placements[id(source)], self._extras.get(id(source))
         return Batches(source, self.crops, seed, placement=placement, extras=extras, **options)
 
-    def _whole_images(self, source: ImageSource, order: FixedOrder) -> Iterator[Batch]:
+    def _whole_images(self, source: ImageSource, order: FixedOrder, with_labels: bool = True) -> Iterator[Batch]:
         size = self.probe_size
         crops: Sequence[Crop] = [Crop(size, scale=None, flip=0)]
         label_size = size and label_size_for(size)
-        batches = Batches(source, crops, self.seed, with_labels=True, label_size=label_size)
+        batches = Batches(source, crops, self.seed, with_labels=with_labels, label_size=label_size)
         for batch in self._loader(batches, order):
             if batch.skipped and self.trainer is not None:
                 for counter in callbacks_of(self.trainer, UnreadableFiles):

@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from dclfw import distributed
@@ -34,6 +35,19 @@ def patch_confusion_rate(images: Sequence[Tensor], sharded: bool = False) -> flo
     close = (lead.abs() <= _TOO_CLOSE_FOR_FLOAT32).nonzero()[:, 0].split(max(1, _TILE**2 // len(exact)))
     shares = gathered([_confused(exact, owners, rows) for rows in close[mine]])
     return math.fsum([int((lead > _TOO_CLOSE_FOR_FLOAT32).sum()), *shares]) / len(exact)
+
+
+def confusion_beyond(maps: Sequence[Tensor], reach: int) -> float:
+    """Return the PCR of maps (D, h, w) if patches within ``reach`` rows and columns of each other do not count."""
+    images = [F.normalize(features.flatten(1).T.float(), dim=1) for features in maps]
+    patches, confused, start = torch.cat(images), 0, 0
+    for features, own in zip(maps, images, strict=True):
+        places = torch.cartesian_prod(*(torch.arange(side, device=own.device) for side in features.shape[1:]))
+        cosines, end = own @ patches.T, start + len(own)
+        cosines[:, start:end].masked_fill_((places[:, None] - places).abs().amax(dim=2) <= reach, -math.inf)
+        nearest = cosines.argmax(dim=1)
+        confused, start = confused + int(((start <= nearest) & (nearest < end)).sum()), end
+    return confused / len(patches) if patches.isfinite().all() else math.nan
 
 
 def _nearest(patches: Tensor, owners: Tensor, mine: slice) -> Tensor:

@@ -62,9 +62,7 @@ def validate(
 def carry_out(request: Request, training: bool = True) -> Run:
     """Fit or validate, in this process if that can be done without restarting it."""
     experiment = Experiment(request)
-    config = experiment.config
-    hardware = (config[f"trainer.{key}"] for key in ("accelerator", "devices", "num_nodes"))
-    launch = plan_launch(*hardware, experiment.trainer_plugins())  # type: ignore[call-arg]
+    config, launch = experiment.config, launch_of(experiment)
     if launch.apart:
         return call_apart(partial(carry_out, request, training))
     if not training:
@@ -77,6 +75,12 @@ def carry_out(request: Request, training: bool = True) -> Run:
     if path is None and identity is None and launch.requeue_signal and is_main_process():
         log.warning("With live objects, a requeued job can only resume if you give it a run_dir.")
     return _fit(experiment, RunDir(path, experiment.name, identity), launch)
+
+
+def launch_of(experiment: Experiment) -> Launch:
+    """Return how the experiment's processes are started."""
+    hardware = (experiment.config[f"trainer.{key}"] for key in ("accelerator", "devices", "num_nodes"))
+    return plan_launch(*hardware, experiment.trainer_plugins())  # type: ignore[call-arg]
 
 
 def _fit(experiment: Experiment, directory: RunDir, launch: Launch) -> Run:

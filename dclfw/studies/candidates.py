@@ -20,13 +20,14 @@ from dclfw.config.request import Request
 from dclfw.errors import UserError, log
 from dclfw.files import read_text, write_text
 from dclfw.reports.comparison import Outcome
-from dclfw.runs.fitting import carry_out
+from dclfw.runs.fitting import carry_out, launch_of
 from dclfw.runs.results import Run
 from dclfw.studies.jobs import Job, run_jobs
 
 _BUDGET = ("trainer.max_epochs", "trainer.max_steps", "data.epoch_size")
 _OF_THE_LOSS = ("negatives", "mu", "normalize", "exclude_positives", "temperature", "queue_size")
 _LOSS_SCALE = ("loss", *_OF_THE_LOSS, "weight", "terms")
+_SHARING = 10  # runs in a process. A short one takes little longer than importing the libraries.
 
 
 class Plan(NamedTuple):
@@ -38,6 +39,8 @@ class Plan(NamedTuple):
     """What a finished run must have had, to be kept."""
     outcome: Outcome
     """Its name and its first seed, with no values yet."""
+    processes: int
+    """How many processes one run of it takes."""
 
     def runs(self, directory: Path, seeds: int) -> Iterator[tuple[Outcome, Request, Path]]:
         """Yield the empty outcome, the request and the directory of each seed's run."""
@@ -64,21 +67,30 @@ def plan(candidates: Mapping[str, Request], directory: Path) -> list[Plan]:
         if leaves_hold_out_open(experiment.checked):
             del settings["data"]["init_args"]["hold_out"]  # each run keeps the rule that it began with
         identity = {**settings, "wandb": None, "plugins": None, "budget": budget}
-        plans.append(Plan(request.plus(shared), group, identity, Outcome(name, first_seed, scale, aligned)))
+        outcome = Outcome(name, first_seed, scale, aligned)
+        plans.append(Plan(request.plus(shared), group, identity, outcome, launch_of(experiment).processes))
     _check_plugins(settings["plugins"], directory / "plugins.json")
     return plans
 
 
-def train(plans: Sequence[Plan], directory: Path, seeds: int, workers: int, per_process: int = 1) -> list[Outcome]:
-    """Train each candidate with each seed. Finished runs are kept, cut ones go on, and a failed one stops no other."""
+def train(plans: Sequence[Plan], directory: Path, seeds: int, workers: int, short: bool = False) -> list[Outcome]:
+    """Train each candidate with each seed. Finished runs are kept, cut ones go on, and a failed one stops no other.
+
+    Runs that are ``short`` share their processes.
+    """
     planned = []
     for each in plans:
         for outcome, request, own in each.runs(directory, seeds):
             work, name = partial(_fit, request), f"{outcome.name}, seed {outcome.seed},"
             planned.append((outcome, Job(name, work, each.identity, own / "finished.json", own / "log.txt")))
     planned.sort(key=lambda pair: pair[0].seed)  # a comparison that is cut short then has every candidate
-    results = run_jobs([run for _, run in planned], workers, per_process)
+    results = run_jobs([run for _, run in planned], workers, per_process(plans) if short else 1)
     return [_finished(*pair, *result) for pair, result in zip(planned, results, strict=True)]
+
+
+def per_process(plans: Sequence[Plan]) -> int:
+    """Return how many short runs may share a process. One that starts other ranks needs its own."""
+    return _SHARING if all(each.processes == 1 for each in plans) else 1
 
 
 def fit_to_the_end(request: Request) -> Run:

@@ -15,8 +15,7 @@ from dclfw.config.request import Request
 from dclfw.errors import UserError, log
 from dclfw.reports import comparison
 from dclfw.reports.comparison import Outcome, Round
-from dclfw.runs.launching import plan_launch
-from dclfw.studies.candidates import Plan, fit_to_the_end
+from dclfw.studies.candidates import Plan, fit_to_the_end, per_process
 from dclfw.studies.jobs import Job, run_jobs
 
 _NEVER = 10**6  # epochs between validations. A run's last step is always validated.
@@ -27,7 +26,7 @@ def halve(plans: Sequence[Plan], directory: Path, seeds: int, workers: int) -> t
 
     It ends early if a run fails, because that candidate could be the best.
     """
-    full, count = _steps_of(plans[0].request), max(1, math.ceil(math.log2(len(plans))))
+    full, count = _steps_of(plans[0]), max(1, math.ceil(math.log2(len(plans))))
     latest: dict[tuple[str, int], Outcome] = {}
     rounds: list[Round] = []
     for number in range(count):
@@ -43,9 +42,9 @@ def halve(plans: Sequence[Plan], directory: Path, seeds: int, workers: int) -> t
     return list(latest.values()), rounds
 
 
-def _steps_of(request: Request) -> int:
+def _steps_of(plan: Plan) -> int:
     """Return the length of a full run. Refuse one whose candidates could not be ranked."""
-    experiment = Experiment(request)
+    experiment = Experiment(plan.request)
     config, data = experiment.config, experiment.make(experiment.checked["data"], LightningDataModule)
     has_probe = config["probe.every_n_epochs"] and getattr(data, "probe_batches", lambda: None)()
     if not (has_probe or config["pairs.reference"]):
@@ -55,8 +54,7 @@ def _steps_of(request: Request) -> int:
         )
     lengths = [config["trainer.max_steps"]] * (config["trainer.max_steps"] > 0)
     if (config["trainer.max_epochs"] or 0) > 0:
-        hardware = (config[f"trainer.{key}"] for key in ("accelerator", "devices", "num_nodes"))
-        batches = max(1, len(data.train_dataloader()) // plan_launch(*hardware).processes)
+        batches = max(1, len(data.train_dataloader()) // plan.processes)
         lengths.append(config["trainer.max_epochs"] * math.ceil(batches / config["trainer.accumulate_grad_batches"]))
     if not lengths:
         raise UserError("--halving needs the length of a full run. Set --trainer.max_epochs or --trainer.max_steps.")
@@ -69,7 +67,7 @@ def _round(plans: Sequence[Plan], directory: Path, seeds: int, workers: int, ste
         for outcome, request, own in each.runs(directory, seeds):
             work, name = partial(_fit, request, steps), f"{outcome.name}, seed {outcome.seed},"
             planned.append((outcome, Job(name, work, each.identity, own / f"step{steps}.json", own / "log.txt")))
-    results = run_jobs([run for _, run in planned], workers)
+    results = run_jobs([run for _, run in planned], workers, per_process(plans))
     return [
         outcome._replace(error=error) if error else outcome._replace(**result)
         for (outcome, _), (result, error) in zip(planned, results, strict=True)

@@ -1,6 +1,7 @@
 """The one runner of many jobs: each in a process apart, in parallel, with progress, and resumable."""
 
 import json
+import math
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -40,22 +41,28 @@ def run_jobs(jobs: Sequence[Job], workers: int, per_process: int = 1) -> list[tu
     Args:
         jobs: The jobs, in the order to start them in.
         workers: How many processes run at once.
-        per_process: How many jobs share a process. Short jobs save the time to start one, but fail together.
+        per_process: The most jobs that share a process and the first one's log, to save the time of starting one.
     """
     pending = [job for job in jobs if not job.kept()]
+    per_process = max(1, min(per_process, math.ceil(len(pending) / workers)))
     batches = [pending[first : first + per_process] for first in range(0, len(pending), per_process)]
     threads = max(1, available_cores() // workers) if workers > 1 else None
     errors: dict[str, str] = {}
     progress = tqdm(desc="Runs", total=len(jobs), initial=len(jobs) - len(pending), unit="run")
 
     def run(batch: list[Job]) -> None:
-        batch[0].log_path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            call_apart(partial(_work_through, batch), batch[0].log_path, threads)
-        except (UserError, ProcessFailedError) as error:
-            errors.update({job.name: str(error) for job in batch if not job.kept()})
-            log.warning("%s failed: %s", next((job.name for job in batch if job.name in errors), "A process"), error)
-        progress.update(len(batch))
+        while batch:
+            batch[0].log_path.parent.mkdir(parents=True, exist_ok=True)
+            ended = len(batch)
+            try:
+                call_apart(partial(_work_through, batch), batch[0].log_path, threads)
+            except (UserError, ProcessFailedError) as error:
+                failed = next((job for job in batch if not job.kept()), None)
+                log.warning("%s failed: %s", failed.name if failed else "A process", error)
+                if failed:
+                    errors[failed.name], ended = str(error), batch.index(failed) + 1
+            progress.update(ended)
+            batch = batch[ended:]
 
     with progress, ThreadPoolExecutor(workers) as pool:
         try:

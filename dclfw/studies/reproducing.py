@@ -11,7 +11,7 @@ from dclfw.runs.results import Result, Table
 from dclfw.runs.run_dir import RunDir
 from dclfw.runs.scope import job
 
-_STUDIES = ("table1", "table3", "guide", "figure2", "figure3", "theorem")  # modules with run(request, directory)
+_STUDIES = ("table1", "table3", "guide", "references", "figure2", "figure3", "theorem")  # each has a module with `run`
 
 
 @job()

@@ -1,3 +1,4 @@
+import itertools
 import math
 
 import numpy as np
@@ -30,6 +31,17 @@ def test_pcr_against_a_loop(seed):
         nearest = max((j for j in range(35) if j != i), key=lambda j: torch.cosine_similarity(flat[i], flat[j], dim=0))
         hits += nearest // 7 == i // 7
     assert computed(PCR(), features) == pytest.approx({"pcr": hits / 35, "pool_size": 35})
+
+
+@pytest.mark.parametrize("reach", [0, 1])
+def test_pcr_beyond_a_reach_against_a_loop(reach):
+    maps = torch.randn(3, 4, 3, 5).cumsum(dim=3)  # patches in a row are alike
+    places, hits = list(itertools.product(range(3), range(3), range(5))), 0
+    for image, row, col in places:
+        others = [(i, r, c) for i, r, c in places if i != image or max(abs(r - row), abs(c - col)) > reach]
+        cosines = [torch.cosine_similarity(maps[image, :, row, col], maps[i, :, r, c], dim=0) for i, r, c in others]
+        hits += others[np.argmax(cosines)][0] == image
+    assert pcr.confusion_beyond(list(maps), reach) == pytest.approx(hits / 45)
 
 
 @pytest.mark.parametrize("value", [0.0, 0.3])

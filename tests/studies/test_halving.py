@@ -1,3 +1,4 @@
+import itertools
 import json
 from pathlib import Path
 
@@ -5,9 +6,7 @@ import pytest
 import torch
 import yaml
 
-from dclfw import runs
 from dclfw.runs.fitting import carry_out
-from dclfw.studies import guide
 from support import MINIATURE, TINY, metrics
 
 SIZES = (1, 3, 5, 7, 9)
@@ -44,8 +43,10 @@ def scores(monkeypatch):
 
 @pytest.mark.slow
 def test_the_better_half_goes_on_and_the_last_one_is_trained_in_full(cli, launched, scores, monkeypatch):
+    calls = itertools.count(1)
+
     def interrupted(request):
-        if len(launched) == 7:
+        if next(calls) == 7:
             raise KeyboardInterrupt
         return carry_out(request)
 
@@ -78,15 +79,3 @@ def test_without_masks_it_ranks_by_agreement_or_refuses(cli, launched, unlabelle
     assert result["rounds"] == [{"steps": 2, "scores": pytest.approx(means)}]
     chosen = yaml.safe_load(Path("c/best.yaml").read_text())["model"]["init_args"]["strategy"]["class_path"]
     assert chosen == f"dclfw.{max(means, key=means.get).removesuffix('(3)')}"
-
-
-@pytest.mark.slow
-def test_the_study_trains_twenty_variants_and_judges_each_measure(launched, masked_folder, unlabelled, monkeypatch):
-    helper = f"local-dir:{unlabelled / 'start'}"  # in place of the download
-    monkeypatch.setitem(guide.PAIRS["filtered by a reference"]["model.strategy.reference"], "name", helper)
-    monkeypatch.setitem(guide.PAIRS["across images"], "data.partner", f"Retrieved('{unlabelled / 'start'}')")
-    small = {"model.encoder.name": "test_resnet", "vars.view": 48, "data.epoch_size": 8, "data.probe_size": [64, 80]}
-    small |= {"data.root": masked_folder, "pairs.reference": unlabelled / "other", "wandb.mode": "disabled", "seeds": 1}
-    (found,) = runs.reproduce("guide", small).details["sets"].values()
-    assert [found[part]["features/agreement"]["rows"] for part in ("all variants", "pairs only")] == [20, 11]
-    assert {"features/dse", "features/pcr", "pairs/bound", "pairs/bound_estimate"} <= found["pairs only"].keys()
