@@ -3,19 +3,14 @@
 import math
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any, NotRequired, Self, TypedDict
 
-import numpy as np
 import torch
-from lightning import LightningModule
-from lightning.pytorch.callbacks import LearningRateMonitor
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
-from torch.optim.lr_scheduler import ReduceLROnPlateau
 
-from dclfw import counters, distributed
+from dclfw import distributed
 from dclfw.checkpoint import FORMAT, began_in_first_release, read_checkpoint
 from dclfw.component import Component, to_spec
 from dclfw.data.side_maps import give_maps
@@ -28,10 +23,11 @@ from dclfw.hints import parameters_of
 from dclfw.losses.base import DenseLoss
 from dclfw.modules import lora
 from dclfw.modules.fine_tuning import FineTuning
-from dclfw.modules.optimizers import AdamW, Optimizer, scratch_rate
+from dclfw.modules.optimizers import Optimizer, scratch_rate
 from dclfw.modules.schedule import OWN_RATE, Schedule
+from dclfw.modules.scheduled import ScheduledModule
 from dclfw.modules.teacher import TargetSide
-from dclfw.modules.torch_optim import OptimizerFunction, SchedulerFunction, as_optimizer, as_schedule
+from dclfw.modules.torch_optim import OptimizerFunction, SchedulerFunction
 from dclfw.samplers.base import Sampler
 from dclfw.strategies.base import PairStrategy
 from dclfw.term import Pooling, Term, TermOutput, ViewPairs
@@ -63,7 +59,7 @@ class StepOutput(TypedDict):
     """In eval mode: the loss if every projection were the same vector."""
 
 
-class DenseContrast(Component, LightningModule):
+class DenseContrast(Component, ScheduledModule):
     """An encoder trained by one main dense term and any further terms.
 
     Args:
@@ -101,7 +97,7 @@ class DenseContrast(Component, LightningModule):
         schedule: Schedule | SchedulerFunction | None = None,
         fine_tuning: FineTuning | None = None,
     ) -> None:
-        super().__init__()
+        super().__init__(optimizer, schedule)
         self.encoder = Encoder() if encoder is None else as_encoder(encoder).train()
         main = Term(loss, strategy, sampler, projector, predictor, views, weight, pool)
         self.terms: Any = nn.ModuleDict({MAIN_TERM: main})
@@ -116,9 +112,7 @@ class DenseContrast(Component, LightningModule):
         self.teacher, self._target_side = teacher, teacher or TargetSide()
         self.teacher_encoder = self._target_side.build(self.encoder, self._terms())
         self.encoder.train_levels({term.sampler.level for term in self._terms()})
-        self.optimizer_settings, self.schedule = as_optimizer(optimizer or AdamW()), as_schedule(schedule or Schedule())
-        self.progress, self._first_release = 0.0, False
-        self._step, self._total_steps, self._steps_per_epoch, self._batch_size = 0, 1, 1, 1
+        self._first_release = False
 
     def forward(self, batch: Batch) -> StepOutput:
         """Compute every term on the batch."""
@@ -215,9 +209,7 @@ class DenseContrast(Component, LightningModule):
         return self.encoder.feature_map(images)
 
     def training_step(self, batch: Batch, batch_idx: int) -> StepOutput:
-        self._batch_size = len(batch.ids)
-        self._step = self._step_at(self.current_epoch, batch_idx)
-        self.progress = self._step / self._total_steps
+        self._begin_step(batch.ids, batch_idx)
         with self._seeded(1, self.current_epoch, batch_idx):
             output = self(batch)
         self.log("step/loss", output["loss"].detach())
@@ -229,32 +221,6 @@ class DenseContrast(Component, LightningModule):
         # Diagnostics are in full precision, so that runs at any precision can be compared.
         with self._seeded(2, int(batch.ids[0])), torch.autocast(self.device.type, enabled=False):
             return self(batch)
-
-    def configure_optimizers(self) -> Any:
-        settings = self.optimizer_settings
-        own = settings.overrides({name: tensor for name, tensor in self.named_parameters() if tensor.requires_grad})
-        for tensor, share in (
-            self.fine_tuning.rates(self.encoder).items() if self.fine_tuning and self._is_tuned else ()
-        ):
-            own[tensor] = {**own.get(tensor, {}), OWN_RATE: share * own.get(tensor, {}).get(OWN_RATE, settings.lr)}
-        optimizer = settings.build(self.parameters(), own) if own else settings.build(self.parameters())
-
-        def factor() -> float:
-            data = self.trainer.datamodule  # type: ignore[attr-defined]
-            return settings.batch_factor(self._global_batch(data.batch_size)) if settings.reference_batch else 1
-
-        scheduler = self.schedule.scheduler_config(optimizer, factor)
-        return optimizer if scheduler is None else {"optimizer": optimizer, "lr_scheduler": scheduler}
-
-    def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
-        if not isinstance(scheduler, ReduceLROnPlateau):
-            scheduler.step()
-
-    def on_train_epoch_end(self) -> None:
-        # Lightning would step a plateau scheduler after the epoch's checkpoint, so a resumed run would miss that step.
-        for config in self.trainer.lr_scheduler_configs if self.trainer.is_last_batch else ():
-            if config.reduce_on_plateau and config.monitor in self.trainer.callback_metrics:
-                config.scheduler.step(self.trainer.callback_metrics[config.monitor])  # type: ignore[arg-type]
 
     def on_fit_start(self) -> None:
         # Queues and centers are equal on all ranks as they are, and BatchNorm's statistics only matter in eval mode.
@@ -270,30 +236,14 @@ class DenseContrast(Component, LightningModule):
     def on_train_start(self) -> None:
         if self._is_tuned:
             self.train()
-        steps = self.trainer.estimated_stepping_batches
-        if not 0 < steps < math.inf:
-            raise UserError("The schedule needs the run's length. Set --trainer.max_epochs or --trainer.max_steps.")
-        self._total_steps = int(steps)
-        batches = min(self.trainer.num_training_batches, steps * self.trainer.accumulate_grad_batches)
-        self._steps_per_epoch = math.ceil(batches / self.trainer.accumulate_grad_batches)
-        self._batch_size = getattr(self.trainer.datamodule, "batch_size", self._batch_size)  # type: ignore[attr-defined]
-        self._show_rates(self._step_at(*counters.resume_point(self.trainer)))
+        super().on_train_start()
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         if self.fine_tuning is not None and self._is_tuned:
             self.fine_tuning.before_step(self.encoder, self.progress)
         for head in (part for part in self.terms.modules() if isinstance(part, Head)):
             head.before_step(self.progress)
-        self._set_rates(optimizer, self._step)
-        lr = float(optimizer.param_groups[0]["lr"])
-        self.log("step/lr", torch.full((), lr, device=self.device))  # a float would be copied there, and wait
-
-    def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
-        # The teacher moves here and not at a batch's end, which under accumulation comes several times per step.
-        super().optimizer_step(*args, **kwargs)
-        self._target_side.after_step(self.encoder, self.teacher_encoder, self._terms(), self.progress)
-        self.progress = (self._step + 1) / self._total_steps
-        self._show_rates(self._step + 1)
+        super().on_before_optimizer_step(optimizer)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         lora.merge_in(checkpoint, self)
@@ -348,37 +298,11 @@ class DenseContrast(Component, LightningModule):
     def _terms(self) -> list[Term]:
         return list(self.terms.values())
 
-    def _step_at(self, epoch: int, batch: int) -> int:
-        # By epochs and not by Lightning's count of steps, so that the schedule survives a change of the global batch.
-        if self._total_steps == self.trainer.max_steps:
-            return self.global_step
-        return epoch * self._steps_per_epoch + batch // self.trainer.accumulate_grad_batches
+    def _rate_shares(self) -> Mapping[Any, float]:
+        return self.fine_tuning.rates(self.encoder) if self.fine_tuning and self._is_tuned else {}
 
-    def _set_rates(self, optimizer: torch.optim.Optimizer, step: int) -> None:
-        settings, global_batch = self.optimizer_settings, self._global_batch(self._batch_size)
-        position = step, self._total_steps, self._steps_per_epoch
-        self.schedule.set_own_rates(optimizer, settings.batch_factor(global_batch), *position)
-        rate = self.schedule.lr(settings.peak_lr(global_batch), *position)
-        settings.prepare_step(optimizer, rate, step / self._total_steps)
-
-    def _show_rates(self, step: int) -> None:
-        """Set the rates of ``step`` before it begins, which is when ``LearningRateMonitor`` reads them."""
-        if any(isinstance(callback, LearningRateMonitor) for callback in self.trainer.callbacks):  # type: ignore[attr-defined]
-            self._set_rates(self.trainer.optimizers[0], step)
+    def _after_step(self) -> None:
+        self._target_side.after_step(self.encoder, self.teacher_encoder, self._terms(), self.progress)
 
     def _weighted(self, losses: dict[str, Tensor]) -> Any:
         return sum(self.terms[name].weight * loss for name, loss in losses.items())
-
-    def _global_batch(self, batch_size: int) -> int:
-        return batch_size * self.trainer.world_size * self.trainer.accumulate_grad_batches
-
-    @contextmanager
-    def _seeded(self, *position: int) -> Iterator[None]:
-        """Draws in the block follow from the run's seed and ``position`` alone, and leave the generators untouched."""
-        entropy = np.random.SeedSequence((int(os.environ.get("PL_GLOBAL_SEED", 0)), *position))
-        seed, on_gpu = int(entropy.generate_state(1)[0]), self.device.type == "cuda"
-        with torch.random.fork_rng([self.device] if on_gpu else []):
-            torch.default_generator.manual_seed(seed)
-            if on_gpu:
-                torch.cuda.manual_seed(seed)
-            yield
