@@ -1,4 +1,5 @@
 # An overlay that shrinks any recipe to a laptop's size: --config methods/NAME --config cpu
+overlay: cpu # so what a recipe has under overlays.cpu follows
 vars:
   resnet: resnet18
   stride: 16

@@ -10,8 +10,19 @@ vars: # what the `cpu` overlay shrinks
   momentum: 0.996
   teacher_temperature: 0.04
   final_teacher_temperature: 0.07
-  small_lr: 5e-4 # the overlay's learning rate and momentum
+  head_norm: none
+  small_lr: 5e-4 # the overlay's learning rate and momentum, with --overlays false
   small_momentum: 0.996
+overlays:
+  cpu: # with AdamW, or with no BatchNorm in the heads, so short a run stays near collapse
+    vars: {small_lr: 1.5e-2, small_momentum: 0.95, teacher_temperature: 0.04, head_norm: batch}
+    model:
+      optimizer:
+        class_path: Muon
+        lr: ${vars.small_lr}
+        weight_decay: 0.05
+        clip_per_tensor: 3
+        decay_also: &matrices ["*.mask_token", "*.aggregator.token", "*.gain"] # as the originals store them
 model:
   class_path: DenseContrast
   encoder:
@@ -33,6 +44,7 @@ model:
     class_path: Prototypes
     count: ${vars.prototypes}
     hidden: ["${vars.hidden}", "${vars.hidden}"]
+    norm: ${vars.head_norm}
     train_gain: true
     freeze: 0.00125 # 1 epoch
     freeze_fully: true
@@ -51,7 +63,7 @@ model:
     weight_decay: 0.04
     final_weight_decay: 0.4
     clip_per_tensor: 3
-    decay_also: ["*.mask_token", "*.aggregator.token", "*.gain"] # which the originals store as matrices
+    decay_also: *matrices
   schedule: {warmup_epochs: 10, start_factor: 0, final_lr: 1e-6}
 data:
   class_path: FolderData

@@ -23,6 +23,7 @@ model:
         class_path: Prototypes
         count: ${vars.image_prototypes}
         hidden: ${model.projector.hidden}
+        norm: ${vars.head_norm}
         freeze: ${model.projector.freeze}
         freeze_fully: true
 data:

@@ -5,6 +5,11 @@ vars:
   pyramid: 256
   box_hidden: 1024
   search_side: null
+overlays:
+  cpu: # with AdamW, so short a run does not beat its start
+    vars: {small_lr: 1e-2, small_momentum: 0.95}
+    model:
+      optimizer: {class_path: Muon, lr: "${vars.small_lr}", weight_decay: 0.05}
 model:
   encoder:
     pyramid:

@@ -20,7 +20,7 @@ import dclfw
 from dclfw.callbacks.checkpoints import AtomicCheckpointIO
 from dclfw.callbacks.progress import ProgressBar
 from dclfw.callbacks.wandb_logger import WandbOptions
-from dclfw.checkpoint import FORMAT
+from dclfw.checkpoint import FORMAT, began_in_first_release
 from dclfw.config import live, schema
 from dclfw.config.loading import MONITORS, SCALARS, leaves_hold_out_open, load_config, uses_cuda
 from dclfw.config.merge import Config, as_list, escaped
@@ -45,6 +45,7 @@ class Experiment(LightningCLI):
     model: DenseContrast
 
     def __init__(self, request: Request) -> None:
+        self.request = request
         self.name = Path(request.configs[0]).stem if request.configs else "run"
         self.checked, self._named = (
             load_config(request),
@@ -99,8 +100,15 @@ class Experiment(LightningCLI):
         if (rule := checkpoint["dclfw"].get("hold_out", "position")) and leaves_hold_out_open(self.checked):
             self.config["data.init_args.hold_out"] = rule
 
-    def keep_defaults(self) -> None:
-        """Unset what recipes have set since the first release, for a run that began with it, unless a flag sets it."""
+    def as_of(self, checkpoint: dict[str, Any]) -> "Experiment":
+        """For a run that began in the first release, leave out what recipes have set since, unless a flag sets it."""
+        if not began_in_first_release(checkpoint):
+            return self
+        then = Experiment(self.request._replace(overrides=[("overlays", False), *self.request.overrides]))
+        then._keep_defaults()
+        return then
+
+    def _keep_defaults(self) -> None:
         for key in self.config.keys():  # noqa: SIM118
             if (name := key.rpartition(".")[2]) in _SET_SINCE and key.replace(".init_args", "") not in self._named:
                 self.config[key] = _SET_SINCE[name]

@@ -1,6 +1,7 @@
 """The head of DINO (Caron et al., 2021) and iBOT."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import torch
 import torch.nn.functional as F
@@ -22,6 +23,7 @@ class Prototypes(Head):
         train_gain: Whether each prototype's length is learned, in place of being 1.
         freeze: The share of the run, from its start, in which the prototypes get no gradient.
         freeze_fully: Whether the optimizer then skips them. If not, their gradient is 0 and they still decay.
+        norm: The normalization after each hidden layer. BatchNorm keeps a short run from starting near collapse.
     """
 
     def __init__(
@@ -32,11 +34,12 @@ class Prototypes(Head):
         train_gain: bool = False,
         freeze: float = 0.0,
         freeze_fully: bool = False,
+        norm: Literal["batch", "layer", "none"] = "none",
     ) -> None:
         super().__init__()
         check_range("The number of prototypes", count, 2)
         check_range("freeze", freeze, 0, 1)
-        self.mlp, self.freeze = MLP(bottleneck, hidden, norm="none", activation="gelu"), freeze
+        self.mlp, self.freeze = MLP(bottleneck, hidden, norm=norm, activation="gelu"), freeze
         self.freeze_fully = freeze_fully
         self.directions = nn.Parameter(torch.empty(count, bottleneck).uniform_(-1, 1) / bottleneck**0.5)
         self.gain = nn.Parameter(torch.ones(count), requires_grad=train_gain)

@@ -18,7 +18,7 @@ from dclfw.callbacks.guard import Guard
 from dclfw.callbacks.loss import LossMonitor
 from dclfw.callbacks.reference import UntrainedReference
 from dclfw.callbacks.start import StartWarning
-from dclfw.checkpoint import began_in_first_release, read_checkpoint
+from dclfw.checkpoint import read_checkpoint
 from dclfw.config import live
 from dclfw.config.experiment import Experiment, user_mistakes
 from dclfw.config.request import Configs, Overrides, PathLike, Request
@@ -85,11 +85,13 @@ def launch_of(experiment: Experiment) -> Launch:
 
 def _fit(experiment: Experiment, directory: RunDir, launch: Launch) -> Run:
     """Train from the directory's newest checkpoint, or else from ``ckpt_path``, or else from the start."""
+    found = resuming.find_start(directory, experiment.config["ckpt_path"])
+    experiment = experiment if found is None else experiment.as_of(found.checkpoint)
     config = experiment.config
     saving = config["trainer.enable_checkpointing"] is not False
     last = directory.last if saving else None
     guard = Guard(last, config["checkpoint_minutes"], _seconds(config["trainer.max_time"]), launch.requeue_signal)
-    start, resume, inputs = _prepare(experiment, directory)
+    start, resume, inputs = _prepare(experiment, directory, found)
     model, data = experiment.model, experiment.datamodule
     model.train()  # a live one may have been left in eval mode
     if start is None and config["init_from"] is not None:
@@ -119,14 +121,13 @@ def _fit(experiment: Experiment, directory: RunDir, launch: Launch) -> Run:
     return run
 
 
-def _prepare(experiment: Experiment, directory: RunDir) -> tuple[Path | None, bool, Inputs]:
+def _prepare(
+    experiment: Experiment, directory: RunDir, start: resuming.Start | None
+) -> tuple[Path | None, bool, Inputs]:
     """Build the experiment. Return the checkpoint to go on from, whether it is the directory's own, and the inputs."""
-    start = resuming.find_start(directory, experiment.config["ckpt_path"])
     resume = start is not None and start.is_own
     if start is not None:
         experiment.keep_hold_out(start.checkpoint)
-    if start is not None and began_in_first_release(start.checkpoint):
-        experiment.keep_defaults()
     settings = experiment.resolved()
     is_taken = resume or (directory.config.is_file() and resuming.has_results(directory))
     changes = resuming.changed_settings(directory, settings) if is_taken else {}
@@ -157,6 +158,7 @@ def _validate(experiment: Experiment, directory: RunDir, launch: Launch) -> Run:
         raise UserError(f"{directory.path} holds a training run, whose results would be lost. Give another --run_dir.")
     path = Path(experiment.config["ckpt_path"]).expanduser()
     checkpoint = read_checkpoint(path)
+    experiment = experiment.as_of(checkpoint)
     experiment.keep_hold_out(checkpoint)
     if launch.requeue_signal and threading.current_thread() is threading.main_thread():
         signal.signal(launch.requeue_signal, signal.SIG_IGN)  # or else Lightning would save a checkpoint of its own

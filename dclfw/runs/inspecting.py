@@ -120,14 +120,16 @@ def _result(
 
 def _measure(experiment: Experiment, strategies: Sequence[PairStrategy] = ()) -> list[Inspection]:
     """Measure the experiment's strategy, or else each of ``strategies`` on the same encoded images."""
+    path = experiment.config["ckpt_path"] and Path(experiment.config["ckpt_path"]).expanduser()
+    if checkpoint := path and read_checkpoint(path):
+        experiment = experiment.as_of(checkpoint)
     model, data = experiment.build()
     model = copy.deepcopy(model)  # a live part stays as it was
     if not isinstance(data, DenseDataModule):
         raise UserError(f"inspect needs a dclfw datamodule, and {type(data).__name__} is not a DenseDataModule.")
     model.progress = 1.0  # a strategy is judged as it is after its warm-up
-    if experiment.config["ckpt_path"] is not None:
-        path = Path(experiment.config["ckpt_path"]).expanduser()
-        load_weights(model, read_checkpoint(path), path)
+    if checkpoint:
+        load_weights(model, checkpoint, path)
     elif experiment.config["init_from"] is not None:
         start_from(experiment.config["init_from"], model)
     model.to("cuda" if uses_cuda(vars(experiment.config["trainer"])) else "cpu").eval()

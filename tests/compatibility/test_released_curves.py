@@ -9,11 +9,13 @@ from support import metrics
 
 CURVES = recorded("curves.yaml")
 # These recipes have since followed their originals in details that a stored config does not have.
+PLAIN = "--overlays=false"  # and have values of their own for the overlay `cpu`
 VIT = ("--model.encoder.antialias=true", "--model.projector.freeze_fully=false", "--model.optimizer.decay_also=null")
 AS_RELEASED = {
     **dict.fromkeys(("densecl", "dupr"), ("--model.encoder.zero_init_last=true",)),
-    **dict.fromkeys(("ibot", "adclr", "pqcl"), VIT),
-    "selfpatch": (*VIT[1:], "--model.terms.image.projector.freeze_fully=false"),
+    **dict.fromkeys(("ibot", "adclr", "pqcl"), (*VIT, PLAIN)),
+    "soco": (PLAIN,),
+    "selfpatch": (*VIT[1:], "--model.terms.image.projector.freeze_fully=false", PLAIN),
 }
 
 

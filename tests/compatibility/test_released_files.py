@@ -44,6 +44,8 @@ def test_a_run_from_before_its_recipe_changed_resumes_again_and_can_be_branched(
         assert "Resuming" in cli(*command, "--run_dir", run).err
     cli(*command, "--ckpt_path", f"{run}/checkpoints/last.ckpt", "--trainer.max_epochs", 3, "--run_dir", "branch")
     assert "freeze_fully: true" not in Path("branch/config.yaml").read_text()
+    checked = cli("validate", *command[1:], "--ckpt_path", f"{run}/checkpoints/last.ckpt", "--json")
+    assert json.loads(checked.out)["val/loss"] == pytest.approx(metrics(run)[1]["val/loss"], rel=1e-5)
 
 
 @pytest.mark.parametrize("name", BACKBONES)

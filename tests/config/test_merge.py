@@ -139,3 +139,33 @@ def test_flags_as_a_sweeps_agent_writes_them(printed):
     assert printed(*from_python, "--model.strategy.circular=True") == printed(
         *typed, "--model.strategy.circular", "true"
     )
+
+
+@pytest.mark.parametrize(
+    ("flags", "epochs"),
+    [
+        (["--config", "own.yaml"], 1),
+        (["--config", "own.yaml", "--config", "small.yaml"], 3),
+        (["--config", "both.yaml"], 3),
+        (["--config", "small.yaml", "--config", "own.yaml"], 1),
+        (["--config", "both.yaml", "--overlays", "false"], 2),
+        (["--config", "both.yaml", "--trainer.max_epochs", "4"], 4),
+    ],
+)
+def test_a_recipes_own_values_for_an_overlay_follow_that_overlay(printed, flags, epochs):
+    own = "{small: {trainer: {max_epochs: 3}}, large: {trainer: {max_epochs: 9}}}"
+    Path("own.yaml").write_text(f"trainer: {{max_epochs: 1}}\noverlays: {own}")
+    Path("small.yaml").write_text("overlay: small\ntrainer: {max_epochs: 2}")
+    Path("both.yaml").write_text("extends: [own.yaml, small.yaml]")
+    assert printed(*flags)["trainer"]["max_epochs"] == epochs
+
+
+def test_overlays_that_hold_no_settings_are_refused(cli):
+    Path("own.yaml").write_text("overlays: [cpu]")
+    assert "by an overlay's name" in cli("fit", "--config", "own.yaml", status=2).err
+
+
+def test_the_released_optimizers_flags_work_with_a_recipes_own_for_the_cpu(cli):
+    flags = ("--config", "methods/ibot", "--config", "cpu", "--model.optimizer.betas", "[0.8, 0.9]", "--print_config")
+    optimizer = yaml.safe_load(cli("fit", *flags).out)["model"]["init_args"]["optimizer"]
+    assert (optimizer["class_path"], optimizer["init_args"]["betas"]) == ("dclfw.Muon", [0.8, 0.9])
