@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dclfw import distributed
+from dclfw import distributed, geometry
 from dclfw.metrics.pool import PatchPool
 
 _TOO_CLOSE_FOR_FLOAT32 = 1e-5
@@ -39,15 +39,31 @@ def patch_confusion_rate(images: Sequence[Tensor], sharded: bool = False) -> flo
 
 def confusion_beyond(maps: Sequence[Tensor], reach: int) -> float:
     """Return the PCR of maps (D, h, w) if patches within ``reach`` rows and columns of each other do not count."""
+    is_finite = all(features.isfinite().all() for features in maps)
+    return float(_neighbors(maps, reach)[1].double().mean()) if is_finite else math.nan
+
+
+def harmless_share(maps: Sequence[Tensor], masks: Sequence[Tensor]) -> float:
+    """Of the patches that PCR counts as confused, return the share whose nearest patch has their own class."""
+    whole, (nearest, confused) = torch.tensor([[0.0, 0, 1, 1]]), _neighbors(maps, 0)
+    boxes = [geometry.cell_boxes(whole, (features.shape[1], features.shape[2])) for features in maps]
+    labels = torch.cat([geometry.majority_labels(mask[None], own)[0] for mask, own in zip(masks, boxes, strict=True)])
+    counted = confused & (labels >= 0) & (labels[nearest] >= 0)
+    return float((labels == labels[nearest])[counted].double().mean())
+
+
+def _neighbors(maps: Sequence[Tensor], reach: int) -> tuple[Tensor, Tensor]:
+    """Return the index of each patch's nearest beyond ``reach``, and whether that is in its own image."""
     images = [F.normalize(features.flatten(1).T.float(), dim=1) for features in maps]
-    patches, confused, start = torch.cat(images), 0, 0
+    patches, found, start = torch.cat(images), [], 0
     for features, own in zip(maps, images, strict=True):
         places = torch.cartesian_prod(*(torch.arange(side, device=own.device) for side in features.shape[1:]))
         cosines, end = own @ patches.T, start + len(own)
         cosines[:, start:end].masked_fill_((places[:, None] - places).abs().amax(dim=2) <= reach, -math.inf)
-        nearest = cosines.argmax(dim=1)
-        confused, start = confused + int(((start <= nearest) & (nearest < end)).sum()), end
-    return confused / len(patches) if patches.isfinite().all() else math.nan
+        found.append(cosines.argmax(dim=1).cpu())
+        start = end
+    nearest, owners = torch.cat(found), torch.repeat_interleave(torch.tensor([len(own) for own in images]))
+    return nearest, owners[nearest] == owners
 
 
 def _nearest(patches: Tensor, owners: Tensor, mine: slice) -> Tensor:

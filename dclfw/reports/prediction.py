@@ -11,6 +11,7 @@ from dclfw.reports.comparison import Candidate
 
 DSE, OTHER_SEED = "features/dse", "the other seed's mIoU"
 PCR_WHOLE, PCR_APART = "PCR of whole images", "the same, without touching patches"
+HARMLESS = "confused patches of one class"
 DIRECTIONS = {
     **{AGREEMENT: 1, DSE: 1, "features/effective_rank": 1},
     **dict.fromkeys(("features/pcr", PCR_WHOLE, PCR_APART, "pairs/bound", "pairs/bound_estimate"), -1),

@@ -8,7 +8,7 @@ from dclfw.errors import UserError
 from dclfw.files import write_csv
 from dclfw.health import AGREEMENT, MIOU
 from dclfw.reports.comparison import candidates_of
-from dclfw.reports.prediction import DIRECTIONS, predictions, table_of
+from dclfw.reports.prediction import DIRECTIONS, HARMLESS, predictions, table_of
 from dclfw.runs.results import Result
 from dclfw.studies.measuring import Measures
 from dclfw.studies.reproducing import findings
@@ -20,6 +20,7 @@ _SHORT = {
     "trainer.precision": "fastest",
     **{"trainer.num_sanity_val_steps": 0, "probe.every_n_epochs": 0, "pictures.every_n_epochs": 0},
 }
+_COLUMNS = (MIOU, *DIRECTIONS, HARMLESS)
 _WINDOWS = ("Identity", "Neighborhood(3)", "Neighborhood(5)", "Neighborhood(7)", "Distance")
 _BY_CONTENT = ("Nearest", "TopK(4)", "LookAlike(5, Neighborhood(5))", "SameSegment")
 _HELPER = "resnet18.a1_in1k"  # not the reference, which would make agreement circular
@@ -57,12 +58,12 @@ def run(request: Request, directory: Path) -> Result:
         base = short.plus({**images, "pairs.reference": reference})
         candidates = {variant: base.plus(own) for variant, own in (PAIRS | OTHERS).items()}
         outcomes = Measures(base, {AGREEMENT: reference}).of_runs(candidates, directory / name, seeds, workers)
-        rows += [[name, run.name, run.seed, *map(run.values.get, (MIOU, *DIRECTIONS)), run.error] for run in outcomes]
+        rows += [[name, run.name, run.seed, *map(run.values.get, _COLUMNS), run.error] for run in outcomes]
         notes += [f"{name}, {run.name}, seed {run.seed}, failed: {run.error}" for run in outcomes if run.error]
         finished = candidates_of(outcomes)
         parts = {"all variants": finished, "pairs only": [each for each in finished if each.name in PAIRS]}
         found = {part: predictions(chosen) for part, chosen in parts.items()}
         data[name] = {part: {key: value._asdict() for key, value in own.items()} for part, own in found.items()}
         tables |= {f"{name}, {part}": table_of(own) for part, own in found.items()}
-    write_csv(directory / "results.csv", [["images", "variant", "seed", MIOU, *DIRECTIONS, "error"], *rows])
+    write_csv(directory / "results.csv", [["images", "variant", "seed", *_COLUMNS, "error"], *rows])
     return findings(tables, {"sets": data, "notes": notes}, [directory / "results.csv"], notes)

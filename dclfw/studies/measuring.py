@@ -14,11 +14,11 @@ from dclfw.data.source import evenly_spaced
 from dclfw.errors import UserError
 from dclfw.health import MIOU
 from dclfw.metrics.dse import dse
-from dclfw.metrics.pcr import confusion_beyond
+from dclfw.metrics.pcr import confusion_beyond, harmless_share
 from dclfw.metrics.probe import LinearProbe
 from dclfw.reference import ReferenceLabels
 from dclfw.reports.comparison import Outcome
-from dclfw.reports.prediction import DSE, PCR_APART, PCR_WHOLE
+from dclfw.reports.prediction import DSE, HARMLESS, PCR_APART, PCR_WHOLE
 from dclfw.studies.candidates import plan, train
 from dclfw.studies.jobs import Job, run_jobs
 from dclfw.types import Batch
@@ -67,7 +67,7 @@ class Measures:
     def of(self, model: str) -> dict[str, float]:
         """Measure a MODEL now."""
         encoder, probe = load_encoder(model).encoder.to(self._device), LinearProbe().to(self._device)
-        held_out = {}
+        held_out, masks = {}, [mask for batch in self._batches[1] for mask in batch.labels]  # type: ignore[union-attr]
         for batches, fit in zip(self._batches, (True, False), strict=True):
             for batch in batches:
                 maps = encoder.feature_map(batch.views[0].images.to(self._device))
@@ -75,11 +75,13 @@ class Measures:
                 held_out |= {} if fit else dict(zip(batch.ids.tolist(), maps, strict=True))
         scored = list(held_out.values())
         few = [scored[place] for place in evenly_spaced(len(scored), _PCR_IMAGES)]
+        their_masks = [masks[place] for place in evenly_spaced(len(scored), _PCR_IMAGES)]
         return {
             MIOU: float(probe.compute()["miou"]),
             DSE: dse([features.flatten(1).T for features in scored[:_DSE_IMAGES]]),
             PCR_WHOLE: confusion_beyond(few, 0),
             PCR_APART: confusion_beyond(few, 1),
+            HARMLESS: harmless_share(few, their_masks),
             **{key: reference.agreement_of(held_out) for key, reference in self._references.items()},
         }
 

@@ -12,7 +12,7 @@ from dclfw.errors import UserError
 from dclfw.files import write_csv
 from dclfw.health import MIOU, is_below_start
 from dclfw.reports.comparison import Candidate, Outcome, candidates_of
-from dclfw.reports.prediction import DSE, PCR_APART, PCR_WHOLE, predictions, table_of
+from dclfw.reports.prediction import DSE, HARMLESS, PCR_APART, PCR_WHOLE, predictions, table_of
 from dclfw.runs.models import score
 from dclfw.runs.results import Result, Table
 from dclfw.studies.jobs import run_jobs
@@ -66,7 +66,7 @@ def run(request: Request, directory: Path) -> Result:
     for name, group in GROUPS.items():
         starts = [each for each in finished if each.name == group.start]
         tables[f"{name}, from {group.start}"] = judged(candidates_of(outcomes[name]), starts, agreements)
-    keys = [MIOU, *directions]
+    keys = [MIOU, *directions, HARMLESS]
     runs = [(name, run) for name, own in outcomes.items() for run in own]
     rows = [[name, run.name, run.seed, *map(run.values.get, keys), run.error] for name, run in runs]
     write_csv(directory / "results.csv", [["group", "model", "seed", *keys, "error"], *rows])

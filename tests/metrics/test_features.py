@@ -44,6 +44,18 @@ def test_pcr_beyond_a_reach_against_a_loop(reach):
     assert pcr.confusion_beyond(list(maps), reach) == pytest.approx(hits / 45)
 
 
+def test_the_harmless_share_is_that_of_a_loop_over_labelled_patches():
+    maps, masks = torch.randn(3, 4, 3, 5).cumsum(dim=3), torch.randint(-1, 2, (3, 3, 5))
+    places, alike = list(itertools.product(range(3), range(3), range(5))), []
+    for place in places:
+        others = [other for other in places if other != place]
+        cosines = [torch.cosine_similarity(maps.movedim(1, 3)[place], maps.movedim(1, 3)[x], dim=0) for x in others]
+        if (other := others[np.argmax(cosines)])[0] == place[0] and min(masks[place], masks[other]) >= 0:
+            alike.append(bool(masks[place] == masks[other]))
+    assert 0 < np.mean(alike) < 1
+    assert pcr.harmless_share(list(maps), list(masks)) == pytest.approx(np.mean(alike))
+
+
 @pytest.mark.parametrize("value", [0.0, 0.3])
 def test_pcr_of_constant_features_is_chance(value):
     assert computed(PCR(), torch.full((5, 7, 4), value))["pcr"] == pytest.approx(6 / 34)
