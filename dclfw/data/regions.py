@@ -130,7 +130,7 @@ def cut_out(images: Tensor, frames: Tensor, cutouts: Tensor) -> Tensor:
     x0, y0, x1, y1 = geometry.ordered(geometry.relative_to(cutouts, frames[:, None]))[..., None, None].unbind(dim=2)
     y, x = ((torch.arange(length, device=images.device) + 0.5) / length for length in images.shape[2:])
     blank = (((x > x0) & (x < x1)) & ((y[:, None] > y0) & (y[:, None] < y1))).any(dim=1, keepdim=True)
-    color = images.new_tensor(_MEAN_COLOR)[:, None, None]
+    color = torch.tensor(_MEAN_COLOR, dtype=images.dtype).to(images.device, non_blocking=True)[:, None, None]
     return torch.where(blank, color if images.shape[1] == 3 else color.mean(), images)
 
 

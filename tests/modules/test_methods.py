@@ -232,6 +232,7 @@ def test_a_training_step_reads_no_value_on_the_host(masked_folder, monkeypatch, 
     model, batch = recipe(name, masked_folder)
     model(batch)  # the checks that are made once
     model.to("meta")
+    monkeypatch.setattr(torch.Tensor, "new_tensor", None)  # which waits for its copy to the device
     monkeypatch.setattr(torch, "autocast", lambda *args, **kwargs: contextlib.nullcontext())
     loss = model(model.transfer_batch_to_device(batch, model.device, 0))["loss"]
     loss.backward()
