@@ -11,17 +11,17 @@ vars: # what the `cpu` overlay shrinks
   teacher_temperature: 0.04
   final_teacher_temperature: 0.07
   head_norm: none
-  small_lr: 5e-4 # the overlay's learning rate and momentum, with --overlays false
+  small_lr: 5e-4 # the overlay's learning rate and momentum, without the values below
   small_momentum: 0.996
 overlays:
   cpu: # with AdamW, or with no BatchNorm in the heads, so short a run stays near collapse
-    vars: {small_lr: 1.5e-2, small_momentum: 0.95, teacher_temperature: 0.04, head_norm: batch}
+    unless: [model.optimizer, vars.small_lr, vars.small_momentum]
+    vars: {momentum: 0.95, teacher_temperature: 0.04, head_norm: batch}
     model:
       optimizer:
         class_path: Muon
-        lr: ${vars.small_lr}
+        lr: 1.5e-2
         weight_decay: 0.05
-        clip_per_tensor: 3
         decay_also: &matrices ["*.mask_token", "*.aggregator.token", "*.gain"] # as the originals store them
 model:
   class_path: DenseContrast

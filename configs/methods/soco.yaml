@@ -7,9 +7,10 @@ vars:
   search_side: null
 overlays:
   cpu: # with AdamW, so short a run does not beat its start
-    vars: {small_lr: 1e-2, small_momentum: 0.95}
+    unless: [model.optimizer, vars.small_lr, vars.small_momentum]
+    vars: {momentum: 0.95}
     model:
-      optimizer: {class_path: Muon, lr: "${vars.small_lr}", weight_decay: 0.05}
+      optimizer: {class_path: Muon, lr: 1e-2, weight_decay: 0.05}
 model:
   encoder:
     pyramid:

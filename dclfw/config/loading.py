@@ -19,7 +19,8 @@ from dclfw.checkpoint import FORMAT, check_format
 from dclfw.config import live, schema, trust
 from dclfw.config.expressions import is_call, parse_call
 from dclfw.config.merge import PARTS, Config, escaped, merge, resolve
-from dclfw.config.recipes import find_config, read_config, read_layers, recipes, with_overlays
+from dclfw.config.overlays import with_overlays
+from dclfw.config.recipes import find_config, read_config, read_layers, recipes
 from dclfw.config.registry import find_class, load_plugins, plugin_modules
 from dclfw.config.request import Request
 from dclfw.encoders.base import Encoder
@@ -53,7 +54,7 @@ def load_config(request: Request) -> Config:
         else:
             layers += read_layers(path)
     request = request._replace(overrides=[*request.overrides])
-    layers = with_overlays(layers, request.take("overlays", bool, True))
+    layers = with_overlays(layers, request.overrides, request.take("overlays", bool))
     plugins = load_plugins([name for layer in layers for name in layer.pop("plugins", ())] + request.plugins)
     typed = [value.rpartition(".")[0] for _, value in request.overrides if isinstance(value, str)]
     importable = sorted({*plugin_modules(), *typed}) if has_saved else None

@@ -49,21 +49,6 @@ def read_layers(path: Path, including: tuple[Path, ...] = ()) -> list[dict[str, 
     return [*layers, content]
 
 
-def with_overlays(layers: list[dict[str, Any]], wanted: bool = True) -> list[dict[str, Any]]:
-    """Follow each layer that says ``overlay: NAME`` with what those before it have under ``overlays.NAME``."""
-    found, offered = [], []
-    for layer in layers:
-        own, name = layer.pop("overlays", {}), layer.pop("overlay", None)
-        if own is None:
-            offered = []
-        elif isinstance(own, dict) and all(isinstance(values, dict) for values in own.values()):
-            offered += own.items()
-        elif own is not EMPTY:
-            raise UserError("overlays must hold settings by an overlay's name, as in `overlays: {cpu: {model: ...}}`.")
-        found += [layer, *(values for key, values in offered if wanted and key == name)]
-    return found
-
-
 def _mark_empty(content: Any, node: yaml.Node | None) -> None:
     """Tell a key with nothing after it, as when its lines are commented out, from one that says null."""
     for key, child in node.value if isinstance(node, yaml.MappingNode) and isinstance(content, dict) else ():

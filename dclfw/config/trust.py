@@ -26,11 +26,11 @@ def is_saved_config(path: Path) -> bool:
 
 def check_saved(config: dict[str, Any], path: Path, named: Collection[str]) -> None:
     """Refuse a saved config that would read the environment or another file, or load a plugin that was never named."""
-    for key, value in _leaves(config):
-        if _REFERENCE.search(value) or key == "extends":
-            raise UserError(
-                f"{path} is a run's saved config, and may not refer elsewhere as its '{key}' does. Remove that."
-            )
+    referring = [key for key, value in _leaves(config) if _REFERENCE.search(value) or key == "extends"]
+    for key in (*referring, *config.keys() & {"overlay", "overlays"}):
+        raise UserError(
+            f"{path} is a run's saved config, and may not refer elsewhere as its '{key}' does. Remove that."
+        )
     # A plugin that is named again, perhaps in a new place, takes the place of the saved one.
     again = {Path(name).name for name in named}
     config["plugins"] = [name for _, name in _leaves(config.get("plugins")) if Path(name).name not in again]

@@ -26,10 +26,9 @@ class MuonOptimizer(Optimizer):
         weight_decay: float = 0,
         widest: int | None = None,
         wide_rate: float = 1,
-        betas: tuple[float, float] | None = None,
     ):
         super().__init__(params, {"lr": lr, "momentum": momentum, "weight_decay": weight_decay})
-        self.widest, self.wide_rate, self.betas = widest, wide_rate, betas
+        self.widest, self.wide_rate = widest, wide_rate
 
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -48,7 +47,6 @@ class MuonOptimizer(Optimizer):
         if not state:
             state.update(mean=torch.zeros_like(grad), square=None if is_matrix else torch.zeros_like(grad), steps=0)
         state["steps"] += 1
-        momentum, beta2 = self.betas if self.betas and not is_matrix else (momentum, _BETA2)
         mean = state["mean"].lerp_(grad, 1 - momentum)
         if is_matrix:
             matrix = grad.lerp(mean, momentum).flatten(1)
@@ -57,8 +55,8 @@ class MuonOptimizer(Optimizer):
             )
             return
         # With as few passes and new tensors as may be, because a wide matrix does not fit into a processor's cache.
-        root = (1 - beta2 ** state["steps"]) ** 0.5
-        size = state["square"].mul_(beta2).addcmul_(grad, grad, value=1 - beta2).sqrt().add_(_EPSILON * root)
+        root = (1 - _BETA2 ** state["steps"]) ** 0.5
+        size = state["square"].mul_(_BETA2).addcmul_(grad, grad, value=1 - _BETA2).sqrt().add_(_EPSILON * root)
         weight.addcdiv_(
             mean, size, value=-lr * (self.wide_rate if is_wide else 1) * root / (1 - momentum ** state["steps"])
         )

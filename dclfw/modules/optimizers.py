@@ -190,28 +190,19 @@ class Muon(Optimizer):
         momentum: The decay rate of the mean gradient.
         widest: A matrix whose smaller side is beyond this gets AdamW, as its orthogonalization costs the most.
         wide_rate: The share of the learning rate that such a matrix gets.
-        betas: The decay rates of AdamW's two moments. By default they are ``momentum`` and 0.999.
     """
 
     def __init__(
-        self,
-        lr: float = 1e-2,
-        momentum: float = 0.9,
-        widest: int | None = None,
-        wide_rate: float = 0.2,
-        betas: tuple[float, float] | None = None,
-        **kwargs: Any,
+        self, lr: float = 1e-2, momentum: float = 0.9, widest: int | None = None, wide_rate: float = 0.2, **kwargs: Any
     ) -> None:
         check_range("wide_rate", wide_rate)
         self.widest, self.wide_rate = widest, wide_rate
         super().__init__(lr=lr, **kwargs)
         check_range("momentum", momentum, 0, 1 - 1e-9)
-        for beta in betas or ():
-            check_range("Each of AdamW's betas", beta, 0, 1 - 1e-9)
-        self.momentum, self.betas = momentum, betas
+        self.momentum = momentum
 
     def create(self, groups: Groups) -> torch.optim.Optimizer:
-        return MuonOptimizer(groups, self.lr, self.momentum, 0, self.widest, self.wide_rate, self.betas)
+        return MuonOptimizer(groups, self.lr, self.momentum, widest=self.widest, wide_rate=self.wide_rate)
 
 
 def scratch_rate(optimizer: torch.optim.Optimizer, network: nn.Module) -> float:

@@ -56,7 +56,7 @@ def inspect(
     request = Request.of(config, overrides, run_dir=run_dir, sweep=sweep)
     if (swept := request.take("sweep", str)) is not None:
         return _swept(request, parse_sweep(swept))
-    (inspection,) = _measure(experiment := Experiment(request))
+    (inspection,) = _measure(experiment := _experiment(request))
     metrics = defined(values := inspection.values())
     figure = strategy_figure(*inspection.examples[0], inspection.spectrum(), round(values["pairs/k"]))
     return _result(
@@ -70,7 +70,7 @@ def inspect(
 
 
 def _swept(request: Request, sweep: Sweep) -> Result:
-    experiments = [Experiment(request.plus({sweep.key: text})) for text in sweep.texts]
+    experiments = [_experiment(request.plus({sweep.key: text})) for text in sweep.texts]
     if sweep.key.startswith("model.strategy."):  # nothing else changes, so the images are encoded once
         inspections = _measure(experiments[0], [experiment.strategy() for experiment in experiments])
     else:
@@ -85,6 +85,12 @@ def _swept(request: Request, sweep: Sweep) -> Result:
     advice = _NO_BOUND if best is None else f"The bound is lowest at {sweep.key} = {best}. {caveat}"
     metrics = {key: [defined(result)[key] for result in results] for key in results[0]}
     return _result(inspections, figure, metrics, {"sweep": sweep.key, "results": rows, "best": best}, [table], advice)
+
+
+def _experiment(request: Request) -> Experiment:
+    experiment = Experiment(request)
+    path = experiment.config["ckpt_path"]
+    return experiment if path is None else experiment.as_of(read_checkpoint(path))
 
 
 def _folder(experiment: Experiment) -> Path:
@@ -120,16 +126,14 @@ def _result(
 
 def _measure(experiment: Experiment, strategies: Sequence[PairStrategy] = ()) -> list[Inspection]:
     """Measure the experiment's strategy, or else each of ``strategies`` on the same encoded images."""
-    path = experiment.config["ckpt_path"] and Path(experiment.config["ckpt_path"]).expanduser()
-    if checkpoint := path and read_checkpoint(path):
-        experiment = experiment.as_of(checkpoint)
     model, data = experiment.build()
     model = copy.deepcopy(model)  # a live part stays as it was
     if not isinstance(data, DenseDataModule):
         raise UserError(f"inspect needs a dclfw datamodule, and {type(data).__name__} is not a DenseDataModule.")
     model.progress = 1.0  # a strategy is judged as it is after its warm-up
-    if checkpoint:
-        load_weights(model, checkpoint, path)
+    if experiment.config["ckpt_path"] is not None:
+        path = Path(experiment.config["ckpt_path"]).expanduser()
+        load_weights(model, read_checkpoint(path), path)
     elif experiment.config["init_from"] is not None:
         start_from(experiment.config["init_from"], model)
     model.to("cuda" if uses_cuda(vars(experiment.config["trainer"])) else "cpu").eval()

@@ -5,6 +5,7 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +14,8 @@ from lightning import LightningDataModule
 
 from dclfw.callbacks.base import REFERENCE_EPOCH
 from dclfw.callbacks.csv_logger import read_metrics
+from dclfw.checkpoint import read_checkpoint
+from dclfw.config import live
 from dclfw.config.experiment import Experiment
 from dclfw.config.loading import leaves_hold_out_open
 from dclfw.config.merge import Config
@@ -54,7 +57,8 @@ def plan(candidates: Mapping[str, Request], directory: Path) -> list[Plan]:
     """Check every candidate before any is trained, so that a typing error costs no time."""
     plans, budget = [], None
     for name, request in candidates.items():
-        experiment = Experiment(request)
+        experiment = _as_begun(Experiment(request), directory, name)
+        request = experiment.request
         if hasattr(data := experiment.make(experiment.checked["data"], LightningDataModule), "check"):
             data.check()
         settings = experiment.resolved()
@@ -89,8 +93,12 @@ def train(plans: Sequence[Plan], directory: Path, seeds: int, workers: int, shor
 
 
 def per_process(plans: Sequence[Plan]) -> int:
-    """Return how many short runs may share a process. One that starts other ranks needs its own."""
-    return _SHARING if all(each.processes == 1 for each in plans) else 1
+    """Return how many short runs may share a process.
+
+    One that starts other ranks needs its own, and so does one with a live object, which training changes.
+    """
+    has_live = any(any(live.places(value)) for each in plans for _, value in each.request.overrides)
+    return _SHARING if all(each.processes == 1 for each in plans) and not has_live else 1
 
 
 def fit_to_the_end(request: Request) -> Run:
@@ -99,6 +107,14 @@ def fit_to_the_end(request: Request) -> Run:
     if not run.details["finished"]:
         raise UserError("Its trainer.max_time is up. The same command goes on with it.")
     return run
+
+
+def _as_begun(experiment: Experiment, directory: Path, name: str) -> Experiment:
+    """Give every seed of a candidate the recipe that its earliest run began with."""
+    for path in sorted(directory.glob(f"{_slug(name)}-seed*/checkpoints/last.ckpt"))[:1]:
+        with suppress(UserError):  # which that run reports
+            return experiment.as_of(read_checkpoint(path))
+    return experiment
 
 
 def _fit(request: Request) -> bool:

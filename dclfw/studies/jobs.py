@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -48,10 +49,11 @@ def run_jobs(jobs: Sequence[Job], workers: int, per_process: int = 1) -> list[tu
     batches = [pending[first : first + per_process] for first in range(0, len(pending), per_process)]
     threads = max(1, available_cores() // workers) if workers > 1 else None
     errors: dict[str, str] = {}
+    stopped = threading.Event()
     progress = tqdm(desc="Runs", total=len(jobs), initial=len(jobs) - len(pending), unit="run")
 
     def run(batch: list[Job]) -> None:
-        while batch:
+        while batch and not stopped.is_set():
             batch[0].log_path.parent.mkdir(parents=True, exist_ok=True)
             ended = len(batch)
             try:
@@ -68,6 +70,7 @@ def run_jobs(jobs: Sequence[Job], workers: int, per_process: int = 1) -> list[tu
         try:
             list(pool.map(run, batches) if workers > 1 else map(run, batches))
         finally:
+            stopped.set()
             pool.shutdown(cancel_futures=True)
     return [(job.kept().get("result"), errors.get(job.name)) for job in jobs]
 

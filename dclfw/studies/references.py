@@ -92,5 +92,5 @@ def judged(trained: Sequence[Candidate], starts: Sequence[Candidate], directions
     def worse(key: str) -> np.ndarray:
         return np.array([is_below_start(run.mean(key), start.mean(key)) for start in starts for run in trained])
 
-    counts = [f"{(worse(row[0]) == worse(MIOU)).sum()} of {len(worse(MIOU))}" for row in rows]
-    return [[*header, "right about the start"], *([*row, count] for row, count in zip(rows, counts, strict=True))]
+    counts = {key: f"{(worse(key) == worse(MIOU)).sum()} of {len(worse(MIOU))}" for key in directions}
+    return [[*header, "right about the start"], *([*row, counts.get(row[0], "")] for row in rows)]

@@ -48,6 +48,23 @@ def test_a_run_from_before_its_recipe_changed_resumes_again_and_can_be_branched(
     assert json.loads(checked.out)["val/loss"] == pytest.approx(metrics(run)[1]["val/loss"], rel=1e-5)
 
 
+def test_a_released_checkpoint_is_inspected_in_a_sweep(cli):
+    copy("stopped")
+    command = [*shlex.split(STOPPED["synthetic"]["command"])[1:], "--sweep", "size=1,3", "--json"]
+    found = json.loads(cli("inspect", *command, "--ckpt_path", "stopped/synthetic/checkpoints/last.ckpt").out)
+    assert found["results"][1]["pairs/mu_k1"] == pytest.approx(0.590541, abs=1e-6)
+
+
+@pytest.mark.slow
+def test_new_seeds_of_a_released_comparison_get_the_recipe_that_it_began_with(cli, launched):
+    copy("blocks", "stopped")
+    Path("c").mkdir()
+    Path("stopped/soco").rename("c/soco-seed0")
+    flags = shlex.split(STOPPED["soco"]["command"])[2:]
+    cli("compare", *flags, "--methods", "soco", "--seeds", 2, "--run_dir", "c")
+    assert not any("Muon" in Path("c", name).read_text() for name in ("soco-seed1/config.yaml", "best.yaml"))
+
+
 @pytest.mark.parametrize("name", BACKBONES)
 def test_a_backbone_loads_with_the_same_features(name):
     copy("exports", "stopped")

@@ -165,7 +165,19 @@ def test_overlays_that_hold_no_settings_are_refused(cli):
     assert "by an overlay's name" in cli("fit", "--config", "own.yaml", status=2).err
 
 
-def test_the_released_optimizers_flags_work_with_a_recipes_own_for_the_cpu(cli):
-    flags = ("--config", "methods/ibot", "--config", "cpu", "--model.optimizer.betas", "[0.8, 0.9]", "--print_config")
-    optimizer = yaml.safe_load(cli("fit", *flags).out)["model"]["init_args"]["optimizer"]
-    assert (optimizer["class_path"], optimizer["init_args"]["betas"]) == ("dclfw.Muon", [0.8, 0.9])
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ([], ("dclfw.Muon", 1.5e-2)),
+        (["--model.optimizer", "AdamW"], ("dclfw.AdamW", 5e-4)),
+        (["--model.init_args.optimizer.init_args.betas", "[0.8, 0.9]"], ("dclfw.AdamW", 5e-4)),
+        (["--model.optimizer.lr", "0.1", "--overlays", "true"], ("dclfw.Muon", 0.1)),
+        (["--config", "own.yaml"], ("dclfw.AdamW", 1e-4)),
+    ],
+)
+def test_a_recipes_own_values_give_way_to_the_users_optimizer(cli, flags, expected):
+    Path("own.yaml").write_text("vars: {small_lr: 1e-4}")
+    result = cli("fit", "--config", "methods/ibot", "--config", "cpu", *flags, "--print_config")
+    optimizer = yaml.safe_load(result.out)["model"]["init_args"]["optimizer"]
+    assert (optimizer["class_path"], optimizer["init_args"]["lr"]) == expected
+    assert ("are left out" in result.err) == ("AdamW" in expected[0])

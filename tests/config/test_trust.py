@@ -14,6 +14,7 @@ from support import REPO, SAME_COLUMN
         ("profiler: null", "profiler: {class_path: stranger.SameColumn}", "stranger"),
         ("name: null", "name: ${oc.env:HOME}", "may not refer elsewhere"),
         ("plugins: []", "extends: other.yaml", "may not refer elsewhere"),
+        ("plugins: []", "overlay: x\noverlays: {x: {plugins: [stranger.py]}}", "may not refer elsewhere"),
     ],
 )
 def test_a_strangers_run_imports_and_expands_nothing(cli, tmp_path, monkeypatch, old, new, message):

@@ -52,14 +52,14 @@ def test_lars_against_its_formula():
     torch.testing.assert_close((matrix.data, vector.data), (w, b))
 
 
-@pytest.mark.parametrize(("shape", "betas"), [((8, 3, 3, 3), {}), ((40, 6), {"betas": (0.5, 0.8)})])
-def test_muon_follows_torchs_muon_and_adamw(shape, betas):
+@pytest.mark.parametrize("shape", [(8, 3, 3, 3), (40, 6)])
+def test_muon_follows_torchs_muon_and_adamw(shape):
     ours = [torch.zeros(size, requires_grad=True) for size in (shape, shape[:1])]
     matrix, vector = torch.zeros(shape).flatten(1).requires_grad_(), torch.zeros(shape[0], requires_grad=True)
     optimizers = [
-        MuonOptimizer(ours, 0.1, weight_decay=0.5, **betas),
+        MuonOptimizer(ours, 0.1, weight_decay=0.5),
         torch.optim.Muon([matrix], 0.1, weight_decay=0.5, momentum=0.9, adjust_lr_fn="match_rms_adamw"),
-        torch.optim.AdamW([vector], 0.1, weight_decay=0.5, **betas),
+        torch.optim.AdamW([vector], 0.1, weight_decay=0.5),
     ]
     for _ in range(4):
         for own, other in zip(ours, (matrix, vector), strict=True):

@@ -108,7 +108,7 @@ def test_every_method_on_two_processes(cli, masked_folder):
         sgd = ("--model.optimizer", "SGD", "--model.optimizer.lr", "0.001")  # Adam would magnify rounding
         return [
             "fit",
-            *miniature(name, masked_folder, {"vars.head_norm": "none"}),
+            *miniature(name, masked_folder),
             *sgd,
             "--trainer.accelerator",
             "cpu",

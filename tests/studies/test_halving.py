@@ -6,8 +6,11 @@ import pytest
 import torch
 import yaml
 
+import dclfw
+from dclfw.config.request import Request
 from dclfw.runs.fitting import carry_out
-from support import MINIATURE, TINY, metrics
+from dclfw.studies.candidates import per_process, plan
+from support import MINIATURE, SMALL, TINY, metrics
 
 SIZES = (1, 3, 5, 7, 9)
 NAMES = [f"Neighborhood({size})" for size in SIZES]
@@ -79,3 +82,10 @@ def test_without_masks_it_ranks_by_agreement_or_refuses(cli, launched, unlabelle
     assert result["rounds"] == [{"steps": 2, "scores": pytest.approx(means)}]
     chosen = yaml.safe_load(Path("c/best.yaml").read_text())["model"]["init_args"]["strategy"]["class_path"]
     assert chosen == f"dclfw.{max(means, key=means.get).removesuffix('(3)')}"
+
+
+def test_runs_with_a_live_object_share_no_process(tmp_path):
+    def sharing(strategy):
+        return per_process(plan({"a": Request.of("synthetic", {**SMALL, "model.strategy": strategy})}, tmp_path))
+
+    assert (sharing("Identity"), sharing(dclfw.Identity())) == (10, 1)
