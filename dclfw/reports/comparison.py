@@ -19,7 +19,7 @@ WITHOUT_A_MEASURE = (
     "do not predict mIoU on real images. Give a folder with masks as --data.monitor_root, or a --pairs.reference, such "
     "as facebook/dinov2-small, that is neither the start nor the teacher."
 )
-_OF_AGREEMENT = " Agreement follows mIoU only roughly, so confirm a small lead with a few masks."
+_OF_AGREEMENT = " Agreement varies less between seeds than mIoU does, so a small lead may not show in mIoU."
 
 
 class Outcome(NamedTuple):

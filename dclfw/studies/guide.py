@@ -9,7 +9,7 @@ from dclfw.files import write_csv
 from dclfw.health import AGREEMENT, MIOU
 from dclfw.reports.comparison import candidates_of
 from dclfw.reports.prediction import DIRECTIONS, HARMLESS, predictions, table_of
-from dclfw.runs.results import Result
+from dclfw.runs.results import Result, Table
 from dclfw.studies.measuring import Measures
 from dclfw.studies.reproducing import findings
 
@@ -53,7 +53,8 @@ def run(request: Request, directory: Path) -> Result:
     sets = {name: {"data.root": root / name, **own} for name, own in _SETS.items() if (root / name).is_dir()}
     reference = request.take("pairs.reference", str, "facebook/dinov2-small")
     short = Request(["folder", *request.configs], request.plugins, []).plus(_SHORT).plus(request.overrides)
-    tables, data, rows, notes = {}, {}, [], []
+    tables: dict[str, Table] = {}
+    data, rows, notes = {}, [], []
     for name, images in (sets or {root.resolve().name: {"data.root": root}}).items():
         base = short.plus({**images, "pairs.reference": reference})
         candidates = {variant: base.plus(own) for variant, own in (PAIRS | OTHERS).items()}

@@ -27,6 +27,7 @@ def halve(plans: Sequence[Plan], directory: Path, seeds: int, workers: int) -> t
     It ends early if a run fails, because that candidate could be the best.
     """
     full, count = _steps_of(plans[0]), max(1, math.ceil(math.log2(len(plans))))
+    plans = _with_each_start_once(plans)
     latest: dict[tuple[str, int], Outcome] = {}
     rounds: list[Round] = []
     for number in range(count):
@@ -40,6 +41,16 @@ def halve(plans: Sequence[Plan], directory: Path, seeds: int, workers: int) -> t
             break
         plans = [each for each in plans if each.outcome.name in better]
     return list(latest.values()), rounds
+
+
+def _with_each_start_once(plans: Sequence[Plan]) -> list[Plan]:
+    """Measure the network before training only for the first of the candidates that share it."""
+    starts = [(each.identity["init_from"], each.identity["model"]["init_args"].get("encoder")) for each in plans]
+    skipping = {"trainer.num_sanity_val_steps": 0}
+    return [
+        each._replace(request=each.request.plus(skipping)) if start in starts[:place] else each
+        for place, (each, start) in enumerate(zip(plans, starts, strict=True))
+    ]
 
 
 def _steps_of(plan: Plan) -> int:

@@ -67,7 +67,8 @@ class Measures:
     def of(self, model: str) -> dict[str, float]:
         """Measure a MODEL now."""
         encoder, probe = load_encoder(model).encoder.to(self._device), LinearProbe().to(self._device)
-        held_out, masks = {}, [mask for batch in self._batches[1] for mask in batch.labels]  # type: ignore[union-attr]
+        held_out: dict[int, torch.Tensor] = {}
+        masks = [mask for batch in self._batches[1] for mask in batch.labels]  # type: ignore[union-attr]
         for batches, fit in zip(self._batches, (True, False), strict=True):
             for batch in batches:
                 maps = encoder.feature_map(batch.views[0].images.to(self._device))

@@ -57,6 +57,7 @@ def test_the_better_half_goes_on_and_the_last_one_is_trained_in_full(cli, launch
         patch.setattr("dclfw.studies.candidates.carry_out", interrupted)
         cli(*COMMAND, status=130)
     result = json.loads(cli(*COMMAND, "--json").out)
+    assert [pair for pair in scores if not pair[1]] == [(1, 0)], "the common start is measured once"
     trained = [pair for pair in scores if pair[1]]
     assert trained == [*((size, 2) for size in SIZES), (5, 4), (7, 4), (9, 4), (7, 8), (9, 8)]
     assert [list(each["scores"]) for each in result["rounds"]] == [NAMES[::-1], NAMES[:1:-1], NAMES[3:]]
