@@ -29,6 +29,12 @@ def measure_of(row: Row) -> str | None:
     return MIOU if MIOU in row else AGREEMENT if AGREEMENT in row and CIRCULAR not in row else None
 
 
+def doubt(measure: str, pretrained: bool = True) -> str:
+    """Return the sentence to add to a verdict by agreement on a run from trained weights, or else nothing."""
+    text = " But from trained weights agreement is unreliable: it often falls where mIoU rises. Check on a dozen masks."
+    return text * (pretrained and measure == AGREEMENT)
+
+
 def is_below_start(probe: float, start: float) -> bool:
     """Tell whether a score is below that of the pretrained start, by more than its own rounding."""
     return probe < start - _PROBE_ROUNDING

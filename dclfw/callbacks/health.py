@@ -91,7 +91,7 @@ class HealthMonitor(Diagnostic):
             findings["worse than the start"] = (
                 f"{name[0].upper()}{name[1:]} is {self._probe:.3f}, and the weights that the run began with have "
                 f"{self._start_probe:.3f}. The likely cause is {cause}. Use checkpoints/best.ckpt, which is no worse."
-            )
+            ) + health.doubt(self._measure)
         for name in findings.keys() - (self.findings or {}).keys() if trainer.is_global_zero else ():
             log.warning("Health, %s: %s", name, findings[name])
         self.findings = findings

@@ -47,7 +47,7 @@ def answer(directory: Path, settings: Mapping[str, Any], history: History, pretr
     text = (
         f"This backbone is {verdict} {origin}: {health.MEASURES[key]} went from {start:.3f} to {last:.3f} "
         f"({last - start:+.3f})."
-    )
+    ) + health.doubt(key, pretrained)
     has_best, has_gained = (directory / "checkpoints" / "best.ckpt").is_file(), scores[best] - start >= _CLEAR
     model: list[object] = [directory]
     if has_best and (scores[best] - last >= _CLEAR or not has_gained):

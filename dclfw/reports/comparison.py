@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torchmetrics.functional import spearman_corrcoef
 
-from dclfw.health import AGREEMENT, MIOU, measure_of
+from dclfw.health import AGREEMENT, MIOU, doubt, measure_of
 
 SURROGATES = (AGREEMENT, "pairs/bound", "pairs/bound_estimate", "features/pcr", "val/loss", "features/effective_rank")
 UNTRAINED, START = "untrained", "start"
@@ -144,6 +144,11 @@ def ranked(candidates: Sequence[Candidate]) -> list[Candidate]:
 
 def recommend(candidates: Sequence[Candidate], untrained: Candidate) -> tuple[str | None, str]:
     """The winner's name if there is a clear one, and the reason."""
+    winner, reason = _verdict(candidates, untrained)
+    return winner, reason + doubt(str(common_measure(candidates)), untrained.name == START)
+
+
+def _verdict(candidates: Sequence[Candidate], untrained: Candidate) -> tuple[str | None, str]:
     if len(candidates) < 2:
         return None, "There is no clear winner: fewer than two candidates finished."
     if (key := common_measure(candidates)) is None:

@@ -64,3 +64,11 @@ def test_names_stay_text_and_mixed_kinds_are_marked(tmp_path):
     assert "<script>" not in (tmp_path / "report.html").read_text()
     assert next(iter(tables.values()))[-1][0] == "b *"
     assert "singular value" in data["notes"][0]
+
+
+@pytest.mark.parametrize("key", ["probe/miou", "features/agreement"])
+@pytest.mark.parametrize("start", ["start", "untrained"])
+def test_agreement_from_trained_weights_is_called_unreliable(key, start):
+    rows = [candidate("a", [0.5, 0.6], key), candidate("b", [0.3, 0.4], key)]
+    reason = comparison.recommend(rows, candidate(start, [0.2], key))[1]
+    assert ("unreliable" in reason) == ((key, start) == ("features/agreement", "start"))

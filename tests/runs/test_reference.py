@@ -45,9 +45,11 @@ def test_without_masks_it_chooses_the_best_checkpoint_and_finds_a_loss(cli, unla
     scripted(monkeypatch, 0.5, 0.7, 0.6, 0.4)
     command = (*fit(unlabelled, init_from=unlabelled / "start"), "--run_dir", "a", "--trainer.max_epochs")
     assert "agreement with the reference went from 0.500 to 0.600" in " ".join(cli(*command, 2).out.split())
-    assert "worse than the start" in json.loads(cli(*command, 3, "--json").out)["health"]
+    assert "unreliable" in json.loads(cli(*command, 3, "--json").out)["health"]["worse than the start"]
     assert torch.load("a/checkpoints/best.ckpt")["epoch"] == 0
-    assert "agreement with the reference is 0.400" in cli("export", "a", "--format", "timm", "--out", "out").err
+    warning = cli("export", "a", "--format", "timm", "--out", "out").err
+    assert "agreement with the reference is 0.400" in warning
+    assert all("agreement is unreliable" in text for text in (warning, Path("a/report.html").read_text()))
 
 
 def test_with_masks_the_probe_still_decides(cli, unlabelled, masked_folder, monkeypatch):
