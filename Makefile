@@ -3,7 +3,7 @@ BIN := .venv/bin
 export WANDB_MODE := offline
 export WANDB_ERROR_REPORTING := false
 
-.PHONY: run test test-slow lint docs
+.PHONY: run test test-slow lint docs wheels
 
 run: .venv/installed
 	$(BIN)/dclfw fit --config synthetic
@@ -22,6 +22,13 @@ lint: .venv/installed
 
 docs: .venv/installed
 	$(BIN)/python docs/api.py
+
+# What a GPU machine with Python 3.12, PyTorch and Lightning usually lacks, for one that has no network.
+wheels: .venv/installed
+	rm -rf wheels
+	$(BIN)/pip wheel --no-deps --wheel-dir wheels "antlr4-python3-runtime==4.9.*" lightly
+	$(BIN)/pip download --dest wheels --find-links wheels --only-binary :all: --python-version 3.12 \
+		--platform manylinux_2_28_x86_64 --platform manylinux2014_x86_64 wandb "jsonargparse[signatures]" omegaconf hydra-core
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

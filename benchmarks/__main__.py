@@ -21,6 +21,7 @@ TARGETS = {
     loading.augmentation: 1.5,
     steps.train_step: 1.25,
     steps.step_efficiency: 0.92,
+    steps.distill_step: 0.85,
     steps.pixpro_step: 1,
     diagnostics.pcr: 1.5,
     diagnostics.spectrum: 100,

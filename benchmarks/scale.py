@@ -5,45 +5,21 @@ import itertools
 import json
 import os
 import re
-import resource
 import shutil
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 from typing import Any
 
-from lightning import Callback, LightningModule, Trainer
 from PIL import Image
 
-from benchmarks.harness import Row, now, timed
+from benchmarks.clock import clocked_fit
+from benchmarks.harness import Row, timed
 from dclfw import Crop, FolderData
 from dclfw.data.listing import list_images
 
 _IMAGENET = 1_281_167
 _SHORT = ("--trainer.max_epochs=1", "--data.epoch_size=640", "--trainer.num_sanity_val_steps=0")
-
-
-class Clock(Callback):
-    """Writes how long a fit and its validations took, and the process's peak memory."""
-
-    def __init__(self, path: str) -> None:
-        self.path, self._validating = Path(path), 0.0
-
-    def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
-        self._started = self._mark = now()
-
-    def on_validation_start(self, trainer: Trainer, module: LightningModule) -> None:
-        if not trainer.sanity_checking:  # the untrained reference counts from the start, with its calibration
-            self._mark = now()
-
-    def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
-        self._validating += now() - self._mark
-
-    def on_fit_end(self, trainer: Trainer, module: LightningModule) -> None:
-        seconds, peak = now() - self._started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
-        self.path.write_text(json.dumps({"seconds": seconds, "diagnostics": self._validating, "megabytes": peak}))
 
 
 def listing(images: Path, scratch: Path) -> Row:
@@ -92,13 +68,7 @@ def recipe(images: Path, scratch: Path) -> Row:
 
 
 def _fit(root: Path, scratch: Path, *flags: str) -> Row:
-    run = Path(tempfile.mkdtemp(dir=scratch))
-    clock = json.dumps({"class_path": "benchmarks.scale.Clock", "path": str(run / "clock.json")})
-    own = (f"--data.root={root}", f"--run_dir={run}", "--wandb.mode=offline", f"--trainer.callbacks+={clock}")
-    subprocess.run(
-        [sys.executable, "-m", "dclfw", "fit", "--config=folder", *own, *flags], check=True, stdout=sys.stderr
-    )
-    return json.loads((run / "clock.json").read_text())
+    return clocked_fit(Path(tempfile.mkdtemp(dir=scratch)), "--config=folder", f"--data.root={root}", *flags)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from benchmarks.harness import DEVICE, Row, Setting, agree, compared, now, peer, timed
 from benchmarks.loading import lightly_loader
-from dclfw import Batch, UserError
+from dclfw import Batch, Encoder, UserError, View, runs
 from dclfw.cli import main
 
 Step = Callable[[], object]
@@ -68,7 +68,7 @@ def train_step(setting: Setting) -> Row:
 
         return step, agrees
 
-    return _in_turns(setting, baseline, "densecl", size, "--vars.resnet=resnet18", with_data=True)
+    return _in_turns(setting, baseline, "methods/densecl", size, "--vars.resnet=resnet18", with_data=True)
 
 
 def step_efficiency(setting: Setting) -> Row:
@@ -96,7 +96,34 @@ def step_efficiency(setting: Setting) -> Row:
             return step, agree([own], [project(student, views[0])], 1e-3)
 
     size = setting.size(64 if DEVICE.type == "cuda" else 8, 2)
-    return _in_turns(setting, baseline, "spectral_pixcontrast", size, *["--vars.resnet=resnet18"] * setting.quick)
+    flags = ["--vars.resnet=resnet18"] * setting.quick
+    return _in_turns(setting, baseline, "methods/spectral_pixcontrast", size, *flags)
+
+
+def distill_step(setting: Setting) -> Row:
+    """A step of ``distill`` with its targets cached, data excluded, against the bare student and its optimizer."""
+
+    def baseline(model: Any, batch: Batch) -> tuple[Step, bool]:
+        student, images = copy.deepcopy(model.encoder.model), model.encoder.standardize(batch.views[0].images)
+        optimizer = model.optimizer_settings.build(student.parameters())
+        model.optimizer_settings.prepare_step(optimizer, 1e-3, 0)
+
+        def step() -> None:
+            student.forward_features(images).square().mean().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+
+        with torch.no_grad():
+            return step, agree([model.encoder(batch.views[0]).maps[-1]], [student.forward_features(images)], 1e-3)
+
+    flags = ["--vars.view=128"]
+    if setting.quick:  # with no download
+        teacher = Encoder("test_resnet")
+        teacher(View(torch.rand(4, 3, 32, 32), torch.zeros(4, 4)))  # which gives BatchNorm statistics
+        runs.export(teacher, format="timm", out=(path := setting.scratch / "teacher"))
+        flags = [f"--model.teacher.model={path}", "--vars.teacher_patches=20", "--model.encoder.name=resnet18"]
+        flags += ["--model.encoder.pretrained=false"]
+    return _in_turns(setting, baseline, "distill", setting.size(8, 2), *flags)
 
 
 def pixpro_step(setting: Setting) -> Row:
@@ -120,7 +147,7 @@ def pixpro_step(setting: Setting) -> Row:
         return step, None
 
     flags = ("--vars.resnet=resnet18", "--vars.hidden=2048", "--model.terms.instance.weight=2", "--model.optimizer=SGD")
-    return _in_turns(setting, baseline, "pixpro", setting.size(16, 2), *flags)
+    return _in_turns(setting, baseline, "methods/pixpro", setting.size(16, 2), *flags)
 
 
 class _LightlyDenseCL(nn.Module):
@@ -150,11 +177,11 @@ class _LightlyDenseCL(nn.Module):
 
 
 def _in_turns(
-    setting: Setting, baseline: Baseline, method: str, batch_size: int, *flags: str, with_data: bool = False
+    setting: Setting, baseline: Baseline, recipe: str, batch_size: int, *flags: str, with_data: bool = False
 ) -> Row:
     InTurns.baseline, steps = baseline, _WARM_UP + setting.size(9, 1)
     settings = {
-        **{"config": f"methods/{method}", "run_dir": setting.scratch / method, "wandb.mode": "disabled"},
+        **{"config": recipe, "run_dir": setting.scratch / recipe, "wandb.mode": "disabled"},
         **{"data.root": setting.images, "data.batch_size": batch_size, "data.num_workers": 0},
         **{"data.epoch_size": batch_size * (steps + 1), "vars.view": setting.size(224, 64)},
         **{"trainer.max_steps": steps, "trainer.devices": 1, "trainer.precision": "32-true"},
@@ -163,5 +190,6 @@ def _in_turns(
     }
     with contextlib.redirect_stdout(io.StringIO()):
         if main(["fit", *(f"--{key}={value}" for key, value in settings.items()), *flags]):
-            raise UserError(f"methods/{method} did not train.")
-    return InTurns.result
+            raise UserError(f"{recipe} did not train.")
+    speeds = {f"{side}images_per_second": batch_size / InTurns.result[f"{side}seconds"] for side in ("", "baseline_")}
+    return {**InTurns.result, **speeds}

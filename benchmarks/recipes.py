@@ -1,17 +1,20 @@
-"""The table in docs/pretrained.md: python -m benchmarks.pretrained DATA OUT [--seeds 3] [--only TEXT]
+"""The time and mIoU of whole recipes: python -m benchmarks.recipes DATA OUT [--seeds 3] [--only TEXT ...]
 
-DATA holds ``camvid`` and ``dubai``. Every model is trained and scored by the real commands, and the same call resumes.
+DATA holds ``camvid`` and ``dubai``. Every model is trained and scored by the real commands, one after the other, and
+the same call resumes. Each run has a cache of its own, so its time includes a teacher's maps. ``released`` is the
+recipe ``folder`` of the first release, which is taken from the repository's history.
 """
 
 import argparse
 import itertools
 import json
+import os
+import shutil
 import statistics
 import subprocess
-import sys
-import time
 from pathlib import Path
 
+from benchmarks.clock import clocked_fit, python
 from dclfw.reports.terminal import print_table
 
 _SETS = {"camvid": ("--data.ignore_index", "11"), "dubai": ()}
@@ -20,7 +23,12 @@ _DOWNLOADS = {
     "dinov2": ("facebook/dinov2-small",),
     "dinov2-twice": ("facebook/dinov2-small", "--data.probe_size", "[384,512]"),
 }
+_RELEASE = "5c49cb6"
 _RECIPES = {
+    "released": ("--config", "folder"),
+    "folder": ("--config", "folder"),
+    "folder-quick": ("--config", "folder", "--config", "quick"),
+    "distill-quick": ("--config", "distill", "--config", "quick"),
     "distill": ("--config", "distill"),
     "distill-scratch": ("--config", "distill", "--model.encoder.pretrained", "false"),
     "adapt": ("--config", "adapt", "--init_from", "facebook/dinov2-small"),
@@ -28,11 +36,24 @@ _RECIPES = {
 _WITH_FEW_LABELS = ("dinov2", "adapt")
 
 
-def _dclfw(*args: object) -> float:
-    """Run a command, and return its wall time in seconds."""
-    start = time.perf_counter()
-    subprocess.run([sys.executable, "-m", "dclfw", *map(str, args)], check=True, stdout=sys.stderr)
-    return time.perf_counter() - start
+def _fit(name: str, flags: tuple[object, ...], folder: Path) -> dict[str, float]:
+    """Train anew, as a run that was cut short has no time to compare, and return the times."""
+    shutil.rmtree(folder, ignore_errors=True)
+    environment = {**os.environ, "DCLFW_CACHE": str(folder / "cache")}
+    if name == "released":
+        if not (source := folder.parent / _RELEASE).is_dir():
+            source.parent.mkdir(parents=True, exist_ok=True)
+            subprocess.run(["git", "archive", "--output", f"{source}.tar", _RELEASE], check=True)
+            shutil.unpack_archive(f"{source}.tar", source)
+        own = ("--run_dir", folder, "--wandb.mode", "offline")
+        return {"fit seconds": python("-m", "dclfw", "fit", *flags, *own, cwd=source, env=environment)}
+    imports, found = python("-c", "import torch, lightning, timm"), clocked_fit(folder, *flags, env=environment)
+    shutil.rmtree(folder / "cache", ignore_errors=True)
+    return {
+        "fit seconds": found["command"],
+        "first step / imports": found["first step"] / imports,
+        "diagnostics %": 100 * found["diagnostics"] / found["command"],
+    }
 
 
 def _measure(name: str, data: tuple[object, ...], seed: int, folder: Path) -> dict[str, float]:
@@ -41,11 +62,10 @@ def _measure(name: str, data: tuple[object, ...], seed: int, folder: Path) -> di
         return json.loads(kept.read_text())
     found, model = {}, _DOWNLOADS.get(name, (folder,))
     if name in _RECIPES:
-        flags = ("--seed_everything", seed, "--wandb.mode", "disabled", "--run_dir", folder)
-        found["fit seconds"] = _dclfw("fit", *_RECIPES[name], *data, *flags)
+        found = _fit(name, (*_RECIPES[name], *data, "--seed_everything", seed), folder)
     probes = {"all labels": (), **({"12 labels": ("--labels", 12)} if name in _WITH_FEW_LABELS else {})}
     for key, labels in probes.items():
-        seconds = _dclfw("evaluate", *model, *data, *labels, "--run_dir", folder / key)
+        seconds = python("-m", "dclfw", "evaluate", *model, *data, *labels, "--run_dir", folder / key)
         found[key] = 100 * json.loads((folder / key / "linear_results.json").read_text())["probe/miou"]
         found.setdefault("evaluate seconds", seconds)
     kept.write_text(json.dumps(found))
@@ -63,9 +83,9 @@ def main() -> None:
     for seed, name, images in itertools.product(range(options.seeds), (*_RECIPES, *_DOWNLOADS), _SETS):
         run = f"{name}-{images}-{seed}"
         if run.startswith(tuple(options.only)) and (name in _RECIPES or seed == 0):
-            data = ("--data.root", options.data / images, *_SETS[images])
-            results.setdefault((name, images), []).append(_measure(name, data, seed, options.out / run))
-    keys = ("all labels", "12 labels", "fit seconds", "evaluate seconds")
+            data = ("--data.root", options.data.resolve() / images, *_SETS[images])
+            results.setdefault((name, images), []).append(_measure(name, data, seed, options.out.resolve() / run))
+    keys = ("all labels", "12 labels", "fit seconds", "first step / imports", "diagnostics %", "evaluate seconds")
     rows = [[*row, str(len(runs)), *(_cell(runs, key) for key in keys)] for row, runs in results.items()]
     print_table([["model", "images", "seeds", *keys], *rows])
 

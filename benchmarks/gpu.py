@@ -1,0 +1,92 @@
+"""All that needs a GPU, in under ten minutes: python -m benchmarks.gpu RESULTS.json [--images DIR] [--quick]
+
+It runs the GPU tests, two recipes and the benchmarks, each in a process of its own. It needs no network.
+"""
+
+import argparse
+import importlib.util
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from benchmarks.harness import generated_images
+from dclfw.files import write_text
+from dclfw.reports.terminal import print_table
+
+_REPO = Path(__file__).resolve().parent.parent
+_RECIPES = ("spectral_pixcontrast", "ibot")
+_ALONE, _WITH_LIGHTLY = ("step_efficiency", "spectral_loss"), ("train_step", "infonce_loss")
+_KEPT_OUTPUT = 6000  # characters
+
+
+class Part(NamedTuple):
+    arguments: tuple[object, ...]
+    """Python's."""
+    share: float
+    """The most that it may take of the time that is left."""
+
+
+def parts(images: Path, scratch: Path, quick: bool) -> dict[str, Part]:
+    """Return the parts in the order to run them in. With ``quick``, they are at a size for a CPU."""
+    found = {"machine": Part(("-m", "dclfw", "doctor", "--train", "false", "--json"), 0.1)}
+    size = ("--config", "cpu", "--data.epoch_size", 32) if quick else ("--data.epoch_size", 1024)
+    for name in _RECIPES:
+        recipe = ("--config", f"methods/{name}", *size, "--data.batch_size", 8 if quick else 64)
+        short = ("--trainer.max_epochs", 2, "--model.schedule.warmup_epochs", 0.2, "--data.monitor_size", 32)
+        where = ("--data.root", images, "--run_dir", scratch / name, "--trainer.devices", 1)
+        found[name] = Part(("-m", "dclfw", "fit", *recipe, *short, *where, "--json"), 0.25)
+    names = (*_ALONE, *_WITH_LIGHTLY) if importlib.util.find_spec("lightly") else _ALONE
+    found["benchmarks"] = Part(("-m", "benchmarks", *names, "--images", images, "--json", *["--quick"] * quick), 0.5)
+    workers = min(5, max(1, (os.cpu_count() or 1) // 3))
+    # Other test files import extras that the machine may lack.
+    files = [path for path in sorted(_REPO.glob("tests/**/test_*.py")) if "mark.gpu" in path.read_text("utf-8")]
+    return {**found, "tests": Part(("-m", "pytest", *files, "-m", "gpu", "-n", workers, "-q", "-rA", "--tb=short"), 1)}
+
+
+def run(arguments: tuple[object, ...], seconds: float) -> dict[str, Any]:
+    """Return how Python's command ended, with its JSON or the end of its output. It is stopped after ``seconds``."""
+    command, start, pipe = [sys.executable, *map(str, arguments)], time.monotonic(), subprocess.PIPE
+    with subprocess.Popen(command, cwd=_REPO, stdout=pipe, stderr=pipe, text=True, start_new_session=True) as process:
+        try:
+            out, err = process.communicate(timeout=seconds)
+            verdict = f"failed with status {process.returncode}" if process.returncode else "ok"
+        except (subprocess.TimeoutExpired, KeyboardInterrupt) as cause:
+            os.killpg(process.pid, signal.SIGKILL)
+            if isinstance(cause, KeyboardInterrupt):
+                raise
+            (out, err), verdict = process.communicate(), "out of time"
+    found = {"verdict": verdict, "seconds": round(time.monotonic() - start)}
+    if verdict == "ok" and "--json" in command:
+        return {**found, "result": json.loads(out)}
+    return {**found, "output": out[-_KEPT_OUTPUT:], "messages": err[-_KEPT_OUTPUT:]}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser("python -m benchmarks.gpu", description=__doc__)
+    parser.add_argument("results", type=Path, help="the JSON file to write, anew after each part")
+    parser.add_argument("--images", type=Path, help="a folder of JPEGs, in place of generated ones")
+    parser.add_argument("--minutes", type=float, default=9.5, help="the time for all parts (9.5)")
+    parser.add_argument("--quick", action="store_true", help="tiny sizes, for a rehearsal on a CPU")
+    options = parser.parse_args()
+    end, results = time.monotonic() + 60 * options.minutes, {}
+    paths = os.pathsep.join(filter(None, (str(_REPO), os.environ.get("PYTHONPATH"))))  # dclfw need not be installed
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ.update(PYTHONPATH=paths, DCLFW_CACHE=scratch, WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
+        images = options.images or generated_images(Path(scratch, "images"), 48 if options.quick else 256)
+        for name, part in parts(images.resolve(), Path(scratch), options.quick).items():
+            print(f"{name} ...", file=sys.stderr)
+            results[name] = run(part.arguments, part.share * (end - time.monotonic()))
+            write_text(options.results, json.dumps(results, indent=1))
+    rows = [[name, own["verdict"], str(own["seconds"])] for name, own in results.items()]
+    print_table([["part", "verdict", "seconds"], *rows])
+    return int(any(own["verdict"] != "ok" for own in results.values()))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
