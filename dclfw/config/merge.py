@@ -62,6 +62,14 @@ def escaped(value: Any) -> Any:
     return value.replace("${", r"\${") if isinstance(value, str) else value
 
 
+def flat(node: Any, key: str = "") -> dict[str, Any]:
+    """Return settings by their dotted keys, as flags name them."""
+    if not isinstance(node, dict):
+        plain = node.replace(r"\${", "${") if isinstance(node, str) else node
+        return {key.removeprefix(".").replace(".init_args", ""): plain}
+    return {path: value for name, child in node.items() for path, value in flat(child, f"{key}.{name}").items()}
+
+
 def _merged(old: Any, new: Any, accepted: Accepted, key: str) -> Any:
     if new is EMPTY:
         kept = old if isinstance(old, dict) or key.rpartition(".")[2] in _SECTIONS else None

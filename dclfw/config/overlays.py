@@ -1,9 +1,9 @@
 """The values that a recipe has for an overlay."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from dclfw.config.merge import EMPTY, Config, as_list
+from dclfw.config.merge import EMPTY, Config, as_list, flat
 from dclfw.errors import UserError, log
 
 
@@ -32,7 +32,7 @@ def _offered(layer: Config) -> dict[str, Config]:
 
 
 def _gives_way(name: str, values: Config, others: Sequence[Config]) -> bool:
-    given = [key.replace(".init_args", "") for other in others for key in _keys(other)]
+    given = [f"{key}." for other in others for key in flat(other)]
     for key in as_list(values.get("unless")):
         if any(each.startswith(f"{key}.") for each in given):
             log.info(
@@ -40,11 +40,3 @@ def _gives_way(name: str, values: Config, others: Sequence[Config]) -> bool:
             )
             return True
     return False
-
-
-def _keys(node: Any, prefix: str = "") -> Iterator[str]:
-    """Yield the dotted key of each value, with a dot at its end."""
-    if not isinstance(node, dict):
-        yield prefix
-    for key, child in node.items() if isinstance(node, dict) else ():
-        yield from _keys(child, f"{prefix}{key}.")

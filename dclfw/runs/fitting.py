@@ -21,6 +21,7 @@ from dclfw.callbacks.start import StartWarning
 from dclfw.checkpoint import read_checkpoint
 from dclfw.config import live
 from dclfw.config.experiment import Experiment, user_mistakes
+from dclfw.config.merge import flat
 from dclfw.config.request import Configs, Overrides, PathLike, Request
 from dclfw.encoders.module import ModuleEncoder, thaw
 from dclfw.errors import UserError, log
@@ -134,7 +135,7 @@ def _prepare(
     moves = resuming.may_be_moves(changes) if resume else {}
     resuming.refuse(directory, {key: pair for key, pair in changes.items() if key not in moves})
     model, _ = experiment.build()
-    inputs = Inputs(experiment, resuming.flat(settings))
+    inputs = Inputs(experiment, flat(settings))
     if start is None:
         return None, False, inputs
     check_fits(start.path, start.checkpoint, model)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from dclfw.callbacks.csv_logger import read_metrics
 from dclfw.checkpoint import DamagedCheckpointError, check_format, check_whole, read_checkpoint
-from dclfw.config.merge import Config
+from dclfw.config.merge import Config, flat
 from dclfw.config.recipes import read_config
 from dclfw.errors import UserError, log
 from dclfw.runs import inputs
@@ -118,14 +118,6 @@ def check_inputs(start: Start, now: inputs.Inputs, moves: Changes, accept: bool)
         )
     if changes:
         _warn("The run goes on with these changes. Its earlier scores stay as they are.%s", _listed(changes))
-
-
-def flat(node: Any, key: str = "") -> dict[str, Any]:
-    """Return settings by their dotted keys, as flags name them."""
-    if not isinstance(node, dict):
-        plain = node.replace(r"\${", "${") if isinstance(node, str) else node
-        return {key.removeprefix(".").replace(".init_args", ""): plain}
-    return {path: value for name, child in node.items() for path, value in flat(child, f"{key}.{name}").items()}
 
 
 def _read_if_whole(path: Path) -> dict[str, Any] | None:
