@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from dclfw.callbacks.csv_logger import KEYS
 from dclfw.files import write_csv
@@ -38,7 +39,7 @@ def write_comparison(
     finalists = rounds[-1].candidates if rounds else candidates
     winner, reason = comparison.recommend(finalists, untrained)
     found = {} if rounds else comparison.correlations(candidates)
-    notes = [_MIXED] * _is_mixed(candidates) + [_SCALES] * (len(comparison.by_loss_scale(candidates)) > 1)
+    notes = [_MIXED] * _is_mixed(finalists) + [_SCALES] * (len(comparison.by_loss_scale(finalists)) > 1)
     notes += [f"{run.name}, seed {run.seed}, failed: {run.error}" for run in outcomes if run.error]
     tables = {"Each candidate's score after each round": _rounds_table(rounds)} if rounds else {}
     tables["Mean and standard deviation over seeds"] = _table(finalists, untrained)
@@ -51,7 +52,8 @@ def write_comparison(
         command = shlex.join(["dclfw", "fit", "--config", str(directory / "best.yaml")])
         parts += [page.heading("What to do next"), page.commands("Train the leader in full:", [command])]
     parts += [page.heading(title) + page.table(table) for title, table in tables.items()] + [page.bullets(notes)]
-    page.write_page(directory / "report.html", directory.name, parts + (_planes(finalists) if finalists else []))
+    parts += [page.heading("The paper's measures"), page.grid(_planes(finalists))] if finalists else []
+    page.write_page(directory / "report.html", directory.name, parts)
     summary = [
         {
             "strategy": row.name,
@@ -111,24 +113,23 @@ def _planes(candidates: Sequence[Candidate]) -> list[str]:
         (key for key in ("pairs/alpha", "pairs/alpha_estimate") if any(c.values(key) for c in candidates)), None
     )
     if alpha is not None:
-        figure, (axes,) = panels(1, 9, 4.6)
-        _scatter(axes, candidates, candidates, "pairs/mu_k1", alpha)
+        figure, axes = _scatter(candidates, candidates, "pairs/mu_k1", alpha)
         top = 1.15 * max(candidate.mean(alpha) for candidate in candidates if candidate.values(alpha)) + 0.02
         for bound in (0.25, 0.5, 1, 2):
             axes.plot([0, 1], [bound / 2, 0], color=GRAY, linewidth=0.6, linestyle=":")
         axes.set_ylim(-0.03 * top, top)
-        caption = "Each mark is a run. The dotted lines are bounds of 0.25, 0.5, 1 and 2."
-        parts += [page.heading("Label error against mu_k1"), page.picture(to_pixels(figure), caption)]
+        caption = "Label error against mu_k1. Each mark is a run. The dotted lines are bounds of 0.25, 0.5, 1 and 2."
+        parts.append(page.picture(to_pixels(figure), caption))
     groups = comparison.by_loss_scale(candidates)
     for number, group in enumerate(groups, start=1):
-        figure, (axes,) = panels(1, 9, 3.8)
-        _scatter(axes, group, candidates, "val/loss", "features/pcr")
-        parts.append(page.heading("PCR against loss" + (f" [{number}]" if len(groups) > 1 else "")))
-        parts.append(page.picture(to_pixels(figure), "Each mark is a run. Neither predicts mIoU on real images."))
+        figure, _ = _scatter(group, candidates, "val/loss", "features/pcr")
+        caption = f"PCR against loss{f' [{number}]' * (len(groups) > 1)}. Neither predicts mIoU on real images."
+        parts.append(page.picture(to_pixels(figure), caption))
     return parts
 
 
-def _scatter(axes: Axes, shown: Sequence[Candidate], everyone: Sequence[Candidate], x: str, y: str) -> None:
+def _scatter(shown: Sequence[Candidate], everyone: Sequence[Candidate], x: str, y: str) -> tuple[Figure, Axes]:
+    figure, (axes,) = panels(1, 4.4, 3.6 + 0.19 * len(shown))  # with the legend below, it fits a phone
     axes.set(xlabel=x, ylabel=y)
     axes.margins(0.15)
     dots, labels = [], []
@@ -141,6 +142,7 @@ def _scatter(axes: Axes, shown: Sequence[Candidate], everyone: Sequence[Candidat
             }
             dots += axes.plot(candidate.values(x), candidate.values(y), linestyle="", fillstyle="none", ms=9, **style)
             labels.append(_label(candidate, everyone))
-    legend = axes.legend(dots, labels, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
+    legend = figure.legend(dots, labels, loc="outside lower left", frameon=False, fontsize="small")
     for text in legend.get_texts():
         text.set_parse_math(False)
+    return figure, axes

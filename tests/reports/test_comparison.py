@@ -66,6 +66,14 @@ def test_names_stay_text_and_mixed_kinds_are_marked(tmp_path):
     assert "singular value" in data["notes"][0]
 
 
+def test_notes_speak_only_of_the_candidates_in_the_table(tmp_path):
+    outcomes = [Outcome(name, 0, name, name == "a", {"probe/miou": 0.5, "val/loss": 1.0}) for name in "ab"]
+    first, second = comparison.candidates_of(outcomes)
+    rounds = [comparison.Round(1, [first, second]), comparison.Round(2, [first])]
+    assert len(write_comparison(tmp_path, outcomes)[1]["notes"]) == 2
+    assert write_comparison(tmp_path, outcomes, rounds)[1]["notes"] == []
+
+
 @pytest.mark.parametrize("key", ["probe/miou", "features/agreement"])
 @pytest.mark.parametrize("start", ["start", "untrained"])
 def test_agreement_from_trained_weights_is_called_unreliable(key, start):

@@ -37,7 +37,7 @@ def test_methods_get_one_budget(cli, launched):
     ).out
     assert max(metrics("c/long.yaml-seed0")) == 0
     assert "different scales" in out
-    assert Path("c/report.html").read_text().count("<h2>PCR against loss") == 2
+    assert Path("c/report.html").read_text().count("<figcaption>PCR against loss") == 2
 
 
 @pytest.mark.parametrize(
