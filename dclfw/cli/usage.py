@@ -8,8 +8,8 @@ _RECIPE = """
   --model.strategy NAME       the positive pairs (see `dclfw plugins`), with arguments as --model.strategy.size 5
   --plugins FILE|MODULE       your own strategies and other parts
 
-Every key of the config is a flag, Lightning's --trainer.* included. --print_config shows them all with their values,
-and `dclfw plugins NAME` describes a part's arguments."""
+Every key of the config is a flag, Lightning's --trainer.* included. `dclfw fit --print_config` shows them all with
+their values, and `dclfw plugins NAME` describes a part's arguments."""
 
 _MODEL = """
   --checkpoint last|best      which checkpoint of a run directory (last)

@@ -40,7 +40,7 @@ class RunDir:
     """The files of one run.
 
     Args:
-        path: Where they are. By default it is ``runs/<name>-<time>-<four random digits>``.
+        path: Where they are. By default it is ``runs/<name>-<time>-<four hex digits>``.
         name: What the run is of.
         settings: If the run can be resumed, what it was asked to do. A SLURM job that is requeued then gets the same
             default path again, as do all of its tasks.
