@@ -20,9 +20,11 @@ overlays:
     model:
       optimizer:
         class_path: Muon
-        lr: 1.5e-2
+        lr: 7.5e-3
         weight_decay: 0.05
         decay_also: &matrices ["*.mask_token", "*.aggregator.token", "*.gain"] # as the originals store them
+      schedule: {warmup_epochs: 0.2}
+    data: {epoch_size: 1280} # twice the others' steps
 model:
   class_path: DenseContrast
   encoder:

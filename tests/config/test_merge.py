@@ -168,7 +168,7 @@ def test_overlays_that_hold_no_settings_are_refused(cli):
 @pytest.mark.parametrize(
     ("flags", "expected"),
     [
-        ([], ("dclfw.Muon", 1.5e-2)),
+        ([], ("dclfw.Muon", 7.5e-3)),
         (["--model.optimizer", "AdamW"], ("dclfw.AdamW", 5e-4)),
         (["--model.init_args.optimizer.init_args.betas", "[0.8, 0.9]"], ("dclfw.AdamW", 5e-4)),
         (["--model.optimizer.lr", "0.1", "--overlays", "true"], ("dclfw.Muon", 0.1)),
