@@ -3,8 +3,8 @@ init_from: facebook/dinov2-small
 vars: # what the `gpu` overlay enlarges
   view: [168, 224]
   teacher_patches: 768
-  quick_view: [112, 154] # the values of the `quick` overlay
-  quick_images: 400
+overlays:
+  quick: {vars: {view: [112, 154]}, data: {epoch_size: 400}}
 model:
   class_path: MSEContrast
   # The target is the model's own output for the whole image, at a higher resolution than the student's.

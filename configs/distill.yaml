@@ -3,8 +3,8 @@ vars: # what the `gpu` overlay enlarges
   view: 128
   grid: 16
   teacher_patches: 768
-  quick_view: 96 # the values of the `quick` overlay
-  quick_images: 1600
+overlays:
+  quick: {vars: {view: 96}, data: {epoch_size: 1600}}
 model:
   class_path: MSEContrast
   encoder: {name: resnet18.a1_in1k, pretrained: true}

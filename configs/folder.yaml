@@ -1,6 +1,17 @@
 # Spectral PixContrast on your own images, in about five minutes on two cores: --data.root DIR
 vars:
   view: 64
+overlays:
+  quick: # many small crops teach most in a short time, but their 3 x 3 patches are too few for other pairs
+    unless: [model.strategy, model.projector, vars.view, data.views]
+    vars: {view: 48}
+    model:
+      projector: {hidden: []}
+    data:
+      batch_size: 32
+      epoch_size: 8000
+      views:
+        crop: {scale: [0.03, 0.12]}
 model:
   class_path: SpectralContrast
   encoder: {name: resnet18, stride: 16}
