@@ -2,7 +2,8 @@
 
 DATA holds ``camvid`` and ``dubai``. Every model is trained and scored by the real commands, one after the other, and
 the same call resumes. Each run has a cache of its own, so its time includes a teacher's maps. ``released`` is the
-recipe ``folder`` of the first release, which is taken from the repository's history.
+recipe ``folder`` of the first release, which is taken from the repository's history. It prints a table, and draws
+``OUT/time.png``.
 """
 
 import argparse
@@ -15,6 +16,7 @@ import subprocess
 from pathlib import Path
 
 from benchmarks.clock import clocked_fit, python
+from dclfw.pictures.canvas import BLUE, GRAY, GREEN, ORANGE, panels, save
 from dclfw.reports.terminal import print_table
 
 _SETS = {"camvid": ("--data.ignore_index", "11"), "dubai": ()}
@@ -34,6 +36,11 @@ _RECIPES = {
     "adapt": ("--config", "adapt", "--init_from", "facebook/dinov2-small"),
 }
 _WITH_FEW_LABELS = ("dinov2", "adapt")
+_PLOTTED = ("fit seconds", "all labels")
+_COLORS = {"folder": BLUE, "distill": ORANGE, "adapt": GREEN}
+
+Results = dict[tuple[str, str], list[dict[str, float]]]
+"""Each seed's figures, by the names of the model and the images."""
 
 
 def _fit(name: str, flags: tuple[object, ...], folder: Path) -> dict[str, float]:
@@ -79,7 +86,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--only", nargs="+", default=[""], help="the runs whose names, such as adapt-dubai-0, start so")
     options = parser.parse_args()
-    results: dict[tuple[str, str], list[dict[str, float]]] = {}
+    results: Results = {}
     for seed, name, images in itertools.product(range(options.seeds), (*_RECIPES, *_DOWNLOADS), _SETS):
         run = f"{name}-{images}-{seed}"
         if run.startswith(tuple(options.only)) and (name in _RECIPES or seed == 0):
@@ -88,6 +95,21 @@ def main() -> None:
     keys = ("all labels", "12 labels", "fit seconds", "first step / imports", "diagnostics %", "evaluate seconds")
     rows = [[*row, str(len(runs)), *(_cell(runs, key) for key in keys)] for row, runs in results.items()]
     print_table([["model", "images", "seeds", *keys], *rows])
+    _plot(results, options.out / "time.png")
+
+
+def _plot(results: Results, path: Path) -> None:
+    """Draw each run's mIoU against its time. A download takes no time."""
+    figure, row = panels(len(_SETS), 4.4, 3.4)
+    for axes, (images, title) in zip(row, zip(_SETS, ("CamVid test", "Dubai val"), strict=True), strict=True):
+        for name in (name for name, own in results if own == images):
+            seconds, scores = ([run.get(key, 0) for run in results[name, images]] for key in _PLOTTED)
+            color = _COLORS.get(name.partition("-")[0], GRAY)
+            axes.plot(seconds, scores, "o", color=color, fillstyle="none")
+            axes.annotate(name, (seconds[0], max(scores)), (6, 4), textcoords="offset points", color=color)
+        axes.margins(0.25, 0.12)
+        axes.set(title=title, xlabel="Seconds of dclfw fit", ylabel="Linear mIoU", xlim=(-15, None))
+    save(figure, path)
 
 
 def _cell(runs: list[dict[str, float]], key: str) -> str:

@@ -60,3 +60,21 @@ def test_a_cpu_gets_bfloat16_only_if_it_has_it_and_the_recipe_asks(monkeypatch, 
     monkeypatch.setattr("torch.cpu.get_capabilities", lambda: {"avx512_bf16": has_bfloat16})
     settings = runs.settings("synthetic", {"trainer.precision": given, "trainer.accelerator": "cpu"})
     assert settings.details["trainer"]["precision"] == chosen
+
+
+@pytest.mark.parametrize(
+    ("recipe", "flags", "view", "steps"),
+    [
+        ("folder", {}, 48, 250),
+        ("folder", {"model.strategy": "Distance"}, 64, 400),
+        ("folder", {"vars.view": 96}, 96, 400),
+        ("distill", {}, 96, 200),
+        ("adapt", {}, [112, 154], 50),
+    ],
+)
+def test_quick_has_each_recipes_values_and_a_finer_grid_for_other_pairs(cli, masked_folder, recipe, flags, view, steps):
+    given = [f"--{key}={value}" for key, value in {"data.root": masked_folder, **flags}.items()]
+    config = yaml.safe_load(cli("fit", "--config", recipe, "--config", "quick", *given, "--print_config").out)
+    data = config["data"]["init_args"]
+    assert data["views"]["crop"]["init_args"]["size"] == view
+    assert config["trainer"]["max_epochs"] * data["epoch_size"] / data["batch_size"] == steps

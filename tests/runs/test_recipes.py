@@ -35,3 +35,11 @@ def test_the_imagenet_recipe_takes_steps(cli, real_data):
     assert_pcr_beats_chance(result, images=4)
     assert -2 < result["train/loss"] < result["health/collapsed_loss"], "between a perfect loss and a collapsed one"
     assert 0 < result["pairs/mu_k1"] < 1, "the pairs join more than single patches, and fewer than all"
+
+
+def test_quick_takes_a_folder_with_fewer_images_than_its_batch(cli, masked_folder):
+    small = ("--data.root", masked_folder, "--data.probe_size", "[32, 32]", "--model.encoder.name", "test_resnet")
+    cli("fit", "--config", "folder", "--config", "quick", *small, "--trainer.max_steps", 2, "--run_dir", "a")
+    rows = metrics("a")
+    assert rows[0]["val/loss"] != rows[-1]["val/loss"]
+    assert rows[0]["pairs/k"] == 1
