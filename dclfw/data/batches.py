@@ -43,6 +43,7 @@ class Batches(Dataset[Batch]):
         extras: What else the batches carry.
         maps: The side maps that the views carry, by name.
         partners: The images that second views are taken from, if not the first view's.
+        replacements: The images that may take another's place. By default, all.
     """
 
     def __init__(
@@ -58,7 +59,9 @@ class Batches(Dataset[Batch]):
         extras: Extras | None = None,
         maps: Mapping[str, SideMap] | None = None,
         partners: Partners | None = None,
+        replacements: Sequence[int] | None = None,
     ) -> None:
+        self.replacements = replacements or range(len(source))
         self.extras, self.maps, self.partners = extras, maps or {}, partners
         self.placement, self.replace, self.reduce = placement or Placement(), replace, reduce
         self.source, self.crops, self.seed, self.label_size = source, crops, seed, label_size
@@ -89,7 +92,8 @@ class Batches(Dataset[Batch]):
                 skipped.append(str(error))
             if not replace:
                 return None
-            index = int(np.random.default_rng((self.seed, visit, index, 2, attempt)).integers(len(self.source)))
+            rng = np.random.default_rng((self.seed, visit, index, 2, attempt))
+            index = self.replacements[int(rng.integers(len(self.replacements)))]
         raise UserError(f"{_REPLACEMENTS} images in a row cannot be read. The last: {skipped[-1]}")
 
     def _views(self, source: ImageSource, index: int, visit: int) -> tuple[list[View], Tensor | None]:

@@ -25,11 +25,16 @@ class _Order(DistributedSampler[Request], SequentialSampler):  # type: ignore[mi
 class TrainingOrder(_Order):
     """Shuffled passes over the images, cut into epochs and global batches, of which each rank takes its slice.
 
-    The global batches depend on ``batch_size * ranks`` alone, not on how that product is made up.
+    ``images`` is their number, or their indices. The global batches depend on ``batch_size * ranks`` alone, not on how
+    that product is made up.
     """
 
-    def __init__(self, images: int, batch_size: int, epoch_size: int | None, seed: int, rank: int, ranks: int) -> None:
-        self.images, self.batch_size, self.seed, self.rank, self.num_replicas = images, batch_size, seed, rank, ranks
+    def __init__(
+        self, images: int | Sequence[int], batch_size: int, epoch_size: int | None, seed: int, rank: int, ranks: int
+    ) -> None:
+        self._indices = range(images) if isinstance(images, int) else images
+        self.images = images = len(self._indices)
+        self.batch_size, self.seed, self.rank, self.num_replicas = batch_size, seed, rank, ranks
         self.steps = max(1, (epoch_size or images) // (batch_size * ranks))
         # An ordinary epoch is one pass less its last, partial batch. Other epochs go on where the previous one ended.
         self._stride = max(epoch_size or images, batch_size * ranks)
@@ -53,7 +58,8 @@ class TrainingOrder(_Order):
             places = [divmod(position, self.images) for position in range(first, first + self.batch_size)]
             for visit in {visit for visit, _ in places} - shuffled.keys():
                 shuffled[visit] = np.random.default_rng((self.seed, visit)).permutation(self.images)
-            yield Request([int(shuffled[visit][place]) for visit, place in places], [visit for visit, _ in places])
+            indices = [self._indices[int(shuffled[visit][place])] for visit, place in places]
+            yield Request(indices, [visit for visit, _ in places])
 
 
 class FixedOrder(_Order):

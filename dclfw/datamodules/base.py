@@ -48,6 +48,7 @@ class DenseDataModule(Component, LightningDataModule):
         max_unreadable: The share of the images that may be corrupt and skipped before the run stops.
         reduced_decoding: Whether a JPEG is decoded at half size or less where no training view loses pixels by it.
         partner: Takes the second view from another image, such as a ``NearbyFrame``.
+        max_images: The most images to train on, evenly spaced in the training set. The probe still draws on all.
     """
 
     rgb_bands: Sequence[int] | None = None
@@ -68,11 +69,13 @@ class DenseDataModule(Component, LightningDataModule):
         max_unreadable: float = 0.05,
         reduced_decoding: bool = True,
         partner: Partner | None = None,
+        max_images: int | None = None,
     ) -> None:
         super().__init__()
         for name, value in {
             "batch_size": batch_size,
             "epoch_size": 1 if epoch_size is None else epoch_size,
+            "max_images": 1 if max_images is None else max_images,
             "monitor_size": monitor_size,
             "monitor_batch_size": monitor_batch_size,
             "probe_images": probe_images,
@@ -93,7 +96,7 @@ class DenseDataModule(Component, LightningDataModule):
         self._extras: dict[int, Extras] = {}
         if partner is not None and (len(self.crops) < 2 or regions is not None):
             raise UserError("data.partner gives the second view, so it takes two views or more, and no data.regions.")
-        self.partner = partner
+        self.partner, self.max_images = partner, max_images
         self._partners: dict[int, Partners | None] = {}
         self._maps: dict[int, Mapping[str, SideMap]] = {}
         self._computed_maps: dict[str, SideMap] = {}
@@ -117,6 +120,11 @@ class DenseDataModule(Component, LightningDataModule):
     @cached_property
     def monitor_sources(self) -> Splits:
         return self.monitor_splits()
+
+    def training_indices(self) -> Sequence[int]:
+        """Return the images of ``sources.train`` that are trained on."""
+        count = len(self.sources.train)
+        return range(count) if self.max_images is None else evenly_spaced(count, self.max_images)
 
     def check(self) -> None:
         """Find the images now, so that a wrong path fails before anything has been started or written."""
@@ -158,13 +166,14 @@ class DenseDataModule(Component, LightningDataModule):
 
     def train_dataloader(self) -> DataLoader[Batch]:
         source, seed = self.sources.train, int(os.environ.get("PL_GLOBAL_SEED", 0))
-        order = TrainingOrder(len(source), self.batch_size, self.epoch_size, seed, *self._rank_and_ranks())
+        indices = self.training_indices()
+        order = TrainingOrder(indices, self.batch_size, self.epoch_size, seed, *self._rank_and_ranks())
         if self.trainer is not None and self.trainer.overfit_batches:  # type: ignore[attr-defined]
             order.repeats = True
         if self.trainer is not None:
             # On resuming, Lightning starts the workers before it tells the sampler the epoch.
             order.resume_at(*counters.resume_point(self.trainer))
-        batches = self._views_of(source, seed, replace=True, reduce=self.reduced_decoding)
+        batches = self._views_of(source, seed, replace=True, reduce=self.reduced_decoding, replacements=indices)
         return self._loader(batches, order, persistent=True)
 
     def val_dataloader(self) -> DataLoader[Batch]:

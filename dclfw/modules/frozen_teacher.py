@@ -114,8 +114,9 @@ class FrozenTeacher(TargetSide):
         def compute(source: ImageSource, index: int) -> Tensor:
             return self._maps(whole.image(source, index)[None].to(device))[0]
 
-        for_mean = evenly_spaced(len(train), _IMAGES_FOR_MEAN)
-        uses = [(train, range(len(train)) if training else for_mean), (val, evenly_spaced(len(val), data.monitor_size))]
+        trained = data.training_indices()
+        for_mean = [trained[place] for place in evenly_spaced(len(trained), _IMAGES_FOR_MEAN)]
+        uses = [(train, trained if training else for_mean), (val, evenly_spaced(len(val), data.monitor_size))]
         caches = self._caches(uses, size, compute)
         for place, (source, _) in enumerate(uses):
             data.add_extras(source, caches[place] if caches else whole)

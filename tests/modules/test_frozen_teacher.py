@@ -154,6 +154,24 @@ def test_gray_and_unreadable_images(models):
     assert runs.fit("distill", {**settings, "vars.view": 32, "vars.grid": 2}, "a").metrics["data/skipped"] == 1
 
 
+def test_max_images_limits_training_replacements_and_the_teachers_maps(models, tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("DCLFW_CACHE", str(tmp_path / "cache"))
+    caplog.set_level("INFO")
+    root, seen = write_folder(Path("data"), {"train": 10, "val": 2}), set()
+    (root / "images/train/4.jpg").write_bytes(b"broken")
+
+    class Seen(Callback):
+        def on_train_batch_start(self, trainer, module, batch, index):
+            seen.update(batch.ids.tolist())
+            assert batch.extras["whole_maps"].flatten(1).any(dim=1).all()
+
+    settings = {**SMALL, "data.root": root, "data.max_images": 5, "data.max_unreadable": 0.2, "vars.view": 32}
+    settings |= {"model.encoder": {"name": "test_resnet", "pretrained": False}, "model.teacher.model": models / "vit"}
+    runs.fit("distill", {**settings, "vars.grid": 2, "data.epoch_size": 24, "trainer.callbacks+": Seen()}, "a")
+    assert (seen, len(cached())) == ({0, 2, 6, 8}, 4 + 2)
+    assert "Training on 5 (--data.max_images) of 10 images" in caplog.text
+
+
 def test_a_projector_of_another_width_is_refused(models):
     with pytest.raises(UserError, match=r"teacher's features have 16.*dim null"):
         dclfw.MSEContrast(dclfw.Encoder("test_resnet"), teacher=dclfw.FrozenTeacher(models / "vit"))
