@@ -50,4 +50,4 @@ class UnreadableFiles(Callback):
 
     def _check(self, trainer: Trainer) -> None:
         data = trainer.datamodule  # type: ignore[attr-defined]
-        self._skipped.check(len(data.training_indices()) + len(data.monitor_sources.val), data.max_unreadable)
+        self._skipped.check(len(data.sources.train) + len(data.monitor_sources.val), data.max_unreadable)

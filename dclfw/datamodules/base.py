@@ -48,7 +48,7 @@ class DenseDataModule(Component, LightningDataModule):
         max_unreadable: The share of the images that may be corrupt and skipped before the run stops.
         reduced_decoding: Whether a JPEG is decoded at half size or less where no training view loses pixels by it.
         partner: Takes the second view from another image, such as a ``NearbyFrame``.
-        max_images: The most images to train on, evenly spaced in the training set. The probe still draws on all.
+        max_images: The most images to train on, evenly spaced in the training set. The probe and partners use all.
     """
 
     rgb_bands: Sequence[int] | None = None

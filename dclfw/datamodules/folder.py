@@ -122,11 +122,11 @@ class FolderData(DenseDataModule):
         masks = f", {len(fitted)} with masks" if fitted.labelled and self.monitor_root is None else ""
         where = f" in {self.monitor_root}" if self.monitor_root else f" of {len(val)}" * (len(val) > len(measured))
         used = len(self.training_indices())
-        images = f"{used} (--data.max_images) of {len(train)}" if used < len(train) else used
         return [
             f"Data: {self.images.layout.describe()}.",
-            f"Training on {images} images of {self.channels} channel(s){masks}. Measuring on {len(measured)}{where}"
+            f"Training on {len(train)} images of {self.channels} channel(s){masks}. Measuring on {len(measured)}{where}"
             f"{', with masks' if measured.labelled else ', without masks'}.",
+            *[f"The steps use {used} of the training images (--data.max_images)."] * (used < len(train)),
             *self.images.pixel_lines(),
         ]
 

@@ -14,6 +14,7 @@ from dclfw.errors import UserError, log
 from dclfw.runs import inputs
 from dclfw.runs.run_dir import RunDir, is_main_process
 
+_BEFORE_THEY_EXISTED = {"data.hold_out": "position", "data.max_images": None}
 _CHOSEN = re.compile(r"\.class_path$|\.(options|dict_kwargs)\.")  # keys that exist only if the user gave them
 
 # What may differ between a run and the command that resumes it.
@@ -80,7 +81,7 @@ def changed_settings(directory: RunDir, settings: Config) -> Changes:
         raise UserError(f"{directory.path} has a checkpoint but no config.yaml. Give another --run_dir.")
     saved = read_config(directory.config)
     check_format(saved.get("format"), directory.config)
-    old, new = {"data.hold_out": "position"} | flat(saved), flat(settings)
+    old, new = _BEFORE_THEY_EXISTED | flat(saved), flat(settings)
     # A key that only one side has is a later release's new setting, or belongs to a class that differs anyway.
     changed = [key for key in old if key in new and old[key] != new[key] and not _is_one_place(old[key], new[key])]
     changed += [key for key in old.keys() ^ new.keys() if _CHOSEN.search(key) or key.startswith("data.maps.")]

@@ -165,11 +165,11 @@ def test_max_images_limits_training_replacements_and_the_teachers_maps(models, t
             seen.update(batch.ids.tolist())
             assert batch.extras["whole_maps"].flatten(1).any(dim=1).all()
 
-    settings = {**SMALL, "data.root": root, "data.max_images": 5, "data.max_unreadable": 0.2, "vars.view": 32}
+    settings = {**SMALL, "data.root": root, "data.max_images": 5, "data.max_unreadable": 0.1, "vars.view": 32}
     settings |= {"model.encoder": {"name": "test_resnet", "pretrained": False}, "model.teacher.model": models / "vit"}
     runs.fit("distill", {**settings, "vars.grid": 2, "data.epoch_size": 24, "trainer.callbacks+": Seen()}, "a")
     assert (seen, len(cached())) == ({0, 2, 6, 8}, 4 + 2)
-    assert "Training on 5 (--data.max_images) of 10 images" in caplog.text
+    assert "The steps use 5 of the training images" in caplog.text
 
 
 def test_a_projector_of_another_width_is_refused(models):

@@ -25,6 +25,14 @@ def test_a_damaged_last_checkpoint_leads_to_the_newest_good_one(cli, damage):
     assert_identical("a", "whole")
 
 
+def test_a_run_from_before_max_images_does_not_go_on_with_fewer(cli, tiny_run):
+    config = Path(shutil.copytree(tiny_run, "a")) / "config.yaml"
+    before, _, after = config.read_text().partition("    max_images: null\n")
+    assert after
+    config.write_text(before + after)
+    assert "data.max_images" in cli(*LONGER, "--data.max_images", 4, "--run_dir", "a", status=2).err
+
+
 def test_without_a_good_checkpoint_nothing_is_overwritten(cli, tiny_run):
     shutil.copytree(tiny_run, "a")
     for path in Path("a/checkpoints").iterdir():
