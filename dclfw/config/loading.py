@@ -27,6 +27,7 @@ from dclfw.encoders.base import Encoder
 from dclfw.errors import UserError
 from dclfw.hints import parameters_of
 from dclfw.modules.dense_contrast import DenseContrast
+from dclfw.precision import has_bfloat16
 from dclfw.weights.load import own_encoder_of
 
 MONITORS = {"pairs": PairMonitor, "features": FeatureMonitor, "probe": ProbeMonitor, "pictures": PictureMonitor}
@@ -173,9 +174,8 @@ def uses_cuda(trainer: dict[str, Any]) -> bool:
 def best_precision(trainer: dict[str, Any]) -> str:
     """Return what a trainer's precision "auto" or "fastest" stands for on this machine."""
     if not uses_cuda(trainer):
-        has_bfloat16 = torch.cpu.get_capabilities().get("avx512_bf16")  # without it, bfloat16 is many times slower
-        return "bf16-mixed" if trainer["precision"] == "fastest" and has_bfloat16 else "32-true"
-    return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
+        return "bf16-mixed" if trainer["precision"] == "fastest" and has_bfloat16("cpu") else "32-true"
+    return "bf16-mixed" if has_bfloat16("cuda") else "16-mixed"
 
 
 def _accepted(key: str, name: str) -> Collection[str]:

@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections.abc import Collection, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any, NamedTuple
 
 import torch
@@ -19,6 +19,7 @@ from dclfw.heads.base import Head
 from dclfw.heads.centered import Centered
 from dclfw.heads.mlp import MLP
 from dclfw.modules.teacher import TargetSide
+from dclfw.precision import has_bfloat16
 from dclfw.term import Term
 from dclfw.types import Batch, Encoding, View
 from dclfw.values import bands_note, for_model
@@ -43,6 +44,8 @@ class FrozenTeacher(TargetSide):
             If not, the teacher runs in every step.
         whiten: How far the centered maps are whitened, from 0 to 1. It gives more weight to the teacher's weak
             directions, which tell small and rare things apart.
+        bfloat16: Whether the maps are computed in bfloat16 on a device that has it. That takes about half the time,
+            and changes DINOv2's by 3%.
         identity: Its ``width`` and ``fingerprint``, as a checkpoint records them. It is then loaded only to train.
     """
 
@@ -54,6 +57,7 @@ class FrozenTeacher(TargetSide):
         cache_gb: float = 4.0,
         identity: dict[str, Any] | None = None,
         whiten: float = 0.0,
+        bfloat16: bool = False,
     ) -> None:
         check_range("The teacher's patches", patches, 1, 128**2)
         check_range("The teacher's cache_gb", cache_gb)
@@ -61,7 +65,7 @@ class FrozenTeacher(TargetSide):
         if whiten and not center:
             raise UserError("Only centered maps can be whitened. Set the teacher's center to true, or whiten to 0.")
         self.model, self.patches, self.center, self.cache_gb = str(model), patches, center, cache_gb
-        self.whiten = whiten
+        self.whiten, self.bfloat16 = whiten, bfloat16
         self.identity = dict(identity or {})
         self._encoder: Encoder | None = None
         self._mean: Tensor | None = None
@@ -111,13 +115,17 @@ class FrozenTeacher(TargetSide):
             for line in bands_note(getattr(data, "channels", 3), self._bands, "The teacher"):
                 log.warning(line)
 
+        rounds = self.bfloat16 and has_bfloat16(device.type)
+
         def compute(source: ImageSource, index: int) -> Tensor:
-            return self._maps(whole.image(source, index)[None].to(device))[0]
+            image = whole.image(source, index)[None].to(device)
+            with torch.autocast(device.type, torch.bfloat16) if rounds else nullcontext():
+                return self._maps(image)[0]
 
         trained = data.training_indices()
         for_mean = [trained[place] for place in evenly_spaced(len(trained), _IMAGES_FOR_MEAN)]
         uses = [(train, trained if training else for_mean), (val, evenly_spaced(len(val), data.monitor_size))]
-        caches = self._caches(uses, size, compute)
+        caches = self._caches(uses, size, compute, rounds)
         for place, (source, _) in enumerate(uses):
             data.add_extras(source, caches[place] if caches else whole)
         means, squares = [], torch.zeros((), device=device, dtype=torch.float64)
@@ -183,7 +191,7 @@ class FrozenTeacher(TargetSide):
         return _CELL * rows, _CELL * max(1, round(self.patches / rows))
 
     def _caches(
-        self, uses: Sequence[tuple[ImageSource, Sequence[int]]], size: tuple[int, int], compute: Any
+        self, uses: Sequence[tuple[ImageSource, Sequence[int]]], size: tuple[int, int], compute: Any, rounds: bool
     ) -> list[CachedMaps]:
         """Return a filled cache for each use, or none if the maps do not fit or an image changes between visits."""
         encoder = self._load()
@@ -193,7 +201,7 @@ class FrozenTeacher(TargetSide):
         reason = f"its maps would take {needed:.2g} GB, and --model.teacher.cache_gb is {self.cache_gb:g}"
         if needed <= self.cache_gb:
             name = "-".join(map(str, (self.identity["fingerprint"], f"{size[0]}x{size[1]}", *(self._bands or ()))))
-            caches = [CachedMaps(name, *use) for use in uses]
+            caches = [CachedMaps(f"{name}-bf16" if rounds else name, *use) for use in uses]
             if all(cache.is_fixed(source) for cache, (source, _) in zip(caches, uses, strict=True)):
                 if distributed.rank() == 0:
                     make_room(set().union(*(cache.paths() for cache in caches)), each, self.cache_gb * 1e9)

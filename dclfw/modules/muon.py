@@ -56,7 +56,8 @@ class MuonOptimizer(Optimizer):
             return
         # With as few passes and new tensors as may be, because a wide matrix does not fit into a processor's cache.
         root = (1 - _BETA2 ** state["steps"]) ** 0.5
-        size = state["square"].mul_(_BETA2).addcmul_(grad, grad, value=1 - _BETA2).sqrt().add_(_EPSILON * root)
+        square = state["square"].mul_(_BETA2).addcmul_(grad, grad, value=1 - _BETA2)
+        size = square.rsqrt().reciprocal_().add_(_EPSILON * root)  # a CPU's sqrt is very slow on dead units' zeros
         weight.addcdiv_(
             mean, size, value=-lr * (self.wide_rate if is_wide else 1) * root / (1 - momentum ** state["steps"])
         )

@@ -89,6 +89,19 @@ def test_maps_are_computed_once_and_the_cache_keeps_its_size(models, tmp_path, m
     assert list(fill(first, room / 2)) == ["whole_images"]
 
 
+@pytest.mark.parametrize("has_bfloat16", [False, True])
+def test_maps_in_bfloat16_are_close_to_the_exact_ones_and_cached_apart(models, tmp_path, monkeypatch, has_bfloat16):
+    monkeypatch.setenv("DCLFW_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("torch.cpu.get_capabilities", lambda: {"avx512_bf16": has_bfloat16})
+    images = torch.rand(4, 3, 32, 32)
+    exact, rounded = (
+        prepared(dclfw.FrozenTeacher(models / "vit", patches=4, bfloat16=asked), images)[1].extras["whole_maps"].float()
+        for asked in (False, True)
+    )
+    error = (exact - rounded).norm() / exact.norm()
+    assert (error > 0, error < 0.05, len(cached())) == (has_bfloat16, True, 8 if has_bfloat16 else 4)
+
+
 def test_a_dataset_with_random_transforms_is_not_cached(models):
     class Noise(torch.utils.data.Dataset):
         def __len__(self):
