@@ -4,7 +4,11 @@ vars: # what the `gpu` overlay enlarges
   view: [168, 224]
   teacher_patches: 768
 overlays:
-  quick: {vars: {view: [112, 154]}, data: {epoch_size: 400}}
+  quick:
+    vars: {view: [112, 154]}
+    model:
+      teacher: {bfloat16: true}
+    data: {epoch_size: 400, max_images: 160}
 model:
   class_path: MSEContrast
   # The target is the model's own output for the whole image, at a higher resolution than the student's.

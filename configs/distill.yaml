@@ -4,7 +4,11 @@ vars: # what the `gpu` overlay enlarges
   grid: 16
   teacher_patches: 768
 overlays:
-  quick: {vars: {view: 96}, data: {epoch_size: 1600}}
+  quick: # fine maps of some images teach more than coarse maps of all
+    vars: {view: 112}
+    model:
+      teacher: {bfloat16: true}
+    data: {epoch_size: 1600, max_images: 160}
 model:
   class_path: MSEContrast
   encoder: {name: resnet18.a1_in1k, pretrained: true}

@@ -3,7 +3,7 @@ overlay: quick # so what a recipe has under overlays.quick follows
 vars:
   view: 64
   grid: 12
-  teacher_patches: 300
+  teacher_patches: 588
 model:
   schedule: {warmup_epochs: 0.1}
 data:
