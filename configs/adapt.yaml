@@ -8,7 +8,7 @@ overlays:
     vars: {view: [112, 154]}
     model:
       teacher: {bfloat16: true}
-    data: {epoch_size: 400, max_images: 160}
+    data: {epoch_size: 400, max_images: 128}
 model:
   class_path: MSEContrast
   # The target is the model's own output for the whole image, at a higher resolution than the student's.

@@ -5,10 +5,10 @@ vars: # what the `gpu` overlay enlarges
   teacher_patches: 768
 overlays:
   quick: # fine maps of some images teach more than coarse maps of all
-    vars: {view: 112}
+    vars: {view: 128}
     model:
       teacher: {bfloat16: true}
-    data: {epoch_size: 1600, max_images: 160}
+    data: {epoch_size: 1200, max_images: 128}
 model:
   class_path: MSEContrast
   encoder: {name: resnet18.a1_in1k, pretrained: true}

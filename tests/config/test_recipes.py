@@ -68,7 +68,7 @@ def test_a_cpu_gets_bfloat16_only_if_it_has_it_and_the_recipe_asks(monkeypatch, 
         ("folder", {}, 48, 250),
         ("folder", {"model.strategy": "Distance"}, 64, 400),
         ("folder", {"vars.view": 96}, 96, 400),
-        ("distill", {}, 112, 200),
+        ("distill", {}, 128, 150),
         ("adapt", {}, [112, 154], 50),
     ],
 )
