@@ -116,14 +116,14 @@ def distill_step(setting: Setting) -> Row:
         with torch.no_grad():
             return step, agree([model.encoder(batch.views[0]).maps[-1]], [student.forward_features(images)], 1e-3)
 
-    flags = ["--vars.view=128"]
+    flags, few_maps = ["--vars.view=128"], ("--data.max_images=16", "--data.monitor_size=8")
     if setting.quick:  # with no download
         teacher = Encoder("test_resnet")
         teacher(View(torch.rand(4, 3, 32, 32), torch.zeros(4, 4)))  # which gives BatchNorm statistics
         runs.export(teacher, format="timm", out=(path := setting.scratch / "teacher"))
         flags = [f"--model.teacher.model={path}", "--vars.teacher_patches=20", "--model.encoder.name=resnet18"]
         flags += ["--model.encoder.pretrained=false"]
-    return _in_turns(setting, baseline, "distill", setting.size(8, 2), *flags)
+    return _in_turns(setting, baseline, "distill", setting.size(8, 2), *flags, *few_maps)
 
 
 def pixpro_step(setting: Setting) -> Row:
