@@ -4,7 +4,7 @@ vars: # what the `gpu` overlay enlarges
   grid: 16
   teacher_patches: 768
 overlays:
-  quick: # fine maps of some images teach more than coarse maps of all
+  quick: # the teacher has time for fine maps of only some images
     vars: {view: 128}
     model:
       teacher: {bfloat16: true}
