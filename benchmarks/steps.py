@@ -123,7 +123,7 @@ def distill_step(setting: Setting) -> Row:
         runs.export(teacher, format="timm", out=(path := setting.scratch / "teacher"))
         flags = [f"--model.teacher.model={path}", "--vars.teacher_patches=20", "--model.encoder.name=resnet18"]
         flags += ["--model.encoder.pretrained=false"]
-    return _in_turns(setting, baseline, "distill", setting.size(8, 2), *flags, *few_maps)
+    return _in_turns(setting, baseline, "distill", setting.size(8, 2), *flags, *few_maps, rounds=45)
 
 
 def pixpro_step(setting: Setting) -> Row:
@@ -177,9 +177,15 @@ class _LightlyDenseCL(nn.Module):
 
 
 def _in_turns(
-    setting: Setting, baseline: Baseline, recipe: str, batch_size: int, *flags: str, with_data: bool = False
+    setting: Setting,
+    baseline: Baseline,
+    recipe: str,
+    batch_size: int,
+    *flags: str,
+    with_data: bool = False,
+    rounds: int = 9,
 ) -> Row:
-    InTurns.baseline, steps = baseline, _WARM_UP + setting.size(9, 1)
+    InTurns.baseline, steps = baseline, _WARM_UP + setting.size(rounds, 1)
     settings = {
         **{"config": recipe, "run_dir": setting.scratch / recipe, "wandb.mode": "disabled"},
         **{"data.root": setting.images, "data.batch_size": batch_size, "data.num_workers": 0},

@@ -64,7 +64,9 @@ def resample(maps: Tensor, boxes: Tensor, grid: tuple[int, int]) -> Tensor:
     down = _bilinear_weights(boxes[:, 1], boxes[:, 3], grid[0], height).to(dtype)
     across = _bilinear_weights(boxes[:, 0], boxes[:, 2], grid[1], width).to(dtype)
     with torch.autocast(maps.device.type, enabled=False):
-        return torch.einsum("ncw,ndrw->ndrc", across, torch.einsum("nrh,ndhw->ndrw", down, maps.to(dtype)))
+        # With the channels last, as encoders give them and heads take them, neither product has to copy its input.
+        rows = down @ maps.to(dtype).movedim(1, -1).flatten(2)
+        return (across[:, None] @ rows.unflatten(2, (width, maps.shape[1]))).movedim(-1, 1)
 
 
 def _bilinear_weights(start: Tensor, end: Tensor, cells: int, length: int) -> Tensor:

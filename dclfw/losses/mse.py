@@ -16,6 +16,7 @@ class MSELoss(DenseLoss):
     stops_gradient = True
 
     def compute(self, pairs: Pairs) -> Tensor:
-        anchor, target = F.normalize(pairs.anchor.features, dim=-1), F.normalize(pairs.target.features, dim=-1)
-        cosines = (anchor * pairs.spread(target)).sum(dim=(1, 2))
+        anchor, positives = pairs.anchor.features, pairs.spread(F.normalize(pairs.target.features, dim=-1))
+        # Dividing the products, and not the anchors, by their lengths spares the gradient several large tensors.
+        cosines = ((anchor * positives).sum(dim=2) / anchor.norm(dim=2).clamp_min(1e-12)).sum(dim=1)
         return -2 * ratio(cosines, pairs.degrees(anchor.dtype).sum(dim=1)).mean()

@@ -1,5 +1,6 @@
 """A frozen model of any architecture as the target side."""
 
+import functools
 import math
 import statistics
 from collections.abc import Collection, Sequence
@@ -151,7 +152,8 @@ class FrozenTeacher(TargetSide):
             raise UserError("A frozen teacher has not seen its data. Use a Trainer, or call model.prepare(datamodule).")
         extras, encodings = batch.extras, Encodings(student, batch.views, {*anchors, *targets})
         maps = extras["whole_maps"] if "whole_maps" in extras else self._maps(extras["whole_images"]).half()
-        cut = _Cutter(maps.float() - self._mean[:, None, None], self._whitening, encodings, self._grids)
+        whole = maps.to(torch.float32, memory_format=torch.channels_last)  # or else each cut would copy it
+        cut = _Cutter(whole, self._mean, self._whitening, encodings, self._grids)
         return encodings, Encodings(cut, [view._replace(mask=None) for view in batch.views])  # type: ignore[arg-type]
 
     def check_saved(self, saved: Any) -> None:
@@ -228,17 +230,20 @@ class _Cutter(NamedTuple):
     """Stands in for an encoder. It cuts each view's maps out of those of the whole images, on the student's grids."""
 
     whole: Tensor
+    mean: Tensor
     whitening: Tensor | None
     student: Encodings
     grids: dict[int, int]
     """The levels that terms read, each with the least side of its grid."""
 
     def encode(self, views: Sequence[View], index: int) -> Encoding:
-        maps = list(self.student[index].maps)
-        for level, own in enumerate(maps):
-            least = self.grids.get(level)
-            grid = (1, 1) if least is None else (max(least, own.shape[2]), max(least, own.shape[3]))
-            maps[level] = geometry.resample(self.whole, views[index].boxes, grid)
-            if self.whitening is not None:
-                maps[level] = torch.einsum("dc,nchw->ndhw", self.whitening, maps[level])
-        return Encoding(views[index], tuple(maps), maps[-1].mean(dim=(2, 3)))
+        @functools.cache  # the levels that no term reads share one cell
+        def cut(*grid: int) -> Tensor:
+            cells = geometry.resample(self.whole, views[index].boxes, (grid[0], grid[1])).movedim(1, -1).sub_(self.mean)
+            return (cells if self.whitening is None else cells @ self.whitening.T).movedim(-1, 1)
+
+        maps = tuple(
+            cut(*(max(self.grids[level], side) if level in self.grids else 1 for side in own.shape[2:]))
+            for level, own in enumerate(self.student[index].maps)
+        )
+        return Encoding(views[index], maps, maps[-1].mean(dim=(2, 3)))
