@@ -7,6 +7,7 @@ from unittest import mock
 
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", OMP_NUM_THREADS="1")
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or else each process that a test starts compiles dclfw again
+gc.set_threshold(50_000)  # as in the command's own process
 
 import pytest
 import torch
@@ -18,6 +19,8 @@ from dclfw import runs
 from dclfw.cli import main
 from support import TINY, Result, write_folder
 from weight_files import resnet_run
+
+IMPORTED = frozenset(sys.modules)
 
 gc.freeze()  # or else each full collection walks through all that torch has imported
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a script's background job starts with Ctrl-C ignored
@@ -37,8 +40,16 @@ def isolated(tmp_path, monkeypatch):
     yield
     os.environ.clear()
     os.environ.update(environment)
-    for name in [name for name in sys.modules if name.startswith(("dclfw_plugin_", "my_pairs"))]:
-        del sys.modules[name]
+    for name in sys.modules.keys() - IMPORTED:
+        if name.startswith(("dclfw_plugin_", "my_pairs")):
+            del sys.modules[name]
+
+
+@pytest.fixture(autouse=True)
+def few_curves(request, monkeypatch):
+    """A report's curves take as long to draw as a tiny run to train, so only the tests of reports get them."""
+    if request.path.parent.name != "reports":
+        monkeypatch.setattr("dclfw.reports.run_report.CURVES", {})
 
 
 @pytest.fixture

@@ -56,7 +56,7 @@ class Experiment(LightningCLI):
         mixed = [key for key, value in trainer.items() if isinstance(value, list) and any(live.places(value))]
         self._lists = {key: trainer.pop(key) for key in mixed}
         config = live.unwrapped(self.checked)
-        self._importable = config.pop("importable")
+        self._importable, self._dumps = config.pop("importable"), dict[str, Config]()
         with self._guarded():
             super().__init__(
                 DenseContrast,
@@ -89,9 +89,11 @@ class Experiment(LightningCLI):
     def resolved(self) -> Config:
         """Return every setting with its value, defaults included, as ``config.yaml`` holds it."""
         config = live.put(self.config.clone(), self.checked, lambda found: live.MARK)
-        with self._guarded():
-            text = self.parser.dump(config, skip_unset=False, skip_validation=True)
-        settings = live.put(yaml.safe_load(_PRIVATE_PATH.sub(_public_path, text)), self.checked, live.record)
+        if (key := repr(config)) not in self._dumps:  # a dump is slow, and a run asks three times
+            with self._guarded():
+                text = self.parser.dump(config, skip_unset=False, skip_validation=True)
+            self._dumps[key] = yaml.safe_load(_PRIVATE_PATH.sub(_public_path, text))
+        settings = live.put(copy.deepcopy(self._dumps[key]), self.checked, live.record)
         settings["trainer"] |= live.put(copy.deepcopy(self._lists), self._lists, live.record)
         return {"format": FORMAT, **{key: value for key, value in settings.items() if key not in _NOT_SAVED}}
 

@@ -37,6 +37,7 @@ def scontrol(tmp_path):
     return tmp_path / "calls"
 
 
+@pytest.mark.slow
 def test_a_requeued_job_resumes_from_its_own_checkpoint(cli, scontrol):
     cli(*LONGER, "--run_dir", "whole")
     os.environ.update(task(ARRAY_JOB_ID=5, ARRAY_TASK_ID=2))

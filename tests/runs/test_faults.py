@@ -60,6 +60,7 @@ def test_ctrl_c_in_a_program_waits_for_the_checkpoint_of_two_processes():
 
 
 @pytest.mark.parametrize("name", ["densecl", "ibot"])
+@pytest.mark.slow
 def test_queues_centers_and_teachers_resume_within_an_epoch(cli, masked_folder, name):
     command = ("fit", *miniature(name, masked_folder), "--data.epoch_size", 16, "--checkpoint_minutes", 0)
     cli(*command, "--run_dir", "whole")

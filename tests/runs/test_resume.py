@@ -15,7 +15,7 @@ class Crash(Callback):
 """
 
 
-@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("workers", [0, pytest.param(1, marks=pytest.mark.slow)])
 def test_the_same_command_resumes_exactly(cli, workers):
     Path("crash.py").write_text(CRASH)
     command = ("fit", *TINY, "--trainer.max_epochs", 3, "--model.teacher.momentum", 0.9, "--data.num_workers", workers)
