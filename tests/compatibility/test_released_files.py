@@ -74,6 +74,7 @@ def test_a_backbone_loads_with_the_same_features(name):
     assert_kept(fingerprint(load_backbone(**case["arguments"])), case["features"], tolerance=1e-4)
 
 
+@pytest.mark.slow
 def test_a_finished_comparison_is_not_trained_again(cli, launched):
     copy("comparison")
     case, path = STUDIES["compare"], Path("comparison/Identity-seed0/metrics.csv")

@@ -26,6 +26,7 @@ def fit(root):
     return "fit", *miniature("spectral_pixcontrast", root), "--run_dir", "a"
 
 
+@pytest.mark.slow
 def test_changed_images_are_named_and_one_flag_accepts_them(cli):
     write_folder(Path("data"), {"train": 8, "val": 3})
     cli(*fit("data"))
@@ -43,6 +44,7 @@ def test_changed_images_are_named_and_one_flag_accepts_them(cli):
     assert "added" not in cli(*fit("data"), *LONGER).err
 
 
+@pytest.mark.slow
 def test_the_same_data_may_move_and_workers_and_logging_may_change(cli):
     write_folder(Path("data"), {"train": 8, "val": 3})
     cli(*fit("data"))
@@ -115,6 +117,7 @@ def test_a_fixed_matrix_counts_by_its_values(cli):
     assert "the Fixed matrix of the term main" in cli(*command("B.npy"), *LONGER, status=2).err
 
 
+@pytest.mark.slow
 def test_a_plugin_counts_by_its_code_with_the_modules_and_files_that_it_uses(cli):
     plugin = SAME_COLUMN.replace("        rows,", "        import my_pairs_helper\n        rows,").replace(
         "    def matrix", "    def __init__(self, table: str):\n        super().__init__()\n\n    def matrix"
@@ -134,6 +137,7 @@ def test_a_plugin_counts_by_its_code_with_the_modules_and_files_that_it_uses(cli
     assert [row["pairs/per_patch"] for row in metrics("a").values()] == [14, 14, 14 * 7.5]
 
 
+@pytest.mark.slow
 def test_after_a_recipe_has_changed_the_message_gives_a_command_that_resumes(cli):
     Path("recipe.yaml").write_text("extends: synthetic\nmodel: {optimizer: {lr: 0.003}}")
     cli("fit", "--config", "recipe.yaml", *TINY[2:], "--run_dir", "a")
@@ -163,6 +167,7 @@ def test_adding_images_moves_none_into_the_held_out_part():
 
 
 @pytest.mark.parametrize("by", ["the same command", "its config"])
+@pytest.mark.slow
 def test_a_run_from_before_names_decided_keeps_its_split(cli, by):
     write_folder(Path("data"), {"all": 20}, masks=False)
     cli(*fit("data"), "--data.hold_out", "position")

@@ -44,6 +44,7 @@ def test_the_theorem_holds_and_is_not_vacuous(cli):
     assert min(row["bound"] for row in results) < 1
 
 
+@pytest.mark.slow
 def test_table1_is_the_synthetic_recipe_and_resumes(cli, monkeypatch, launched):
     monkeypatch.setattr(table1, "_NOISES", (0.2,))
     monkeypatch.setattr(table1, "_ROWS", ("raw pixels", "untrained", "supervised", "window 5"))
