@@ -38,6 +38,7 @@ _RECIPES = {
 _WITH_FEW_LABELS = ("dinov2", "adapt")
 _PLOTTED = ("fit seconds", "all labels")
 _COLORS = {"folder": BLUE, "distill": ORANGE, "adapt": GREEN}
+_MARKERS = {"quick": "^", "scratch": "v", "resnet18": "s", "dinov2": "D", "twice": "P"}
 
 Results = dict[tuple[str, str], list[dict[str, float]]]
 """Each seed's figures, by the names of the model and the images."""
@@ -100,15 +101,16 @@ def main() -> None:
 
 def _plot(results: Results, path: Path) -> None:
     """Draw each run's mIoU against its time. A download takes no time."""
-    figure, row = panels(len(_SETS), 4.4, 3.4)
+    figure, row = panels(len(_SETS), 4.8, 3.4)
+    lines = {}
     for axes, (images, title) in zip(row, zip(_SETS, ("CamVid test", "Dubai val"), strict=True), strict=True):
         for name in (name for name, own in results if own == images):
             seconds, scores = ([run.get(key, 0) for run in results[name, images]] for key in _PLOTTED)
-            color = _COLORS.get(name.partition("-")[0], GRAY)
-            axes.plot(seconds, scores, "o", color=color, fillstyle="none")
-            axes.annotate(name, (seconds[0], max(scores)), (6, 4), textcoords="offset points", color=color)
-        axes.margins(0.25, 0.12)
+            family, _, variant = name.partition("-")
+            marker = _MARKERS.get(variant or family, "o")
+            (lines[name],) = axes.plot(seconds, scores, marker, color=_COLORS.get(family, GRAY), fillstyle="none")
         axes.set(title=title, xlabel="Seconds of dclfw fit", ylabel="Linear mIoU", xlim=(-15, None))
+    figure.legend(list(lines.values()), list(lines), loc="outside right center", frameon=False)
     save(figure, path)
 
 

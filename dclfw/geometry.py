@@ -65,8 +65,10 @@ def resample(maps: Tensor, boxes: Tensor, grid: tuple[int, int]) -> Tensor:
     across = _bilinear_weights(boxes[:, 0], boxes[:, 2], grid[1], width).to(dtype)
     with torch.autocast(maps.device.type, enabled=False):
         # With the channels last, as encoders give them and heads take them, neither product has to copy its input.
-        rows = down @ maps.to(dtype).movedim(1, -1).flatten(2)
-        return (across[:, None] @ rows.unflatten(2, (width, maps.shape[1]))).movedim(-1, 1)
+        rows = (down @ maps.to(dtype).movedim(1, -1).flatten(2)).unflatten(2, (width, maps.shape[1]))
+        if maps.shape[1] < grid[1]:  # as in a depth map, where repeating the weights for each row would cost more
+            return torch.einsum("ncw,nrwd->ndrc", across, rows)
+        return (across[:, None] @ rows).movedim(-1, 1)
 
 
 def _bilinear_weights(start: Tensor, end: Tensor, cells: int, length: int) -> Tensor:

@@ -7,8 +7,9 @@ from dclfw import geometry
 
 
 @pytest.mark.parametrize(("grid", "samples"), [((8, 8), 1), ((4, 4), 2)])
-def test_resample_is_roi_align(grid, samples):
-    maps, boxes = torch.randn(16, 3, 8, 8), geometry.ordered(torch.rand(16, 4))
+@pytest.mark.parametrize("channels", [1, 3, 12])
+def test_resample_is_roi_align(grid, samples, channels):
+    maps, boxes = torch.randn(16, channels, 8, 8), geometry.ordered(torch.rand(16, 4))
     expected = roi_align(maps, list(8 * boxes[:, None]), grid, sampling_ratio=samples, aligned=True)
     torch.testing.assert_close(geometry.resample(maps, boxes, grid), expected, atol=1e-4, rtol=0)
     torch.testing.assert_close(
