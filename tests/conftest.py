@@ -7,7 +7,6 @@ from unittest import mock
 
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", OMP_NUM_THREADS="1")
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or else each process that a test starts compiles dclfw again
-gc.set_threshold(50_000)  # as in the command's own process
 
 import pytest
 import torch
@@ -22,6 +21,7 @@ from weight_files import resnet_run
 
 IMPORTED = frozenset(sys.modules)
 
+gc.set_threshold(50_000)  # as in the command's own process
 gc.freeze()  # or else each full collection walks through all that torch has imported
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a script's background job starts with Ctrl-C ignored
 
