@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.harness import generated_images
-from dclfw.files import write_text
+from dclfw.base.files import write_text
 from dclfw.reports.terminal import print_table
 
 _REPO = Path(__file__).resolve().parent.parent

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from benchmarks.harness import Row, Setting, peer, race
 from dclfw import Batch, Color, Crop, FolderData
-from dclfw.data.listing import list_images
+from dclfw.data.files.listing import list_images
 
 _MEAN, _STD = torch.tensor([0.485, 0.456, 0.406])[:, None, None], torch.tensor([0.229, 0.224, 0.225])[:, None, None]
 _STANDARD_ERRORS = 4

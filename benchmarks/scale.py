@@ -16,7 +16,7 @@ from PIL import Image
 from benchmarks.clock import clocked_fit
 from benchmarks.harness import Row, timed
 from dclfw import Crop, FolderData
-from dclfw.data.listing import list_images
+from dclfw.data.files.listing import list_images
 
 _IMAGENET = 1_281_167
 _SHORT = ("--trainer.max_epochs=1", "--data.epoch_size=640", "--trainer.num_sanity_val_steps=0")

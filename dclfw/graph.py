@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from dclfw import sparse
+from dclfw.core import sparse
 
 __all__ = [
     "bound",

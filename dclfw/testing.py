@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 
 import torch
 
-from dclfw import geometry
-from dclfw.data.side_maps import cut_map
-from dclfw.errors import UserError
+from dclfw.base.errors import UserError
+from dclfw.core import geometry
+from dclfw.core.types import Patches, View
+from dclfw.data.side.maps import cut_map
 from dclfw.strategies.base import NO_COORDINATES, PairStrategy
 from dclfw.strategies.size import of_images
-from dclfw.types import Patches, View
 
 # A plain pair of crops, a mirrored pair, a pair that barely meets, and one that does not.
 _CROPS = torch.tensor(

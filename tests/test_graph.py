@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 import torch
 
-from dclfw import Circulant, Pairs, SpectralLoss, geometry, graph
+from dclfw import Circulant, Pairs, SpectralLoss, graph
+from dclfw.core import geometry
 from support import grid_patches
 
 SEEDS = range(5)

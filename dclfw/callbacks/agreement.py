@@ -4,11 +4,11 @@ from typing import Any
 
 import torch
 
-from dclfw import distributed
+from dclfw.base import distributed
+from dclfw.base.errors import UserError, log
+from dclfw.core.pixel_values import bands_note
 from dclfw.encoders.base import Encoder
-from dclfw.errors import UserError, log
-from dclfw.reference import ReferenceLabels, lineage_of
-from dclfw.values import bands_note
+from dclfw.features.reference_clusters import ReferenceLabels, lineage_of
 
 
 def reference_for(model: str, clusters: int, data: Any, device: torch.device) -> ReferenceLabels:

@@ -7,7 +7,7 @@ from typing import Any, SupportsFloat, TypeVar
 import torch
 from lightning import Callback, LightningModule, Trainer
 
-from dclfw.errors import log
+from dclfw.base.errors import log
 
 REFERENCE_EPOCH = -1
 

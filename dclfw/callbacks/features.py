@@ -9,8 +9,8 @@ from lightning import LightningModule, Trainer
 from torch import Tensor
 from torch.utils.data import DistributedSampler
 
+from dclfw.base.errors import UserError
 from dclfw.callbacks.base import Diagnostic, field
-from dclfw.errors import UserError
 from dclfw.metrics.effective_rank import effective_rank
 from dclfw.metrics.pcr import patch_confusion_rate
 from dclfw.metrics.pool import PatchPool

@@ -7,11 +7,12 @@ from typing import Any
 import torch.nn.functional as F
 from lightning import LightningModule, Trainer
 
-from dclfw import distributed, health
+from dclfw.base import distributed
+from dclfw.base.errors import log
 from dclfw.callbacks.base import Diagnostic, callbacks_of, field
 from dclfw.callbacks.speed import SpeedMonitor
 from dclfw.callbacks.start import judge_of, likely_cause
-from dclfw.errors import log
+from dclfw.metrics import health
 from dclfw.metrics.variation import Variation
 
 

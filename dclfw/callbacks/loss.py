@@ -6,7 +6,7 @@ import torch
 from lightning import LightningModule, Trainer
 from torch import Tensor
 
-from dclfw import distributed
+from dclfw.base import distributed
 from dclfw.callbacks.base import Diagnostic, field
 
 

@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 import torch
 from lightning import LightningModule, Trainer
 
-from dclfw import distributed, health
+from dclfw.base import distributed
+from dclfw.base.errors import check_range
 from dclfw.callbacks.agreement import reference_for, role_of
 from dclfw.callbacks.base import Diagnostic, field
-from dclfw.errors import check_range
+from dclfw.core.types import MAIN_TERM, Pairs
+from dclfw.features.reference_clusters import CIRCULAR, ReferenceLabels
+from dclfw.metrics import health
 from dclfw.metrics.pair_measures import PairMeasures
-from dclfw.reference import CIRCULAR, ReferenceLabels
-from dclfw.types import MAIN_TERM, Pairs
 
 NO_LABELS = (
     "unavailable, because the monitor set has no masks (image labels would give a false 0). Put masks beside the "

@@ -6,16 +6,16 @@ import numpy as np
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
 
+from dclfw.base.errors import check_range
 from dclfw.callbacks.base import callbacks_of, field, is_due
 from dclfw.callbacks.pairs import PairMonitor
 from dclfw.callbacks.probe import ProbeMonitor
-from dclfw.errors import check_range
+from dclfw.core.types import MAIN_TERM, Batch, Pairs
 from dclfw.metrics.spectrum import MuK1, distinct_matrices, spectrum_of
 from dclfw.pictures.canvas import to_pixels
 from dclfw.pictures.features import pca_picture, prediction_picture
 from dclfw.pictures.matrix import matrix_picture
 from dclfw.pictures.pairs import strategy_figure
-from dclfw.types import MAIN_TERM, Batch, Pairs
 
 
 class PictureMonitor(Callback):

@@ -9,8 +9,8 @@ from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import EarlyStopping
 from torch import Tensor
 
+from dclfw.base.errors import UserError, check_range
 from dclfw.callbacks.base import Diagnostic, callbacks_of, is_due
-from dclfw.errors import UserError, check_range
 from dclfw.metrics.probe import LinearProbe
 
 Examples = Iterator[tuple[Tensor, Tensor, Tensor]]

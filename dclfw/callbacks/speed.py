@@ -5,7 +5,7 @@ from typing import Any
 
 from lightning import LightningModule, Trainer
 
-from dclfw import distributed
+from dclfw.base import distributed
 from dclfw.callbacks.base import Diagnostic, field
 
 

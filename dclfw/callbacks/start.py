@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 from lightning import Callback, LightningModule, Trainer
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from dclfw import health
+from dclfw.base.errors import log
 from dclfw.callbacks.base import callbacks_of
 from dclfw.callbacks.pairs import PairMonitor
 from dclfw.callbacks.probe import ProbeMonitor
-from dclfw.errors import log
+from dclfw.metrics import health
 
 
 def starts_from_weights(module: Any) -> bool:

@@ -5,9 +5,9 @@ from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
 
-from dclfw import distributed
+from dclfw.base import distributed
 from dclfw.callbacks.base import epoch_of
-from dclfw.data.skipped import KEY, Skipped
+from dclfw.data.files.skipped import KEY, Skipped
 
 
 class UnreadableFiles(Callback):

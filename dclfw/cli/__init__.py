@@ -5,8 +5,8 @@ import sys
 from collections.abc import Sequence
 
 from dclfw import __version__
+from dclfw.base.errors import Stopped, UserError, did_you_mean
 from dclfw.cli.usage import COMMANDS, help_of, overview
-from dclfw.errors import Stopped, UserError, did_you_mean
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -21,7 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             print(help_of(name))
         else:
             from dclfw.cli.commands import run
-            from dclfw.runs.process import own_process
+            from dclfw.engine.processes.apart import own_process
 
             if sys.argv[1:] == [name, *args]:
                 own_process()

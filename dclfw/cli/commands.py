@@ -1,13 +1,15 @@
 """From a command's flags to its function in ``dclfw.runs``."""
 
+import importlib
 import sys
 from collections.abc import Sequence
 from typing import Any
 
-from dclfw import runs
+from dclfw.base.errors import UserError
 from dclfw.cli import terminal
 from dclfw.cli.flags import Flags, parse_flags
-from dclfw.errors import UserError
+from dclfw.commands.configs import settings
+from dclfw.commands.plugins import plugins
 
 _OF_A_RECIPE = ("fit", "validate", "inspect", "compare")
 _OF_A_MODEL = ("evaluate", "score", "export", "predict", "embed")
@@ -31,16 +33,16 @@ def _answer_switch(name: str, flags: Flags) -> str | None:
     for switch, value in flags.switches.items():
         if switch.endswith(".help"):
             part = value or ("Trainer" if switch == "trainer.help" else None)
-            return runs.plugins(part, [pair for pair in flags.overrides if pair[0] == "plugins"]).summary[0]  # type: ignore[return-value]
+            return plugins(part, [pair for pair in flags.overrides if pair[0] == "plugins"]).summary[0]  # type: ignore[return-value]
     if "print_config" not in flags.switches:
         return None
     if name not in ("fit", "validate", "inspect", "evaluate"):
         raise UserError(f"{name} does not take --print_config. See `dclfw {name} --help`.")
-    return runs.settings(flags.configs, flags.overrides, command=name).summary[0]  # type: ignore[return-value]
+    return settings(flags.configs, flags.overrides, command=name).summary[0]  # type: ignore[return-value]
 
 
 def _call(name: str, flags: Flags) -> Any:
-    function, words = getattr(runs, name), flags.words
+    function, words = getattr(importlib.import_module(f"dclfw.commands.{name}"), name), flags.words
     if name in _OF_A_MODEL and len(words) != 1:
         given = f", not {' and '.join(words)}" if words else ""
         raise UserError(f"{name} takes one MODEL{given}: a run directory, a checkpoint, an export or a timm name.")
@@ -60,5 +62,5 @@ def _call(name: str, flags: Flags) -> Any:
 
 
 def _is_first_rank() -> bool:
-    run_dir = sys.modules.get("dclfw.runs.run_dir")  # a command that has not imported it has no ranks
+    run_dir = sys.modules.get("dclfw.engine.run_dir")  # a command that has not imported it has no ranks
     return run_dir is None or run_dir.is_main_process()

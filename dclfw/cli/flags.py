@@ -3,8 +3,8 @@
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
+from dclfw.base.errors import UserError
 from dclfw.config.recipes import parse_yaml
-from dclfw.errors import UserError
 
 _OF_THE_OUTPUT = ("print_config", "json")
 _LISTS = ("plugins", "strategies", "methods")

@@ -8,10 +8,10 @@ from contextlib import contextmanager, redirect_stdout
 
 from tqdm import tqdm
 
-from dclfw.errors import log
-from dclfw.files import as_json
+from dclfw.base.errors import log
+from dclfw.base.files import as_json
+from dclfw.engine.results import Result
 from dclfw.reports.terminal import print_table
-from dclfw.runs.results import Result
 
 
 class _Handler(logging.Handler):

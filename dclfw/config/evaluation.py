@@ -4,14 +4,14 @@ import dataclasses
 
 import jsonargparse
 
+from dclfw.base.errors import UserError, check_choice
+from dclfw.base.type_hints import parameters_of
 from dclfw.config import schema
 from dclfw.config.experiment import user_mistakes
 from dclfw.config.merge import Config, merge, resolve
 from dclfw.config.recipes import find_config, read_layers, recipes
 from dclfw.config.request import Request
-from dclfw.errors import UserError, check_choice
 from dclfw.evaluation.settings import Settings
-from dclfw.hints import parameters_of
 
 
 def evaluation_settings(request: Request) -> Settings:

@@ -17,22 +17,23 @@ from lightning.pytorch.plugins import CheckpointIO
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 import dclfw
-from dclfw.callbacks.checkpoints import AtomicCheckpointIO
-from dclfw.callbacks.progress import ProgressBar
-from dclfw.callbacks.wandb_logger import WandbOptions
-from dclfw.checkpoint import FORMAT, began_in_first_release
+from dclfw.base.errors import UserError
+from dclfw.base.type_hints import parameters_of
 from dclfw.config import live, schema
 from dclfw.config.loading import MONITORS, SCALARS, leaves_hold_out_open, load_config, uses_cuda
 from dclfw.config.merge import Config, as_list, escaped
 from dclfw.config.request import Request
 from dclfw.config.trust import importing_only
+from dclfw.core.types import MAIN_TERM
 from dclfw.datamodules.base import DenseDataModule
-from dclfw.errors import UserError
-from dclfw.hints import parameters_of
+from dclfw.engine.hooks.checkpoints import AtomicCheckpointIO
+from dclfw.engine.hooks.progress import ProgressBar
+from dclfw.loggers.wandb_logger import WandbOptions
 from dclfw.modules.dense_contrast import DenseContrast
 from dclfw.modules.sync_batchnorm import TimmSyncBatchNorm
+from dclfw.storage.checkpoint import began_in_first_release
+from dclfw.storage.format import FORMAT
 from dclfw.strategies.base import PairStrategy
-from dclfw.types import MAIN_TERM
 
 _NOT_SAVED = ("run_dir", "ckpt_path", "accept_changes")
 _SET_SINCE = {"antialias": True, "zero_init_last": True, "freeze_fully": False, "decay_also": None}

@@ -4,10 +4,10 @@ import ast
 import re
 from typing import Any
 
-from dclfw.component import Component
+from dclfw.base.errors import UserError
+from dclfw.base.type_hints import parameters_of
 from dclfw.config.registry import find_class
-from dclfw.errors import UserError
-from dclfw.hints import parameters_of
+from dclfw.core.component import Component
 
 _WORDS = {"true": True, "false": False, "null": None}
 

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dclfw.component import Component, class_path
-from dclfw.hints import parameters_of
+from dclfw.base.type_hints import parameters_of
+from dclfw.core.component import Component, class_path
 
 MARK = "<live "
 _MOST_VALUES = 1024  # of a list or tensor that is written out

@@ -10,12 +10,13 @@ from typing import Any
 import torch
 from lightning import LightningDataModule, Trainer
 
+from dclfw.base.devices import has_bfloat16
+from dclfw.base.errors import UserError
+from dclfw.base.type_hints import parameters_of
 from dclfw.callbacks.features import FeatureMonitor
 from dclfw.callbacks.pairs import PairMonitor
 from dclfw.callbacks.pictures import PictureMonitor
 from dclfw.callbacks.probe import ProbeMonitor
-from dclfw.callbacks.wandb_logger import WandbOptions
-from dclfw.checkpoint import FORMAT, check_format
 from dclfw.config import live, schema, trust
 from dclfw.config.expressions import is_call, parse_call
 from dclfw.config.merge import PARTS, Config, escaped, merge, resolve
@@ -24,10 +25,9 @@ from dclfw.config.recipes import find_config, read_config, read_layers, recipes
 from dclfw.config.registry import find_class, load_plugins, plugin_modules
 from dclfw.config.request import Request
 from dclfw.encoders.base import Encoder
-from dclfw.errors import UserError
-from dclfw.hints import parameters_of
+from dclfw.loggers.wandb_logger import WandbOptions
 from dclfw.modules.dense_contrast import DenseContrast
-from dclfw.precision import has_bfloat16
+from dclfw.storage.format import FORMAT, check_format
 from dclfw.weights.load import own_encoder_of
 
 MONITORS = {"pairs": PairMonitor, "features": FeatureMonitor, "probe": ProbeMonitor, "pictures": PictureMonitor}

@@ -10,7 +10,7 @@ from typing import Any
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from dclfw.errors import UserError, log
+from dclfw.base.errors import UserError, log
 
 Config = dict[str, Any]
 Accepted = Callable[[str, str], Collection[str]]

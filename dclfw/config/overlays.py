@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from dclfw.base.errors import UserError, log
 from dclfw.config.merge import EMPTY, Config, as_list, flat
-from dclfw.errors import UserError, log
 
 
 def with_overlays(layers: Sequence[Config], flags: Sequence[tuple[str, Any]], wanted: bool | None) -> list[Config]:

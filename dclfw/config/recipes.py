@@ -7,9 +7,9 @@ import yaml
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from dclfw.base.errors import UserError, did_you_mean
+from dclfw.base.files import read_text
 from dclfw.config.merge import EMPTY, as_list
-from dclfw.errors import UserError, did_you_mean
-from dclfw.files import read_text
 
 _PACKAGE = Path(__file__).parent.parent
 # The build puts the repository's configs/ inside the package. An editable install finds it beside the package.

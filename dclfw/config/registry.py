@@ -13,10 +13,10 @@ from pathlib import Path
 from torch import nn
 
 import dclfw
-from dclfw import blueprint
-from dclfw.component import class_path, subclasses
+from dclfw.base.errors import UserError, did_you_mean, log
 from dclfw.config.trust import allow_import, remember, remembered
-from dclfw.errors import UserError, did_you_mean, log
+from dclfw.core import blueprint
+from dclfw.core.component import class_path, subclasses
 
 ENTRY_POINTS = "dclfw.plugins"
 

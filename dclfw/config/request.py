@@ -4,10 +4,10 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from dclfw.base.errors import UserError
+from dclfw.base.type_hints import check_type
 from dclfw.config import live, schema
 from dclfw.config.merge import as_list
-from dclfw.errors import UserError
-from dclfw.hints import check_type
 
 PathLike = str | os.PathLike[str]
 Configs = PathLike | Sequence[PathLike]

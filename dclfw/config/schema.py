@@ -13,16 +13,16 @@ import torch
 from lightning import Callback, LightningDataModule
 from lightning.pytorch.loggers import Logger
 
-from dclfw.component import Component
+from dclfw.base.errors import UserError, did_you_mean
+from dclfw.base.type_hints import check_type, options_of, parameters_of, wrong_type
 from dclfw.config import live
 from dclfw.config.registry import classes_of, find_class
 from dclfw.config.trust import allow_import
-from dclfw.errors import UserError, did_you_mean
-from dclfw.hints import check_type, options_of, parameters_of, wrong_type
-from dclfw.modules.optimizers import Optimizer
-from dclfw.modules.schedule import Schedule
-from dclfw.modules.teacher import TargetSide
-from dclfw.modules.torch_optim import TorchOptimizer, TorchSchedule
+from dclfw.core.component import Component
+from dclfw.optim.optimizers import Optimizer
+from dclfw.optim.schedule import Schedule
+from dclfw.optim.torch_optim import TorchOptimizer, TorchSchedule
+from dclfw.teachers.base import TargetSide
 
 _PLUGGABLE = (Component, LightningDataModule, Callback, Logger)
 _DEFAULT_CLASSES = {Optimizer: "dclfw.AdamW", TargetSide: "dclfw.Teacher"}

@@ -3,7 +3,7 @@
 from decimal import Decimal, InvalidOperation
 from typing import NamedTuple
 
-from dclfw.errors import UserError
+from dclfw.base.errors import UserError
 
 _MOST = 200
 _FORM = "Write it as KEY=FIRST:LAST:STEP or KEY=A,B,C, such as --sweep size=1:27:2."

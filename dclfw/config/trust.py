@@ -11,8 +11,9 @@ from typing import Any
 import jsonargparse
 from jsonargparse._common import parsing_settings
 
-from dclfw.errors import UserError
-from dclfw.files import cache_dir, read_text
+from dclfw.base.errors import UserError
+from dclfw.base.files import read_text
+from dclfw.storage.cache import cache_dir
 
 _ALWAYS = ("dclfw", "lightning.pytorch", "lightning.fabric")
 _REFERENCE = re.compile(r"(?<!\\)(\\\\)*\$\{")

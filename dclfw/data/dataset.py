@@ -11,11 +11,11 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from dclfw.data import arrays, decode
+from dclfw.base.errors import UnreadableImageError, UserError
+from dclfw.core.geometry import IGNORE
+from dclfw.core.pixel_values import filled
+from dclfw.data.files import arrays, decode
 from dclfw.data.source import ImageSource, Picture
-from dclfw.errors import UnreadableImageError, UserError
-from dclfw.geometry import IGNORE
-from dclfw.values import filled
 
 _IMAGE_KEYS = ("image", "img", "pixel_values")
 _MASK_KEYS = ("mask", "segmentation", "annotation", "labels", "label", "target")

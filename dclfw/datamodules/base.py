@@ -8,24 +8,25 @@ from typing import Any
 from lightning import LightningDataModule
 from torch.utils.data import DataLoader, Sampler
 
-from dclfw import counters
+from dclfw.base.errors import UserError, check_range
+from dclfw.base.spacing import evenly_spaced
 from dclfw.callbacks.base import callbacks_of
 from dclfw.callbacks.unreadable import UnreadableFiles
-from dclfw.component import Component
-from dclfw.data.batches import Batches, Extras, finish
-from dclfw.data.crop import Crop, byol_crops
-from dclfw.data.loader import loader
-from dclfw.data.order import FixedOrder, Request, TrainingOrder
-from dclfw.data.partners import Partner, Partners
-from dclfw.data.placement import Placement
-from dclfw.data.regions import Regions
-from dclfw.data.side_maps import SideMap
-from dclfw.data.source import ImageSource, Splits, evenly_spaced
+from dclfw.core.component import Component
+from dclfw.core.pixel_values import Values
+from dclfw.core.types import Batch
+from dclfw.data.loading.batches import Batches, Extras, finish
+from dclfw.data.loading.loader import loader
+from dclfw.data.loading.order import BatchRequest, FixedOrder, TrainingOrder
+from dclfw.data.side.maps import SideMap
+from dclfw.data.side.partners import Partner, Partners
+from dclfw.data.source import ImageSource, Splits
+from dclfw.data.views.crop import Crop, byol_crops
+from dclfw.data.views.placement import Placement
+from dclfw.data.views.regions import Regions
 from dclfw.encoders.calibration import CALIBRATION_IMAGES
-from dclfw.errors import UserError, check_range
 from dclfw.metrics.probe import label_size_for
-from dclfw.types import Batch
-from dclfw.values import Values
+from dclfw.modules import counters
 
 _ALPHA_LABEL_SIZE = (256, 256)
 _PROBE_BATCH_SIZE = 8
@@ -230,6 +231,6 @@ class DenseDataModule(Component, LightningDataModule):
     def _rank_and_ranks(self) -> tuple[int, int]:
         return (0, 1) if self.trainer is None else (self.trainer.global_rank, self.trainer.world_size)
 
-    def _loader(self, batches: Batches, order: Sampler[Request], persistent: bool = False) -> DataLoader[Batch]:
+    def _loader(self, batches: Batches, order: Sampler[BatchRequest], persistent: bool = False) -> DataLoader[Batch]:
         on_gpu = self.trainer is not None and self.trainer.strategy.root_device.type == "cuda"
         return loader(batches, order, self.num_workers, persistent, pinned=on_gpu)

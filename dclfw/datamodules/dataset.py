@@ -2,10 +2,11 @@
 
 from typing import Any
 
+from dclfw.base.errors import UserError, check_range
 from dclfw.data.dataset import DatasetSource
-from dclfw.data.source import Splits, held_out_indices
+from dclfw.data.layouts.hold_out import held_out_indices
+from dclfw.data.source import Splits
 from dclfw.datamodules.base import DenseDataModule
-from dclfw.errors import UserError, check_range
 
 
 class DatasetData(DenseDataModule):

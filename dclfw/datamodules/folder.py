@@ -7,16 +7,17 @@ from typing import Any
 
 from lightning.pytorch.utilities import rank_zero_only
 
-from dclfw.data.color_map import read_color_map
-from dclfw.data.image_set import Folder, ImageSet
-from dclfw.data.labelled import FileSource, HoldOut
-from dclfw.data.masked import MaskOptions
-from dclfw.data.ranges import ValueRange
-from dclfw.data.side_maps import MapFiles, SideMap
+from dclfw.base.errors import UserError, log
+from dclfw.core.pixel_values import Values
+from dclfw.data.files.ranges import ValueRange
+from dclfw.data.files.source import FileSource
+from dclfw.data.layouts.hold_out import HoldOut
+from dclfw.data.layouts.image_set import Folder, ImageSet
+from dclfw.data.masks.color_map import read_color_map
+from dclfw.data.masks.source import MaskOptions
+from dclfw.data.side.maps import MapFiles, SideMap
 from dclfw.data.source import ImageSource, Splits
 from dclfw.datamodules.base import DenseDataModule
-from dclfw.errors import UserError, log
-from dclfw.values import Values
 
 _warn = rank_zero_only(log.warning)
 

@@ -11,14 +11,15 @@ import torch.nn.functional as F
 from torch import Tensor
 from tqdm import tqdm
 
-from dclfw.checkpoint import FORMAT
-from dclfw.data.partners import Partner, Partners
+from dclfw.base.errors import UnreadableImageError, UserError, check_range
+from dclfw.base.files import replacing
+from dclfw.core.pixel_values import for_model
+from dclfw.data.loading.whole_images import WholeImages
+from dclfw.data.side.partners import Partner, Partners
 from dclfw.data.source import ImageSource, as_float, identity_of
-from dclfw.data.whole import WholeImages
 from dclfw.encoders.base import Encoder
-from dclfw.errors import UnreadableImageError, UserError, check_range
-from dclfw.files import cache_dir, replacing
-from dclfw.values import for_model
+from dclfw.storage.cache import cache_dir
+from dclfw.storage.format import FORMAT
 from dclfw.weights.load import fingerprint_of, load_encoder
 
 _SIZE = (128, 128)

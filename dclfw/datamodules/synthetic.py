@@ -3,11 +3,11 @@
 from functools import partial
 from typing import Any
 
-from dclfw.data.crop import Crop
+from dclfw.base.errors import check_range
 from dclfw.data.source import Splits, TensorSource
 from dclfw.data.synthetic import gaussian_mixture_images
+from dclfw.data.views.crop import Crop
 from dclfw.datamodules.base import DenseDataModule
-from dclfw.errors import check_range
 
 
 class SyntheticData(DenseDataModule):

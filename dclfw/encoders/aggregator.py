@@ -7,9 +7,9 @@ import torch.nn.functional as F
 from timm.layers import Mlp
 from torch import Tensor, nn
 
+from dclfw.base.errors import UserError
+from dclfw.core.types import Encoding, View
 from dclfw.encoders.base import Encoder
-from dclfw.errors import UserError
-from dclfw.types import Encoding, View
 
 
 class _ClassAttention(nn.Module):

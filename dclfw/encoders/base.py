@@ -14,13 +14,13 @@ from timm.models import adapt_input_conv
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from dclfw.blueprint import freeze
-from dclfw.component import Component
+from dclfw.base.errors import UserError, did_you_mean
+from dclfw.core.blueprint import freeze
+from dclfw.core.component import Component
+from dclfw.core.pixel_values import Values
+from dclfw.core.types import Encoding, View
 from dclfw.encoders.drop_path import GlobalDropPath, use_global_drop_path
 from dclfw.encoders.fpn import FPN
-from dclfw.errors import UserError, did_you_mean
-from dclfw.types import Encoding, View
-from dclfw.values import Values
 
 # Transformers accept other input sizes only when asked to, and each family has its own word for it.
 _ANY_SIZE_OPTIONS: tuple[dict[str, bool], ...] = ({"dynamic_img_size": True}, {"strict_img_size": False}, {})

@@ -4,7 +4,7 @@ import torch
 from timm.layers import DropPath
 from torch import Tensor, nn
 
-from dclfw import distributed
+from dclfw.base import distributed
 
 
 class GlobalDropPath(DropPath):

@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 import torch
 from torch import Tensor
 
+from dclfw.core.types import Encoding, View
 from dclfw.encoders.base import Encoder
-from dclfw.types import Encoding, View
 
 
 class Encodings:

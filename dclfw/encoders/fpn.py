@@ -3,8 +3,8 @@
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dclfw.component import Component
-from dclfw.errors import UserError, check_range
+from dclfw.base.errors import UserError, check_range
+from dclfw.core.component import Component
 
 
 class FPN(Component, nn.Module):

@@ -8,9 +8,9 @@ from timm.layers import resample_abs_pos_embed
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 
+from dclfw.base.errors import UserError
+from dclfw.core.types import Encoding, View
 from dclfw.encoders.base import Encoder
-from dclfw.errors import UserError
-from dclfw.types import Encoding, View
 
 
 class MaskedViT(Encoder):

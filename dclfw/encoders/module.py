@@ -11,11 +11,11 @@ from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from dclfw import blueprint
+from dclfw.base.errors import UserError, log
+from dclfw.core import blueprint
 from dclfw.encoders.base import Encoder
 from dclfw.encoders.calibration import is_fresh
 from dclfw.encoders.fpn import FPN
-from dclfw.errors import UserError, log
 
 _TRIAL_SIZES = (224, 256, 128, 96, 64, 32, 48, 112, 192, 384, 512, 518)
 _MOST_EXTRA_TOKENS = 16

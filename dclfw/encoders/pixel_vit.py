@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from dclfw.base.errors import UserError, check_range
 from dclfw.encoders.base import Encoder
-from dclfw.errors import UserError, check_range
 
 _BIAS_SCALE = 10  # lets the bias grow to a useful size at the learning rate that suits the other weights
 

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from dclfw import geometry
+from dclfw.base.errors import UserError
+from dclfw.core import geometry
+from dclfw.core.types import GLOBAL_VIEWS, Encoding, Patches, View
 from dclfw.encoders.masked_vit import MaskedViT
-from dclfw.errors import UserError
-from dclfw.types import GLOBAL_VIEWS, Encoding, Patches, View
 
 
 class CropQueryViT(MaskedViT):

@@ -10,9 +10,9 @@ import torch
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
+from dclfw.base.errors import UserError, optional
 from dclfw.encoders.fpn import FPN
 from dclfw.encoders.module import ModuleEncoder, Place, flat
-from dclfw.errors import UserError, optional
 
 # The settings by which a config can make transformers fetch or import something.
 _NOT_ARCHITECTURE = re.compile(

@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 from torchmetrics.detection import MeanAveragePrecision
 
-from dclfw.data.labelled import Objects
+from dclfw.data.files.source import Objects
 
 _KINDS = {"bbox": "box", "segm": "mask"}
 _SUMMARIES = ("", "_50", "_75", "_small", "_medium", "_large")

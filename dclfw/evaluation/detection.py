@@ -8,15 +8,16 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from dclfw.data.labelled import FileSource, Objects
-from dclfw.data.order import Request
-from dclfw.data.source import as_float, evenly_spaced
-from dclfw.errors import UserError, log
+from dclfw.base.errors import UserError, log
+from dclfw.base.spacing import evenly_spaced
+from dclfw.data.files.source import FileSource, Objects
+from dclfw.data.loading.order import BatchRequest
+from dclfw.data.source import as_float
 from dclfw.evaluation.average_precision import AveragePrecision, Record
+from dclfw.evaluation.detector_training import DetectorTraining
 from dclfw.evaluation.detectors import build_detector
-from dclfw.evaluation.fine_tuning import FineTuning
-from dclfw.evaluation.job import PICTURED_IMAGES, Job, Outcome, from_all_ranks, from_rank_zero
 from dclfw.evaluation.pictures import detection_picture
+from dclfw.evaluation.task import PICTURED_IMAGES, TaskInputs, TaskScores, from_all_ranks, from_rank_zero
 
 
 class _Images(Dataset[tuple[Tensor, Objects]]):
@@ -25,12 +26,12 @@ class _Images(Dataset[tuple[Tensor, Objects]]):
     def __init__(self, source: FileSource, masks: bool) -> None:
         self.source, self.masks = source, masks
 
-    def __getitem__(self, request: Request) -> tuple[Tensor, Objects]:
+    def __getitem__(self, request: BatchRequest) -> tuple[Tensor, Objects]:
         (index,) = request.indices
         return as_float(self.source.image(index)), self.source.objects(index, self.masks)
 
 
-def evaluate_detection(job: Job, checkpoint: Path) -> Outcome:
+def evaluate_detection(job: TaskInputs, checkpoint: Path) -> TaskScores:
     """Fine-tune a detector, or go on from ``checkpoint``, and score it."""
     options, (train, scored, _) = job.settings.detection, job.data
     has_masks = train.labelled and scored.labelled
@@ -45,13 +46,13 @@ def evaluate_detection(job: Job, checkpoint: Path) -> Outcome:
 
     torch.manual_seed(job.settings.seed_everything)
     detector = build_detector(job.encoder, options, max(train.class_names), masks)
-    fine_tuning = FineTuning(job, detector, masks, checkpoint)
+    fine_tuning = DetectorTraining(job, detector, masks, checkpoint)
     loss = fine_tuning.run()
 
     precision = AveragePrecision(masks)
     rows = from_all_ranks(_detections(job, fine_tuning.detector, precision, masks))
     summary, classes = from_rank_zero(lambda: precision.compute(record for record, _ in rows))
-    return Outcome(
+    return TaskScores(
         {**{f"detection/{key}": value for key, value in summary.items()}, "train/loss": loss},
         [
             {"index": index, "name": train.class_names[index], **values, "objects": int(objects[index])}
@@ -66,13 +67,13 @@ def _scored_classes(objects: Objects) -> Tensor:
 
 
 def _detections(
-    job: Job, detector: Any, precision: AveragePrecision, masks: bool
+    job: TaskInputs, detector: Any, precision: AveragePrecision, masks: bool
 ) -> Iterator[tuple[int, tuple[Record, tuple[Any, ...] | None]]]:
     source, fabric = job.data.scored, job.fabric
     indices = range(fabric.global_rank, len(source), fabric.world_size)
     pictured = evenly_spaced(len(source), PICTURED_IMAGES)
     detector.eval().transform.min_size = (job.settings.detection.test_size,)
-    images = job.load(_Images(source, masks), [Request([index], [0]) for index in indices])
+    images = job.load(_Images(source, masks), [BatchRequest([index], [0]) for index in indices])
     for index, (image, objects) in zip(indices, job.progress(images, "Scoring", len(indices)), strict=True):
         with torch.no_grad(), fabric.autocast():
             (found,) = detector([image.to(fabric.device)])

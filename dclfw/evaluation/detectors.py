@@ -16,10 +16,10 @@ from torchvision.models.detection.mask_rcnn import MaskRCNNHeads, MaskRCNNPredic
 from torchvision.ops import FeaturePyramidNetwork, MultiScaleRoIAlign
 from torchvision.ops.feature_pyramid_network import LastLevelMaxPool
 
+from dclfw.base.errors import UserError
+from dclfw.core.types import View
 from dclfw.encoders.base import Encoder
-from dclfw.errors import UserError
 from dclfw.evaluation.settings import Detection
-from dclfw.types import View
 
 Norm = Callable[[int], nn.Module]
 _STRIDES = (4, 8, 16, 32)

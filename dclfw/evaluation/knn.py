@@ -8,12 +8,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dclfw.data.color import Color
-from dclfw.data.crop import Crop
-from dclfw.data.source import evenly_spaced
-from dclfw.evaluation.job import Job, Outcome, from_all_ranks
-from dclfw.evaluation.segmentation import Sample, examples, frozen, joined, label_draws, score
-from dclfw.geometry import IGNORE
+from dclfw.base.spacing import evenly_spaced
+from dclfw.core.geometry import IGNORE
+from dclfw.data.views.color import Color
+from dclfw.data.views.crop import Crop
+from dclfw.evaluation.segmentation import PatchSample, examples, frozen, joined, label_draws, score
+from dclfw.evaluation.task import TaskInputs, TaskScores, from_all_ranks
 from dclfw.metrics.probe import class_shares
 
 _SIMILARITIES_AT_ONCE = 2**25
@@ -38,7 +38,7 @@ class Memory(NamedTuple):
         return self.classes[F.interpolate(maps[None], tuple(size), mode="bilinear")[0].max(dim=0).indices]
 
 
-def evaluate_knn(job: Job) -> Outcome:
+def evaluate_knn(job: TaskInputs) -> TaskScores:
     """Label each patch by its nearest training patches. Nothing is trained."""
     with frozen(job):
         memories = [_memory(job, from_all_ranks(_samples(job, drawn))) for drawn in label_draws(job)]
@@ -62,7 +62,7 @@ def labels_under(labels: Tensor, box: Tensor) -> Tensor:
     return labels[nearest(y0, y1, labels.shape[0])][:, nearest(x0, x1, labels.shape[1])]
 
 
-def _samples(job: Job, drawn: Sequence[int]) -> Iterator[tuple[tuple[int, int], Sample]]:
+def _samples(job: TaskInputs, drawn: Sequence[int]) -> Iterator[tuple[tuple[int, int], PatchSample]]:
     knn, (height, width) = job.settings.knn, job.settings.data.probe_size
     color = Color(jitter=0.5, brightness=0.1, contrast=0.1, saturation=0.1, hue=0.1, gray=0)
     crop = Crop((height, width), (0.5, 1), (width / height * 3 / 4, width / height * 4 / 3), flip=0, color=color)
@@ -75,10 +75,13 @@ def _samples(job: Job, drawn: Sequence[int]) -> Iterator[tuple[tuple[int, int], 
             shares = class_shares(labels, classes, features.shape[1:])[:, classes != IGNORE]
             order = rare_first(shares, np.random.default_rng((seed, example.id)))
             kept = order[: knn.memory_size // (knn.passes * len(indices))]
-            yield (visit, example.id), Sample(features.flatten(1).T[kept], shares[kept], classes[classes != IGNORE])
+            yield (
+                (visit, example.id),
+                PatchSample(features.flatten(1).T[kept], shares[kept], classes[classes != IGNORE]),
+            )
 
 
-def _memory(job: Job, samples: list[Sample]) -> Memory:
+def _memory(job: TaskInputs, samples: list[PatchSample]) -> Memory:
     shares, classes = joined(samples)
     keys = F.normalize(torch.cat([sample.features for sample in samples]))
     device, knn = job.fabric.device, job.settings.knn

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import torch
 
-from dclfw.data.source import evenly_spaced
-from dclfw.evaluation.job import Job, Outcome, from_all_ranks, from_rank_zero
-from dclfw.evaluation.segmentation import Sample, examples, frozen, joined, label_draws, score, whole_image
-from dclfw.geometry import IGNORE
+from dclfw.base.spacing import evenly_spaced
+from dclfw.core.geometry import IGNORE
+from dclfw.evaluation.segmentation import PatchSample, examples, frozen, joined, label_draws, score, whole_image
+from dclfw.evaluation.task import TaskInputs, TaskScores, from_all_ranks, from_rank_zero
 from dclfw.metrics.probe import LinearClassifier, class_shares, fit_patches, label_size_for
 
 
-def evaluate_linear(job: Job) -> Outcome:
+def evaluate_linear(job: TaskInputs) -> TaskScores:
     """Fit on the training images. Beyond ``max_patches``, each gives an equal, random part of its patches."""
     label_size = label_size_for(job.settings.data.probe_size)
     with frozen(job):
@@ -20,7 +20,7 @@ def evaluate_linear(job: Job) -> Outcome:
         return score(job, [(classifier.predict, patches) for classifier, patches in fits], label_size)
 
 
-def _samples(job: Job, drawn: Sequence[int], label_size: tuple[int, int]) -> Iterator[tuple[int, Sample]]:
+def _samples(job: TaskInputs, drawn: Sequence[int], label_size: tuple[int, int]) -> Iterator[tuple[int, PatchSample]]:
     most = job.settings.linear.max_patches
     indices = [drawn[place] for place in evenly_spaced(len(drawn), most)]
     for example in examples(job, job.data.train, indices, whole_image(job), label_size, "Encoding"):
@@ -29,10 +29,10 @@ def _samples(job: Job, drawn: Sequence[int], label_size: tuple[int, int]) -> Ite
         shares = class_shares(labels, classes, features.shape[1:])[:, classes != IGNORE]
         rng = np.random.default_rng((job.settings.seed_everything, example.id))
         kept = torch.from_numpy(np.sort(rng.permutation(len(shares))[: most // len(indices)]))
-        yield example.id, Sample(features.flatten(1).T[kept], shares[kept], classes[classes != IGNORE])
+        yield example.id, PatchSample(features.flatten(1).T[kept], shares[kept], classes[classes != IGNORE])
 
 
-def _fit(job: Job, samples: list[Sample]) -> tuple[LinearClassifier, int]:
+def _fit(job: TaskInputs, samples: list[PatchSample]) -> tuple[LinearClassifier, int]:
     shares, classes = joined(samples)
     device = job.fabric.device
 

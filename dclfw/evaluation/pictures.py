@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from torch import Tensor
 
-from dclfw.geometry import IGNORE
+from dclfw.core.geometry import IGNORE
 from dclfw.pictures.classes import LONGEST_NAME, PALETTE, add_legend, colors_of
 from dclfw.pictures.pairs import displayable
 

@@ -11,15 +11,15 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from dclfw.data.batches import Batches, finish
-from dclfw.data.crop import Crop
-from dclfw.data.labelled import FileSource
-from dclfw.data.order import FixedOrder
-from dclfw.data.source import evenly_spaced
+from dclfw.base.errors import UserError
+from dclfw.base.spacing import evenly_spaced
+from dclfw.data.files.source import FileSource
+from dclfw.data.loading.batches import Batches, finish
+from dclfw.data.loading.order import FixedOrder
+from dclfw.data.views.crop import Crop
 from dclfw.encoders.calibration import CALIBRATION_IMAGES, calibrated_batchnorm
-from dclfw.errors import UserError
-from dclfw.evaluation.job import PICTURED_IMAGES, Job, Outcome, from_all_ranks
 from dclfw.evaluation.pictures import segmentation_picture
+from dclfw.evaluation.task import PICTURED_IMAGES, TaskInputs, TaskScores, from_all_ranks
 from dclfw.metrics.probe import class_counts, class_ious, pooled_scores
 
 Predict = Callable[[Tensor, Sequence[int]], Tensor]
@@ -29,7 +29,7 @@ _CALIBRATION_BATCH_SIZE = 16
 _MOST_PATCHES_PER_IMAGE = 128 * 128
 
 
-class Example(NamedTuple):
+class EncodedView(NamedTuple):
     """One view of one image."""
 
     id: int
@@ -41,7 +41,7 @@ class Example(NamedTuple):
     """(H, W), over the whole image."""
 
 
-class Sample(NamedTuple):
+class PatchSample(NamedTuple):
     """Some patches of one image, on the CPU."""
 
     features: Tensor
@@ -52,7 +52,7 @@ class Sample(NamedTuple):
     """(C,)."""
 
 
-def whole_image(job: Job) -> Crop:
+def whole_image(job: TaskInputs) -> Crop:
     height, width = job.settings.data.probe_size
     if height * width > _MOST_PATCHES_PER_IMAGE * max(job.encoder.strides) ** 2:
         raise UserError(
@@ -63,7 +63,7 @@ def whole_image(job: Job) -> Crop:
 
 
 @contextmanager
-def frozen(job: Job) -> Iterator[None]:
+def frozen(job: TaskInputs) -> Iterator[None]:
     """Within the block the encoder is in eval mode on the device, and an untrained one has BatchNorm statistics."""
     crops, indices = [whole_image(job)], evenly_spaced(len(job.data.train), CALIBRATION_IMAGES)
 
@@ -78,14 +78,14 @@ def frozen(job: Job) -> Iterator[None]:
 
 
 def examples(
-    job: Job,
+    job: TaskInputs,
     source: FileSource,
     indices: Sequence[int],
     crop: Crop,
     label_size: tuple[int, int],
     title: str,
     seed: int = 0,
-) -> Iterator[Example]:
+) -> Iterator[EncodedView]:
     """This rank's share of the images. The batches are the same on any number of ranks."""
     fabric = job.fabric
     order = FixedOrder(indices, job.settings.data.batch_size or _BATCH_SIZE, fabric.global_rank, fabric.world_size)
@@ -102,10 +102,10 @@ def examples(
             features = job.encoder.feature_map(view.images).float()
         if not features.isfinite().all():
             raise UserError("The encoder's features are not finite: its training diverged. Use an earlier checkpoint.")
-        yield from map(Example, batch.ids.tolist(), view.images, view.boxes, features, batch.labels)
+        yield from map(EncodedView, batch.ids.tolist(), view.images, view.boxes, features, batch.labels)
 
 
-def joined(samples: Sequence[Sample]) -> tuple[Tensor, Tensor]:
+def joined(samples: Sequence[PatchSample]) -> tuple[Tensor, Tensor]:
     """The class shares (patches, classes) of all samples, and the classes that have any."""
     if not samples:
         raise UserError("None of the training images can be read with its mask.")
@@ -122,7 +122,7 @@ def joined(samples: Sequence[Sample]) -> tuple[Tensor, Tensor]:
     return shares[:, covered], classes[covered]
 
 
-def label_draws(job: Job) -> list[Sequence[int]]:
+def label_draws(job: TaskInputs) -> list[Sequence[int]]:
     """Return the indices of the training images for each fit: all of them, or several draws of ``labels``."""
     settings, count = job.settings, len(job.data.train)
     if settings.labels is None or settings.labels == count:
@@ -133,7 +133,7 @@ def label_draws(job: Job) -> list[Sequence[int]]:
     return [sorted(rng.choice(count, settings.labels, replace=False).tolist()) for rng in generators]
 
 
-def score(job: Job, fits: Sequence[tuple[Predict, int]], label_size: tuple[int, int]) -> Outcome:
+def score(job: TaskInputs, fits: Sequence[tuple[Predict, int]], label_size: tuple[int, int]) -> TaskScores:
     """Pool the pixel counts of all scored images for each fit, and average the fits' scores.
 
     Args:
@@ -168,7 +168,7 @@ def score(job: Job, fits: Sequence[tuple[Predict, int]], label_size: tuple[int, 
     names = {**job.data.train.class_names, **source.class_names}
     ious = torch.stack([class_ious(own) for own in counts]).nanmean(dim=0).tolist()
     recalls = (counts[..., 0].double() / counts[..., 2]).mean(dim=0).tolist()
-    return Outcome(
+    return TaskScores(
         {**metrics, "probe/patches": fits[0][1]},
         [
             {"index": index, "name": names.get(index, str(index)), "iou": iou, "accuracy": recall, "pixels": labelled}

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from dclfw.data.image_set import Folder
-from dclfw.errors import UserError, check_range
+from dclfw.base.errors import UserError, check_range
+from dclfw.data.layouts.image_set import Folder
 
 
 @dataclass

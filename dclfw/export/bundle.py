@@ -12,17 +12,17 @@ import torch
 from torch import Tensor, nn
 
 from dclfw import __version__
-from dclfw.checkpoint import FORMAT
+from dclfw.base.errors import UserError, check_choice
 from dclfw.encoders.transformers import TransformersEncoder
-from dclfw.errors import UserError, check_choice
 from dclfw.export.base import Format
 from dclfw.export.to_detectron2 import Detectron2
 from dclfw.export.to_onnx import Onnx
 from dclfw.export.to_timm import Timm
 from dclfw.export.to_torchvision import Torchvision
 from dclfw.export.to_transformers import Transformers
+from dclfw.storage.format import FORMAT
+from dclfw.weights.exports import record_path
 from dclfw.weights.load import Loaded, fingerprint_of
-from dclfw.weights.record import record_path
 
 _FORMATS: dict[str, type[Format]] = {
     cls.__name__.lower(): cls for cls in (Timm, Transformers, Torchvision, Detectron2, Onnx)

@@ -5,8 +5,8 @@ from typing import Any
 import torch.nn.functional as F
 from torch import Tensor
 
+from dclfw.core.types import MAIN_TERM
 from dclfw.samplers.regions import RegionSampler
-from dclfw.types import MAIN_TERM
 from dclfw.weights.load import Loaded
 from dclfw.weights.spec import build_part
 from dclfw.weights.stored import State, fill, prefixed, under

@@ -4,7 +4,7 @@ import torch
 import torchvision
 from torch import Tensor, nn
 
-from dclfw.errors import UserError
+from dclfw.base.errors import UserError
 from dclfw.weights.stored import State, fill
 
 _REMEDY = "Use --format timm or onnx."

@@ -11,8 +11,8 @@ from dclfw.export.base import Format
 from dclfw.export.detector_parts import DetectorParts
 from dclfw.export.resnet import stage_maps, torchvision_resnet
 from dclfw.weights.detectron2_file import from_detectron2, read_pickle, to_detectron2, write_pickle
+from dclfw.weights.exports import WEIGHTS
 from dclfw.weights.load import Loaded
-from dclfw.weights.record import WEIGHTS
 
 _FILE, _CONFIG = WEIGHTS["detectron2"], "detectron2.yaml"
 

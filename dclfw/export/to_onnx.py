@@ -9,11 +9,11 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from dclfw.errors import UserError
+from dclfw.base.errors import UserError
 from dclfw.export.base import Format
 from dclfw.weights.backbone import Backbone
+from dclfw.weights.exports import WEIGHTS
 from dclfw.weights.load import Loaded
-from dclfw.weights.record import WEIGHTS
 
 _FILE = WEIGHTS["onnx"]
 

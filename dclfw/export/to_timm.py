@@ -8,9 +8,9 @@ from pathlib import Path
 import timm
 from torch import Tensor
 
+from dclfw.base.errors import UserError
 from dclfw.encoders.base import Encoder
 from dclfw.encoders.transformers import TransformersEncoder
-from dclfw.errors import UserError
 from dclfw.export.base import Format
 from dclfw.weights.backbone import Backbone
 from dclfw.weights.load import Loaded

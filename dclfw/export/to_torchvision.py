@@ -8,8 +8,8 @@ from torch import Tensor
 
 from dclfw.export.base import Format
 from dclfw.export.resnet import stage_maps, torchvision_resnet
+from dclfw.weights.exports import WEIGHTS
 from dclfw.weights.load import Loaded
-from dclfw.weights.record import WEIGHTS
 
 _FILE = WEIGHTS["torchvision"]
 

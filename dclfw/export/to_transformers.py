@@ -6,9 +6,9 @@ from pathlib import Path
 
 from torch import Tensor
 
+from dclfw.base.errors import optional
 from dclfw.encoders.module import ModuleEncoder
 from dclfw.encoders.transformers import TransformersEncoder
-from dclfw.errors import optional
 from dclfw.export.base import Format
 from dclfw.export.to_timm import Timm
 from dclfw.weights.backbone import Backbone

@@ -2,8 +2,8 @@
 
 from torch import Tensor, nn
 
-from dclfw.component import Component
-from dclfw.types import Patches
+from dclfw.core.component import Component
+from dclfw.core.types import Patches
 
 
 class Head(Component, nn.Module):

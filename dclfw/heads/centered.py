@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from dclfw.core.types import Patches
 from dclfw.heads.base import Head
-from dclfw.types import Patches
 
 
 class Centered(Head):

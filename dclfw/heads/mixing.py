@@ -6,11 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dclfw import geometry
-from dclfw.errors import UserError, check_range
+from dclfw.base.errors import UserError, check_range
+from dclfw.core import geometry
+from dclfw.core.types import Patches
 from dclfw.heads.base import Head
 from dclfw.heads.mlp import MLP
-from dclfw.types import Patches
 
 
 class _Mixer(Head):

@@ -5,9 +5,9 @@ from typing import Literal
 
 from torch import Tensor, nn
 
-from dclfw.errors import UserError, check_choice, check_range
+from dclfw.base.errors import UserError, check_choice, check_range
+from dclfw.core.types import Patches
 from dclfw.heads.base import Head
-from dclfw.types import Patches
 
 _NORMS = {"batch": nn.BatchNorm1d, "layer": nn.LayerNorm, "none": nn.Identity}
 _ACTIVATIONS = {"relu": nn.ReLU, "gelu": nn.GELU}

@@ -7,10 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dclfw.errors import check_range
+from dclfw.base.errors import check_range
+from dclfw.core.types import Patches
 from dclfw.heads.base import Head
 from dclfw.heads.mlp import MLP
-from dclfw.types import Patches
 
 
 class Prototypes(Head):

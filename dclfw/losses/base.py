@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from dclfw import distributed
-from dclfw.component import Component
-from dclfw.types import Pairs, Patches
+from dclfw.base import distributed
+from dclfw.core.component import Component
+from dclfw.core.types import Pairs, Patches
 
 _BLOCK = 2**22  # entries of a sparse B that are dense at one time
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from dclfw.errors import check_range
+from dclfw.base.errors import check_range
+from dclfw.core.types import Pairs, Patches
 from dclfw.losses.base import DenseLoss, ratio
-from dclfw.types import Pairs, Patches
 
 
 class DistillationLoss(DenseLoss):

@@ -7,11 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dclfw import distributed
-from dclfw.errors import UserError, check_choice, check_range
+from dclfw.base import distributed
+from dclfw.base.errors import UserError, check_choice, check_range
+from dclfw.core.types import Pairs, Patches
 from dclfw.losses.base import DenseLoss, per_anchor, ratio
 from dclfw.losses.queue import Queue
-from dclfw.types import Pairs, Patches
 
 InfoNCENegatives = Literal["image", "batch", "views", "queue"]
 

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dclfw.types import Pairs
+from dclfw.core.types import Pairs
 
 
 def unit_moments(pairs: Pairs) -> tuple[Tensor, Tensor, Tensor]:

@@ -3,8 +3,8 @@
 import torch.nn.functional as F
 from torch import Tensor
 
+from dclfw.core.types import Pairs
 from dclfw.losses.base import DenseLoss, ratio
-from dclfw.types import Pairs
 
 
 class MSELoss(DenseLoss):

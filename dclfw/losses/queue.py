@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dclfw import distributed
+from dclfw.base import distributed
 
 _BLOCK = 1024  # keys at a time
 

@@ -6,11 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dclfw import distributed
-from dclfw.errors import check_choice, check_range
+from dclfw.base import distributed
+from dclfw.base.errors import check_choice, check_range
+from dclfw.core.types import Pairs, Patches
 from dclfw.losses.base import DenseLoss, per_anchor, ratio
 from dclfw.losses.moments import unit_moments
-from dclfw.types import Pairs, Patches
 
 SpectralNegatives = Literal["image", "batch"]
 Normalization = Literal["sphere", "ball", "none"]

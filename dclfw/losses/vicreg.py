@@ -5,10 +5,11 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from dclfw import distributed, geometry
-from dclfw.errors import check_choice, check_range
+from dclfw.base import distributed
+from dclfw.base.errors import check_choice, check_range
+from dclfw.core import geometry
+from dclfw.core.types import Pairs
 from dclfw.losses.base import DenseLoss, ratio
-from dclfw.types import Pairs
 
 _EPSILON = 1e-4
 

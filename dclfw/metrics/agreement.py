@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dclfw import geometry
+from dclfw.core import geometry
 
 CLUSTERS, NEIGHBORS = 32, 5
 MOST_PATCHES = 16384

@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dclfw import geometry
+from dclfw.core import geometry
+from dclfw.core.types import Pairs
 from dclfw.metrics.sums import Sums
-from dclfw.types import Pairs
 
 
 class Alpha(Sums):

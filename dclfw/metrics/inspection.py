@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from dclfw import graph
+from dclfw.core.types import Pairs
 from dclfw.metrics.pair_measures import PairMeasures
 from dclfw.metrics.spectrum import distinct_matrices, spectrum_of
-from dclfw.types import Pairs
 
 
 class Inspection:

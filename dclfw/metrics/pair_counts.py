@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dclfw.core.types import Pairs
 from dclfw.metrics.sums import Sums
-from dclfw.types import Pairs
 
 
 class PairCounts(Sums):

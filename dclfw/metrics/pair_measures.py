@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 
 from dclfw import graph
+from dclfw.core.types import Pairs
 from dclfw.metrics.alpha import Alpha
 from dclfw.metrics.pair_counts import PairCounts
 from dclfw.metrics.spectrum import MuK1
-from dclfw.types import Pairs
 
 
 class PairMeasures:

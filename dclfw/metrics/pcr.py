@@ -8,7 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dclfw import distributed, geometry
+from dclfw.base import distributed
+from dclfw.core import geometry
 from dclfw.metrics.pool import PatchPool
 
 _TOO_CLOSE_FOR_FLOAT32 = 1e-5

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torchmetrics import Metric
 
-from dclfw import distributed
-from dclfw.errors import UserError, check_range
+from dclfw.base import distributed
+from dclfw.base.errors import UserError, check_range
 
 
 def as_patches(features: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torchmetrics import Metric
 
-from dclfw.geometry import IGNORE
+from dclfw.core.geometry import IGNORE
 from dclfw.metrics.pool import gather_by_id
 
 _ITERATIONS = 80

@@ -7,10 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dclfw import graph, sparse
-from dclfw.errors import check_range
+from dclfw import graph
+from dclfw.base.errors import check_range
+from dclfw.core import sparse
+from dclfw.core.types import Pairs
 from dclfw.metrics.sums import Sums
-from dclfw.types import Pairs
 
 _solved: deque[tuple[Tensor, tuple[bool, int], Tensor]] = deque(maxlen=8)
 

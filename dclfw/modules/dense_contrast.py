@@ -10,29 +10,30 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from dclfw import distributed
-from dclfw.checkpoint import FORMAT, began_in_first_release, read_checkpoint
-from dclfw.component import Component, to_spec
-from dclfw.data.side_maps import give_maps
+from dclfw.base import distributed
+from dclfw.base.errors import UserError, log
+from dclfw.base.type_hints import parameters_of
+from dclfw.core.component import Component, to_spec
+from dclfw.core.pixel_values import values_in
+from dclfw.core.types import MAIN_TERM, Batch, Pairs
+from dclfw.data.side.maps import give_maps
 from dclfw.encoders.base import Encoder
 from dclfw.encoders.encodings import Encodings
 from dclfw.encoders.module import as_encoder
-from dclfw.errors import UserError, log
 from dclfw.heads.base import Head
-from dclfw.hints import parameters_of
 from dclfw.losses.base import DenseLoss
-from dclfw.modules import lora
-from dclfw.modules.fine_tuning import FineTuning
-from dclfw.modules.optimizers import Optimizer, scratch_rate
-from dclfw.modules.schedule import OWN_RATE, Schedule
 from dclfw.modules.scheduled import ScheduledModule
-from dclfw.modules.teacher import TargetSide
-from dclfw.modules.torch_optim import OptimizerFunction, SchedulerFunction
+from dclfw.optim import lora
+from dclfw.optim.fine_tuning import FineTuning
+from dclfw.optim.optimizers import Optimizer, scratch_rate
+from dclfw.optim.schedule import OWN_RATE, Schedule
+from dclfw.optim.torch_optim import OptimizerFunction, SchedulerFunction
 from dclfw.samplers.base import Sampler
+from dclfw.storage.checkpoint import began_in_first_release, read_checkpoint
+from dclfw.storage.format import FORMAT
 from dclfw.strategies.base import PairStrategy
-from dclfw.term import Pooling, Term, TermOutput, ViewPairs
-from dclfw.types import MAIN_TERM, Batch, Pairs
-from dclfw.values import values_in
+from dclfw.teachers.base import TargetSide
+from dclfw.terms.term import Pooling, Term, TermOutput, ViewPairs
 from dclfw.weights.spec import build_model
 
 _FUNCTION = "a function"

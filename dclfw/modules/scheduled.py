@@ -13,11 +13,11 @@ from lightning.pytorch.callbacks import LearningRateMonitor
 from torch import Tensor
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
-from dclfw import counters
-from dclfw.errors import UserError
-from dclfw.modules.optimizers import AdamW, Optimizer
-from dclfw.modules.schedule import OWN_RATE, Schedule
-from dclfw.modules.torch_optim import OptimizerFunction, SchedulerFunction, as_optimizer, as_schedule
+from dclfw.base.errors import UserError
+from dclfw.modules import counters
+from dclfw.optim.optimizers import AdamW, Optimizer
+from dclfw.optim.schedule import OWN_RATE, Schedule
+from dclfw.optim.torch_optim import OptimizerFunction, SchedulerFunction, as_optimizer, as_schedule
 
 
 class ScheduledModule(LightningModule):

@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
-from dclfw.errors import UserError
-from dclfw.files import replacing
+from dclfw.base.errors import UserError
+from dclfw.base.files import replacing
 
 BLUE, ORANGE, GREEN, GRAY = "#0072b2", "#d55e00", "#009e73", "#888888"  # told apart with any color vision
 

@@ -7,7 +7,7 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from dclfw.geometry import IGNORE
+from dclfw.core.geometry import IGNORE
 
 PALETTE = np.array([color for name in ("tab20", "tab20b", "tab20c") for color in colormaps[name](range(20))])[:, :3]
 PALETTE[:20] = np.concatenate([PALETTE[:20:2], PALETTE[1:20:2]])  # distinct hues first, their tints after

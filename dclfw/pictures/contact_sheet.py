@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from dclfw.geometry import IGNORE
+from dclfw.core.geometry import IGNORE
 from dclfw.pictures.classes import add_legend, colors_of
 from dclfw.pictures.pairs import displayable
 

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from matplotlib import colormaps
 from torch import Tensor
 
-from dclfw.geometry import IGNORE
+from dclfw.core.geometry import IGNORE
 from dclfw.pictures.pairs import displayable
 
 _WIDTH, _GAP, _MOST = 256, 4, 4

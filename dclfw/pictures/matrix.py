@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dclfw import sparse
+from dclfw.core import sparse
 
 _SIDE = 512
 _INK = (23, 74, 135)

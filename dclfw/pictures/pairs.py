@@ -7,16 +7,16 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from torch import Tensor
 
-from dclfw import geometry
+from dclfw.core import geometry
+from dclfw.core.types import Pairs, View
 from dclfw.pictures.canvas import BLUE, GRAY, GREEN, ORANGE, panels
 from dclfw.pictures.matrix import shrunk
-from dclfw.types import Pairs, View
 
 _ANCHOR = "#f0e442"
 _VERDICTS = {"same label": GREEN, "other label": ORANGE, "no label": BLUE}
 
 
-class Example(NamedTuple):
+class AnchorExample(NamedTuple):
     """One anchor patch of one image, and its positives."""
 
     image: int
@@ -25,7 +25,7 @@ class Example(NamedTuple):
     """The target patches' indices, by "same label", "other label" and "no label"."""
 
 
-def choose_example(pairs: Pairs, labels: Tensor | None) -> Example | None:
+def choose_example(pairs: Pairs, labels: Tensor | None) -> AnchorExample | None:
     """A patch that has right and wrong positives if there is one, and else any, near the middle of its view."""
     pairs = pairs.unmixed()
     paired = pairs.degrees() > 0
@@ -42,7 +42,9 @@ def choose_example(pairs: Pairs, labels: Tensor | None) -> Example | None:
     known = positive & (anchor[image, patch] != geometry.IGNORE) & (target[image] != geometry.IGNORE)
     alike = target[image] == anchor[image, patch]
     masks = (known & alike, known & ~alike, positive & ~known)
-    return Example(image, patch, {name: mask.nonzero()[:, 0] for name, mask in zip(_VERDICTS, masks, strict=True)})
+    return AnchorExample(
+        image, patch, {name: mask.nonzero()[:, 0] for name, mask in zip(_VERDICTS, masks, strict=True)}
+    )
 
 
 def strategy_figure(pairs: Pairs, labels: Tensor | None, spectrum: Tensor | None, k: int) -> Figure:
@@ -71,7 +73,7 @@ def draw_spectrum(axes: Axes, spectrum: Tensor | None, k: int, aligned: bool) ->
         axes.legend(frameon=False)
 
 
-def draw_example(first: Axes, second: Axes, pairs: Pairs, example: Example | None) -> None:
+def draw_example(first: Axes, second: Axes, pairs: Pairs, example: AnchorExample | None) -> None:
     """The anchor's view with the patch, and the target's view with its positives."""
     image = example.image if example else 0
     for axes, side, title in ((first, pairs.anchor, "A patch"), (second, pairs.target, "Its positives")):

@@ -5,9 +5,9 @@ from typing import ClassVar
 
 from torch import nn
 
-from dclfw import geometry
+from dclfw.core import geometry
+from dclfw.core.types import Encoding, Pairs, Patches
 from dclfw.encoders.encodings import Encodings
-from dclfw.types import Encoding, Pairs, Patches
 
 _MOST_MISSING = 0.5  # the share of a valid patch that may have no data
 

@@ -1,8 +1,8 @@
 """``pool: positives``, which is SelfPatch's way to make a target (Yun et al., 2022)."""
 
-from dclfw.errors import UserError
+from dclfw.base.errors import UserError
+from dclfw.core.types import Pairs, Patches
 from dclfw.pooling.base import Pooling, Side
-from dclfw.types import Pairs, Patches
 
 
 class PositivePooling(Pooling):

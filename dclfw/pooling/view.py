@@ -1,8 +1,8 @@
 """``pool: view``, which makes a term compare whole views."""
 
+from dclfw.core.types import Pairs, Patches
 from dclfw.pooling.base import Pooling
 from dclfw.samplers.pooled import whole_view
-from dclfw.types import Pairs, Patches
 
 
 class ViewPooling(Pooling):

@@ -12,11 +12,11 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from tqdm import tqdm
 
+from dclfw.base.errors import UserError
+from dclfw.core.geometry import IGNORE
 from dclfw.encoders.base import Encoder
-from dclfw.errors import UserError
-from dclfw.geometry import IGNORE
+from dclfw.features.tiles import Tiling, tiled_map
 from dclfw.metrics.probe import PENALTY, class_counts, class_shares, fit_patches
-from dclfw.prediction.tiles import Tiling, tiled_map
 
 _PROBE_AREA, _STRIDE = 192 * 256, 16
 _TILE_SIDES = (16, 32)  # in patches
@@ -25,7 +25,7 @@ _MOST_PATCHES = 65_536
 _STRIP_VALUES = 2**24
 
 
-class Example(NamedTuple):
+class LabelledFeatures(NamedTuple):
     """One labelled image."""
 
     maps: Sequence[Tensor]
@@ -50,7 +50,7 @@ class MaskHead(NamedTuple):
         ]
         return self._classes(logits, image.shape[1], image.shape[2])
 
-    def counts(self, example: Example) -> Tensor:
+    def counts(self, example: LabelledFeatures) -> Tensor:
         """Return the ``class_counts`` of a labelled image."""
         logits = [self._logits(own, maps[None])[0] for own, maps in enumerate(example.maps)]
         return class_counts(self._classes(logits, *example.labels.shape), example.labels)
@@ -81,14 +81,14 @@ def tilings_for(sizes: Sequence[tuple[int, int]]) -> list[Tiling]:
     return [Tiling(cell, (rows, cols), _STRIDE) for cell, (rows, cols) in zip(cells, sides, strict=True)]
 
 
-def example_of(encoder: Encoder, tilings: Sequence[Tiling], image: Tensor, labels: Tensor) -> Example:
+def example_of(encoder: Encoder, tilings: Sequence[Tiling], image: Tensor, labels: Tensor) -> LabelledFeatures:
     """Encode an image (C, H, W) that has the labels (H, W)."""
     maps = [tiled_map(encoder, image, tiling) for tiling in tilings]
     size = [min(side, 4 * cells) for side, cells in zip(labels.shape, maps[-1].shape[1:], strict=True)]
-    return Example(maps, F.interpolate(labels[None, None].float(), size, mode="nearest-exact")[0, 0].long())
+    return LabelledFeatures(maps, F.interpolate(labels[None, None].float(), size, mode="nearest-exact")[0, 0].long())
 
 
-def fit_head(examples: Sequence[Example], tilings: Sequence[Tiling]) -> MaskHead:
+def fit_head(examples: Sequence[LabelledFeatures], tilings: Sequence[Tiling]) -> MaskHead:
     """Fit on labelled images. A class counts by the square root of its area, as mIoU counts all classes alike."""
     classes = _classes_of(examples)
     if len(classes) < 2:
@@ -118,7 +118,7 @@ def folds_for(images: int) -> int:
     return min(images, max(4, 12 * 12 // images))
 
 
-def cross_validate(examples: Sequence[Example], tilings: Sequence[Tiling]) -> Tensor:
+def cross_validate(examples: Sequence[LabelledFeatures], tilings: Sequence[Tiling]) -> Tensor:
     """Return the pooled ``class_counts`` of each image under a head that was fitted without it."""
 
     def counts() -> Iterator[Tensor]:
@@ -133,7 +133,7 @@ def cross_validate(examples: Sequence[Example], tilings: Sequence[Tiling]) -> Te
     return pad_sequence([torch.zeros(0, 3, dtype=torch.long), *counts()], batch_first=True).sum(dim=0)
 
 
-def _classes_of(examples: Sequence[Example]) -> Tensor:
+def _classes_of(examples: Sequence[LabelledFeatures]) -> Tensor:
     found = torch.cat([torch.tensor([IGNORE]), *(example.labels.unique() for example in examples)]).unique()
     return found[found != IGNORE]
 

@@ -10,10 +10,10 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
+from dclfw.base.files import replacing
+from dclfw.core.pixel_values import for_model
 from dclfw.data.source import as_float
-from dclfw.files import replacing
 from dclfw.pictures.classes import colors_of
-from dclfw.values import for_model
 
 _LONGEST_SIDE = 1536
 

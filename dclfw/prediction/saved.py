@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import safetensors.torch
 
-from dclfw.checkpoint import FORMAT, check_format
-from dclfw.data.decode import Reading
-from dclfw.errors import UserError
-from dclfw.files import replacing
+from dclfw.base.errors import UserError
+from dclfw.base.files import replacing
+from dclfw.data.files.decode import Reading
+from dclfw.features.tiles import Tiling
 from dclfw.prediction.head import MaskHead
-from dclfw.prediction.tiles import Tiling
+from dclfw.storage.format import FORMAT, check_format
 
 _TENSORS = ("weights", "biases", "classes")
 

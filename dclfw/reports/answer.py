@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dclfw import health
 from dclfw.callbacks.base import REFERENCE_EPOCH
-from dclfw.callbacks.csv_logger import History
-from dclfw.data.image_set import Folder
+from dclfw.data.layouts.image_set import Folder
+from dclfw.loggers.metrics_csv import History
+from dclfw.metrics import health
 
 _CLEAR = 0.01  # the least change that the few images of a run's probe can tell
 _FORMATS = {"TransformersEncoder": "transformers", "ModuleEncoder": "onnx", "PixelViT": "onnx"}

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torchmetrics.functional import spearman_corrcoef
 
-from dclfw.health import AGREEMENT, MIOU, doubt, measure_of
+from dclfw.metrics.health import AGREEMENT, MIOU, doubt, measure_of
 
 SURROGATES = (AGREEMENT, "pairs/bound", "pairs/bound_estimate", "features/pcr", "val/loss", "features/effective_rank")
 UNTRAINED, START = "untrained", "start"

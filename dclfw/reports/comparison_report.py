@@ -9,9 +9,9 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from dclfw.callbacks.csv_logger import KEYS
-from dclfw.files import write_csv
-from dclfw.health import MIOU
+from dclfw.base.files import write_csv
+from dclfw.loggers.metrics_csv import KEYS
+from dclfw.metrics.health import MIOU
 from dclfw.pictures.canvas import BLUE, GRAY, GREEN, ORANGE, panels, to_pixels
 from dclfw.reports import comparison, page
 from dclfw.reports.comparison import Candidate, Outcome, Round

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from dclfw.errors import optional
+from dclfw.base.errors import optional
 from dclfw.reports.panels import CURVES, PICTURES
 
 

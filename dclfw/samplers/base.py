@@ -4,9 +4,9 @@ from typing import ClassVar
 
 from torch import Tensor, nn
 
-from dclfw.component import Component
-from dclfw.errors import UserError
-from dclfw.types import Encoding, Patches, View
+from dclfw.base.errors import UserError
+from dclfw.core.component import Component
+from dclfw.core.types import Encoding, Patches, View
 
 
 class Sampler(Component, nn.Module):

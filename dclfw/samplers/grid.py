@@ -2,9 +2,9 @@
 
 import torch
 
-from dclfw import geometry
+from dclfw.core import geometry
+from dclfw.core.types import Encoding, Patches, View
 from dclfw.samplers.base import Sampler, as_rows
-from dclfw.types import Encoding, Patches, View
 
 
 class GridSampler(Sampler):

@@ -1,8 +1,8 @@
 """The tokens that the student could not see (iBOT; Zhou et al., 2022)."""
 
+from dclfw.core.types import Encoding, Patches, View
 from dclfw.samplers.base import Sampler
 from dclfw.samplers.grid import grid_patches
-from dclfw.types import Encoding, Patches, View
 
 
 class MaskedSampler(Sampler):

@@ -1,10 +1,10 @@
 """A common grid on the overlap of two crops (the paper's section 2.3)."""
 
-from dclfw import geometry
-from dclfw.errors import check_range
+from dclfw.base.errors import check_range
+from dclfw.core import geometry
+from dclfw.core.types import Encoding, Patches, View
 from dclfw.samplers.base import Sampler, as_rows
 from dclfw.samplers.grid import grid_patches
-from dclfw.types import Encoding, Patches, View
 
 
 class OverlapSampler(Sampler):

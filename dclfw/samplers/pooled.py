@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from dclfw import geometry
+from dclfw.core import geometry
+from dclfw.core.types import Encoding, Patches, View
 from dclfw.samplers.base import Sampler
-from dclfw.types import Encoding, Patches, View
 
 
 class PooledSampler(Sampler):

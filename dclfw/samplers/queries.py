@@ -1,9 +1,9 @@
 """Query tokens (ADCLR and PQCL; Zhang et al., 2023)."""
 
-from dclfw.errors import UserError
+from dclfw.base.errors import UserError
+from dclfw.core.types import Encoding, Patches, View
 from dclfw.samplers.base import Sampler
 from dclfw.samplers.grid import grid_patches
-from dclfw.types import Encoding, Patches, View
 
 
 class QuerySampler(Sampler):

@@ -4,10 +4,10 @@ import torch
 from torch import Tensor, nn
 from torchvision.ops import roi_align
 
-from dclfw import geometry
-from dclfw.errors import UserError, check_range
+from dclfw.base.errors import UserError, check_range
+from dclfw.core import geometry
+from dclfw.core.types import Encoding, Patches, View
 from dclfw.samplers.base import Sampler
-from dclfw.types import Encoding, Patches, View
 
 _SIZE = 7
 _MOST_CELLS = 12  # a box goes to the finest level on which sqrt(w h) is at most this: 48 pixels for P2, 96 for P3

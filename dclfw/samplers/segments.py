@@ -6,12 +6,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dclfw import geometry
-from dclfw.data.side_maps import SideMap
-from dclfw.data.superpixels import SegmentChoice, check_whole
-from dclfw.errors import check_range
+from dclfw.base.errors import check_range
+from dclfw.core import geometry
+from dclfw.core.types import Encoding, Patches, View
+from dclfw.data.side.maps import SideMap
+from dclfw.data.side.superpixels import SegmentChoice, check_whole
 from dclfw.samplers.base import Sampler, as_rows
-from dclfw.types import Encoding, Patches, View
 
 _POINTS = 4  # along each side of a cell, at which the segments' shares of it are counted
 _MULTIPLIER, _MODULUS = 1_103_515_245, 2**31 - 1

@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
+from dclfw.core.types import Patches
 from dclfw.strategies.base import PairStrategy
-from dclfw.types import Patches
 
 
 class AllPairs(PairStrategy):

@@ -7,11 +7,11 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
-from dclfw.component import Component
-from dclfw.data.side_maps import SideMap
-from dclfw.errors import UserError, log
+from dclfw.base.errors import UserError, log
+from dclfw.core.component import Component
+from dclfw.core.types import Pairs, Patches
+from dclfw.data.side.maps import SideMap
 from dclfw.strategies import size
-from dclfw.types import Pairs, Patches
 
 NO_COORDINATES = (
     "{} needs both views in the coordinates of one image, but data.partner takes the second from another. Use a "

@@ -2,10 +2,10 @@
 
 from torch import Tensor
 
-from dclfw.errors import check_range
+from dclfw.base.errors import check_range
+from dclfw.core.types import Patches
 from dclfw.strategies.base import PairStrategy, grid_of
 from dclfw.strategies.windows import window_matrix
-from dclfw.types import Patches
 
 
 class Circulant(PairStrategy):

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from dclfw import geometry
-from dclfw.errors import check_range
+from dclfw.base.errors import check_range
+from dclfw.core import geometry
+from dclfw.core.types import Patches
 from dclfw.strategies.base import PairStrategy
-from dclfw.types import Patches
 
 
 class Distance(PairStrategy):

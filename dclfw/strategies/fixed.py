@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dclfw.errors import UserError
-from dclfw.files import read_text
+from dclfw.base.errors import UserError
+from dclfw.base.files import read_text
+from dclfw.core.types import Patches
 from dclfw.strategies.base import PairStrategy
-from dclfw.types import Patches
 
 _WORDS = {"true": "1", "false": "0"}
 

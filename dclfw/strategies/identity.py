@@ -2,9 +2,9 @@
 
 from torch import Tensor
 
+from dclfw.core.types import Patches
 from dclfw.strategies.base import PairStrategy
 from dclfw.strategies.windows import window_matrix
-from dclfw.types import Patches
 
 
 class Identity(PairStrategy):

@@ -6,13 +6,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dclfw import geometry
+from dclfw.base.errors import UserError, check_choice, check_range
+from dclfw.core import geometry
+from dclfw.core.types import Patches
 from dclfw.encoders.base import Encoder
-from dclfw.errors import UserError, check_choice, check_range
 from dclfw.strategies.base import PairStrategy
 from dclfw.strategies.neighborhood import Neighborhood
 from dclfw.strategies.top_k import TopK
-from dclfw.types import Patches
 
 _EXACT = "donot_use_mm_for_euclid_dist"  # the quicker form cannot tell close colors apart
 

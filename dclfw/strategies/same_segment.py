@@ -4,11 +4,11 @@ from collections.abc import Collection
 
 from torch import Tensor
 
-from dclfw.data.side_maps import SideMap
-from dclfw.data.superpixels import SegmentChoice, check_whole
-from dclfw.errors import UserError
+from dclfw.base.errors import UserError
+from dclfw.core.types import Patches
+from dclfw.data.side.maps import SideMap
+from dclfw.data.side.superpixels import SegmentChoice, check_whole
 from dclfw.strategies.base import NO_COORDINATES, PairStrategy
-from dclfw.types import Patches
 
 
 class SameSegment(PairStrategy):

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from dclfw.errors import UserError
-from dclfw.types import Patches, View
+from dclfw.base.errors import UserError
+from dclfw.core.types import Patches, View
 
 _BYTES = 16  # for each entry: B in float32, and the tensors of its size that a strategy and a loss make
 _SURELY_FITS = 2**26  # entries

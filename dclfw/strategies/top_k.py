@@ -4,10 +4,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dclfw.errors import check_range
+from dclfw.base.errors import check_range
+from dclfw.core.types import Patches
 from dclfw.strategies.base import PairStrategy
 from dclfw.strategies.neighborhood import Neighborhood
-from dclfw.types import Patches
 
 
 class TopK(PairStrategy):

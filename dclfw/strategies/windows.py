@@ -5,7 +5,7 @@ import functools
 import torch
 from torch import Tensor
 
-from dclfw import geometry, sparse
+from dclfw.core import geometry, sparse
 from dclfw.strategies import size
 
 

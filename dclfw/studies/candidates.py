@@ -12,19 +12,19 @@ from typing import Any, NamedTuple
 
 from lightning import LightningDataModule
 
+from dclfw.base.errors import UserError, log
+from dclfw.base.files import read_text, write_text
 from dclfw.callbacks.base import REFERENCE_EPOCH
-from dclfw.callbacks.csv_logger import read_metrics
-from dclfw.checkpoint import read_checkpoint
 from dclfw.config import live
 from dclfw.config.experiment import Experiment
 from dclfw.config.loading import leaves_hold_out_open
 from dclfw.config.merge import Config
 from dclfw.config.request import Request
-from dclfw.errors import UserError, log
-from dclfw.files import read_text, write_text
+from dclfw.engine.results import Run
+from dclfw.engine.training import carry_out, launch_of
+from dclfw.loggers.metrics_csv import read_metrics
 from dclfw.reports.comparison import Outcome
-from dclfw.runs.fitting import carry_out, launch_of
-from dclfw.runs.results import Run
+from dclfw.storage.checkpoint import read_checkpoint
 from dclfw.studies.jobs import Job, run_jobs
 
 _BUDGET = ("trainer.max_epochs", "trainer.max_steps", "data.epoch_size")

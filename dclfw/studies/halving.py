@@ -8,13 +8,13 @@ from typing import Any
 
 from lightning import LightningDataModule
 
+from dclfw.base.errors import UserError, log
 from dclfw.callbacks.base import REFERENCE_EPOCH
-from dclfw.checkpoint import read_checkpoint
 from dclfw.config.experiment import Experiment
 from dclfw.config.request import Request
-from dclfw.errors import UserError, log
 from dclfw.reports import comparison
 from dclfw.reports.comparison import Outcome, Round
+from dclfw.storage.checkpoint import read_checkpoint
 from dclfw.studies.candidates import Plan, fit_to_the_end, per_process
 from dclfw.studies.jobs import Job, run_jobs
 

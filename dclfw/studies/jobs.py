@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
-from dclfw.checkpoint import FORMAT, check_format
-from dclfw.distributed import available_cores
-from dclfw.errors import UserError, log
-from dclfw.files import read_text, write_text
-from dclfw.runs.process import ProcessFailedError, call_apart
-from dclfw.runs.run_dir import is_main_process
+from dclfw.base.distributed import available_cores
+from dclfw.base.errors import UserError, log
+from dclfw.base.files import read_text, write_text
+from dclfw.engine.processes.apart import ProcessFailedError, call_apart
+from dclfw.engine.run_dir import is_main_process
+from dclfw.storage.format import FORMAT, check_format
 
 
 class Job(NamedTuple):

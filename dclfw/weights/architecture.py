@@ -4,7 +4,7 @@ from typing import Any
 
 import timm
 
-from dclfw.errors import UserError
+from dclfw.base.errors import UserError
 from dclfw.weights.renaming import trained_size
 from dclfw.weights.spec import encoder_spec
 from dclfw.weights.stored import State

@@ -5,10 +5,10 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from dclfw.data import decode
+from dclfw.base.errors import UserError
+from dclfw.core.pixel_values import Values, for_model
+from dclfw.data.files import decode
 from dclfw.encoders.base import Encoder
-from dclfw.errors import UserError
-from dclfw.values import Values, for_model
 from dclfw.weights.load import Checkpoint, Model, load_encoder
 
 Images = Tensor | np.ndarray | Image.Image

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dclfw.errors import UserError
+from dclfw.base.errors import UserError
 from dclfw.weights.stored import State
 
 # torchvision's name and detectron2's, for the stem and within a block. Where two could match, the first is meant.

@@ -7,7 +7,7 @@ import torch
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor
 
-from dclfw.errors import UserError
+from dclfw.base.errors import UserError
 from dclfw.weights.renaming import from_dinov2
 from dclfw.weights.stored import Network, State, Stored, prefixed, under
 

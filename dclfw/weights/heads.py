@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from dclfw.errors import UserError
+from dclfw.base.errors import UserError
+from dclfw.core.types import MAIN_TERM
 from dclfw.heads.base import Head
 from dclfw.heads.mixing import Propagation
 from dclfw.heads.mlp import MLP
-from dclfw.types import MAIN_TERM
 from dclfw.weights.spec import build_part
 from dclfw.weights.stored import State, Stored, fill, prefixed, under
 

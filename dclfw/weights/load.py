@@ -11,16 +11,16 @@ import timm
 import torch
 from torch import nn
 
+from dclfw.base.errors import UserError, check_choice, did_you_mean
+from dclfw.base.files import read_text
 from dclfw.encoders.base import Encoder
 from dclfw.encoders.module import ModuleEncoder, as_encoder
 from dclfw.encoders.transformers import TransformersEncoder
-from dclfw.errors import UserError, check_choice, did_you_mean
-from dclfw.files import read_text
 from dclfw.weights.architecture import infer_spec
+from dclfw.weights.checkpoints import checkpoint_of, read_run
+from dclfw.weights.exports import find_export, read_export, values_of
 from dclfw.weights.foreign import read_foreign
-from dclfw.weights.record import find_export, read_export, values_of
 from dclfw.weights.renaming import fitted_to, trained_size, with_channels_of, with_resnet_names
-from dclfw.weights.runs import checkpoint_of, read_run
 from dclfw.weights.spec import build_encoder, encoder_spec, trusted_encoder
 from dclfw.weights.stored import State, Stored, fill, own_parts, prefixed, under
 from dclfw.weights.torch_file import read_torch_file

@@ -6,11 +6,11 @@ from typing import Any, TypeVar
 
 from torch import nn
 
-from dclfw.component import class_path, component_class, from_spec
+from dclfw.base.errors import UserError
+from dclfw.core.component import class_path, component_class, from_spec
 from dclfw.encoders.base import Encoder
 from dclfw.encoders.module import ModuleEncoder
 from dclfw.encoders.transformers import TransformersEncoder
-from dclfw.errors import UserError
 
 # The built-in classes that a file may ask for. A plugin's classes are trusted once the user has loaded the plugin.
 _ENCODERS = (

@@ -6,8 +6,8 @@ from typing import Any, Literal, NamedTuple
 
 from torch import Tensor, nn
 
-from dclfw.errors import UserError
-from dclfw.values import Values
+from dclfw.base.errors import UserError
+from dclfw.core.pixel_values import Values
 
 State = Mapping[str, Tensor]
 Network = Literal["student", "teacher"]

@@ -8,7 +8,7 @@ from typing import Any
 import safetensors.torch
 import torch
 
-from dclfw.errors import UserError
+from dclfw.base.errors import UserError
 
 # Training scripts save learning rates as NumPy scalars. The weights do not need them.
 _SKIPPED = ("numpy.dtype", "numpy.core.multiarray.scalar", "numpy._core.multiarray.scalar")

@@ -50,6 +50,6 @@ def test_help_on_score_and_export_does_not_import_torch():
 def test_the_dashboard_is_saved_only_when_logged_in(cli, monkeypatch):
     assert "wandb login" in cli("dashboard", status=2).err
     assert "pairs/mu_k1" in json.loads(cli("dashboard", "--json").out)["The trade-off"]["Eigenvalue"]
-    monkeypatch.setattr("dclfw.runs.dashboards.choose_mode", lambda mode: "online")
+    monkeypatch.setattr("dclfw.commands.dashboard.choose_mode", lambda mode: "online")
     monkeypatch.setattr("wandb_workspaces.workspaces.Workspace.save", lambda view: SimpleNamespace(url=view.entity))
     assert "at team" in cli("dashboard", "--entity", "team").out

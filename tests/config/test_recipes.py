@@ -5,7 +5,7 @@ from dclfw import runs
 from dclfw.config.evaluation import evaluation_settings
 from dclfw.config.recipes import recipes
 from dclfw.config.request import Request
-from dclfw.evaluation.fine_tuning import lr_factor
+from dclfw.evaluation.detector_training import lr_factor
 from support import METHODS
 
 MODEL = "untrained:test_resnet"

@@ -12,7 +12,8 @@ from torchvision.models.feature_extraction import create_feature_extractor
 from torchvision.models.resnet import BasicBlock, ResNet
 
 import dclfw
-from dclfw import ModuleEncoder, UserError, blueprint, runs
+from dclfw import ModuleEncoder, UserError, runs
+from dclfw.core import blueprint
 from support import spawn, weights
 
 SETTINGS = {

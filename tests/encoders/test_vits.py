@@ -6,7 +6,8 @@ import torch
 import torch.nn.functional as F
 
 import dclfw
-from dclfw import BlockMask, Crop, UserError, geometry
+from dclfw import BlockMask, Crop, UserError
+from dclfw.core import geometry
 from dclfw.encoders.query_vit import sinusoids
 from support import views_of
 

@@ -11,11 +11,11 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from dclfw import FPN, AggregatingViT, Encoder
-from dclfw.data.layouts import open_layout
-from dclfw.data.order import Request
+from dclfw.data.layouts.detect import open_layout
+from dclfw.data.loading.order import BatchRequest
 from dclfw.evaluation.average_precision import AveragePrecision
+from dclfw.evaluation.detector_training import TrainingBatches
 from dclfw.evaluation.detectors import build_detector
-from dclfw.evaluation.fine_tuning import TrainingBatches
 from dclfw.evaluation.settings import Detection
 from labelled_files import write_coco
 
@@ -76,7 +76,7 @@ def test_no_detections_score_zero(tmp_path):
 
 def test_flips_move_boxes_and_masks_with_the_image_and_crowds_are_left_out(tmp_path):
     batches = TrainingBatches(open_layout(write_coco(tmp_path / "coco")).images("train"), masks=True, seed=0)
-    images, targets = batches[Request([0] * 8, range(8))]
+    images, targets = batches[BatchRequest([0] * 8, range(8))]
     assert {target["boxes"][1, 0].item() for target in targets} == {44, 4}
     for image, target in zip(images, targets, strict=True):
         assert target["labels"].tolist() == [1, 2]

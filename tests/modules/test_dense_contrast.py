@@ -12,7 +12,7 @@ from torch.nn.utils import vector_to_parameters
 
 import dclfw
 from dclfw import LARS, SGD, AdamW, DenseContrast, SpectralContrast, Teacher, Term, UserError
-from dclfw.component import to_spec
+from dclfw.core.component import to_spec
 
 MODULES = [dclfw.SpectralContrast, dclfw.InfoNCEContrast, dclfw.MSEContrast]
 

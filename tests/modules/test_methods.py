@@ -8,7 +8,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from dclfw import DistillationLoss, Encoding, Pairs, SegmentSampler, View, geometry, runs
+from dclfw import DistillationLoss, Encoding, Pairs, SegmentSampler, View, runs
+from dclfw.core import geometry
 from support import METHODS, MINIATURE, recipe
 
 # Each of these writes a method's loss from its paper, out of the model's bare layers.

@@ -4,9 +4,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from dclfw import Crop, Distance, Encoding, GridSampler, OverlapSampler, TensorSource, geometry
-from dclfw.data.batches import Batches
-from dclfw.data.order import Request
+from dclfw import Crop, Distance, Encoding, GridSampler, OverlapSampler, TensorSource
+from dclfw.core import geometry
+from dclfw.data.loading.batches import Batches
+from dclfw.data.loading.order import BatchRequest
 from support import coordinate_image
 
 
@@ -14,7 +15,7 @@ from support import coordinate_image
 def encodings():
     """64 pairs of crops through an "encoder" whose features are the mean coordinates under each cell."""
     source = TensorSource(coordinate_image(400, 300)[None])
-    batch = Batches(source, [Crop(56), Crop(56)], seed=0)[Request([0] * 64, range(64))]
+    batch = Batches(source, [Crop(56), Crop(56)], seed=0)[BatchRequest([0] * 64, range(64))]
     assert 16 < sum(view.boxes[:, 0] > view.boxes[:, 2] for view in batch.views).eq(1).sum() < 48, "some are mirrored"
     return [Encoding(view, (F.avg_pool2d(view.images, 4),), None) for view in batch.views]
 

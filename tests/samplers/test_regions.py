@@ -1,7 +1,8 @@
 import pytest
 import torch
 
-from dclfw import Crop, Regions, View, geometry
+from dclfw import Crop, Regions, View
+from dclfw.core import geometry
 from dclfw.samplers.regions import read_regions
 from support import BOXES, views_of
 

@@ -17,9 +17,9 @@ from dclfw import (
     PairStrategy,
     TopK,
     UserError,
-    geometry,
     graph,
 )
+from dclfw.core import geometry
 from dclfw.testing import check_strategy
 from support import grid_patches, matrix_of
 

@@ -7,7 +7,7 @@ import pytest
 
 from dclfw import runs
 from dclfw.reports.comparison import Candidate
-from dclfw.studies import guide, references
+from dclfw.studies.measures import guide, references
 
 SMALL = {"data.probe_size": [64, 80], "wandb.mode": "disabled", "seeds": 1}
 AGREEMENT, MIOU = "features/agreement", "probe/miou"

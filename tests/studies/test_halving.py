@@ -8,7 +8,7 @@ import yaml
 
 import dclfw
 from dclfw.config.request import Request
-from dclfw.runs.fitting import carry_out
+from dclfw.engine.training import carry_out
 from dclfw.studies.candidates import per_process, plan
 from support import MINIATURE, SMALL, TINY, metrics
 

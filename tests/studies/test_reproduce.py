@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from dclfw.data.synthetic import gaussian_mixture_images
-from dclfw.studies import table1
-from dclfw.studies.figure3 import random_growth
+from dclfw.studies.paper import table1
+from dclfw.studies.paper.figure3 import random_growth
 from support import TINY, metrics
 
 SMALL = TINY[2:-2]

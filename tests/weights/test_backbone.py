@@ -5,7 +5,7 @@ from PIL import Image
 from torch import nn
 
 from dclfw import UserError, load_backbone
-from dclfw.values import Values
+from dclfw.core.pixel_values import Values
 
 PIXELS = np.random.default_rng(0).integers(256, size=(8, 12, 3), dtype=np.uint8)
 TENSOR = torch.from_numpy(PIXELS).permute(2, 0, 1)

@@ -1,0 +1,1 @@
+"""What everything else stands on: errors, files, type hints, devices and collectives."""

@@ -1,0 +1,115 @@
+"""How the numbers in a scientific image become pixels from 0 to 1, and which bands an RGB model is shown."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from dclfw.base.errors import UserError
+
+
+class Values(NamedTuple):
+    """What the numbers in a set of images stand for. A run and its exports keep it."""
+
+    range: tuple[tuple[float, float], ...] | None = None
+    """The numbers that become 0 and 1, for each channel or once for all. With None, the files' number type decides."""
+    nodata: float | None = None
+    """The number that marks a pixel without data. NaN and infinity always do."""
+    eight_bit: bool = False
+    """Whether the range is also meant for 8-bit files."""
+    white: float = 1
+    """Without a range, the number that the files' type has for white."""
+
+    @classmethod
+    def of(cls, record: Any) -> "Values":
+        """Rebuild what :meth:`record` gave."""
+        try:
+            pairs, nodata = record["range"], record["nodata"]
+            pairs = None if pairs is None else tuple((float(low), float(high)) for low, high in pairs)
+            return cls(
+                pairs, None if nodata is None else float(nodata), bool(record["eight_bit"]), float(record["white"])
+            )
+        except (KeyError, TypeError, ValueError) as error:
+            raise UserError(f"The stored value range is damaged ({error!r}). Use another copy of the model.") from error
+
+    def record(self) -> dict[str, Any]:
+        """Return the values as plain data."""
+        return {**self._asdict(), "range": self.range and [list(pair) for pair in self.range]}
+
+    def scaled(self, numbers: Tensor) -> Tensor:
+        """Map floating-point numbers (..., C, H, W) by the range, without clipping them."""
+        assert self.range is not None
+        if len(self.range) not in (1, numbers.shape[-3]):
+            raise UserError(
+                f"The images have {numbers.shape[-3]} channel(s), but the value range is for {len(self.range)}. "
+                "Give one [LOW,HIGH] for all channels, or one for each."
+            )
+        low, high = numbers.new_tensor(self.range).T[..., None, None]
+        return (numbers - low) / (high - low)
+
+    def pixels(self, numbers: Tensor) -> Tensor:
+        """Return the files' own numbers (..., C, H, W) as a network takes them. Without a range, 0 to 1 will do too."""
+        numbers = without_nodata(numbers, self.nodata)
+        if self.range is not None:
+            return filled(self.scaled(numbers).clamp(0, 1))
+        numbers = filled(numbers)
+        return torch.where(numbers.amax(dim=(-3, -2, -1), keepdim=True) >= 2, numbers / self.white, numbers)
+
+    def __str__(self) -> str:
+        pairs = ", ".join(f"{low:g} to {high:g}" for low, high in self.range or ())
+        return (pairs or "that of the number type") + ("" if self.nodata is None else f"; {self.nodata:g} is no data")
+
+
+def values_in(record: Mapping[str, Any]) -> Values | None:
+    """Return the values in a checkpoint's or an export's record. The first release went by the number type alone."""
+    return record["values"] and Values.of(record["values"]) if "values" in record else Values()
+
+
+def without_nodata(numbers: Tensor, *nodata: float | None, eight_bit: bool = False) -> Tensor:
+    """Put NaN into all channels of the pixels (..., C, H, W) that have no data in any.
+
+    Zero, and any 8-bit number, is also an ordinary value of one channel. So it counts only if all channels have it.
+    """
+    missing = ~(numbers.abs() < 1e30).all(dim=-3, keepdim=True)  # GDAL's default mark is float32's lowest number
+    for value in nodata:
+        if value is not None:
+            marked = numbers == value
+            missing |= marked.all(dim=-3, keepdim=True) if eight_bit or not value else marked.any(dim=-3, keepdim=True)
+    return numbers.masked_fill(missing, math.nan)
+
+
+def filled(images: Tensor) -> Tensor:
+    """Give the NaN pixels of images (..., C, H, W) their channel's mean, so that a network can take them."""
+    if not images.is_floating_point() or (images.is_cpu and not images.sum().isnan()):
+        return images
+    return torch.where(images.isnan(), images.nanmean(dim=(-2, -1), keepdim=True).nan_to_num(0), images)
+
+
+def for_model(images: Tensor, channels: int, bands: Sequence[int] | None = None) -> Tensor:
+    """Return images (..., C, H, W) for a model that takes so many channels.
+
+    An RGB model gets gray three times, and of other images the ``bands``, counted from 1, or else the first three.
+    """
+    count = images.shape[-3]
+    if channels == 3 and (count != 3 or bands):
+        return images[..., [band - 1 for band in bands or (1, min(2, count), min(3, count))], :, :]
+    if (count, channels) == (3, 1):
+        gray = torch.tensordot(
+            torch.tensor([[0.299, 0.587, 0.114]], device=images.device), images.float().movedim(-3, 0), 1
+        ).movedim(0, -3)
+        return gray.round().byte() if images.dtype == torch.uint8 else gray
+    if count != channels:
+        raise UserError(
+            f"The images have {count} channel(s), but the model takes {channels}. Use a model that was trained on "
+            "such images, or an RGB model."
+        )
+    return images
+
+
+def bands_note(channels: int, bands: Sequence[int] | None, who: str) -> list[str]:
+    """Say that an RGB model gets the first bands, unless the user has named some or the images are gray or RGB."""
+    if bands or channels in (1, 3):
+        return []
+    return [f"{who} takes RGB, and gets the first of the {channels} bands. Name others as --data.rgb_bands [4,3,2]."]

@@ -1,0 +1,1 @@
+"""From image files to tensors: listing, decoding and value ranges."""

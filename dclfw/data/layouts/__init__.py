@@ -1,0 +1,1 @@
+"""Data sets on disk as splits: any folder, Pascal VOC and COCO."""

@@ -1,0 +1,22 @@
+"""Whole images, or a frozen network's maps of them, for the loader to put beside a batch's views."""
+
+from torch import Tensor
+
+from dclfw.core.pixel_values import filled
+from dclfw.data.source import ImageSource
+from dclfw.data.views.crop import Crop, Window
+
+
+class WholeImages:
+    """Gives each sample its whole image at one (height, width), as the extra "whole_images"."""
+
+    def __init__(self, size: tuple[int, int]) -> None:
+        self._crop = Crop(size, scale=None, flip=0, interpolation="bicubic")
+
+    def __call__(self, source: ImageSource, index: int) -> dict[str, Tensor]:
+        return {"whole_images": self.image(source, index)}
+
+    def image(self, source: ImageSource, index: int) -> Tensor:
+        picture = source.picture(index)
+        image = filled(picture.decode(self._crop.shrink(Window(0, 0, *picture.size))))
+        return self._crop.cut(image, Window(0, 0, image.shape[2], image.shape[1]))

@@ -1,0 +1,1 @@
+"""From mask files to class labels."""

@@ -1,0 +1,1 @@
+"""Augmentation: where a view lies in its image, and how its colors change."""

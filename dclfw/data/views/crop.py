@@ -1,0 +1,134 @@
+"""The geometric step of augmentation. It runs in the loader and records exactly where each view lies."""
+
+import math
+from typing import Literal, NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from dclfw.base.errors import UserError, check_choice, check_range
+from dclfw.core.component import Component
+from dclfw.data.views.block_mask import BlockMask
+from dclfw.data.views.color import Color
+
+_SHAPE_ATTEMPTS = 10
+_OVERLAP_ATTEMPTS = 50
+
+
+class Window(NamedTuple):
+    """A crop in whole pixels of the source image."""
+
+    left: int
+    top: int
+    width: int
+    height: int
+    mirrored: bool = False
+
+    def box(self, width: int, height: int) -> tuple[float, float, float, float]:
+        """The crop in shares of an image of this size, with x0 > x1 if it is mirrored."""
+        x0, x1 = self.left / width, (self.left + self.width) / width
+        y0, y1 = self.top / height, (self.top + self.height) / height
+        return (x1, y0, x0, y1) if self.mirrored else (x0, y0, x1, y1)
+
+    def within(self, size: tuple[int, int], reduced: tuple[int, int]) -> "Window":
+        """The nearest window in a copy of the image that has the ``reduced`` width and height."""
+        across, down = reduced[0] / size[0], reduced[1] / size[1]
+        left, top = round(self.left * across), round(self.top * down)
+        right, bottom = round((self.left + self.width) * across), round((self.top + self.height) * down)
+        left, top = min(left, reduced[0] - 1), min(top, reduced[1] - 1)
+        return Window(left, top, max(1, right - left), max(1, bottom - top), self.mirrored)
+
+    def overlap(self, other: "Window") -> float:
+        """The common area as a share of the smaller window."""
+        across = min(self.left + self.width, other.left + other.width) - max(self.left, other.left)
+        down = min(self.top + self.height, other.top + other.height) - max(self.top, other.top)
+        return max(across, 0) * max(down, 0) / min(self.width * self.height, other.width * other.height)
+
+
+class Crop(Component):
+    """How to make one view: a random resized crop, a flip, and color changes.
+
+    Args:
+        size: The view's side in pixels, or (height, width). None keeps the image's own size.
+        scale: The range of the crop's share of the image's area. None takes the whole image.
+        ratio: The range of the crop's width over its height.
+        flip: The probability of a horizontal flip.
+        min_overlap: Redraw the crop until this share of the smaller of it and the first view is common to both.
+        interpolation: How the crop is resized.
+        color: Color changes, which are applied later, on the training device.
+        mask: Hides some of the view's patches from the student.
+        count: How many such views to make.
+    """
+
+    def __init__(
+        self,
+        size: int | tuple[int, int] | None = 224,
+        scale: tuple[float, float] | None = (0.08, 1.0),
+        ratio: tuple[float, float] = (3 / 4, 4 / 3),
+        flip: float = 0.5,
+        min_overlap: float = 0.0,
+        interpolation: Literal["bilinear", "bicubic"] = "bilinear",
+        color: Color | None = None,
+        count: int = 1,
+        mask: BlockMask | None = None,
+    ) -> None:
+        self.size = (size, size) if isinstance(size, int) else size
+        if self.size is not None:
+            check_range("A view's size", min(self.size), 1)
+        if scale is not None:
+            check_range("A crop's largest scale", scale[1], 0, 1, open_low=True)
+            check_range("A crop's smallest scale", scale[0], 0, scale[1], open_low=True)
+            if size is None:
+                raise UserError("A random crop needs a size. Set the view's size, or its scale to null.")
+        check_range("A crop's smallest ratio", ratio[0], 0, ratio[1], open_low=True)
+        check_range("flip", flip, 0, 1)
+        check_range("min_overlap", min_overlap, 0, 1)
+        check_range("A view's count", count)
+        check_choice("interpolation", interpolation, ("bilinear", "bicubic"))
+        self.scale, self.ratio, self.flip, self.min_overlap = scale, ratio, flip, min_overlap
+        self.interpolation, self.color, self.count = interpolation, color, count
+        self.mask = mask
+
+    def draw(self, rng: np.random.Generator, width: int, height: int, first: Window | None = None) -> Window:
+        """A random window in an image of this size. ``first`` is the first view's window."""
+        window = self._place(rng, width, height)
+        if first is not None:
+            for _ in range(_OVERLAP_ATTEMPTS):
+                if window.overlap(first) >= self.min_overlap:
+                    break
+                window = max(window, self._place(rng, width, height), key=first.overlap)
+        return window._replace(mirrored=bool(rng.random() < self.flip))
+
+    def shrink(self, window: Window) -> float:
+        """The factor by which the image could be smaller and still have all of the view's pixels in the window."""
+        return 1 if self.size is None else min(window.height / self.size[0], window.width / self.size[1])
+
+    def cut(self, image: Tensor, window: Window) -> Tensor:
+        """The view's pixels (C, H, W), in the image's dtype."""
+        pixels = image[:, window.top : window.top + window.height, window.left : window.left + window.width]
+        if self.size is not None and pixels.shape[1:] != self.size:
+            batch = pixels[None]
+            if pixels.stride(0) == 1:  # as decoded, with a pixel's channels side by side, it is resized fastest
+                batch = batch.contiguous(memory_format=torch.channels_last)
+            pixels = F.interpolate(batch, self.size, mode=self.interpolation, antialias=True)[0].contiguous()
+        return pixels.flip(-1) if window.mirrored else pixels
+
+    def _place(self, rng: np.random.Generator, width: int, height: int) -> Window:
+        if self.scale is None:
+            return Window(0, 0, width, height)
+        for _ in range(_SHAPE_ATTEMPTS):
+            area = width * height * rng.uniform(*self.scale)
+            ratio = math.exp(rng.uniform(math.log(self.ratio[0]), math.log(self.ratio[1])))
+            across, down = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))
+            if 0 < across <= width and 0 < down <= height:
+                return Window(int(rng.integers(width - across + 1)), int(rng.integers(height - down + 1)), across, down)
+        across = max(1, min(width, round(height * self.ratio[1])))
+        down = max(1, min(height, round(width / self.ratio[0])))
+        return Window((width - across) // 2, (height - down) // 2, across, down)
+
+
+def byol_crops(size: int | tuple[int, int] = 224) -> list[Crop]:
+    """The two views of BYOL (Grill et al., 2020)."""
+    return [Crop(size, color=Color(blur=1.0)), Crop(size, color=Color(blur=0.1, solarize=0.2))]

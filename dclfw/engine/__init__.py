@@ -1,0 +1,1 @@
+"""What any run needs: its directory, starting, resuming and recording."""

@@ -1,0 +1,159 @@
+"""Which checkpoint a command goes on from, and whether that would still be the same experiment."""
+
+import os
+import re
+import shlex
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from dclfw.base.errors import UserError, log
+from dclfw.config.merge import Config, flat
+from dclfw.config.recipes import read_config
+from dclfw.engine import inputs
+from dclfw.engine.run_dir import RunDir, is_main_process
+from dclfw.loggers.metrics_csv import read_metrics
+from dclfw.storage.checkpoint import DamagedCheckpointError, check_whole, read_checkpoint
+from dclfw.storage.format import check_format
+
+_BEFORE_THEY_EXISTED = {"data.hold_out": "position", "data.max_images": None}
+_CHOSEN = re.compile(r"\.class_path$|\.(options|dict_kwargs)\.")  # keys that exist only if the user gave them
+
+# What may differ between a run and the command that resumes it.
+_HARMLESS = (
+    *("format", "plugins", "wandb", "probe.every_n_epochs", "checkpoint_minutes", "compile", "pictures"),
+    *("data.max_unreadable", "data.num_workers", "data.regions.cache_dir", "model.teacher.cache_gb"),
+    *("trainer.max_epochs", "trainer.max_steps", "trainer.max_time", "trainer.min_epochs", "trainer.min_steps"),
+    *("trainer.accelerator", "trainer.devices", "trainer.num_nodes", "trainer.strategy", "trainer.benchmark"),
+    "trainer.precision",  # which `auto` changes with the hardware
+    *("trainer.val_check_interval", "trainer.check_val_every_n_epoch", "trainer.num_sanity_val_steps"),
+    *("trainer.logger", "trainer.log_every_n_steps", "trainer.callbacks", "trainer.profiler", "trainer.plugins"),
+    *("trainer.enable_progress_bar", "trainer.enable_model_summary", "trainer.detect_anomaly"),
+    *("trainer.default_root_dir", "trainer.deterministic", "trainer.inference_mode"),
+)
+
+Changes = dict[str, tuple[Any, Any]]
+
+
+class Start(NamedTuple):
+    path: Path
+    checkpoint: dict[str, Any]
+    is_own: bool
+    """Whether it continues the run in the directory."""
+
+
+def find_start(directory: RunDir, ckpt_path: str | None) -> Start | None:
+    """Return the directory's last checkpoint, or else its newest good one, or else the one at ``ckpt_path``."""
+    given = directory.last if ckpt_path == "last" else Path(ckpt_path).expanduser() if ckpt_path else None
+    own = sorted(directory.checkpoints.glob("*.ckpt"))
+    if not own or _is_only_the_start(own):
+        if given is not None and given.is_file():
+            check_whole(given)
+        return None if given is None else Start(given, read_checkpoint(given), False)
+    if directory.last in own and (checkpoint := _read_if_whole(directory.last)):
+        if given is not None and given.resolve() != directory.last.resolve():
+            _warn("%s already has a run, so --ckpt_path is not used. To branch, give a new --run_dir.", directory.path)
+        return Start(directory.last, checkpoint, True)
+    others = [path for path in own if path != directory.last]
+    chosen = [path for path in others if given is not None and path.resolve() == given.resolve()]
+    newest = None
+    for path in chosen or others:
+        checkpoint = _read_if_whole(path)
+        if checkpoint and (newest is None or checkpoint["global_step"] > newest.checkpoint["global_step"]):
+            newest = Start(path, checkpoint, True)
+    if newest is None:
+        raise UserError(
+            f"Cannot read {(chosen or own)[0]}: it is damaged, and so is any other checkpoint to go on from. Restore "
+            "one from a backup, or give another --run_dir."
+        )
+    state, step = "damaged" if directory.last in own else "missing", newest.checkpoint["global_step"]
+    _warn("%s is %s, so the run goes on from %s, at step %s.", directory.last, state, newest.path.name, step)
+    return newest
+
+
+def has_results(directory: RunDir) -> bool:
+    """Tell whether a run has finished an epoch in the directory."""
+    path = directory.path / "metrics.csv"
+    return path.is_file() and any("train/loss" in row for row in read_metrics(path).values())
+
+
+def changed_settings(directory: RunDir, settings: Config) -> Changes:
+    """Return the old and the new value of each setting that would make the directory's run another experiment."""
+    if not directory.config.is_file():
+        raise UserError(f"{directory.path} has a checkpoint but no config.yaml. Give another --run_dir.")
+    saved = read_config(directory.config)
+    check_format(saved.get("format"), directory.config)
+    old, new = _BEFORE_THEY_EXISTED | flat(saved), flat(settings)
+    # A key that only one side has is a later release's new setting, or belongs to a class that differs anyway.
+    changed = [key for key in old if key in new and old[key] != new[key] and not _is_one_place(old[key], new[key])]
+    changed += [key for key in old.keys() ^ new.keys() if _CHOSEN.search(key) or key.startswith("data.maps.")]
+    if any(old.get(key) != new.get(key) for key in ("trainer.devices", "trainer.num_nodes")):
+        changed = [key for key in changed if key != "data.batch_size"]  # so that the global batch can stay
+    return {key: (old.get(key), new.get(key)) for key in sorted(changed) if not _is_harmless(key)}
+
+
+def refuse(directory: RunDir, changes: Changes) -> None:
+    """Refuse to go on with these changes, if there are any."""
+    if changes:
+        command = shlex.join(["--config", str(directory.config), "--run_dir", str(directory.path)])
+        raise UserError(
+            f"{directory.path} holds a run with other settings:{_listed(_lines(changes))}\nGive another --run_dir, or "
+            f"undo these. If it is the recipe that has changed, go on with the run's own settings: dclfw fit {command}"
+        )
+
+
+def may_be_moves(changes: Changes) -> Changes:
+    """Return the changes from one path to another, which only the inputs' fingerprints can judge."""
+    paths = {key: pair for key, pair in changes.items() if all(isinstance(value, str) for value in pair)}
+    return {key: pair for key, pair in paths.items() if os.path.exists(os.path.expanduser(pair[1]))}  # noqa: PTH110, PTH111
+
+
+def check_inputs(start: Start, now: inputs.Inputs, moves: Changes, accept: bool) -> None:
+    """Refuse to go on from ``start`` with other images, code or files, unless the user has accepted that."""
+    saved = start.checkpoint.get(inputs.KEY)
+    covered = {"model.teacher.model", *now.covered(saved)}  # a teacher checks its own weights
+    changes = _lines({key: pair for key, pair in moves.items() if key not in covered})
+    changes += now.changes_since(start.checkpoint) if saved else []
+    if changes and not accept:
+        raise UserError(
+            f"These have changed since {start.path} was saved:{_listed(changes)}\nGoing on would mix two experiments. "
+            "Undo the change, start anew in another --run_dir, or add --accept_changes."
+        )
+    if changes:
+        _warn("The run goes on with these changes. Its earlier scores stay as they are.%s", _listed(changes))
+
+
+def _read_if_whole(path: Path) -> dict[str, Any] | None:
+    try:
+        check_whole(path)
+    except DamagedCheckpointError:
+        return None
+    return read_checkpoint(path)
+
+
+def _is_only_the_start(paths: list[Path]) -> bool:
+    """Tell whether all that a run has saved is the pretrained start, which competes for ``best.ckpt``."""
+    return [path.name for path in paths] == ["best.ckpt"] and (_read_if_whole(paths[0]) or {}).get("global_step") == 0
+
+
+def _is_harmless(key: str) -> bool:
+    return any(key == name or key.startswith(f"{name}.") for name in _HARMLESS)
+
+
+def _is_one_place(old: Any, new: Any) -> bool:
+    try:
+        return isinstance(old, str) and isinstance(new, str) and Path(old).expanduser().samefile(Path(new).expanduser())
+    except (OSError, ValueError, RuntimeError):
+        return False
+
+
+def _lines(changes: Changes) -> list[str]:
+    return [f"{key}: {old} -> {new}" for key, (old, new) in changes.items()]
+
+
+def _listed(lines: list[str]) -> str:
+    return "".join(f"\n  {line}" for line in lines)
+
+
+def _warn(message: str, *values: object) -> None:
+    if is_main_process():
+        log.warning(message, *values)

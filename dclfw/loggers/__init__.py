@@ -1,0 +1,1 @@
+"""Where a run's metrics go: its own files, and W&B."""

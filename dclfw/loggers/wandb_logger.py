@@ -1,0 +1,205 @@
+"""A W&B logger that never prompts, never hangs and never stops training."""
+
+import os
+import shlex
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import wandb
+from lightning.pytorch.loggers import WandbLogger
+from lightning.pytorch.utilities import rank_zero_only
+
+from dclfw.base.errors import OutOfTime, log
+from dclfw.loggers.wandb_journal import ROW, STEP, Journal, Row
+
+Mode = Literal["auto", "online", "offline", "disabled"]
+
+# Each gives way to its variable, such as WANDB_FINISH_TIMEOUT.
+_SETTINGS: dict[str, Any] = {"init_timeout": 30, "finish_timeout": 60, "finish_timeout_raises": True}
+_SETTINGS |= {"silent": True, "console": "off"}
+_PROJECT = "dclfw"
+_FIT_AGAIN = "run the same command again when the server is back. It sends what is missing, and repeats no training"
+
+
+@dataclass
+class WandbOptions:
+    """Where a run goes in W&B. What is not set here is left to W&B's own variables and settings.
+
+    Args:
+        mode: "auto" is online if you are logged in and have not told W&B otherwise, and else offline.
+        project: The project. By default WANDB_PROJECT, or else "dclfw".
+        entity: The user or team.
+        name: The run's name. By default WANDB_NAME, or else that of its directory.
+        group: The group that it is shown in.
+    """
+
+    mode: Mode = "auto"
+    project: str = field(default_factory=lambda: os.environ.get("WANDB_PROJECT") or _PROJECT)
+    entity: str | None = None
+    name: str | None = None
+    group: str | None = None
+
+
+def choose_mode(wanted: Mode) -> Mode:
+    """Return the mode to log in. It is online only if W&B finds a login, for which nobody is asked."""
+    if wanted in ("offline", "disabled"):
+        return wanted
+    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+    settings = wandb.setup().settings
+    if wanted == "auto" and settings.mode in ("offline", "dryrun", "disabled"):
+        return "disabled" if settings.mode == "disabled" else "offline"
+    before = settings.mode, settings.silent
+    settings.mode, settings.silent = "online", True  # in any other mode, W&B would not look for a login
+    try:
+        return "online" if wandb.login(prompt=False, verify=False) else "offline"
+    finally:
+        settings.mode, settings.silent = before
+
+
+class SafeWandbLogger(WandbLogger):
+    """Logs to one W&B run, each value once, however often training is stopped and resumed.
+
+    If the server cannot be reached it goes offline, and after any other error it only keeps its journal. A run that
+    the program has opened itself, as a sweep's function does, is used and left open.
+    """
+
+    def __init__(self, run_dir: Path, options: WandbOptions, config: Mapping[str, Any], run_id: str) -> None:
+        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+        name = options.name or os.environ.get("WANDB_NAME") or run_dir.name
+        super().__init__(name, run_dir, id=run_id, project=options.project, entity=options.entity, group=options.group)
+        self.mode, self._config, self._folder = options.mode, dict(config), run_dir / "wandb"
+        self._is_resumed = any(self._folder.glob(f"*run-*-{run_id}*"))
+        self._journal: Journal | None = None
+        self._started = self._failed = self._is_borrowed = False
+        self._defined: set[str] = set()
+        self._remedy = _FIT_AGAIN
+
+    @rank_zero_only
+    def start(self) -> None:
+        """Open the run, send what it lacks, and say where it is."""
+        if self._started:
+            return
+        self._started = True
+        with self._tolerant():
+            if wandb.run is not None:
+                self._experiment, self._is_borrowed = wandb.run, True
+                wandb.run.config.setdefaults(self._config)
+                return
+            self._journal = Journal(self._folder, str(self._id))
+            try:
+                self.mode = choose_mode(self.mode)
+                self._open()
+            except Exception as error:
+                if self.mode in ("offline", "disabled"):
+                    raise
+                log.warning("W&B could not go online (%s), so it logs offline.", str(error).partition("\n")[0])
+                wandb.teardown()  # which frees the run's id
+                self.mode = "offline"
+                self._open()
+            if self.mode != "disabled":
+                log.info("W&B: %s", self.experiment.url or f"offline. To upload, {self._remedy}")
+
+    @rank_zero_only
+    def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
+        self.start()
+        with self._tolerant():
+            row: Row | None = dict(metrics) if step is None else {**metrics, STEP: step}
+            if row and self._journal is not None and self.mode != "disabled":
+                row = self._journal.add(row)
+            if row and not self._failed:
+                self._send(row)
+
+    @rank_zero_only
+    def log_image(self, key: str, images: list[Any], step: int | None = None, **kwargs: Any) -> None:
+        with self._tolerant():
+            super().log_image(key, images, step, **kwargs)
+
+    @rank_zero_only
+    def log_hyperparams(self, params: Any) -> None:
+        """The whole config is given when the run opens."""
+
+    @property
+    def experiment(self) -> Any:
+        self.start()
+        return None if self._failed else super().experiment
+
+    @rank_zero_only
+    def finalize(self, status: str) -> None:
+        # Lightning leaves the run open, and the next logger in the process would write into it.
+        if self._experiment is None or self._is_borrowed:
+            return
+        if isinstance(sys.exception(), OutOfTime):
+            status = "success"
+        try:
+            try:
+                self._finish(status)
+            except ConnectionError:  # W&B's own process is gone, as after a SIGTERM to every process of a job
+                with suppress(ConnectionError):
+                    wandb.teardown()
+                wandb.run = None  # which a failed finish leaves set
+                self._experiment, self._failed = None, False
+                if self._journal and (self.mode == "online" or self._journal.count_offline() < self._journal.length):
+                    self._open()
+                    self._finish(status)
+        except Exception as error:
+            log.warning("W&B did not get all of the run (%s). To upload the rest, %s", error, self._remedy)
+        self._experiment, self._failed = None, True
+
+    def _open(self) -> None:
+        """Open the run in ``self.mode``, and send it the rows of the journal that it does not have."""
+        journal = self._journal
+        assert journal is not None
+        sent = journal.count_offline() if self.mode == "offline" else 0
+        # `wandb sync` appends a part that resumes, and writes any other from the start of the run's history.
+        appends = self._is_resumed or ("WANDB_RUN_ID" in os.environ and "WANDB_RESUME" not in os.environ)
+        own = {key: value for key, value in _SETTINGS.items() if f"WANDB_{key.upper()}" not in os.environ}
+        options = self._wandb_init
+        options.pop("anonymous", None)
+        options.update(mode=self.mode, config=self._config, resume="allow" if appends else None)
+        options.update(settings=wandb.Settings(**own), entity=options["entity"] or journal.state.get("entity"))
+        if options["project"] == _PROJECT:
+            options["project"] = journal.state.get("project", _PROJECT)
+        run = super().experiment
+        if self.mode == "disabled":
+            return
+        self._is_resumed, self._defined = True, set()
+        part = Path(run.dir).parent
+        journal.begin(part, run.project, run.entity or None, None if self.mode == "online" else sent)
+        if self.mode == "offline" and not journal.state.get("unsure"):
+            self._remedy = f"run: {shlex.join(['wandb', 'sync', *map(str, journal.offline_parts())])}"
+        elif self.mode == "online" and not appends:
+            self._remedy = f"run: {shlex.join(['wandb', 'sync', '--include-online', str(part)])}"
+        else:
+            self._remedy = _FIT_AGAIN
+        run.define_metric("epoch")
+        run.define_metric(ROW, hidden=True)
+        for row in journal.after(run.summary.get(ROW, 0) if self.mode == "online" else sent):
+            self._send(row)
+
+    def _send(self, row: Row) -> None:
+        # By exact name, because Lightning's pattern "*" would compete with any other.
+        for key in row.keys() - self._defined - {"epoch", ROW, STEP} if "epoch" in row else ():
+            self._defined.add(key)
+            if not key.startswith("step/"):
+                self._experiment.define_metric(key, step_metric="epoch")  # type: ignore[union-attr]
+        self._experiment.log(row)  # type: ignore[union-attr]
+
+    def _finish(self, status: str) -> None:
+        self._experiment.finish(exit_code=0 if status == "success" else 1)  # type: ignore[union-attr]
+        if self._journal is not None and self.mode != "disabled" and not self._failed:
+            self._journal.end()
+
+    @contextmanager
+    def _tolerant(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if not self._failed:
+                log.warning(
+                    "W&B failed (%s: %s). Training goes on, and so does metrics.csv.", type(error).__name__, error
+                )
+            self._failed = True

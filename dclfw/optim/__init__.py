@@ -1,0 +1,1 @@
+"""Optimizers, schedules and the gentle training of pretrained weights."""

@@ -1,0 +1,1 @@
+"""What outlives a process: the stored format, its migration, checkpoints and the cache."""

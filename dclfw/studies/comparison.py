@@ -1,0 +1,38 @@
+"""Training the candidates of a comparison, and writing its results."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from dclfw.base.files import write_text
+from dclfw.config.experiment import Experiment, dump
+from dclfw.config.request import Request
+from dclfw.engine.results import Comparison
+from dclfw.reports.comparison_report import write_comparison
+from dclfw.reports.formatting import defined
+from dclfw.studies.candidates import plan, train
+from dclfw.studies.findings import findings
+from dclfw.studies.halving import halve
+
+
+def compare_candidates(
+    candidates: Mapping[str, Request], directory: Path, seeds: int, workers: int, halving: bool = False
+) -> Comparison:
+    """Train the candidates, and write the results and the leader's settings."""
+    plans = plan(candidates, directory)
+    outcomes, rounds = (
+        halve(plans, directory, seeds, workers) if halving else (train(plans, directory, seeds, workers), [])
+    )
+    tables, data = write_comparison(directory, outcomes, rounds)
+    files = [directory / "results.csv", directory / "report.html"]
+    failures = [f"{run.name}, seed {run.seed}: {run.error}" for run in outcomes if run.error]
+    best = directory / "best.yaml"
+    if data["leader"] is None or (halving and failures):
+        best.unlink(missing_ok=True)
+    else:
+        leader = next(each for each in plans if each.outcome.name == data["leader"])
+        write_text(best, dump(Experiment(leader.request).resolved()))
+        files.append(best)
+    found = findings(tables, data, files, data["notes"])
+    means = {row["strategy"]: defined({key: row[key]["mean"] for key in row if "/" in key}) for row in data["rows"]}
+    summary = [*found.summary, data["recommendation"]]
+    return Comparison(directory, means, found.details, summary, data["winner"], data["recommendation"], failures)

@@ -1,0 +1,1 @@
+"""Studies of which measures predict mIoU."""

@@ -1,0 +1,45 @@
+"""What gives the target side of the pairs: the student itself, or its moving average."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import torch
+
+from dclfw.core.component import Component
+from dclfw.core.types import Batch
+from dclfw.encoders.base import Encoder
+from dclfw.encoders.encodings import Encodings
+from dclfw.terms.term import Term
+
+
+class TargetSide(Component):
+    """The interface of a model's ``teacher``. As it stands, the student gives its own targets."""
+
+    def build(self, student: Encoder, terms: Sequence[Term]) -> Encoder | None:
+        """Build the terms, of which the first is the main one. Return the encoder to keep in checkpoints, if any."""
+        for term in terms:
+            term.build(student.channels, False, terms[0])
+        return None
+
+    def prepare(self, data: Any, device: torch.device, terms: Sequence[Term], training: bool) -> None:
+        """Get ready to train or only to measure on a datamodule, on every rank and before any batch is loaded."""
+
+    def check_saved(self, saved: Any) -> None:
+        """Refuse to resume from a checkpoint, given its description of the teacher."""
+
+    def encode(
+        self, batch: Batch, student: Encoder, own: Encoder | None, anchors: Collection[int], targets: Collection[int]
+    ) -> tuple[Encodings, Encodings | None]:
+        """Return the batch through the student, and through the teacher if that is another network.
+
+        Args:
+            batch: The views.
+            student: The student's encoder.
+            own: The encoder that :meth:`build` returned.
+            anchors: The indices of the views that some term takes anchors from.
+            targets: Those that some term takes targets from.
+        """
+        return Encodings(student, batch.views, {*anchors, *targets}), None
+
+    def after_step(self, student: Encoder, own: Encoder | None, terms: Sequence[Term], progress: float) -> None:
+        """Follow an optimizer step."""

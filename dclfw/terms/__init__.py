@@ -1,0 +1,1 @@
+"""A loss term, which joins a sampler, a strategy, heads and a loss."""

@@ -1,0 +1,59 @@
+"""The weights in dclfw's own checkpoints."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+from dclfw.base.errors import UserError
+from dclfw.core.pixel_values import values_in
+from dclfw.metrics.health import MEASURES, MIOU, doubt, is_below_start
+from dclfw.storage.format import check_format
+from dclfw.weights.spec import encoder_spec
+from dclfw.weights.stored import Network, Stored, under
+
+
+def checkpoint_of(run_dir: Path, which: str) -> Path:
+    path = run_dir / "checkpoints" / f"{which}.ckpt"
+    if path.is_file():
+        return path
+    if which == "best" and path.with_name("last.ckpt").is_file():
+        raise UserError(
+            f"{run_dir} has no best checkpoint: that takes masks or --pairs.reference. Use --checkpoint last."
+        )
+    raise UserError(f"{run_dir} is neither a run with checkpoints/{which}.ckpt nor an export. Give one of those.")
+
+
+def read_run(checkpoint: dict[str, Any], path: Path, teacher: bool) -> Stored:
+    """The student's or the teacher's weights. Only the encoder's part of the spec is needed to build it."""
+    check_format(checkpoint["dclfw"].get("format"), path)
+    try:
+        model, state = checkpoint["dclfw"]["model"], checkpoint["state_dict"]
+        spec = model["init_args"].get("encoder") or encoder_spec("resnet18")
+        encoder = under("teacher_encoder." if teacher else "encoder.", state)
+    except (KeyError, TypeError, AttributeError) as error:
+        raise UserError(f"{path} is damaged: it does not describe its model. Use another checkpoint.") from error
+    if teacher and not encoder:
+        raise UserError(f"{path} was trained without a teacher. Leave out --teacher.")
+    heads = {key: value for key, value in state.items() if key.startswith("terms.")}
+    if teacher:
+        heads |= {key.replace(".teacher.", ".", 1): value for key, value in heads.items() if ".teacher." in key}
+    network: Network = "teacher" if teacher else "student"
+    origin = f"the {network} of {path} at step {checkpoint.get('global_step', 0)}"
+    return Stored(
+        encoder, origin, network, spec, model, heads, _caution(checkpoint, path), values_in(checkpoint["dclfw"])
+    )
+
+
+def _caution(checkpoint: dict[str, Any], path: Path) -> str | None:
+    """Say so if the checkpoint's own measure found it no better than the weights that its run began with."""
+    health = checkpoint.get("callbacks", {}).get("HealthMonitor", {})
+    probe, start = (health.get(key, math.nan) for key in ("probe", "start_probe"))
+    if is_below_start(probe, start):
+        measure = MEASURES.get(health.get("measure"), MEASURES[MIOU])
+        return (
+            f"{path} is worse than the start of its run: {measure} is {probe:.3f} against {start:.3f}. "
+            "Use --checkpoint best, which is no worse than the start."
+        ) + doubt(health.get("measure"))
+    if checkpoint.get("global_step") == 0 and not math.isnan(start):
+        return f"{path} holds the weights that its run began with, as no epoch did better."
+    return None

@@ -1,0 +1,76 @@
+"""The record that goes with every export, and reading an export by it."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from dclfw.base.errors import UserError
+from dclfw.base.files import read_text
+from dclfw.core.pixel_values import Values, values_in
+from dclfw.storage.format import check_format
+from dclfw.weights.detectron2_file import from_detectron2, read_pickle
+from dclfw.weights.spec import encoder_spec
+from dclfw.weights.stored import Stored, prefixed
+from dclfw.weights.torch_file import read_torch_file
+
+WEIGHTS = {
+    "timm": "model.safetensors",
+    "transformers": "model.safetensors",
+    "torchvision": "torchvision.pth",
+    "detectron2": "detectron2.pkl",
+    "onnx": "model.onnx",
+}
+"""Each format's weight file. Several formats can share a directory: a timm model's is the same in the first two."""
+
+
+def record_path(directory: Path, kind: str) -> Path:
+    return directory / f"dclfw_{kind}.json"
+
+
+def find_export(path: Path) -> tuple[Path, str] | None:
+    """The directory and the format of the export at ``path``, which is its directory or its weight file."""
+    directory = path if path.is_dir() else path.parent
+    kinds = [kind for kind in WEIGHTS if record_path(directory, kind).is_file()]
+    kinds = [kind for kind in kinds if path.is_dir() or path.name == WEIGHTS[kind]]
+    if len({str(_read_record(directory, kind).get("fingerprint")) for kind in kinds}) > 1:
+        raise UserError(f"{path} holds exports of different weights. Name one, such as {path / WEIGHTS[kinds[0]]}.")
+    return (directory, kinds[0]) if kinds else None
+
+
+def read_export(directory: Path, kind: str) -> Stored:
+    record, path = _read_record(directory, kind), directory / WEIGHTS[kind]
+    if kind == "onnx":
+        raise UserError(f"{path} is a graph for ONNX Runtime, which dclfw cannot rebuild. Give the run it came from.")
+    if not path.is_file():
+        raise UserError(f"The export in {directory} has lost its {path.name}. Export it again.")
+    backbone = from_detectron2(read_pickle(path)) if kind == "detectron2" else read_torch_file(path)
+    try:
+        spec = encoder_spec(record["architecture"], stride=record["stride"], options=record["options"])
+        statistics = {key: torch.tensor(record["input"][key]).float().view(-1, 1, 1) for key in ("mean", "std")}
+        origin = f"the {kind} export in {directory}, of {record['source']}"
+        return Stored(
+            statistics | prefixed("model.", backbone),
+            origin,
+            record["network"],
+            spec,
+            values=values_of(directory, kind),
+        )
+    except (KeyError, TypeError, ValueError) as error:
+        raise UserError(f"{record_path(directory, kind)} is damaged ({error!r}). Export the model again.") from error
+
+
+def values_of(directory: Path, kind: str) -> Values | None:
+    """Return how the numbers of an export's images are to be read."""
+    return values_in(_read_record(directory, kind).get("input", {}))
+
+
+def _read_record(directory: Path, kind: str) -> dict[str, Any]:
+    path = record_path(directory, kind)
+    try:
+        record = dict(json.loads(read_text(path)))
+    except (TypeError, ValueError) as error:
+        raise UserError(f"{path} is damaged ({error}). Export the model again.") from error
+    check_format(record.get("format_version"), path)
+    return record

@@ -1,0 +1,45 @@
+"""Sparse strategy matrices, against the dense ones that they stand for."""
+
+import math
+
+import pytest
+import torch
+
+from dclfw import graph
+from dclfw.core import geometry, sparse
+
+
+def random_graph(seed):
+    generator = torch.Generator().manual_seed(seed)
+    return torch.rand(120, 120, generator=generator) * (torch.rand(120, 120, generator=generator) < 0.01 * (seed + 1))
+
+
+CASES = {
+    "a torus, with each eigenvalue up to eight times": geometry.window((12, 12), 1, circular=True),
+    "more copies of 1 than the solver has vectors": torch.block_diag(*[torch.ones(3, 3).triu()] * 60),
+    "fewer patches with a pair than k": torch.block_diag(1 - torch.eye(3), torch.zeros(141, 141)),
+    "a window with a hole": geometry.window((12, 12), 1) * (torch.arange(144) != 50),
+    "no pair": torch.zeros(144, 144),
+    **{f"random {seed}": random_graph(seed) for seed in range(3)},
+}
+
+
+@pytest.mark.parametrize("aligned", [True, False])
+@pytest.mark.parametrize("name", CASES)
+def test_leading_values_equal_the_dense_solvers(name, aligned):
+    expected = graph.spectrum(CASES[name], aligned)[:20]
+    for grid in (None, (12, 12)):
+        found = graph.leading_spectrum(CASES[name].to_sparse(), 20, aligned, grid)
+        torch.testing.assert_close(found, expected, atol=1e-7, rtol=0)
+
+
+def test_a_weighted_product_is_solved_from_its_factors(monkeypatch):
+    down, across = (part + part.T for part in (torch.rand(5, 5).double(), torch.rand(7, 7).double()))
+    expected = graph.spectrum(torch.kron(down, across))[:9]
+    monkeypatch.setattr(sparse, "undirected", None)
+    torch.testing.assert_close(graph.leading_spectrum(torch.kron(down, across), 9, grid=(5, 7)), expected)
+
+
+def test_a_solver_that_runs_out_gives_no_number(monkeypatch):
+    monkeypatch.setattr(sparse, "_ROUNDS", 1)
+    assert math.isnan(graph.leading_spectrum(random_graph(2), 5)[4])
