@@ -16,13 +16,13 @@ vars:
   queue: 512
   prototypes: 512
   image_prototypes: 512
-  momentum: ${oc.select:vars.small_momentum,0.99} # with a quicker teacher, terms collapse
+  momentum: 0.99 # with a quicker teacher, terms collapse
   teacher_temperature: 0.01 # at the published values, a short run drifts to uniform targets
   final_teacher_temperature: null
 model:
   optimizer: # LARS and SGD hardly move in so few steps
     class_path: AdamW
-    lr: ${oc.select:vars.small_lr,2e-3}
+    lr: 2e-3
     reference_batch: null
     weight_decay: 0.05
     final_weight_decay: null

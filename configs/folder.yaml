@@ -3,7 +3,6 @@ vars:
   view: 64
 overlays:
   quick: # many small crops teach most in a short time, but their 3 x 3 patches are too few for other pairs
-    unless: [model.strategy, model.projector, vars.view, data.views]
     vars: {view: 48}
     model:
       projector: {hidden: []}

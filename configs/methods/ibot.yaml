@@ -11,11 +11,8 @@ vars: # what the `cpu` overlay shrinks
   teacher_temperature: 0.04
   final_teacher_temperature: 0.07
   head_norm: none
-  small_lr: 5e-4 # the overlay's learning rate and momentum, without the values below
-  small_momentum: 0.996
 overlays:
   cpu: # with AdamW, or with no BatchNorm in the heads, so short a run stays near collapse
-    unless: [model.optimizer, vars.small_lr, vars.small_momentum]
     vars: {momentum: 0.95, teacher_temperature: 0.04, head_norm: batch}
     model:
       optimizer:

@@ -7,7 +7,6 @@ vars:
   search_side: null
 overlays:
   cpu: # with AdamW, so short a run does not beat its start
-    unless: [model.optimizer, vars.small_lr, vars.small_momentum]
     vars: {momentum: 0.95}
     model:
       optimizer: {class_path: Muon, lr: 1e-2, weight_decay: 0.05}

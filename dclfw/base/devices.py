@@ -1,6 +1,30 @@
-"""Which number formats a device computes quickly."""
+"""Choosing the device. Every command does so by ``--trainer.accelerator``, through the functions here."""
 
 import torch
+
+from dclfw.base.errors import UserError, check_choice
+
+
+def accelerator_for(accelerator: str) -> str:
+    """Return the accelerator to give Lightning for the one that the user asked for."""
+    if accelerator == "auto" and torch.backends.mps.is_available():
+        return "cpu"  # Apple's GPUs lack the float64 that the diagnostics use
+    return accelerator
+
+
+def uses_cuda(accelerator: object) -> bool:
+    """Tell whether an accelerator stands for an NVIDIA GPU on this machine."""
+    return accelerator in ("auto", "gpu", "cuda") and torch.cuda.is_available()
+
+
+def device_of(accelerator: str = "auto") -> torch.device:
+    """Return the device for work that is done without a trainer. "auto" is the GPU if there is one."""
+    check_choice("--trainer.accelerator", accelerator, ("auto", "cpu", "gpu", "cuda"))
+    if uses_cuda(accelerator):
+        return torch.device("cuda")
+    if accelerator in ("gpu", "cuda"):
+        raise UserError(f"--trainer.accelerator is {accelerator}, but PyTorch finds no NVIDIA GPU. Use cpu or auto.")
+    return torch.device("cpu")
 
 
 def has_bfloat16(device_type: str) -> bool:

@@ -60,10 +60,15 @@ def write_text(path: Path, text: str) -> None:
 
 
 def write_csv(path: Path, rows: Iterable[Iterable[object]]) -> None:
-    """Replace ``path`` with a table. None and NaN are empty cells, and no text becomes a spreadsheet's formula."""
+    """Replace ``path`` atomically with a table, in the form of :func:`as_csv`."""
+    write_text(path, as_csv(rows))
+
+
+def as_csv(rows: Iterable[Iterable[object]]) -> str:
+    """Return a table as text. None and NaN are empty cells, and no text becomes a spreadsheet's formula."""
     text = io.StringIO()
     csv.writer(text).writerows(map(_cell, row) for row in rows)
-    write_text(path, text.getvalue())
+    return text.getvalue()
 
 
 def as_json(result: Mapping[str, Any]) -> str:

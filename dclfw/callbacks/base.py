@@ -8,6 +8,7 @@ import torch
 from lightning import Callback, LightningModule, Trainer
 
 from dclfw.base.errors import log
+from dclfw.data.contract import DenseData
 
 REFERENCE_EPOCH = -1
 
@@ -31,6 +32,12 @@ def is_due(trainer: Trainer, every_n_epochs: int) -> bool:
 def callbacks_of(trainer: Trainer, kind: type[T]) -> list[T]:
     """Return the trainer's callbacks of one kind."""
     return [callback for callback in trainer.callbacks if isinstance(callback, kind)]  # type: ignore[attr-defined]
+
+
+def dense_data_of(trainer: Trainer) -> DenseData | None:
+    """Return the trainer's datamodule, or None if it has none that fulfils dclfw's contract."""
+    data = trainer.datamodule  # type: ignore[attr-defined]
+    return data if isinstance(data, DenseData) else None
 
 
 def field(outputs: Any, name: str) -> Any:

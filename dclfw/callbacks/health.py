@@ -11,9 +11,10 @@ from dclfw.base import distributed
 from dclfw.base.errors import log
 from dclfw.callbacks.base import Diagnostic, callbacks_of, field
 from dclfw.callbacks.speed import SpeedMonitor
-from dclfw.callbacks.start import judge_of, likely_cause
+from dclfw.callbacks.start import judge_of
 from dclfw.metrics import health
 from dclfw.metrics.variation import Variation
+from dclfw.modules.contract import RunModule
 
 
 class HealthMonitor(Diagnostic):
@@ -76,9 +77,12 @@ class HealthMonitor(Diagnostic):
         return {**probes, "measure": self._measure, "findings": self.findings}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._best_probe, self.findings = state_dict["best_probe"], state_dict["findings"]
-        self._start_probe, self._probe = (state_dict.get(key, math.nan) for key in ("start_probe", "probe"))
-        self._measure = state_dict.get("measure", health.MIOU)
+        state = {**self.state_dict(), **state_dict}
+        self._best_probe = state["best_probe"]
+        self._start_probe = state["start_probe"]
+        self._probe = state["probe"]
+        self._measure = state["measure"]
+        self.findings = state["findings"]
 
     def _judge(self, trainer: Trainer) -> None:
         latest = {key: float(value) for key, value in trainer.callback_metrics.items() if value.numel() == 1}
@@ -86,8 +90,9 @@ class HealthMonitor(Diagnostic):
             return
         findings = health.diagnose(latest, self._best_probe)
         self._probe = latest.get(self._measure, self._probe)
-        if health.is_below_start(self._probe, self._start_probe):
-            cause = "the collapse" if "collapse" in findings else f"that {likely_cause(trainer.lightning_module)}"
+        module = trainer.lightning_module
+        if isinstance(module, RunModule) and health.is_below_start(self._probe, self._start_probe):
+            cause = "the collapse" if "collapse" in findings else f"that {module.likely_harm()}"
             name = health.MEASURES[self._measure]
             findings["worse than the start"] = (
                 f"{name[0].upper()}{name[1:]} is {self._probe:.3f}, and the weights that the run began with have "

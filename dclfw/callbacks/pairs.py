@@ -9,11 +9,12 @@ from lightning import LightningModule, Trainer
 from dclfw.base import distributed
 from dclfw.base.errors import check_range
 from dclfw.callbacks.agreement import reference_for, role_of
-from dclfw.callbacks.base import Diagnostic, field
+from dclfw.callbacks.base import Diagnostic, dense_data_of, field
 from dclfw.core.types import MAIN_TERM, Pairs
 from dclfw.features.reference_clusters import CIRCULAR, ReferenceLabels
 from dclfw.metrics import health
 from dclfw.metrics.pair_measures import PairMeasures
+from dclfw.modules.contract import HasFeatureMap
 
 NO_LABELS = (
     "unavailable, because the monitor set has no masks (image labels would give a false 0). Put masks beside the "
@@ -67,7 +68,7 @@ class PairMonitor(Diagnostic):
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         if self.reference is not None and self._reference_labels is None:
-            data = trainer.datamodule  # type: ignore[attr-defined]
+            data = dense_data_of(trainer)
             self._reference_labels = reference_for(self.reference, self.clusters, data, module.device)
             self.role = self.role or role_of(self._reference_labels, module)
 
@@ -92,9 +93,9 @@ class PairMonitor(Diagnostic):
             self._explain_values(trainer, prefix, values, term)
             self.publish(trainer, module, {prefix + key: value for key, value in values.items()})
         self.publish(trainer, module, _learned(module))
-        if self._reference_labels is not None and (feature_map := getattr(module, "feature_map", None)):
+        if self._reference_labels is not None and isinstance(module, HasFeatureMap):
             with torch.random.fork_rng([]):
-                value = self._reference_labels.agreement(lambda images: feature_map(images.type(module.dtype)))
+                value = self._reference_labels.agreement(lambda images: module.feature_map(images.type(module.dtype)))
             self.step = trainer.global_step
             if trainer.sanity_checking:
                 self.start_agreement = value

@@ -10,10 +10,15 @@ from lightning.pytorch.callbacks import EarlyStopping
 from torch import Tensor
 
 from dclfw.base.errors import UserError, check_range
-from dclfw.callbacks.base import Diagnostic, callbacks_of, is_due
+from dclfw.callbacks.base import Diagnostic, callbacks_of, dense_data_of, is_due
 from dclfw.metrics.probe import LinearProbe
+from dclfw.modules.contract import HasFeatureMap
 
 Examples = Iterator[tuple[Tensor, Tensor, Tensor]]
+
+
+class FollowsProbe:
+    """Marks a callback that monitors the probe whenever that has run, and so does not make it run more often."""
 
 
 class ProbeMonitor(Diagnostic):
@@ -57,14 +62,13 @@ class ProbeMonitor(Diagnostic):
         if splits is None:
             self.explain(trainer, "probe/miou", "unavailable, as is probe/accuracy: it needs masks for train and val.")
             return
-        feature_map = getattr(module, "feature_map", None)
-        if feature_map is None:
+        if not isinstance(module, HasFeatureMap):
             raise UserError(f"ProbeMonitor needs a method {type(module).__name__}.feature_map(images).")
         probe, shown = LinearProbe().to(module.device), None
         with torch.random.fork_rng([]):
             for examples, fit in zip(splits, (True, False), strict=True):
                 for images, labels, ids in examples:
-                    features = feature_map(images.to(module.device).type(module.dtype))
+                    features = module.feature_map(images.to(module.device).type(module.dtype))
                     probe.update(features, labels, ids, fit)
                     shown = None if fit else shown or (images, labels, features)
         scores = probe.compute()
@@ -80,13 +84,16 @@ class ProbeMonitor(Diagnostic):
     def _examples(self, trainer: Trainer) -> list[Examples] | None:
         if self._data is not None:
             return [_dealt_out(loader, trainer) for loader in self._data]
-        splits = getattr(trainer.datamodule, "probe_batches", lambda: None)()  # type: ignore[attr-defined]
-        return splits and [((batch.views[0].images, batch.labels, batch.ids) for batch in split) for split in splits]
+        data = dense_data_of(trainer)
+        splits = None if data is None else data.probe_batches()
+        if splits is None:
+            return None
+        return [((batch.views[0].images, batch.labels, batch.ids) for batch in split) for split in splits]
 
 
 def _is_awaited(trainer: Trainer) -> bool:
     """Tell whether a callback monitors the probe, or may end the run after this validation."""
-    watchers = [callback for callback in callbacks_of(trainer, Callback) if not hasattr(callback, "follows_probe")]
+    watchers = [callback for callback in callbacks_of(trainer, Callback) if not isinstance(callback, FollowsProbe)]
     return any(str(getattr(callback, "monitor", "")).startswith("probe/") for callback in watchers) or any(
         stopper.wait_count + 1 >= stopper.patience for stopper in callbacks_of(trainer, EarlyStopping)
     )

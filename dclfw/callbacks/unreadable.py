@@ -6,7 +6,8 @@ from typing import Any
 from lightning import Callback, LightningModule, Trainer
 
 from dclfw.base import distributed
-from dclfw.callbacks.base import epoch_of
+from dclfw.callbacks.base import dense_data_of, epoch_of
+from dclfw.core.types import Batch
 from dclfw.data.files.skipped import KEY, Skipped
 
 
@@ -23,14 +24,15 @@ class UnreadableFiles(Callback):
     def on_train_batch_end(
         self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, *args: Any
     ) -> None:
-        if reasons := getattr(batch, "skipped", ()):
-            self.count(reasons)
+        if isinstance(batch, Batch) and batch.skipped:
+            self.count(batch.skipped)
             self._check(trainer)  # this rank's count alone may be enough, and the others end with it
 
     def on_validation_batch_end(
         self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, *args: Any
     ) -> None:
-        self.count(getattr(batch, "skipped", ()))
+        if isinstance(batch, Batch):
+            self.count(batch.skipped)
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         self._skipped.forget_mended()
@@ -49,5 +51,6 @@ class UnreadableFiles(Callback):
         self._skipped.reasons = set(state_dict["reasons"])
 
     def _check(self, trainer: Trainer) -> None:
-        data = trainer.datamodule  # type: ignore[attr-defined]
-        self._skipped.check(len(data.sources.train) + len(data.monitor_sources.val), data.max_unreadable)
+        if (data := dense_data_of(trainer)) is not None:
+            total = len(data.source_of("train")) + len(data.source_of("val"))
+            self._skipped.check(total, data.max_unreadable)

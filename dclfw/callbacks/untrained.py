@@ -6,6 +6,7 @@ from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
 
+from dclfw.callbacks.base import dense_data_of
 from dclfw.encoders.calibration import calibrated_batchnorm
 
 
@@ -27,15 +28,13 @@ class UntrainedReference(Callback):
         trainer.num_sanity_val_steps = 0  # a resumed model is not untrained
 
     def on_sanity_check_start(self, trainer: Trainer, module: LightningModule) -> None:
-        data = trainer.datamodule  # type: ignore[attr-defined]
-        if not hasattr(data, "calibration_batches"):
+        data = dense_data_of(trainer)
+        if data is None:
             return
 
         def run() -> None:
-            for batch in data.calibration_batches():
-                batch = trainer.precision_plugin.convert_input(data.transfer_batch_to_device(batch, module.device, 0))
-                batch = data.on_after_batch_transfer(batch, 0)
-                module.validation_step(batch, 0)
+            for batch in data.calibration_batches(module.device):
+                module.validation_step(trainer.precision_plugin.convert_input(batch), 0)
 
         self._calibration.enter_context(calibrated_batchnorm(module, run))
 

@@ -8,6 +8,7 @@ from dclfw.base.files import read_text
 from dclfw.config.recipes import find_config, recipes
 from dclfw.engine.results import Result
 from dclfw.engine.scope import job
+from dclfw.storage.format import FORMAT
 
 if TYPE_CHECKING:
     from dclfw.config.request import Configs, Overrides
@@ -34,5 +35,9 @@ def settings(config: "Configs" = (), overrides: "Overrides" = None, command: str
     request = Request.of(config, overrides)
     for key in ("run_dir", "arch", "checkpoint", "teacher") if command == "evaluate" else ("sweep",):
         request.take(key, str | bool)
-    found = asdict(evaluation_settings(request)) if command == "evaluate" else Experiment(request).resolved()
+    found = (
+        {"format": FORMAT, **asdict(evaluation_settings(request))}
+        if command == "evaluate"
+        else Experiment(request).resolved()
+    )
     return Result(None, {}, found, [dump(found)])

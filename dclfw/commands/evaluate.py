@@ -6,15 +6,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
 from lightning import Fabric
 
 from dclfw.base import distributed
+from dclfw.base.devices import accelerator_for
 from dclfw.base.errors import UserError, log
 from dclfw.base.files import as_json, replacing, write_csv, write_text
 from dclfw.config.evaluation import evaluation_settings
 from dclfw.config.experiment import dump, user_mistakes
-from dclfw.config.recipes import read_config
 from dclfw.config.request import Configs, Overrides, PathLike, Request
 from dclfw.data.files.skipped import KEY as SKIPPED
 from dclfw.data.files.skipped import Skipped
@@ -33,8 +32,8 @@ from dclfw.evaluation.linear import evaluate_linear
 from dclfw.evaluation.settings import Hardware, Settings
 from dclfw.evaluation.task import TaskInputs, TaskScores
 from dclfw.reports.formatting import as_text, defined, metric_table, printable
+from dclfw.storage.format import FORMAT
 from dclfw.weights.load import Model
-from dclfw.weights.torch_file import read_torch_file
 
 
 @job()
@@ -56,14 +55,9 @@ def evaluate(
     settings = evaluation_settings(request)
     hardware, task = settings.trainer, settings.task
     directory = RunDir(folder, f"evaluate-{task}", (model, settings) if task == "detection" else None)
-    if "data.hold_out" not in dict(request.overrides):
-        settings.data.hold_out = _earlier_hold_out(directory.path, task) or settings.data.hold_out
     images = ImageSet(settings.data)
     benchmark = _benchmark(settings, images, data)
-    # Apple's GPUs lack the float64 that the probe uses.
-    accelerator = (
-        "cpu" if hardware.accelerator == "auto" and torch.backends.mps.is_available() else hardware.accelerator
-    )
+    accelerator = accelerator_for(hardware.accelerator)
     launch = plan_launch(accelerator, hardware.devices, hardware.num_nodes)
     fabric = _fabric(accelerator, hardware, launch)
     if launch.apart:
@@ -104,14 +98,6 @@ def evaluate(
     return Result(directory.path, defined(outcome.metrics), details, [*tables, where])
 
 
-def _earlier_hold_out(directory: Path, task: str) -> Any:
-    """Return the rule by which an earlier call in this directory has held images out, if there was one."""
-    if task == "detection" and (directory / "detector.pt").is_file():
-        return read_torch_file(directory / "detector.pt").get("identity", {}).get("data.hold_out", "position")
-    saved = directory / f"{task}_config.yaml"
-    return read_config(saved).get("data", {}).get("hold_out", "position") if saved.is_file() else None
-
-
 def _benchmark(settings: Settings, images: ImageSet, live: Any) -> Benchmark:
     data, detection = settings.data, settings.task == "detection"
     if live is not None:
@@ -139,7 +125,7 @@ def _fabric(accelerator: str, trainer: Hardware, launch: Launch) -> Fabric:
 def _write(directory: Path, settings: Settings, result: dict[str, Any], outcome: TaskScores) -> None:
     task = settings.task
     write_text(directory / f"{task}_results.json", as_json(result) + "\n")
-    write_text(directory / f"{task}_config.yaml", dump(dataclasses.asdict(settings)))
+    write_text(directory / f"{task}_config.yaml", dump({"format": FORMAT, **dataclasses.asdict(settings)}))
     header = outcome.classes[0] if outcome.classes else ("index", "name")
     write_csv(directory / f"{task}_classes.csv", [header, *(row.values() for row in outcome.classes)])
     with replacing(directory / f"{task}_predictions.png") as file, warnings.catch_warnings():

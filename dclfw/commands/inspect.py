@@ -13,12 +13,11 @@ from dclfw.base.errors import UserError
 from dclfw.callbacks.agreement import reference_for
 from dclfw.callbacks.pairs import NO_LABELS
 from dclfw.config.experiment import Experiment
-from dclfw.config.loading import uses_cuda
 from dclfw.config.request import Configs, Overrides, PathLike, Request
 from dclfw.config.sweep import Sweep, parse_sweep
-from dclfw.core.types import MAIN_TERM, Batch
+from dclfw.core.types import MAIN_TERM
+from dclfw.data.contract import give_maps
 from dclfw.data.files.skipped import Skipped
-from dclfw.data.side.maps import give_maps
 from dclfw.datamodules.base import DenseDataModule
 from dclfw.datamodules.synthetic import SyntheticData
 from dclfw.encoders.calibration import calibrated_batchnorm
@@ -56,7 +55,7 @@ def inspect(
     request = Request.of(config, overrides, run_dir=run_dir, sweep=sweep)
     if (swept := request.take("sweep", str)) is not None:
         return _swept(request, parse_sweep(swept))
-    (inspection,) = _measure(experiment := _experiment(request))
+    (inspection,) = _measure(experiment := Experiment(request))
     metrics = defined(values := inspection.values())
     figure = strategy_figure(*inspection.examples[0], inspection.spectrum(), round(values["pairs/k"]))
     return _result(
@@ -70,7 +69,7 @@ def inspect(
 
 
 def _swept(request: Request, sweep: Sweep) -> Result:
-    experiments = [_experiment(request.plus({sweep.key: text})) for text in sweep.texts]
+    experiments = [Experiment(request.plus({sweep.key: text})) for text in sweep.texts]
     if sweep.key.startswith("model.strategy."):  # nothing else changes, so the images are encoded once
         inspections = _measure(experiments[0], [experiment.strategy() for experiment in experiments])
     else:
@@ -85,12 +84,6 @@ def _swept(request: Request, sweep: Sweep) -> Result:
     advice = _NO_BOUND if best is None else f"The bound is lowest at {sweep.key} = {best}. {caveat}"
     metrics = {key: [defined(result)[key] for result in results] for key in results[0]}
     return _result(inspections, figure, metrics, {"sweep": sweep.key, "results": rows, "best": best}, [table], advice)
-
-
-def _experiment(request: Request) -> Experiment:
-    experiment = Experiment(request)
-    path = experiment.config["ckpt_path"]
-    return experiment if path is None else experiment.as_of(read_checkpoint(path))
 
 
 def _folder(experiment: Experiment) -> Path:
@@ -136,7 +129,7 @@ def _measure(experiment: Experiment, strategies: Sequence[PairStrategy] = ()) ->
         load_weights(model, read_checkpoint(path), path)
     elif experiment.config["init_from"] is not None:
         start_from(experiment.config["init_from"], model)
-    model.to("cuda" if uses_cuda(vars(experiment.config["trainer"])) else "cpu").eval()
+    model.to(experiment.device()).eval()
     model.prepare(data, training=False)
     term = model.terms[MAIN_TERM]
     strategies = [strategy.to(model.device) for strategy in strategies or [term.strategy]]
@@ -146,16 +139,14 @@ def _measure(experiment: Experiment, strategies: Sequence[PairStrategy] = ()) ->
     inspections = [Inspection(options.k, bool(options.reference), model.device, own) for own in strategies]
     reference = options.reference and reference_for(options.reference, options.clusters, data, model.device)
 
-    def ready(batch: Batch) -> Batch:
-        return data.on_after_batch_transfer(data.transfer_batch_to_device(batch, model.device, 0), 0)
-
     def calibrate() -> None:
-        for batch in data.calibration_batches():
-            term.pairs(*model.encodings(ready(batch)), model.progress)
+        for batch in data.calibration_batches(model.device):
+            term.pairs(*model.encodings(batch), model.progress)
 
     skipped = Skipped()
     with torch.no_grad(), calibrated_batchnorm(model, calibrate):
-        for batch in map(ready, tqdm(data.val_dataloader(), "Inspecting", leave=False, disable=None)):
+        for batch in tqdm(data.val_dataloader(), "Inspecting", leave=False, disable=None):
+            batch = data.ready(batch, model.device)
             skipped.add(batch.skipped)
             if batch.ids[0] < 0:
                 continue

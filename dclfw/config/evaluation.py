@@ -24,6 +24,7 @@ def evaluation_settings(request: Request) -> Settings:
         merge(merged, layer)
     config = resolve(merged)
     config.pop("vars", None)
+    config.pop("format", None)
     sections = parameters_of(Settings)
     schema.check_keys(config, sections, "", "evaluate")
     check_choice("--task", config.get("task", "linear"), ("linear", "knn", "detection"))

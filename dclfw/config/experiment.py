@@ -8,50 +8,41 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import torch
 import yaml
 from lightning import Callback, LightningDataModule, Trainer
-from lightning.pytorch.callbacks import ProgressBar as AnyProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
-from lightning.pytorch.loggers import Logger
-from lightning.pytorch.plugins import CheckpointIO
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 import dclfw
+from dclfw.base.devices import device_of, uses_cuda
 from dclfw.base.errors import UserError
 from dclfw.base.type_hints import parameters_of
 from dclfw.config import live, schema
-from dclfw.config.loading import MONITORS, SCALARS, leaves_hold_out_open, load_config, uses_cuda
+from dclfw.config.loading import MONITORS, SCALARS, leaves_hold_out_open, load_config
 from dclfw.config.merge import Config, as_list, escaped
 from dclfw.config.request import Request
 from dclfw.config.trust import importing_only
 from dclfw.core.types import MAIN_TERM
 from dclfw.datamodules.base import DenseDataModule
-from dclfw.engine.hooks.checkpoints import AtomicCheckpointIO
-from dclfw.engine.hooks.progress import ProgressBar
 from dclfw.loggers.wandb_logger import WandbOptions
 from dclfw.modules.dense_contrast import DenseContrast
-from dclfw.modules.sync_batchnorm import TimmSyncBatchNorm
-from dclfw.storage.checkpoint import began_in_first_release
 from dclfw.storage.format import FORMAT
 from dclfw.strategies.base import PairStrategy
 
 _NOT_SAVED = ("run_dir", "ckpt_path", "accept_changes")
-_SET_SINCE = {"antialias": True, "zero_init_last": True, "freeze_fully": False, "decay_also": None}
 _PRIVATE_PATH = re.compile(r"class_path: dclfw\.[\w.]+\.(\w+)$", re.MULTILINE)
 
 
 class Experiment(LightningCLI):
-    """The checked settings of a request. Nothing is built until :meth:`build` and :meth:`make_trainer`."""
+    """The checked settings of a request. Nothing is built until :meth:`build`."""
 
     model: DenseContrast
 
     def __init__(self, request: Request) -> None:
         self.request = request
         self.name = Path(request.configs[0]).stem if request.configs else "run"
-        self.checked, self._named = (
-            load_config(request),
-            {key.replace(".init_args", "") for key, _ in request.overrides},
-        )
+        self.checked = load_config(request)
         # The parser would copy the items of a list, so the trainer's live callbacks and loggers stay away from it.
         trainer = self.checked["trainer"]
         mixed = [key for key, value in trainer.items() if isinstance(value, list) and any(live.places(value))]
@@ -100,25 +91,12 @@ class Experiment(LightningCLI):
 
     def keep_hold_out(self, checkpoint: dict[str, Any]) -> None:
         """Hold out the images that a checkpoint's run did, unless the config says how to choose them."""
-        if (rule := checkpoint["dclfw"].get("hold_out", "position")) and leaves_hold_out_open(self.checked):
+        if (rule := checkpoint["dclfw"]["hold_out"]) and leaves_hold_out_open(self.checked):
             self.config["data.init_args.hold_out"] = rule
 
-    def as_of(self, checkpoint: dict[str, Any]) -> "Experiment":
-        """For a run that began in the first release, leave out what recipes have set since, unless a flag sets it."""
-        if not began_in_first_release(checkpoint):
-            return self
-        then = Experiment(self.request._replace(overrides=[("overlays", False), *self.request.overrides]))
-        then._keep_defaults()
-        return then
-
-    def _keep_defaults(self) -> None:
-        for key in self.config.keys():  # noqa: SIM118
-            if (name := key.rpartition(".")[2]) in _SET_SINCE and key.replace(".init_args", "") not in self._named:
-                self.config[key] = _SET_SINCE[name]
-        for term, settings in (self.config.get("model.init_args.terms") or {}).items():
-            head = settings.get("init_args.projector.init_args") if hasattr(settings, "get") else None  # or it is live
-            if "freeze_fully" in (head or {}):
-                head["freeze_fully"] &= f"model.terms.{term}.projector.freeze_fully" in self._named  # type: ignore[index]
+    def device(self) -> torch.device:
+        """Return the device for work that is done before there is a trainer, or without one."""
+        return device_of("cuda" if uses_cuda(self.config["trainer.accelerator"]) else "cpu")
 
     def trainer_plugins(self) -> list[Any]:
         """Create the plugins that the config gives the trainer."""
@@ -131,6 +109,7 @@ class Experiment(LightningCLI):
             self.config_init = self.parser.instantiate(self.config)
         self.model, self.datamodule = self.config_init["model"], self.config_init["data"]
         if isinstance(self.datamodule, DenseDataModule):
+            self.datamodule.work_device = self.device()
             self.datamodule.check()
         self.model.fit_to(self.datamodule)
         return self.model, self.datamodule
@@ -157,27 +136,14 @@ class Experiment(LightningCLI):
         hint = parameters_of(Trainer)[key].annotation
         return [item.value if isinstance(item, live.Live) else self.make([item], hint)[0] for item in items]
 
-    def make_trainer(self, callbacks: Sequence[Callback], loggers: Sequence[Logger], **instead: Any) -> Trainer:
-        """Create the trainer with its monitors, and with these callbacks and loggers besides the user's.
+    def trainer_arguments(self) -> dict[str, Any]:
+        """Return the arguments that a built experiment's config gives the trainer, with its live objects."""
+        live_lists = {key: self._made(items, key) for key, items in self._lists.items()}
+        return {**vars(self.config_init["trainer"]), **live_lists}
 
-        The arguments in ``instead`` take the place of the config's.
-        """
-        settings = vars(self.config_init["trainer"])
-        settings.update({key: self._made(items, key) for key, items in self._lists.items()}, **instead)
-        own_callbacks, plugins = as_list(settings["callbacks"]), as_list(settings["plugins"])
-        callbacks = [*(self.config_init[key] for key in MONITORS), *callbacks, *own_callbacks]
-        if settings["enable_progress_bar"] is not False and not any(isinstance(c, AnyProgressBar) for c in callbacks):
-            callbacks.append(ProgressBar(uses_cuda(settings)))
-        if not any(isinstance(plugin, CheckpointIO) for plugin in plugins):
-            plugins.append(AtomicCheckpointIO())
-        if settings["sync_batchnorm"] and uses_cuda(settings):  # it does not exist on a CPU
-            plugins.append(TimmSyncBatchNorm())
-        own_loggers = [] if isinstance(settings["logger"], bool) else as_list(settings["logger"])
-        with user_mistakes():
-            self.trainer = self.instantiate_trainer(
-                callbacks=callbacks, logger=[*loggers, *own_loggers] or False, plugins=plugins, sync_batchnorm=False
-            )
-        return self.trainer
+    def monitors(self) -> list[Callback]:
+        """Return a built experiment's monitors."""
+        return [self.config_init[key] for key in MONITORS]
 
 
 def dump(settings: Config) -> str:

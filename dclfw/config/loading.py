@@ -7,10 +7,9 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
-import torch
 from lightning import LightningDataModule, Trainer
 
-from dclfw.base.devices import has_bfloat16
+from dclfw.base.devices import accelerator_for, has_bfloat16, uses_cuda
 from dclfw.base.errors import UserError
 from dclfw.base.type_hints import parameters_of
 from dclfw.callbacks.features import FeatureMonitor
@@ -54,8 +53,7 @@ def load_config(request: Request) -> Config:
             has_saved = True
         else:
             layers += read_layers(path)
-    request = request._replace(overrides=[*request.overrides])
-    layers = with_overlays(layers, request.overrides, request.take("overlays", bool))
+    layers = with_overlays(layers)
     plugins = load_plugins([name for layer in layers for name in layer.pop("plugins", ())] + request.plugins)
     typed = [value.rpartition(".")[0] for _, value in request.overrides if isinstance(value, str)]
     importable = sorted({*plugin_modules(), *typed}) if has_saved else None
@@ -64,8 +62,6 @@ def load_config(request: Request) -> Config:
         if not has_saved:  # which already has its run's encoder
             _follow_start(config, dict(request.overrides))
         config = _checked(config)
-        if has_saved and leaves_hold_out_open(config):  # it was saved when there was no other rule
-            config["data"]["init_args"]["hold_out"] = "position"
         return {**config, "plugins": plugins, "importable": importable}
 
 
@@ -119,8 +115,7 @@ def _checked(config: Config) -> Config:
         trainer["precision"] = best_precision(trainer)
     for key, cls in _SECTIONS.items():
         config[key] = schema.arguments(config.get(key) or {}, cls, key)
-    if config["trainer"].get("accelerator", "auto") == "auto" and torch.backends.mps.is_available():
-        config["trainer"]["accelerator"] = "cpu"  # Apple's GPUs lack the float64 that the diagnostics use
+    config["trainer"]["accelerator"] = accelerator_for(config["trainer"].get("accelerator", "auto"))
     _refuse_unsupported(config["trainer"])
     _match_channels(config["model"], config["data"])
     return config
@@ -166,14 +161,9 @@ def _match_channels(model: Any, data: Any) -> None:
             model["init_args"]["encoder"] = encoder
 
 
-def uses_cuda(trainer: dict[str, Any]) -> bool:
-    """Tell whether the settings of a trainer choose an NVIDIA GPU."""
-    return trainer.get("accelerator", "auto") in ("auto", "gpu", "cuda") and torch.cuda.is_available()
-
-
 def best_precision(trainer: dict[str, Any]) -> str:
     """Return what a trainer's precision "auto" or "fastest" stands for on this machine."""
-    if not uses_cuda(trainer):
+    if not uses_cuda(trainer.get("accelerator", "auto")):
         return "bf16-mixed" if trainer["precision"] == "fastest" and has_bfloat16("cpu") else "32-true"
     return "bf16-mixed" if has_bfloat16("cuda") else "16-mixed"
 

@@ -10,6 +10,7 @@ from omegaconf.errors import OmegaConfBaseException
 from dclfw.base.errors import UserError, did_you_mean
 from dclfw.base.files import read_text
 from dclfw.config.merge import EMPTY, as_list
+from dclfw.storage import migrate
 
 _PACKAGE = Path(__file__).parent.parent
 # The build puts the repository's configs/ inside the package. An editable install finds it beside the package.
@@ -59,10 +60,10 @@ def _mark_empty(content: Any, node: yaml.Node | None) -> None:
 
 
 def read_config(path: Path) -> dict[str, Any]:
-    """Read one file, without the configs that it extends."""
+    """Read one file in today's format, without the configs that it extends."""
     if path.stat().st_size > _MAX_BYTES:
         raise UserError(f"{path} is larger than {_MAX_BYTES // 1024} KiB, which is too large for a config.")
-    return parse_yaml(read_text(path), str(path))
+    return migrate.config(parse_yaml(read_text(path), str(path)), path)
 
 
 def parse_yaml(text: str, origin: str) -> dict[str, Any]:

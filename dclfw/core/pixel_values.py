@@ -63,8 +63,9 @@ class Values(NamedTuple):
 
 
 def values_in(record: Mapping[str, Any]) -> Values | None:
-    """Return the values in a checkpoint's or an export's record. The first release went by the number type alone."""
-    return record["values"] and Values.of(record["values"]) if "values" in record else Values()
+    """Return the values in a checkpoint's or an export's record, or None if its images had no value range."""
+    stored = record.get("values")
+    return None if stored is None else Values.of(stored)
 
 
 def without_nodata(numbers: Tensor, *nodata: float | None, eight_bit: bool = False) -> Tensor:

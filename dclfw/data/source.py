@@ -1,14 +1,14 @@
 """Where images come from."""
 
-import hashlib
-import os
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from types import MappingProxyType
 from typing import NamedTuple, Self
 
 from torch import Tensor, uint8
 
 from dclfw.base.errors import UnreadableImageError, UserError
+from dclfw.storage.cache import digest
 
 
 class Picture(NamedTuple):
@@ -39,6 +39,14 @@ class ImageSource:
     def at_visit(self, seed: int, visit: int) -> Self:
         """Return the source for one use of an image. Only a source that makes random draws of its own needs to know."""
         return self
+
+    def file_of(self, index: int) -> Path | None:
+        """Return the path that names an image in messages and in the cache, if the images come from files."""
+        return None
+
+    def how_read(self) -> str:
+        """Return a text that changes with the way in which the files are turned into pixels."""
+        return ""
 
     def image(self, index: int) -> Tensor:
         """(C, H, W): uint8, or floating point with 0 for black and 1 for white."""
@@ -85,21 +93,20 @@ def as_float(images: Tensor) -> Tensor:
 
 def name_of(source: ImageSource, index: int) -> str:
     """Name an image in a message."""
-    return str(source.path(index)) if hasattr(source, "path") else f"image {index}"
+    return str(source.file_of(index) or f"image {index}")
 
 
 def identity_of(source: ImageSource, index: int) -> str:
     """Identify an image by its file's path, size and time, or without a file by its pixels."""
-    if hasattr(source, "path") and (path := source.path(index).resolve()).is_file():
-        status = path.stat()
-        identity = os.fsencode(f"{path} {status.st_size} {status.st_mtime_ns} {getattr(source, 'reading', '')!r}")
-    else:
-        try:
-            image = source.image(index)
-        except UnreadableImageError:
-            return "unreadable"
-        identity = str(image.shape).encode() + image.numpy().tobytes()
-    return hashlib.sha256(identity).hexdigest()[:32]
+    file = source.file_of(index)
+    if file is not None and file.is_file():
+        status = file.stat()
+        return digest([f"{file.resolve()} {status.st_size} {status.st_mtime_ns} {source.how_read()}"])
+    try:
+        image = source.image(index)
+    except UnreadableImageError:
+        return "unreadable"
+    return digest([str(image.shape), image.numpy().tobytes()])
 
 
 def check_same_shape(size: Sequence[int], name: object, image_size: Sequence[int], image: object) -> None:

@@ -2,12 +2,15 @@
 
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import torch
 from lightning import LightningDataModule
 from torch.utils.data import DataLoader, Sampler
 
+from dclfw.base.devices import device_of
 from dclfw.base.errors import UserError, check_range
 from dclfw.base.spacing import evenly_spaced
 from dclfw.callbacks.base import callbacks_of
@@ -15,6 +18,8 @@ from dclfw.callbacks.unreadable import UnreadableFiles
 from dclfw.core.component import Component
 from dclfw.core.pixel_values import Values
 from dclfw.core.types import Batch
+from dclfw.data.contract import Split
+from dclfw.data.layouts.hold_out import HoldOut
 from dclfw.data.loading.batches import Batches, Extras, finish
 from dclfw.data.loading.loader import loader
 from dclfw.data.loading.order import BatchRequest, FixedOrder, TrainingOrder
@@ -30,6 +35,17 @@ from dclfw.modules import counters
 
 _ALPHA_LABEL_SIZE = (256, 256)
 _PROBE_BATCH_SIZE = 8
+_SPLIT_NAMES: dict[Split, str] = {"train": "training", "val": "validation"}
+
+
+@dataclass
+class _Attached:
+    """What goes with the images of one split."""
+
+    maps: Mapping[str, SideMap]
+    partners: Partners | None
+    placement: Placement
+    extras: Extras | None = None
 
 
 class DenseDataModule(Component, LightningDataModule):
@@ -54,6 +70,12 @@ class DenseDataModule(Component, LightningDataModule):
 
     rgb_bands: Sequence[int] | None = None
     """The bands, counted from 1, that an RGB teacher or reference gets."""
+    channels: int | None = None
+    """The images' number of channels. A subclass that sets it has the encoder fitted to it."""
+    hold_out: HoldOut | None = None
+    """The rule by which images are held out, if there is a choice. Checkpoints record it."""
+    work_device: torch.device | None = None
+    """Where a partner runs its model. A run sets it to the trainer's device."""
 
     def __init__(
         self,
@@ -73,41 +95,48 @@ class DenseDataModule(Component, LightningDataModule):
         max_images: int | None = None,
     ) -> None:
         super().__init__()
-        for name, value in {
+        counts = {
             "batch_size": batch_size,
-            "epoch_size": 1 if epoch_size is None else epoch_size,
-            "max_images": 1 if max_images is None else max_images,
+            "epoch_size": epoch_size,
+            "max_images": max_images,
             "monitor_size": monitor_size,
             "monitor_batch_size": monitor_batch_size,
             "probe_images": probe_images,
-        }.items():
-            check_range(f"data.{name}", value, 1)
+        }
+        for name, count in counts.items():
+            if count is not None:
+                check_range(f"data.{name}", count, 1)
         check_range("data.num_workers", num_workers)
         check_range("data.seed", seed)
+        check_range("data.max_unreadable", max_unreadable, 0, 1)
         self.crops = byol_crops() if views is None else [crop for crop in views.values() for _ in range(crop.count)]
         if not self.crops:
             raise UserError("data.views is empty. There must be at least one view.")
-        self.batch_size, self.num_workers, self.epoch_size = batch_size, num_workers, epoch_size
-        self.monitor_size, self.monitor_batch_size, self.seed = monitor_size, monitor_batch_size, seed
-        self.probe_images, self.probe_size = probe_images, probe_size
-        check_range("data.max_unreadable", max_unreadable, 0, 1)
-        self.regions, self.max_unreadable, self.reduced_decoding = regions, max_unreadable, reduced_decoding
-        self._placement = regions or Placement()
-        self._placements: dict[int, Placement] = {}
-        self._extras: dict[int, Extras] = {}
         if partner is not None and (len(self.crops) < 2 or regions is not None):
             raise UserError("data.partner gives the second view, so it takes two views or more, and no data.regions.")
-        self.partner, self.max_images = partner, max_images
-        self._partners: dict[int, Partners | None] = {}
-        self._maps: dict[int, Mapping[str, SideMap]] = {}
+        self.batch_size = batch_size
+        self.num_workers = num_workers
+        self.epoch_size = epoch_size
+        self.monitor_size = monitor_size
+        self.monitor_batch_size = monitor_batch_size
+        self.probe_images = probe_images
+        self.probe_size = probe_size
+        self.seed = seed
+        self.regions = regions
+        self.max_unreadable = max_unreadable
+        self.reduced_decoding = reduced_decoding
+        self.partner = partner
+        self.max_images = max_images
+        self._placement = regions or Placement()
+        self._attached: dict[Split, _Attached] = {}
         self._computed_maps: dict[str, SideMap] = {}
 
     def splits(self) -> Splits:
-        """The training images and the held-out ones. Called once in each process."""
+        """Return the training images and the held-out ones. It is called once in each process."""
         raise NotImplementedError
 
     def monitor_splits(self) -> Splits:
-        """What diagnostics use: they are measured on ``val``, and the probe is fitted on ``train``."""
+        """Return the images for diagnostics, which are measured on ``val``. The probe is fitted on ``train``."""
         return self.sources
 
     def side_maps(self, source: ImageSource) -> Mapping[str, SideMap]:
@@ -122,20 +151,38 @@ class DenseDataModule(Component, LightningDataModule):
     def monitor_sources(self) -> Splits:
         return self.monitor_splits()
 
-    def training_indices(self) -> Sequence[int]:
-        """Return the images of ``sources.train`` that are trained on."""
-        count = len(self.sources.train)
+    def source_of(self, split: Split) -> ImageSource:
+        """Return the source that a split's batches come from."""
+        return self.sources.train if split == "train" else self.monitor_sources.val
+
+    def indices_of(self, split: Split) -> Sequence[int]:
+        """Return the indices of all images that a split's batches can hold."""
+        count = len(self.source_of(split))
+        if split == "val":
+            return evenly_spaced(count, self.monitor_size)
         return range(count) if self.max_images is None else evenly_spaced(count, self.max_images)
+
+    def calibration_indices(self) -> Sequence[int]:
+        """Return the training images that give an untrained network its BatchNorm statistics."""
+        trained = self.indices_of("train")
+        return [trained[place] for place in evenly_spaced(len(trained), CALIBRATION_IMAGES)]
+
+    def parts(self) -> list[object]:
+        """Return the objects whose code shapes the batches, so that a resumed run notices an edited plugin."""
+        return [self, *self.crops]
 
     def check(self) -> None:
         """Find the images now, so that a wrong path fails before anything has been started or written."""
-        for name, source in (("training", self.sources.train), ("validation", self.monitor_sources.val)):
+        if self.partner is not None:
+            self.partner.device = self.work_device or device_of()
+        for split, name in _SPLIT_NAMES.items():
+            source = self.source_of(split)
             if not len(source):
                 raise UserError(f"{type(self).__name__} has no {name} images.")
-            if id(source) not in self._placements:
-                self._maps[id(source)] = self.side_maps(source)
-                self._partners[id(source)] = self.partner.among(source) if self.partner else None
-                self._placements[id(source)] = self._placement.for_source(source)
+            if split not in self._attached:
+                maps = self.side_maps(source)
+                partners = None if self.partner is None else self.partner.among(source)
+                self._attached[split] = _Attached(maps, partners, self._placement.for_source(source))
 
     def follow(self, values: Values | None) -> Values | None:
         """Read the images by a model's ``values`` if those fit them, and return the values that are now in use."""
@@ -146,77 +193,98 @@ class DenseDataModule(Component, LightningDataModule):
         return []
 
     def setup(self, stage: str) -> None:
+        if self.trainer is not None:
+            self.work_device = self.trainer.strategy.root_device
+            if not callbacks_of(self.trainer, UnreadableFiles):  # so that max_unreadable holds under any Trainer
+                self.trainer.callbacks.insert(0, UnreadableFiles())  # type: ignore[attr-defined]
         self.check()
-        callbacks = getattr(self.trainer, "callbacks", None)
-        if callbacks is not None and not any(isinstance(callback, UnreadableFiles) for callback in callbacks):
-            callbacks.insert(0, UnreadableFiles())  # so that max_unreadable holds under any Trainer
 
-    def add_extras(self, source: ImageSource, extras: Extras) -> None:
-        """Have the batches of views of ``source`` carry ``extras``, in place of any that they carried before."""
-        self._extras[id(source)] = extras
+    def add_extras(self, split: Split, extras: Extras) -> None:
+        """Have a split's batches carry ``extras``, in place of any that they carried before."""
+        self.check()
+        self._attached[split].extras = extras
 
     def add_maps(self, wanted: Callable[[Collection[str]], Mapping[str, SideMap]]) -> None:
         """Have the views carry the maps that a part wants computed, given the names of those that the data has."""
         self.check()
-        self._computed_maps |= wanted(self._maps[id(self.sources.train)])
+        self._computed_maps |= wanted(self._attached["train"].maps)
 
-    def companions(self, source: ImageSource) -> tuple[Mapping[str, SideMap], Partners | None]:
-        """Return the side maps and the partners of the training images or of the validation images."""
+    def companions(self, split: Split) -> tuple[Mapping[str, SideMap], Partners | None]:
+        """Return the side maps and the partners of a split's images."""
         self.check()
-        return {**self._maps[id(source)], **self._computed_maps}, self._partners[id(source)]
+        attached = self._attached[split]
+        return {**attached.maps, **self._computed_maps}, attached.partners
 
     def train_dataloader(self) -> DataLoader[Batch]:
-        source, seed = self.sources.train, int(os.environ.get("PL_GLOBAL_SEED", 0))
-        indices = self.training_indices()
+        seed = int(os.environ.get("PL_GLOBAL_SEED", 0))
+        indices = self.indices_of("train")
         order = TrainingOrder(indices, self.batch_size, self.epoch_size, seed, *self._rank_and_ranks())
-        if self.trainer is not None and self.trainer.overfit_batches:  # type: ignore[attr-defined]
-            order.repeats = True
         if self.trainer is not None:
+            order.repeats = bool(self.trainer.overfit_batches)  # type: ignore[attr-defined]
             # On resuming, Lightning starts the workers before it tells the sampler the epoch.
             order.resume_at(*counters.resume_point(self.trainer))
-        batches = self._views_of(source, seed, replace=True, reduce=self.reduced_decoding, replacements=indices)
+        batches = self._views_of("train", indices, seed, replace=True, reduce=self.reduced_decoding)
         return self._loader(batches, order, persistent=True)
 
     def val_dataloader(self) -> DataLoader[Batch]:
-        source = self.monitor_sources.val
+        indices = self.indices_of("val")
         label_size = None if self.crops[0].size is None else _ALPHA_LABEL_SIZE
-        batches = self._views_of(source, self.seed, with_labels=True, label_size=label_size)
-        return self._loader(batches, self._fixed_order(source, self.monitor_size, self.monitor_batch_size))
+        batches = self._views_of("val", indices, self.seed, with_labels=True, label_size=label_size)
+        return self._loader(batches, FixedOrder(indices, self.monitor_batch_size, *self._rank_and_ranks()))
 
     def on_after_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
         batch = finish(batch, self.crops)
         return batch._replace(views=tuple(map(self._placement.finish, batch.views)))
 
+    def ready(self, batch: Batch, device: torch.device) -> Batch:
+        """Do to a loader's batch what a Trainer would: move it to ``device``, and apply its color changes."""
+        return self.on_after_batch_transfer(self.transfer_batch_to_device(batch, device, 0), 0)
+
     def probe_batches(self) -> tuple[Iterator[Batch], Iterator[Batch]] | None:
-        """This rank's whole, labelled images to fit the probe on and to score it on, or None without labels."""
+        """Return this rank's whole, labelled images to fit the probe on and to score it on, or None without labels."""
         train, val = self.monitor_sources
         if not (train.labelled and val.labelled):
             return None
-        first, second = (self._fixed_order(source, self.probe_images, _PROBE_BATCH_SIZE) for source in (train, val))
-        return self._whole_images(train, first), self._whole_images(val, second)
+        return self._probe_images(train), self._probe_images(val)
 
     def monitor_images(self) -> Iterator[Batch]:
-        """All of the monitor set as whole images, on every rank."""
-        source = self.monitor_sources.val
-        order = FixedOrder(evenly_spaced(len(source), self.monitor_size), _PROBE_BATCH_SIZE)
-        return self._whole_images(source, order, with_labels=False)
+        """Yield all of the monitor set as whole images, on every rank."""
+        order = FixedOrder(self.indices_of("val"), _PROBE_BATCH_SIZE)
+        return self._whole_images(self.source_of("val"), order, with_labels=False)
 
-    def calibration_batches(self) -> Iterator[Batch]:
-        """Training images for the untrained network's BatchNorm statistics, the same on every rank."""
-        source = self.sources.train
-        indices = evenly_spaced(len(source), CALIBRATION_IMAGES)
-        order = FixedOrder(indices if len(indices) > 1 else [0, 0], max(4, self.monitor_batch_size))
-        return iter(self._loader(self._views_of(source, self.seed, replace=True), order))
+    def calibration_batches(self, device: torch.device) -> Iterator[Batch]:
+        """Yield the batches of :meth:`calibration_indices`, ready for a model, and the same on every rank."""
+        indices = self.calibration_indices()
+        if len(indices) == 1:  # BatchNorm needs two
+            indices = [indices[0], indices[0]]
+        order = FixedOrder(indices, max(4, self.monitor_batch_size))
+        for batch in self._loader(self._views_of("train", indices, self.seed, replace=True), order):
+            yield self.ready(batch, device)
 
-    def _views_of(self, source: ImageSource, seed: int, **options: Any) -> Batches:
-        options["maps"], options["partners"] = self.companions(source)
-        placement, extras = self._placements[id(source)], self._extras.get(id(source))
-        return Batches(source, self.crops, seed, placement=placement, extras=extras, **options)
+    def _views_of(self, split: Split, indices: Sequence[int], seed: int, **options: Any) -> Batches:
+        """Return a split's batches, in which only one of ``indices`` can take the place of an unreadable image."""
+        maps, partners = self.companions(split)
+        attached = self._attached[split]
+        return Batches(
+            self.source_of(split),
+            self.crops,
+            seed,
+            placement=attached.placement,
+            extras=attached.extras,
+            maps=maps,
+            partners=partners,
+            replacements=indices,
+            **options,
+        )
+
+    def _probe_images(self, source: ImageSource) -> Iterator[Batch]:
+        indices = evenly_spaced(len(source), self.probe_images)
+        return self._whole_images(source, FixedOrder(indices, _PROBE_BATCH_SIZE, *self._rank_and_ranks()))
 
     def _whole_images(self, source: ImageSource, order: FixedOrder, with_labels: bool = True) -> Iterator[Batch]:
         size = self.probe_size
         crops: Sequence[Crop] = [Crop(size, scale=None, flip=0)]
-        label_size = size and label_size_for(size)
+        label_size = None if size is None else label_size_for(size)
         batches = Batches(source, crops, self.seed, with_labels=with_labels, label_size=label_size)
         for batch in self._loader(batches, order):
             if batch.skipped and self.trainer is not None:
@@ -224,9 +292,6 @@ class DenseDataModule(Component, LightningDataModule):
                     counter.count(batch.skipped)
             if batch.ids[0] >= 0:
                 yield finish(batch, crops)
-
-    def _fixed_order(self, source: ImageSource, most: int, batch_size: int) -> FixedOrder:
-        return FixedOrder(evenly_spaced(len(source), most), batch_size, *self._rank_and_ranks())
 
     def _rank_and_ranks(self) -> tuple[int, int]:
         return (0, 1) if self.trainer is None else (self.trainer.global_rank, self.trainer.world_size)

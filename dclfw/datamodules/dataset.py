@@ -1,5 +1,6 @@
 """Any map-style Dataset as a datamodule."""
 
+from functools import cached_property
 from typing import Any
 
 from dclfw.base.errors import UserError, check_range
@@ -39,8 +40,11 @@ class DatasetData(DenseDataModule):
             check_range("data.channels", channels, 1)
         self.dataset, self.val_dataset, self.ignore_index, self._channels = dataset, val_dataset, ignore_index, channels
 
-    @property
-    def channels(self) -> int:
+    def parts(self) -> list[object]:
+        return [*super().parts(), self.dataset]
+
+    @cached_property
+    def channels(self) -> int:  # type: ignore[override]
         return len(self.sources.train.image(0))
 
     def splits(self) -> Splits:

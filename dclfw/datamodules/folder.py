@@ -30,10 +30,10 @@ class FolderData(DenseDataModule):
         ignore_index: The mask value that marks unlabelled pixels.
         monitor_root: Another folder, with masks, to compute all diagnostics on. It gives alpha to an ImageNet run.
         color_map: For masks in color, a file with a line per class, such as ``road 128 64 128``.
-        channels: 1 for gray, or 4 to keep a fourth band that looks like alpha. With 3, pictures are RGB and files with
-            another number of bands keep it. The encoder follows it.
+        channels: 1 for gray, or 4 to keep a fourth band that looks like alpha. By default pictures are RGB, and files
+            with another number of bands keep it. The encoder follows it.
         hold_out: Without a ``val`` split, whether an image is held out by its "name" or by its "position". A run that
-            began by position goes on so.
+            is resumed or validated keeps its checkpoint's rule, unless this is given.
         value_range: The numbers that become 0 and 1, for all channels or for each, or "type" for those of the files'
             number type. By default it is measured where the images need one.
         nodata: The number that marks pixels without data, if the files do not say. NaN always does.
@@ -55,7 +55,7 @@ class FolderData(DenseDataModule):
         ignore_index: int | None = 255,
         monitor_root: str | None = None,
         color_map: str | None = None,
-        channels: int = 3,
+        channels: int | None = None,
         hold_out: HoldOut = "name",
         value_range: ValueRange | None = None,
         nodata: float | None = None,
@@ -113,7 +113,7 @@ class FolderData(DenseDataModule):
         self.check()
         if values is not None and values != self.images.values:
             self.images.read((), values)
-            for partners in self._partners.values():
+            for _, partners in (self.companions("train"), self.companions("val")):
                 if partners is not None and isinstance(partners.source, FileSource):
                     partners.source.reading = self.images.reading
         return self.images.values
@@ -122,7 +122,7 @@ class FolderData(DenseDataModule):
         (train, val), (fitted, measured) = self.sources, self.monitor_sources
         masks = f", {len(fitted)} with masks" if fitted.labelled and self.monitor_root is None else ""
         where = f" in {self.monitor_root}" if self.monitor_root else f" of {len(val)}" * (len(val) > len(measured))
-        used = len(self.training_indices())
+        used = len(self.indices_of("train"))
         return [
             f"Data: {self.images.layout.describe()}.",
             f"Training on {len(train)} images of {self.channels} channel(s){masks}. Measuring on {len(measured)}{where}"

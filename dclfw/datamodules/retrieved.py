@@ -18,8 +18,7 @@ from dclfw.data.loading.whole_images import WholeImages
 from dclfw.data.side.partners import Partner, Partners
 from dclfw.data.source import ImageSource, as_float, identity_of
 from dclfw.encoders.base import Encoder
-from dclfw.storage.cache import cache_dir
-from dclfw.storage.format import FORMAT
+from dclfw.storage.cache import CACHE_VERSION, cache_dir
 from dclfw.weights.load import fingerprint_of, load_encoder
 
 _SIZE = (128, 128)
@@ -47,7 +46,7 @@ class Retrieved(Partner):
             raise UserError(f"Retrieved's reference {self.reference} is untrained. Name one such as resnet18.a1_in1k.")
         images = [identity_of(source, index) for index in range(len(source))]
         digest = hashlib.sha256(
-            repr((FORMAT, fingerprint_of(loaded.encoder), self.count, self.rgb_bands, images)).encode()
+            repr((CACHE_VERSION, fingerprint_of(loaded.encoder), self.count, self.rgb_bands, images)).encode()
         )
         path = cache_dir() / "neighbors" / f"{digest.hexdigest()[:32]}.npy"
         try:
@@ -55,7 +54,9 @@ class Retrieved(Partner):
             with filelock.FileLock(path.with_suffix(".lock")):  # so that all ranks get the same table
                 with suppress(OSError, ValueError, EOFError):
                     return Partners(np.load(path))
-                table = nearest_others(_features(loaded.encoder, source, self.rgb_bands), self.count).numpy()
+                table = nearest_others(
+                    _features(loaded.encoder, source, self.rgb_bands, self.device), self.count
+                ).numpy()
                 with replacing(path) as file:
                     np.save(file, table)
         except OSError as error:
@@ -75,8 +76,7 @@ def nearest_others(features: Tensor, count: int) -> Tensor:
 
 
 @torch.no_grad()
-def _features(encoder: Encoder, source: ImageSource, bands: Sequence[int] | None) -> Tensor:
-    device = "cuda" if torch.cuda.is_available() else "cpu"
+def _features(encoder: Encoder, source: ImageSource, bands: Sequence[int] | None, device: torch.device) -> Tensor:
     whole, encoder = WholeImages(encoder.size_for(_SIZE)), encoder.to(device)
     features = torch.full((len(source), encoder.channels[-1]), torch.nan, device=device)
     for first in tqdm(range(0, len(source), _BATCH), "Finding neighbors", unit="batch"):

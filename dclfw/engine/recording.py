@@ -16,11 +16,13 @@ from dclfw.callbacks.speed import SpeedMonitor
 from dclfw.callbacks.start import starts_from_weights
 from dclfw.config import live
 from dclfw.config.experiment import Experiment, dump
+from dclfw.data.contract import DenseData
 from dclfw.engine import memory
 from dclfw.engine.hooks.gpu_arithmetic import GpuArithmetic
 from dclfw.engine.processes.launching import Launch
 from dclfw.engine.results import Run
 from dclfw.engine.run_dir import RunDir, is_main_process
+from dclfw.engine.trainer import make_trainer
 from dclfw.loggers.metrics_csv import KEYS, CurrentEpoch, MetricsCSV
 from dclfw.loggers.wandb_logger import SafeWandbLogger
 from dclfw.reports.answer import answer
@@ -45,8 +47,9 @@ def record(
         listed = ", ".join(f"{key} ({what})" for key, what in unrecorded.items())
         log.warning("config.yaml could not record %s. To repeat or resume this run, give the same again.", listed)
     experiment.model.fit_to(data := experiment.datamodule)  # whose start may have brought a value range along
-    for line in data.describe() if hasattr(data, "describe") and is_main_process() else ():
-        log.info("%s", line)
+    if isinstance(data, DenseData) and is_main_process():
+        for line in data.describe():
+            log.info("%s", line)
     with directory.owned():
         loggers: list[Logger] = [metrics]
         if settings["trainer"]["logger"] in (None, True) and options.mode != "disabled":
@@ -102,7 +105,7 @@ def _trainer(
     instead = {"strategy": launch.strategy(given["strategy"]), "plugins": launch.plugins(experiment.trainer_plugins())}
     if given["max_time"] is not None:  # which the guard keeps
         instead |= {"max_time": None, "max_epochs": -1 if given["max_epochs"] is None else given["max_epochs"]}
-    return experiment.make_trainer(callbacks, loggers, default_root_dir=root, **instead)
+    return make_trainer(experiment, callbacks, loggers, default_root_dir=root, **instead)
 
 
 def _is_lightnings_complaint(error: Exception) -> bool:

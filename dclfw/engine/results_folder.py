@@ -19,7 +19,8 @@ from dclfw.data.files.listing import OWN_MARK
 from dclfw.data.files.skipped import Skipped
 from dclfw.data.layouts.new_images import NewImages
 from dclfw.engine.run_dir import RunDir
-from dclfw.storage.format import FORMAT, check_format
+from dclfw.storage import migrate
+from dclfw.storage.format import FORMAT
 
 _RECORD, _JOURNAL = "source.json", ".done"
 
@@ -42,11 +43,12 @@ class ResultsFolder:
         if not (path := self.out / _RECORD).is_file():
             return {}
         try:
-            saved = dict(json.loads(read_text(path)))
-            check_format(saved["format"], path)
-        except (json.JSONDecodeError, KeyError, TypeError):
-            raise UserError(f"{path} is not dclfw's and would be overwritten. Give another --out.") from None
-        return saved
+            saved = json.loads(read_text(path))
+        except json.JSONDecodeError:
+            saved = None
+        if not isinstance(saved, dict) or "format" not in saved:
+            raise UserError(f"{path} is not dclfw's and would be overwritten. Give another --out.")
+        return migrate.unchanged(saved, path)
 
     @contextmanager
     def writing(self, source: Mapping[str, Any], names: Sequence[str]) -> Iterator[None]:
@@ -57,7 +59,7 @@ class ResultsFolder:
             if taken and not saved:
                 raise UserError(f"{taken[0]} exists and would be overwritten. Give another --out.")
             changed = [key for key, own in json.loads(json.dumps(source)).items() if saved.get(key) != own]
-            if taken and (listed := ", ".join(key for key in changed if key != "format")):
+            if taken and (listed := ", ".join(changed)):
                 raise UserError(f"{self.out} holds results for which these differ: {listed}. Give another --out.")
             write_text(self.out / _RECORD, json.dumps(source, indent=1) + "\n")
             for folder in (self.out / name for name in names if name.endswith("/")):

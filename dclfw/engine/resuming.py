@@ -11,11 +11,9 @@ from dclfw.config.merge import Config, flat
 from dclfw.config.recipes import read_config
 from dclfw.engine import inputs
 from dclfw.engine.run_dir import RunDir, is_main_process
-from dclfw.loggers.metrics_csv import read_metrics
 from dclfw.storage.checkpoint import DamagedCheckpointError, check_whole, read_checkpoint
-from dclfw.storage.format import check_format
+from dclfw.storage.history import read_history
 
-_BEFORE_THEY_EXISTED = {"data.hold_out": "position", "data.max_images": None}
 _CHOSEN = re.compile(r"\.class_path$|\.(options|dict_kwargs)\.")  # keys that exist only if the user gave them
 
 # What may differ between a run and the command that resumes it.
@@ -72,18 +70,16 @@ def find_start(directory: RunDir, ckpt_path: str | None) -> Start | None:
 
 def has_results(directory: RunDir) -> bool:
     """Tell whether a run has finished an epoch in the directory."""
-    path = directory.path / "metrics.csv"
-    return path.is_file() and any("train/loss" in row for row in read_metrics(path).values())
+    return any("train/loss" in row for row in read_history(directory.path).values())
 
 
 def changed_settings(directory: RunDir, settings: Config) -> Changes:
     """Return the old and the new value of each setting that would make the directory's run another experiment."""
     if not directory.config.is_file():
         raise UserError(f"{directory.path} has a checkpoint but no config.yaml. Give another --run_dir.")
-    saved = read_config(directory.config)
-    check_format(saved.get("format"), directory.config)
-    old, new = _BEFORE_THEY_EXISTED | flat(saved), flat(settings)
-    # A key that only one side has is a later release's new setting, or belongs to a class that differs anyway.
+    old = flat(read_config(directory.config))
+    new = flat(settings)
+    # A key that only one side has is a plugin's new argument, or belongs to a class that differs anyway.
     changed = [key for key in old if key in new and old[key] != new[key] and not _is_one_place(old[key], new[key])]
     changed += [key for key in old.keys() ^ new.keys() if _CHOSEN.search(key) or key.startswith("data.maps.")]
     if any(old.get(key) != new.get(key) for key in ("trainer.devices", "trainer.num_nodes")):
@@ -109,10 +105,9 @@ def may_be_moves(changes: Changes) -> Changes:
 
 def check_inputs(start: Start, now: inputs.Inputs, moves: Changes, accept: bool) -> None:
     """Refuse to go on from ``start`` with other images, code or files, unless the user has accepted that."""
-    saved = start.checkpoint.get(inputs.KEY)
-    covered = {"model.teacher.model", *now.covered(saved)}  # a teacher checks its own weights
+    covered = {"model.teacher.model", *now.covered(start.checkpoint)}  # a teacher checks its own weights
     changes = _lines({key: pair for key, pair in moves.items() if key not in covered})
-    changes += now.changes_since(start.checkpoint) if saved else []
+    changes += now.changes_since(start.checkpoint)
     if changes and not accept:
         raise UserError(
             f"These have changed since {start.path} was saved:{_listed(changes)}\nGoing on would mix two experiments. "

@@ -3,17 +3,18 @@
 from pathlib import Path
 from typing import Any
 
+from lightning import LightningModule
+from torch import nn
+
 from dclfw.base.errors import UserError, log
 from dclfw.engine.run_dir import is_main_process
-from dclfw.modules.dense_contrast import DenseContrast
-from dclfw.weights.load import UNTRAINED, load_into
+from dclfw.modules.contract import RunModule
+from dclfw.weights.load import UNTRAINED
 
 
-def start_from(weights: str, model: DenseContrast) -> None:
-    """Give the encoder, and its teacher, the backbone of any MODEL."""
-    description = load_into(model.encoder, weights)
-    if model.teacher_encoder is not None:
-        model.teacher_encoder.load_state_dict(model.encoder.state_dict())
+def start_from(weights: str, model: RunModule) -> None:
+    """Give a model the backbone of any MODEL, and tell the user."""
+    description = model.start_from(weights)
     if is_main_process():
         log.info("Starting from %s", description)
 
@@ -23,7 +24,7 @@ def starts_trained(init_from: str | None, otherwise: bool | None) -> bool | None
     return otherwise if init_from is None else not init_from.startswith(UNTRAINED)
 
 
-def check_fits(path: Path, checkpoint: dict[str, Any], model: DenseContrast) -> None:
+def check_fits(path: Path, checkpoint: dict[str, Any], model: nn.Module) -> None:
     """Refuse to resume from a checkpoint whose tensors are not exactly the model's."""
     saved = {key: value.shape for key, value in checkpoint["state_dict"].items()}
     wanted = {key: value.shape for key, value in model.state_dict().items()}
@@ -34,7 +35,7 @@ def check_fits(path: Path, checkpoint: dict[str, Any], model: DenseContrast) -> 
         )
 
 
-def load_weights(model: DenseContrast, checkpoint: dict[str, Any], path: Path) -> bool:
+def load_weights(model: LightningModule, checkpoint: dict[str, Any], path: Path) -> bool:
     """Load what fits, which must be the whole encoder at least, and say whether it was everything."""
     saved, weights, missing = checkpoint["state_dict"], {}, []
     for key, wanted in model.state_dict().items():

@@ -66,7 +66,6 @@ def launch_of(experiment: Experiment) -> Launch:
 def _fit(experiment: Experiment, directory: RunDir, launch: Launch) -> Run:
     """Train from the directory's newest checkpoint, or else from ``ckpt_path``, or else from the start."""
     found = resuming.find_start(directory, experiment.config["ckpt_path"])
-    experiment = experiment if found is None else experiment.as_of(found.checkpoint)
     config = experiment.config
     saving = config["trainer.enable_checkpointing"] is not False
     last = directory.last if saving else None
@@ -138,7 +137,6 @@ def _validate(experiment: Experiment, directory: RunDir, launch: Launch) -> Run:
         raise UserError(f"{directory.path} holds a training run, whose results would be lost. Give another --run_dir.")
     path = Path(experiment.config["ckpt_path"]).expanduser()
     checkpoint = read_checkpoint(path)
-    experiment = experiment.as_of(checkpoint)
     experiment.keep_hold_out(checkpoint)
     if launch.requeue_signal and threading.current_thread() is threading.main_thread():
         signal.signal(launch.requeue_signal, signal.SIG_IGN)  # or else Lightning would save a checkpoint of its own

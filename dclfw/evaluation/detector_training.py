@@ -24,6 +24,8 @@ from dclfw.data.source import as_float
 from dclfw.encoders.calibration import calibrated_batchnorm
 from dclfw.evaluation.settings import Detection
 from dclfw.evaluation.task import TaskInputs, from_rank_zero
+from dclfw.storage import migrate
+from dclfw.storage.format import FORMAT
 from dclfw.weights.torch_file import read_torch_file
 
 TrainingBatch = tuple[Sequence[Tensor], Sequence[dict[str, Tensor]]]
@@ -195,15 +197,18 @@ class DetectorTraining:
         if self.job.fabric.is_global_zero:
             state = {"model": self.detector.state_dict(), "optimizer": optimizer.state_dict(), "losses": losses}
             with replacing(self.checkpoint) as file:
-                torch.save({**state, "identity": self.identity}, file)
+                torch.save({"format": FORMAT, **state, "identity": self.identity}, file)
 
     def _resume(self, optimizer: torch.optim.Optimizer) -> list[float]:
         """Load the checkpoint if there is one, and give the loss of each step that it has taken."""
         if not self.checkpoint.is_file():
             return []
-        saved = read_torch_file(self.checkpoint)
-        old = {"data.hold_out": "position", **saved.get("identity", {})}
-        if changed := [key for key, value in self.identity.items() if old.get(key) != value]:
+        saved = migrate.detector(read_torch_file(self.checkpoint), self.checkpoint)
+        old = saved["identity"]
+        changed = [key for key, value in self.identity.items() if old.get(key) != value]
+        if changed == ["data.hold_out"]:
+            raise UserError(f"To go on with {self.checkpoint}, add --data.hold_out {old['data.hold_out']}.")
+        if changed:
             raise UserError(
                 f"{self.checkpoint} is from a fine-tuning that differs in {', '.join(changed)}. Give another --run_dir."
             )

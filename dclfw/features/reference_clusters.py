@@ -16,8 +16,7 @@ from dclfw.core.pixel_values import for_model
 from dclfw.core.types import Batch
 from dclfw.metrics import agreement
 from dclfw.metrics.pseudo_labels import cluster_maps
-from dclfw.storage.cache import cache_dir
-from dclfw.storage.format import FORMAT
+from dclfw.storage.cache import CACHE_VERSION, cache_dir
 from dclfw.weights.load import fingerprint_of, load_encoder
 
 CIRCULAR = (
@@ -49,7 +48,7 @@ class ReferenceLabels:
         if not loaded.trained:
             raise UserError(f"pairs.reference {model} is untrained. Name trained weights, such as resnet18.a1_in1k.")
         self._images, self._device, self.lineage = images, device, lineage_of(loaded.encoder.model)
-        settings = FORMAT, fingerprint_of(loaded.encoder), loaded.encoder.strides, clusters, *(bands or ())
+        settings = CACHE_VERSION, fingerprint_of(loaded.encoder), loaded.encoder.strides, clusters, *(bands or ())
         digest = hashlib.sha256(repr(settings).encode())
         ids = []
         for batch in images():

@@ -1,4 +1,4 @@
-"""``metrics.csv``."""
+"""The logger that keeps a run's history, and writes it as ``metrics.csv`` for the user."""
 
 import shutil
 from collections.abc import Mapping
@@ -10,9 +10,9 @@ from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.utilities import rank_zero_only
 
-from dclfw.base.errors import log
-from dclfw.base.files import write_csv
-from dclfw.loggers.metrics_file import History, read_metrics_file
+from dclfw.base.errors import UserError, log
+from dclfw.base.files import as_csv, write_text
+from dclfw.storage.history import History, read_history, write_history
 
 KEYS = (
     *("train/loss", "val/loss"),
@@ -22,18 +22,25 @@ KEYS = (
 """The columns that every ``metrics.csv`` has, even if they stay empty."""
 
 
-def read_metrics(path: Path) -> History:
-    """The defined values of each epoch."""
-    return read_metrics_file(path).history
-
-
 class MetricsCSV(Logger):
-    """Keeps one row per epoch in ``<run_dir>/metrics.csv``. An epoch that is run again replaces its row."""
+    """Keeps one row per epoch in a run's history and in ``metrics.csv``. A repeated epoch replaces its row.
+
+    Args:
+        run_dir: The run's directory.
+        resume: Whether the run goes on from the history that the directory has.
+    """
 
     def __init__(self, run_dir: Path, resume: bool = False) -> None:
         super().__init__()
         self.path = run_dir / "metrics.csv"
-        self.history, self._has_notes = read_metrics_file(self.path) if resume and self.path.exists() else ({}, False)
+        try:
+            earlier = read_history(run_dir)
+        except UserError:
+            if resume:
+                raise
+            earlier = {}
+        self._written = _as_table(earlier)
+        self.history = earlier if resume else {}
         self.has_logged = False
         self.epoch = 0
         """The row for values that do not name their epoch."""
@@ -61,19 +68,35 @@ class MetricsCSV(Logger):
             return
         self.history.setdefault(self.epoch, {}).update(values)
         self.has_logged = True
-        # Timings stay out of the file, so that equal runs have equal files.
-        logged = {key for row in self.history.values() for key in row if not key.startswith("speed/")}
-        keys = [*KEYS, *sorted(logged - set(KEYS))]
-        rows = [[epoch, *map(row.get, keys)] for epoch, row in sorted(self.history.items())]
-        self._keep_notes()
-        write_csv(self.path, [["epoch", *keys], *rows])
+        stored = _without_timings(self.history)
+        self._copy_if_edited()
+        write_history(self.path.parent, stored)
+        self._written = _as_table(stored)
+        write_text(self.path, self._written)
 
-    def _keep_notes(self) -> None:
-        if self._has_notes:
-            copies = (self.path.with_name(f"metrics-with-notes-{number}.csv") for number in count(1))
-            copy = shutil.copy(self.path, next(path for path in copies if not path.exists()))
-            log.warning("%s is written anew, without the text that was added to it. That is in %s.", self.path, copy)
-            self._has_notes = False
+    def _copy_if_edited(self) -> None:
+        """Keep a copy of a table that is not as it was written, because it may hold the user's notes."""
+        if not self.path.is_file() or self.path.read_bytes() == self._written.encode(errors="backslashreplace"):
+            return
+        copies = (self.path.with_name(f"metrics-with-notes-{number}.csv") for number in count(1))
+        copy = next(path for path in copies if not path.exists())
+        shutil.copy(self.path, copy)
+        log.warning("%s was edited, and is written anew. The edited file is kept as %s.", self.path, copy)
+
+
+def _without_timings(history: History) -> History:
+    """Leave out what differs between equal runs, so that they have equal files."""
+    return {
+        epoch: {key: value for key, value in row.items() if not key.startswith("speed/")}
+        for epoch, row in history.items()
+    }
+
+
+def _as_table(history: History) -> str:
+    logged = {key for row in history.values() for key in row}
+    keys = [*KEYS, *sorted(logged - set(KEYS))]
+    rows = [[epoch, *map(row.get, keys)] for epoch, row in sorted(history.items())]
+    return as_csv([["epoch", *keys], *rows])
 
 
 class CurrentEpoch(Callback):

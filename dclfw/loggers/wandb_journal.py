@@ -13,7 +13,8 @@ from typing import Any
 import wandb
 
 from dclfw.base.files import read_text, write_text
-from dclfw.storage.format import FORMAT, check_format
+from dclfw.storage import migrate
+from dclfw.storage.format import FORMAT
 
 ROW = "trainer/row"
 """The key that numbers a run's rows from 1, so that the last one in W&B tells how many have arrived."""
@@ -35,9 +36,10 @@ class Journal:
     def __init__(self, folder: Path, run_id: str) -> None:
         self._parent, self._folder, self._run_id = folder, folder / f"journal-{run_id}", run_id
         self._rows, self._state = self._folder / "rows.jsonl", self._folder / "state.json"
-        self.state: dict[str, Any] = json.loads(read_text(self._state)) if self._state.is_file() else {"format": FORMAT}
+        self.state: dict[str, Any] = {"format": FORMAT}
         """Where the run is, and how much of it W&B has."""
-        check_format(self.state.get("format"), self._state)
+        if self._state.is_file():
+            self.state = migrate.unchanged(json.loads(read_text(self._state)), self._state)
         self.length = 0
         self._earlier: set[tuple[Any, ...]] = set()
         for row in self._read():

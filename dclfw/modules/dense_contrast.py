@@ -1,13 +1,13 @@
-"""The one LightningModule behind every method."""
+"""The LightningModule behind every dense contrastive method."""
 
-import math
 import os
 import re
 from collections.abc import Mapping
-from typing import Any, NotRequired, Self, TypedDict
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.parallel import DistributedDataParallel
 
 from dclfw.base import distributed
@@ -15,49 +15,31 @@ from dclfw.base.errors import UserError, log
 from dclfw.base.type_hints import parameters_of
 from dclfw.core.component import Component, to_spec
 from dclfw.core.pixel_values import values_in
-from dclfw.core.types import MAIN_TERM, Batch, Pairs
-from dclfw.data.side.maps import give_maps
+from dclfw.core.types import MAIN_TERM, Batch
+from dclfw.data.contract import DenseData, give_maps
 from dclfw.encoders.base import Encoder
 from dclfw.encoders.encodings import Encodings
 from dclfw.encoders.module import as_encoder
 from dclfw.heads.base import Head
 from dclfw.losses.base import DenseLoss
+from dclfw.modules.contract import StepOutput
 from dclfw.modules.scheduled import ScheduledModule
 from dclfw.optim import lora
 from dclfw.optim.fine_tuning import FineTuning
 from dclfw.optim.optimizers import Optimizer, scratch_rate
-from dclfw.optim.schedule import OWN_RATE, Schedule
+from dclfw.optim.schedule import Schedule
 from dclfw.optim.torch_optim import OptimizerFunction, SchedulerFunction
 from dclfw.samplers.base import Sampler
-from dclfw.storage.checkpoint import began_in_first_release, read_checkpoint
+from dclfw.storage import migrate
+from dclfw.storage.checkpoint import read_checkpoint
 from dclfw.storage.format import FORMAT
 from dclfw.strategies.base import PairStrategy
 from dclfw.teachers.base import TargetSide
 from dclfw.terms.term import Pooling, Term, TermOutput, ViewPairs
+from dclfw.weights.load import load_into
 from dclfw.weights.spec import build_model
 
 _FUNCTION = "a function"
-
-
-class StepOutput(TypedDict):
-    """The result of a forward pass, which is all that callbacks read. Lightning's hooks need it to be a dict."""
-
-    loss: Tensor
-    """The weighted sum of the terms."""
-    losses: dict[str, Tensor]
-    """Each term's loss, before its weight."""
-    ids: Tensor
-    """(N,), the batch's sample ids."""
-    finite: NotRequired[Tensor]
-    """In training: (N,), whether each image's projections are finite."""
-    pairs: NotRequired[dict[str, Pairs]]
-    """In eval mode: each term's first view pair."""
-    features: NotRequired[Tensor]
-    """In eval mode: (N, D, H, W), the student's last map of the first view."""
-    labels: NotRequired[Tensor | None]
-    """In eval mode: the batch's labels."""
-    collapsed_loss: NotRequired[Tensor]
-    """In eval mode: the loss if every projection were the same vector."""
 
 
 class DenseContrast(Component, ScheduledModule):
@@ -107,13 +89,15 @@ class DenseContrast(Component, ScheduledModule):
                 raise UserError(f"A term cannot be called '{name}'. Choose another name, of letters, digits and _.")
             if term.weight > 0:
                 self.terms[name] = term
-        for sampler in (term.sampler for term in self._terms() if term.sampler.stride is not None):
-            sampler.level = self.encoder.level_near(sampler.stride or 0) - len(self.encoder.strides)
-        self.fine_tuning, self._is_tuned = fine_tuning, False
-        self.teacher, self._target_side = teacher, teacher or TargetSide()
+        for term in self._terms():
+            if term.sampler.stride is not None:
+                term.sampler.level = self.encoder.level_near(term.sampler.stride) - len(self.encoder.strides)
+        self.fine_tuning = fine_tuning
+        self._applied_tuning: FineTuning | None = None  # `fine_tuning`, while it is in force
+        self.teacher = teacher
+        self._target_side = teacher or TargetSide()
         self.teacher_encoder = self._target_side.build(self.encoder, self._terms())
-        self.encoder.train_levels({term.sampler.level for term in self._terms()})
-        self._first_release = False
+        self.encoder.train_levels(self._levels())
 
     def forward(self, batch: Batch) -> StepOutput:
         """Compute every term on the batch."""
@@ -136,77 +120,113 @@ class DenseContrast(Component, ScheduledModule):
         )
         first = batch.views[0]
         encoding = student[0] if first.mask is None else self.encoder(first._replace(mask=None))
-        result["pairs"], result["features"], result["labels"] = pairs, encoding.maps[-1], batch.labels
+        result["pairs"] = pairs
+        result["features"] = encoding.maps[-1]
+        result["labels"] = batch.labels
         return result
 
     def encodings(self, batch: Batch) -> tuple[Encodings, Encodings | None]:
         """Return the batch through the student, and through the teacher if there is one."""
         pairs = [pair for term in self.terms.values() for pair in term.view_pairs(len(batch.views))]
-        anchors, targets = {anchor for anchor, _ in pairs}, {target for _, target in pairs}
+        anchors = {anchor for anchor, _ in pairs}
+        targets = {target for _, target in pairs}
         return self._target_side.encode(batch, self.encoder, self.teacher_encoder, anchors, targets)
 
     def fit_to(self, data: object) -> None:
         """Make the encoders take a datamodule's ``channels``, and agree with it on the images' value range."""
-        values = data.follow(self.encoder.values) if hasattr(data, "follow") else self.encoder.values
-        for encoder in filter(None, (self.encoder, self.teacher_encoder)):
+        values, channels = self.encoder.values, None
+        if isinstance(data, DenseData):
+            values, channels = data.follow(values), data.channels
+        for encoder in self._encoders():
             encoder.values = values
-            if isinstance(channels := getattr(data, "channels", None), int):
+            if channels is not None:
                 encoder.take_channels(channels)
 
     def prepare(self, data: object, device: torch.device | None = None, training: bool = True) -> None:
         """Get the encoders and the teacher ready for a datamodule. A Trainer does this by itself."""
         self.fit_to(data)
-        give_maps(self.terms, data)
+        if isinstance(data, DenseData):
+            give_maps(self.terms, data)
         self._target_side.prepare(data, device or self.device, self._terms(), training)
 
+    def start_from(self, weights: str) -> str:
+        """Give the encoder and its moving average the backbone of any MODEL, and say what was loaded."""
+        description = load_into(self.encoder, weights)
+        if self.teacher_encoder is not None:
+            self.teacher_encoder.load_state_dict(self.encoder.state_dict())
+        return description
+
+    def networks(self) -> dict[str, Encoder]:
+        """Return every encoder that has a part in the training, by words for that part."""
+        found = {}
+        if self._target_side.network is not None:
+            found["the teacher"] = self._target_side.network
+        for name, part in self.named_modules():
+            if isinstance(part, Encoder):
+                found["the start" if part is self.encoder else f"in {name}"] = part
+        return found
+
+    def parts(self) -> list[object]:
+        """Return all objects whose code shapes the training."""
+        return [*self.modules(), self.teacher, self.optimizer_settings, self.schedule]
+
     def setup(self, stage: str) -> None:
-        self.prepare(self.trainer.datamodule, self.trainer.strategy.root_device, stage == "fit")  # type: ignore[attr-defined]
-        if (
-            stage == "fit"
-            and self.fine_tuning is not None
-            and self.encoder.pretrained is not False
-            and not self._is_tuned
-        ):
+        self.prepare(self.datamodule, self.trainer.strategy.root_device, stage == "fit")
+        is_due = stage == "fit" and self._applied_tuning is None and self.encoder.pretrained is not False
+        if self.fine_tuning is not None and is_due:
             with self._seeded(3):
-                self.fine_tuning.apply(self.encoder, self.teacher_encoder, {t.sampler.level for t in self._terms()})
-            self._is_tuned = True
+                self.fine_tuning.apply(self.encoder, self.teacher_encoder, self._levels())
+            self._applied_tuning = self.fine_tuning
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
-        for encoder in filter(None, (self.encoder, self.teacher_encoder)) if self._is_tuned else ():
-            self.fine_tuning.hold_statistics(encoder, self.encoder)  # type: ignore[union-attr]
+        if self._applied_tuning is not None:
+            for encoder in self._encoders():
+                self._applied_tuning.hold_statistics(encoder, self.encoder)
         return self
 
-    def holds_statistics(self) -> bool:
-        """Tell whether the encoder's BatchNorm layers keep the statistics that they began with."""
-        return self._is_tuned and self.fine_tuning is not None and self.fine_tuning.freeze_batchnorm
-
-    def encoder_rate(self) -> tuple[float, float]:
-        """Return the encoder's highest peak learning rate, and the rate from which trained weights suffer."""
-        settings, own = self.optimizer_settings, set(self.encoder.model.parameters())
-        optimizer, data = self.trainer.optimizers[0], self.trainer.datamodule  # type: ignore[attr-defined]
-        groups = [group for group in optimizer.param_groups if own.intersection(group["params"])]
-        factor = settings.batch_factor(self._global_batch(getattr(data, "batch_size", self._batch_size)))
-        rate = max(
-            (group.get("initial_lr") or group.get(OWN_RATE, settings.lr) * factor for group in groups), default=0
+    def risk_to_start(self) -> str | None:
+        """Say what is wrong if the encoder trains at a rate that is meant for a random start."""
+        if self._applied_tuning is not None and self._applied_tuning.lora_rank:
+            return None
+        rate = self._peak_rate(self.encoder.model)
+        limit = scratch_rate(self.trainer.optimizers[0], self.encoder)
+        if rate < limit:
+            return None
+        return (
+            f"the encoder's learning rate, {rate:.2g}, is one for training from scratch. For pretrained weights keep "
+            f"it below {limit:g}, as with --model.fine_tuning.rate {min(0.1, limit / rate / 4):.1g}"
         )
-        has_adapters = self._is_tuned and self.fine_tuning is not None and self.fine_tuning.lora_rank
-        return rate, math.inf if has_adapters else scratch_rate(optimizer, self.encoder)
+
+    def likely_harm(self) -> str:
+        """Say what most likely made the run end below its pretrained start."""
+        if risk := self.risk_to_start():
+            return risk
+        has_batchnorm = any(isinstance(layer, _BatchNorm) for layer in self.encoder.modules())
+        holds_statistics = self._applied_tuning is not None and self._applied_tuning.freeze_batchnorm
+        if has_batchnorm and not holds_statistics:
+            return "BatchNorm's statistics have followed the small crops. Keep them with --model.fine_tuning FineTuning"
+        return (
+            "these pairs and this loss teach less than the weights already knew. Try the recipes `adapt` and "
+            "`distill`, or a lower learning rate"
+        )
 
     def spec_arguments(self) -> dict[str, Any]:
         arguments = self.arguments()
         if arguments.get("encoder") is not None or ("encoder" in parameters_of(type(self)) and self.encoder.options):
             arguments["encoder"] = self.encoder  # which has wrapped a plain network, or followed the data's channels
-        return {**arguments, **{key: _FUNCTION for key in ("optimizer", "schedule") if callable(arguments.get(key))}}
+        for key in ("optimizer", "schedule"):
+            if callable(arguments.get(key)):
+                arguments[key] = _FUNCTION
+        return arguments
 
     def compile_encoders(self) -> None:
         """Run the encoder and its teacher through ``torch.compile``. Checkpoints and exports stay the same."""
-        for encoder in (self.encoder, self.teacher_encoder):
-            if encoder is not None:
-                encoder.compile()
+        for encoder in self._encoders():
+            encoder.compile()
 
     def feature_map(self, images: Tensor) -> Tensor:
-        """The student's backbone features (N, D, h, w), at the stride nearest to 16, of images from 0 to 1."""
+        """Return the student's backbone features (N, D, h, w), at the stride nearest to 16, of images from 0 to 1."""
         return self.encoder.feature_map(images)
 
     def training_step(self, batch: Batch, batch_idx: int) -> StepOutput:
@@ -229,48 +249,58 @@ class DenseContrast(Component, ScheduledModule):
             wrapper.broadcast_buffers = False
 
     def on_validation_start(self) -> None:
-        self.on_train_end()
+        self._share_buffers()
 
     def on_train_end(self) -> None:
-        distributed.take_from_first_rank(buffer for buffer in self.buffers() if not buffer.is_sparse)
+        self._share_buffers()
 
     def on_train_start(self) -> None:
-        if self._is_tuned:
+        if self._applied_tuning is not None:
             self.train()
         super().on_train_start()
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        if self.fine_tuning is not None and self._is_tuned:
-            self.fine_tuning.before_step(self.encoder, self.progress)
-        for head in (part for part in self.terms.modules() if isinstance(part, Head)):
-            head.before_step(self.progress)
+        if self._applied_tuning is not None:
+            self._applied_tuning.before_step(self.encoder, self.progress)
+        for part in self.terms.modules():
+            if isinstance(part, Head):
+                part.before_step(self.progress)
         super().on_before_optimizer_step(optimizer)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         lora.merge_in(checkpoint, self)
         for name, tensor in checkpoint["state_dict"].items():
-            if tensor.is_floating_point() and not tensor.isfinite().all():
+            if not _is_finite(tensor):
                 raise UserError(
                     f"{name} is not finite at step {self.global_step}, so it was not saved over the last checkpoint. "
                     "Start again with a lower learning rate or --trainer.precision 32-true."
                 )
-        checkpoint["dclfw"] = {"format": FORMAT, "model": to_spec(self), "progress": self.progress}
-        checkpoint["dclfw"] |= {"pretrained": self.encoder.pretrained, "first_release": self._first_release}
-        checkpoint["dclfw"]["values"] = self.encoder.values and self.encoder.values.record()
-        checkpoint["dclfw"]["hold_out"] = getattr(getattr(self._trainer, "datamodule", None), "hold_out", None)
+        values, data = self.encoder.values, self.datamodule
+        checkpoint["dclfw"] = {
+            "format": FORMAT,
+            "model": to_spec(self),
+            "progress": self.progress,
+            "pretrained": self.encoder.pretrained,
+            "values": None if values is None else values.record(),
+            "hold_out": data.hold_out if isinstance(data, DenseData) else None,
+        }
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self.progress, self._first_release = checkpoint["dclfw"]["progress"], began_in_first_release(checkpoint)
-        self.encoder.pretrained = checkpoint["dclfw"].get("pretrained", self.encoder.pretrained)
-        self.encoder.values = values_in(checkpoint["dclfw"])
+        checkpoint.update(migrate.checkpoint(checkpoint, "The checkpoint"))  # a user's own Trainer reads it itself
+        saved = checkpoint["dclfw"]
+        self.progress = saved["progress"]
+        self.encoder.values = values_in(saved)
+        if saved["pretrained"] is not None:
+            self.encoder.pretrained = saved["pretrained"]
         if self._trainer is not None:
-            self.fit_to(self.trainer.datamodule)  # type: ignore[attr-defined]
-            self._target_side.check_saved(checkpoint["dclfw"]["model"]["init_args"].get("teacher"))
+            self.fit_to(self.datamodule)
+            self._target_side.check_saved(saved["model"]["init_args"].get("teacher"))
             lora.unmerge_in(checkpoint, self)
 
     def on_fit_end(self) -> None:
         lora.remove_adapters(self)  # so that the user is left with the network that they gave
-        self._is_tuned = self._is_tuned and not (self.fine_tuning and self.fine_tuning.lora_rank)
+        if self._applied_tuning is not None and self._applied_tuning.lora_rank:
+            self._applied_tuning = None
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]
@@ -299,11 +329,31 @@ class DenseContrast(Component, ScheduledModule):
     def _terms(self) -> list[Term]:
         return list(self.terms.values())
 
+    def _encoders(self) -> list[Encoder]:
+        """Return the student's encoder, and its moving average if it has one."""
+        return [self.encoder] if self.teacher_encoder is None else [self.encoder, self.teacher_encoder]
+
+    def _levels(self) -> set[int]:
+        """Return the encoder's levels that some term reads."""
+        return {term.sampler.level for term in self._terms()}
+
+    def _share_buffers(self) -> None:
+        distributed.take_from_first_rank(buffer for buffer in self.buffers() if not buffer.is_sparse)
+
     def _rate_shares(self) -> Mapping[Any, float]:
-        return self.fine_tuning.rates(self.encoder) if self.fine_tuning and self._is_tuned else {}
+        return {} if self._applied_tuning is None else self._applied_tuning.rates(self.encoder)
 
     def _after_step(self) -> None:
         self._target_side.after_step(self.encoder, self.teacher_encoder, self._terms(), self.progress)
 
     def _weighted(self, losses: dict[str, Tensor]) -> Any:
         return sum(self.terms[name].weight * loss for name, loss in losses.items())
+
+
+def _is_finite(tensor: Tensor) -> bool:
+    """Tell whether a dense or a sparse tensor is free of NaN and infinity."""
+    if not tensor.is_floating_point():
+        return True
+    if tensor.layout != torch.strided:
+        tensor = tensor.to_sparse_coo().coalesce().values()
+    return bool(tensor.isfinite().all())

@@ -10,10 +10,11 @@ import numpy as np
 import torch
 from lightning import LightningModule
 from lightning.pytorch.callbacks import LearningRateMonitor
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from dclfw.base.errors import UserError
+from dclfw.data.contract import HasBatchSize
 from dclfw.modules import counters
 from dclfw.optim.optimizers import AdamW, Optimizer
 from dclfw.optim.schedule import OWN_RATE, Schedule
@@ -27,20 +28,31 @@ class ScheduledModule(LightningModule):
         self, optimizer: Optimizer | OptimizerFunction | None, schedule: Schedule | SchedulerFunction | None
     ) -> None:
         super().__init__()
-        self.optimizer_settings, self.schedule = as_optimizer(optimizer or AdamW()), as_schedule(schedule or Schedule())
+        self.optimizer_settings = as_optimizer(optimizer or AdamW())
+        self.schedule = as_schedule(schedule or Schedule())
         self.progress = 0.0
-        self._step, self._total_steps, self._steps_per_epoch, self._batch_size = 0, 1, 1, 1
+        self._step = 0
+        self._total_steps = 1
+        self._steps_per_epoch = 1
+        self._batch_size = 1
+
+    @property
+    def datamodule(self) -> object:
+        """The trainer's datamodule, or None without a trainer or with plain loaders."""
+        return None if self._trainer is None else self.trainer.datamodule  # type: ignore[attr-defined]
 
     def configure_optimizers(self) -> Any:
         settings = self.optimizer_settings
         own = settings.overrides({name: tensor for name, tensor in self.named_parameters() if tensor.requires_grad})
         for tensor, share in self._rate_shares().items():
-            own[tensor] = {**own.get(tensor, {}), OWN_RATE: share * own.get(tensor, {}).get(OWN_RATE, settings.lr)}
-        optimizer = settings.build(self.parameters(), own) if own else settings.build(self.parameters())
+            group = own.get(tensor, {})
+            own[tensor] = {**group, OWN_RATE: share * group.get(OWN_RATE, settings.lr)}
+        optimizer = settings.build(self.parameters(), own)
 
         def factor() -> float:
-            data = self.trainer.datamodule  # type: ignore[attr-defined]
-            return settings.batch_factor(self._global_batch(data.batch_size)) if settings.reference_batch else 1
+            if settings.reference_batch and not isinstance(self.datamodule, HasBatchSize):
+                raise UserError("With this scheduler, reference_batch needs a datamodule that has a batch_size.")
+            return self._batch_factor()
 
         scheduler = self.schedule.scheduler_config(optimizer, factor)
         return optimizer if scheduler is None else {"optimizer": optimizer, "lr_scheduler": scheduler}
@@ -56,7 +68,7 @@ class ScheduledModule(LightningModule):
         self._total_steps = int(steps)
         batches = min(self.trainer.num_training_batches, steps * self.trainer.accumulate_grad_batches)
         self._steps_per_epoch = math.ceil(batches / self.trainer.accumulate_grad_batches)
-        self._batch_size = getattr(self.trainer.datamodule, "batch_size", self._batch_size)  # type: ignore[attr-defined]
+        self._batch_size = self._stated_batch_size()
         self._show_rates(self._step_at(*counters.resume_point(self.trainer)))
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
@@ -72,7 +84,9 @@ class ScheduledModule(LightningModule):
 
     def on_train_epoch_end(self) -> None:
         # Lightning would step a plateau scheduler after the epoch's checkpoint, so a resumed run would miss that step.
-        for config in self.trainer.lr_scheduler_configs if self.trainer.is_last_batch else ():
+        if not self.trainer.is_last_batch:
+            return
+        for config in self.trainer.lr_scheduler_configs:
             if config.reduce_on_plateau and config.monitor in self.trainer.callback_metrics:
                 config.scheduler.step(self.trainer.callback_metrics[config.monitor])  # type: ignore[arg-type]
 
@@ -95,7 +109,8 @@ class ScheduledModule(LightningModule):
         return epoch * self._steps_per_epoch + batch // self.trainer.accumulate_grad_batches
 
     def _set_rates(self, optimizer: torch.optim.Optimizer, step: int) -> None:
-        settings, global_batch = self.optimizer_settings, self._global_batch(self._batch_size)
+        settings = self.optimizer_settings
+        global_batch = self._global_batch(self._batch_size)
         position = step, self._total_steps, self._steps_per_epoch
         self.schedule.set_own_rates(optimizer, settings.batch_factor(global_batch), *position)
         rate = self.schedule.lr(settings.peak_lr(global_batch), *position)
@@ -106,14 +121,33 @@ class ScheduledModule(LightningModule):
         if any(isinstance(callback, LearningRateMonitor) for callback in self.trainer.callbacks):  # type: ignore[attr-defined]
             self._set_rates(self.trainer.optimizers[0], step)
 
+    def _peak_rate(self, network: nn.Module) -> float:
+        """Return the highest learning rate that any parameter of ``network`` has at the schedule's peak."""
+        parameters = set(network.parameters())
+        rates = []
+        for group in self.trainer.optimizers[0].param_groups:
+            if parameters.intersection(group["params"]):
+                scaled = group.get(OWN_RATE, self.optimizer_settings.lr) * self._batch_factor()
+                rates.append(group.get("initial_lr") or scaled)  # a torch scheduler sets the first
+        return max(rates, default=0)
+
+    def _stated_batch_size(self) -> int:
+        """Return the datamodule's batch size, or else that of the latest step."""
+        data = self.datamodule
+        return data.batch_size if isinstance(data, HasBatchSize) else self._batch_size
+
+    def _batch_factor(self) -> float:
+        return self.optimizer_settings.batch_factor(self._global_batch(self._stated_batch_size()))
+
     def _global_batch(self, batch_size: int) -> int:
         return batch_size * self.trainer.world_size * self.trainer.accumulate_grad_batches
 
     @contextmanager
     def _seeded(self, *position: int) -> Iterator[None]:
-        """Draws in the block follow from the run's seed and ``position`` alone, and leave the generators untouched."""
+        """Make the block's draws follow from the run's seed and ``position`` alone, and then restore the generators."""
         entropy = np.random.SeedSequence((int(os.environ.get("PL_GLOBAL_SEED", 0)), *position))
-        seed, on_gpu = int(entropy.generate_state(1)[0]), self.device.type == "cuda"
+        seed = int(entropy.generate_state(1)[0])
+        on_gpu = self.device.type == "cuda"
         with torch.random.fork_rng([self.device] if on_gpu else []):
             torch.default_generator.manual_seed(seed)
             if on_gpu:

@@ -11,7 +11,8 @@ from dclfw.base.files import replacing
 from dclfw.data.files.decode import Reading
 from dclfw.features.tiles import Tiling
 from dclfw.prediction.head import MaskHead
-from dclfw.storage.format import FORMAT, check_format
+from dclfw.storage import migrate
+from dclfw.storage.format import FORMAT
 
 _TENSORS = ("weights", "biases", "classes")
 
@@ -34,7 +35,7 @@ class SavedHead(NamedTuple):
         try:
             with safetensors.safe_open(path, "pt") as file:
                 found, tensors = json.loads(file.metadata()["dclfw"]), [*map(file.get_tensor, _TENSORS)]
-            check_format(found["format"], path)
+            found = migrate.unchanged(found, path)
             tilings = [Tiling(cell, (rows, cols), stride) for cell, (rows, cols), stride in found["tilings"]]
             return cls(MaskHead(tilings, *tensors), Reading.of(found["reading"]), found["record"])
         except UserError:

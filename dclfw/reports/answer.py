@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from dclfw.callbacks.base import REFERENCE_EPOCH
 from dclfw.data.layouts.image_set import Folder
-from dclfw.loggers.metrics_csv import History
 from dclfw.metrics import health
+from dclfw.storage.history import History
 
 _CLEAR = 0.01  # the least change that the few images of a run's probe can tell
 _FORMATS = {"TransformersEncoder": "transformers", "ModuleEncoder": "onnx", "PixelViT": "onnx"}

@@ -4,7 +4,8 @@ import math
 from collections.abc import Mapping
 
 from dclfw.callbacks.base import REFERENCE_EPOCH
-from dclfw.loggers.metrics_csv import KEYS, History
+from dclfw.loggers.metrics_csv import KEYS
+from dclfw.storage.history import History
 
 
 def as_text(value: float | None) -> str:

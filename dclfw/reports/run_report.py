@@ -9,12 +9,12 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from dclfw.loggers.metrics_csv import History
 from dclfw.pictures.canvas import to_pixels
 from dclfw.reports import page
 from dclfw.reports.answer import Answer
 from dclfw.reports.formatting import health_lines, summary_table
 from dclfw.reports.panels import CAPTIONS, CURVES, PICTURES
+from dclfw.storage.history import History
 
 
 def write_report(

@@ -1,4 +1,14 @@
-"""Reading checkpoints as plain data."""
+"""Reading checkpoints as plain data.
+
+A checkpoint is Lightning's, with one more entry "dclfw" that the module writes. That entry holds:
+
+- ``format``: the version of the stored format.
+- ``model``: the module's class and arguments, as ``core.component.to_spec`` describes them.
+- ``progress``: the share of the run that is done.
+- ``pretrained``: whether the encoder began with trained weights, or None if that is unknown.
+- ``values``: the images' value range, or None if they need none.
+- ``hold_out``: the rule by which images were held out, or None if the data has no such choice.
+"""
 
 import os
 import zipfile
@@ -8,7 +18,7 @@ from typing import Any
 import torch
 
 from dclfw.base.errors import UserError
-from dclfw.storage.format import check_format
+from dclfw.storage import migrate
 
 
 class DamagedCheckpointError(UserError):
@@ -27,7 +37,7 @@ def check_whole(path: Path) -> None:
 
 
 def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """A dclfw checkpoint's tensors and plain values, on the CPU. No code in it is run and nothing is imported."""
+    """Return a checkpoint's tensors and plain values, on the CPU and in today's format. No code in it is run."""
     path = Path(path).expanduser()
     if not path.is_file():
         raise UserError(f"There is no checkpoint at {path}. A run keeps its own at <run_dir>/checkpoints/last.ckpt.")
@@ -40,10 +50,4 @@ def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:
         ) from error
     if not isinstance(checkpoint, dict) or not isinstance(checkpoint.get("dclfw"), dict):
         raise UserError(f"{path} was not written by dclfw.")
-    check_format(checkpoint["dclfw"].get("format"), path)
-    return checkpoint
-
-
-def began_in_first_release(checkpoint: dict[str, Any]) -> bool:
-    """Tell whether the first release began a checkpoint's run. Later ones always record the answer."""
-    return checkpoint["dclfw"].get("first_release", True)
+    return migrate.checkpoint(checkpoint, path)

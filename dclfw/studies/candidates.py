@@ -5,7 +5,6 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,14 +16,13 @@ from dclfw.base.files import read_text, write_text
 from dclfw.callbacks.base import REFERENCE_EPOCH
 from dclfw.config import live
 from dclfw.config.experiment import Experiment
-from dclfw.config.loading import leaves_hold_out_open
 from dclfw.config.merge import Config
 from dclfw.config.request import Request
+from dclfw.datamodules.base import DenseDataModule
 from dclfw.engine.results import Run
 from dclfw.engine.training import carry_out, launch_of
-from dclfw.loggers.metrics_csv import read_metrics
 from dclfw.reports.comparison import Outcome
-from dclfw.storage.checkpoint import read_checkpoint
+from dclfw.storage.history import read_history
 from dclfw.studies.jobs import Job, run_jobs
 
 _BUDGET = ("trainer.max_epochs", "trainer.max_steps", "data.epoch_size")
@@ -57,9 +55,10 @@ def plan(candidates: Mapping[str, Request], directory: Path) -> list[Plan]:
     """Check every candidate before any is trained, so that a typing error costs no time."""
     plans, budget = [], None
     for name, request in candidates.items():
-        experiment = _as_begun(Experiment(request), directory, name)
-        request = experiment.request
-        if hasattr(data := experiment.make(experiment.checked["data"], LightningDataModule), "check"):
+        experiment = Experiment(request)
+        data = experiment.make(experiment.checked["data"], LightningDataModule)
+        if isinstance(data, DenseDataModule):
+            data.work_device = experiment.device()
             data.check()
         settings = experiment.resolved()
         budget = budget or _budget_of(settings)
@@ -68,8 +67,6 @@ def plan(candidates: Mapping[str, Request], directory: Path) -> list[Plan]:
         settable = [section for section in ("trainer", "data") if isinstance(experiment.checked[section], dict)]
         shared = {key: value for key, value in budget.items() if key.partition(".")[0] in settable}
         group = settings["wandb"]["group"] or os.environ.get("WANDB_RUN_GROUP") or directory.name
-        if leaves_hold_out_open(experiment.checked):
-            del settings["data"]["init_args"]["hold_out"]  # each run keeps the rule that it began with
         identity = {**settings, "wandb": None, "plugins": None, "budget": budget}
         outcome = Outcome(name, first_seed, scale, aligned)
         plans.append(Plan(request.plus(shared), group, identity, outcome, launch_of(experiment).processes))
@@ -109,14 +106,6 @@ def fit_to_the_end(request: Request) -> Run:
     return run
 
 
-def _as_begun(experiment: Experiment, directory: Path, name: str) -> Experiment:
-    """Give every seed of a candidate the recipe that its earliest run began with."""
-    for path in sorted(directory.glob(f"{_slug(name)}-seed*/checkpoints/last.ckpt"))[:1]:
-        with suppress(UserError):  # which that run reports
-            return experiment.as_of(read_checkpoint(path))
-    return experiment
-
-
 def _fit(request: Request) -> bool:
     return fit_to_the_end(request).details["pretrained"]
 
@@ -124,7 +113,7 @@ def _fit(request: Request) -> bool:
 def _finished(outcome: Outcome, run: Job, pretrained: bool, error: str | None) -> Outcome:
     if error:
         return outcome._replace(error=error)
-    rows = read_metrics(run.log_path.with_name("metrics.csv"))
+    rows = read_history(run.log_path.parent)
     return outcome._replace(values=rows[max(rows)], untrained=rows.get(REFERENCE_EPOCH, {}), pretrained=pretrained)
 
 

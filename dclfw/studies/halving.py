@@ -12,6 +12,7 @@ from dclfw.base.errors import UserError, log
 from dclfw.callbacks.base import REFERENCE_EPOCH
 from dclfw.config.experiment import Experiment
 from dclfw.config.request import Request
+from dclfw.data.contract import DenseData
 from dclfw.reports import comparison
 from dclfw.reports.comparison import Outcome, Round
 from dclfw.storage.checkpoint import read_checkpoint
@@ -57,7 +58,7 @@ def _steps_of(plan: Plan) -> int:
     """Return the length of a full run. Refuse one whose candidates could not be ranked."""
     experiment = Experiment(plan.request)
     config, data = experiment.config, experiment.make(experiment.checked["data"], LightningDataModule)
-    has_probe = config["probe.every_n_epochs"] and getattr(data, "probe_batches", lambda: None)()
+    has_probe = config["probe.every_n_epochs"] and isinstance(data, DenseData) and data.probe_batches()
     if not (has_probe or config["pairs.reference"]):
         raise UserError(
             "--halving has nothing to rank by. Give a folder with masks as --data.monitor_root, or a reference, as in "

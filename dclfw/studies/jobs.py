@@ -17,7 +17,8 @@ from dclfw.base.errors import UserError, log
 from dclfw.base.files import read_text, write_text
 from dclfw.engine.processes.apart import ProcessFailedError, call_apart
 from dclfw.engine.run_dir import is_main_process
-from dclfw.storage.format import FORMAT, check_format
+from dclfw.storage import migrate
+from dclfw.storage.format import FORMAT
 
 
 class Job(NamedTuple):
@@ -31,16 +32,10 @@ class Job(NamedTuple):
 
     def kept(self) -> dict[str, Any]:
         """Return the record of an earlier run of this job, which has its ``result`` if the settings were the same."""
-        saved = json.loads(read_text(self.result_path)) if self.result_path.is_file() else {"format": FORMAT}
-        check_format(saved.get("format"), self.result_path)
-        return saved if _given(saved.get("job")) == _given(json.loads(json.dumps(self.settings))) else {}
-
-
-def _given(settings: Any) -> Any:
-    """Leave out the settings that are None, as one that a later release adds is by default."""
-    if isinstance(settings, dict):
-        return {key: _given(value) for key, value in settings.items() if value is not None}
-    return list(map(_given, settings)) if isinstance(settings, list) else settings
+        if not self.result_path.is_file():
+            return {}
+        saved = migrate.job(json.loads(read_text(self.result_path)), self.result_path)
+        return saved if saved.get("job") == json.loads(json.dumps(self.settings)) else {}
 
 
 def run_jobs(jobs: Sequence[Job], workers: int, per_process: int = 1) -> list[tuple[Any, str | None]]:

@@ -1,4 +1,4 @@
-"""What gives the target side of the pairs: the student itself, or its moving average."""
+"""The interface of what gives the target side of the pairs."""
 
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -13,7 +13,12 @@ from dclfw.terms.term import Term
 
 
 class TargetSide(Component):
-    """The interface of a model's ``teacher``. As it stands, the student gives its own targets."""
+    """The interface of a model's ``teacher``. By default, the student gives its own targets."""
+
+    @property
+    def network(self) -> Encoder | None:
+        """The teacher's encoder, if it is a model of its own that checkpoints do not hold."""
+        return None
 
     def build(self, student: Encoder, terms: Sequence[Term]) -> Encoder | None:
         """Build the terms, of which the first is the main one. Return the encoder to keep in checkpoints, if any."""
@@ -21,7 +26,7 @@ class TargetSide(Component):
             term.build(student.channels, False, terms[0])
         return None
 
-    def prepare(self, data: Any, device: torch.device, terms: Sequence[Term], training: bool) -> None:
+    def prepare(self, data: object, device: torch.device, terms: Sequence[Term], training: bool) -> None:
         """Get ready to train or only to measure on a datamodule, on every rank and before any batch is loaded."""
 
     def check_saved(self, saved: Any) -> None:

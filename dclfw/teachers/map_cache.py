@@ -1,25 +1,24 @@
-"""A frozen teacher's maps of whole images, kept on disk."""
+"""A frozen teacher's maps of whole images, kept in the cache."""
 
-from collections.abc import Callable, Iterable
-from pathlib import Path
+from collections.abc import Callable, Iterable, Sequence
 
-import numpy as np
 import torch
 from torch import Tensor
 from tqdm import tqdm
 
 from dclfw.base import distributed
 from dclfw.base.errors import UnreadableImageError, UserError
-from dclfw.base.files import replacing
 from dclfw.data.source import ImageSource, identity_of
-from dclfw.storage.cache import cache_dir
-from dclfw.storage.format import FORMAT
+from dclfw.storage.cache import CACHE_VERSION, Cache
+
+WHOLE_MAPS = "whole_maps"
+"""The name of the batch's extra that holds the maps."""
 
 
 class CachedMaps:
-    """Gives each sample a network's map of its whole image, from a file, as the extra "whole_maps".
+    """Gives each sample a network's map of its whole image, as the extra "whole_maps".
 
-    A file is named after what is in its image, so runs and splits share it, and a changed image gets a new one.
+    An entry is named after its image, so runs and splits share it, and a changed image gets a new one.
 
     Args:
         network: A name that changes with the network's weights and the images' size.
@@ -28,58 +27,66 @@ class CachedMaps:
     """
 
     def __init__(self, network: str, source: ImageSource, indices: Iterable[int]) -> None:
-        self.folder = cache_dir() / "teachers" / f"{FORMAT}-{network}"
+        self._cache = Cache("teachers")
+        self._network = network
         self._source = source.at_visit(0, 0)
-        self._names = {index: identity_of(self._source, index) for index in indices}
+        self._identities = {index: identity_of(self._source, index) for index in indices}
 
     def __call__(self, source: ImageSource, index: int) -> dict[str, Tensor]:
-        if index not in self._names:  # it only fills a batch or calibrates the student, and no target of it is used
-            return {"whole_maps": torch.zeros(np.load(next(filter(Path.is_file, self.paths()))).shape).half()}
-        try:
-            return {"whole_maps": torch.from_numpy(np.load(self._path(index)))}
-        except (OSError, ValueError, EOFError) as error:
-            self._path(index).unlink(missing_ok=True)
+        if index not in self._identities:
             raise UserError(
-                f"The teacher's cached map {self._path(index)} was removed or damaged. Run the same command to make it "
-                "again and resume."
-            ) from error
+                f"A batch holds image {index}, which the frozen teacher was not prepared for. A datamodule's loaders "
+                "must keep to its indices_of(split), and training needs model.prepare(datamodule, training=True)."
+            )
+        maps = self._cache.read(self._entry(index))
+        if maps is None:
+            self._cache.discard(self._entry(index))
+            raise UserError(
+                f"The teacher's cached map {self._cache.folder / self._entry(index)} was removed or damaged. Run the "
+                "same command to make it again and resume."
+            )
+        return {WHOLE_MAPS: torch.from_numpy(maps)}
+
+    def entries(self) -> set[str]:
+        """Return the names of the cache's entries that these maps are read from."""
+        return {self._entry(index) for index in self._identities}
 
     def is_fixed(self, source: ImageSource) -> bool:
         """Tell whether the images are the same at every visit. Those of a Dataset with random transforms are not."""
         other = source.at_visit(1, 1)
-        return other is source or all(identity_of(other, index) == name for index, name in self._names.items())
+        if other is source:
+            return True
+        return all(identity_of(other, index) == identity for index, identity in self._identities.items())
 
-    def paths(self) -> set[Path]:
-        return set(map(self._path, self._names))
+    def fill(self, compute: Callable[[ImageSource, int], Tensor]) -> bool:
+        """Compute the maps that the cache lacks, and tell whether every rank could keep them all.
 
-    def fill(self, compute: Callable[[ImageSource, int], Tensor]) -> None:
-        """Compute the maps that have no file yet. The ranks share the work, and then each sees to its own disk."""
-        for share in (slice(distributed.rank(), None, distributed.world_size()), slice(None)):
-            missing = [index for index in list(self._names)[share] if not self._path(index).is_file()]
-            for index in tqdm(missing, "Teacher's maps", unit="image", disable=not missing or distributed.rank() > 0):
-                try:
-                    maps = compute(self._source, index).half().cpu().numpy()
-                    with replacing(self._path(index), shared=True) as file:
-                        np.save(file, maps)
-                except UnreadableImageError:  # the loader skips it, and says so
-                    continue
-                except OSError as error:
-                    raise UserError(
-                        f"Cannot write to {self.folder}: {error.strerror}. Set DCLFW_CACHE to another folder, or "
-                        "--model.teacher.cache_gb 0."
-                    ) from error
-            distributed.gather_lists([])  # waits for the others
+        The ranks first share the work. Then each computes what it still lacks, as they may not share a disk.
+        """
+        indices = list(self._identities)
+        own_share = indices[distributed.rank() :: distributed.world_size()]
+        for wanted in (own_share, indices):
+            is_kept = self._fill(wanted, compute)
+            if not all(distributed.gather_lists([is_kept])):
+                return False
+        return True
 
-    def _path(self, index: int) -> Path:
-        return self.folder / f"{self._names[index]}.npy"
+    def _fill(self, indices: Sequence[int], compute: Callable[[ImageSource, int], Tensor]) -> bool:
+        missing = [index for index in indices if not self._cache.has(self._entry(index))]
+        for index in tqdm(missing, "Teacher's maps", unit="image", disable=not missing or distributed.rank() > 0):
+            try:
+                maps = compute(self._source, index)
+            except UnreadableImageError:  # the loader skips the image, and says so
+                continue
+            if not self._cache.write(self._entry(index), maps.half().cpu().numpy()):
+                return False
+        return True
+
+    def _entry(self, index: int) -> str:
+        return f"{CACHE_VERSION}-{self._network}/{self._identities[index]}.npy"
 
 
-def make_room(kept: set[Path], each: int, limit: float) -> None:
-    """Delete the oldest cached maps until the cache, with ``kept`` at ``each`` bytes, fits into ``limit`` bytes."""
-    others = {path: path.stat() for path in (cache_dir() / "teachers").glob("*/*.npy") if path not in kept}
-    total = each * len(kept) + sum(status.st_size for status in others.values())
-    for path in sorted(others, key=lambda path: others[path].st_mtime):
-        if total <= limit:
-            break
-        path.unlink(missing_ok=True)
-        total -= others[path].st_size
+def reserve(caches: Sequence[CachedMaps], map_bytes: int, limit_bytes: float) -> None:
+    """Make room for the maps of a run's splits, and keep other runs from deleting them while the first is in use."""
+    entries = set().union(*(cache.entries() for cache in caches))
+    Cache("teachers").reserve(caches[0], entries, map_bytes, limit_bytes)

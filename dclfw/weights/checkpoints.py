@@ -7,7 +7,7 @@ from typing import Any
 from dclfw.base.errors import UserError
 from dclfw.core.pixel_values import values_in
 from dclfw.metrics.health import MEASURES, MIOU, doubt, is_below_start
-from dclfw.storage.format import check_format
+from dclfw.storage import migrate
 from dclfw.weights.spec import encoder_spec
 from dclfw.weights.stored import Network, Stored, under
 
@@ -25,7 +25,7 @@ def checkpoint_of(run_dir: Path, which: str) -> Path:
 
 def read_run(checkpoint: dict[str, Any], path: Path, teacher: bool) -> Stored:
     """The student's or the teacher's weights. Only the encoder's part of the spec is needed to build it."""
-    check_format(checkpoint["dclfw"].get("format"), path)
+    checkpoint = migrate.checkpoint(checkpoint, path)
     try:
         model, state = checkpoint["dclfw"]["model"], checkpoint["state_dict"]
         spec = model["init_args"].get("encoder") or encoder_spec("resnet18")
@@ -46,14 +46,16 @@ def read_run(checkpoint: dict[str, Any], path: Path, teacher: bool) -> Stored:
 
 def _caution(checkpoint: dict[str, Any], path: Path) -> str | None:
     """Say so if the checkpoint's own measure found it no better than the weights that its run began with."""
-    health = checkpoint.get("callbacks", {}).get("HealthMonitor", {})
-    probe, start = (health.get(key, math.nan) for key in ("probe", "start_probe"))
+    health = checkpoint.get("callbacks", {}).get("HealthMonitor")
+    if health is None:  # it was saved by a Trainer of the user's own
+        return None
+    probe, start = health["probe"], health["start_probe"]
     if is_below_start(probe, start):
-        measure = MEASURES.get(health.get("measure"), MEASURES[MIOU])
+        measure = MEASURES.get(health["measure"], MEASURES[MIOU])
         return (
             f"{path} is worse than the start of its run: {measure} is {probe:.3f} against {start:.3f}. "
             "Use --checkpoint best, which is no worse than the start."
-        ) + doubt(health.get("measure"))
+        ) + doubt(health["measure"])
     if checkpoint.get("global_step") == 0 and not math.isnan(start):
         return f"{path} holds the weights that its run began with, as no epoch did better."
     return None

@@ -9,7 +9,7 @@ import torch
 from dclfw.base.errors import UserError
 from dclfw.base.files import read_text
 from dclfw.core.pixel_values import Values, values_in
-from dclfw.storage.format import check_format
+from dclfw.storage import migrate
 from dclfw.weights.detectron2_file import from_detectron2, read_pickle
 from dclfw.weights.spec import encoder_spec
 from dclfw.weights.stored import Stored, prefixed
@@ -72,5 +72,4 @@ def _read_record(directory: Path, kind: str) -> dict[str, Any]:
         record = dict(json.loads(read_text(path)))
     except (TypeError, ValueError) as error:
         raise UserError(f"{path} is damaged ({error}). Export the model again.") from error
-    check_format(record.get("format_version"), path)
-    return record
+    return migrate.export(record, path)

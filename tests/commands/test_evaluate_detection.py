@@ -63,17 +63,6 @@ def test_in_half_precision_boxes_keep_their_digits(cli, tmp_path, monkeypatch, p
     assert result["train/loss"] > 0
 
 
-def test_a_fine_tuning_from_before_names_decided_keeps_its_split(cli, tmp_path):
-    command = ("evaluate", MODEL, "--data.root", write_coco(tmp_path / "coco", (("val", 6),)), *TINY, "--run_dir", "a")
-    before = cli(*command, "--trainer.max_steps", 1, "--data.hold_out", "position").out
-    saved = torch.load("a/detector.pt")
-    del saved["identity"]["data.hold_out"]
-    torch.save(saved, "a/detector.pt")
-    Path("a/detection_config.yaml").unlink()
-    assert cli(*command, "--trainer.max_steps", 1).out == before
-    assert "hold_out: position" in Path("a/detection_config.yaml").read_text()
-
-
 def test_an_interrupted_fine_tuning_resumes_exactly(cli, tmp_path, monkeypatch):
     command = (
         *("evaluate", MODEL, "--data.root", write_coco(tmp_path / "coco", (("train", 3), ("val", 1))), *TINY),

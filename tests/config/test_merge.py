@@ -148,7 +148,6 @@ def test_flags_as_a_sweeps_agent_writes_them(printed):
         (["--config", "own.yaml", "--config", "small.yaml"], 3),
         (["--config", "both.yaml"], 3),
         (["--config", "small.yaml", "--config", "own.yaml"], 1),
-        (["--config", "both.yaml", "--overlays", "false"], 2),
         (["--config", "both.yaml", "--trainer.max_epochs", "4"], 4),
     ],
 )
@@ -163,21 +162,3 @@ def test_a_recipes_own_values_for_an_overlay_follow_that_overlay(printed, flags,
 def test_overlays_that_hold_no_settings_are_refused(cli):
     Path("own.yaml").write_text("overlays: [cpu]")
     assert "by an overlay's name" in cli("fit", "--config", "own.yaml", status=2).err
-
-
-@pytest.mark.parametrize(
-    ("flags", "expected"),
-    [
-        ([], ("dclfw.Muon", 7.5e-3)),
-        (["--model.optimizer", "AdamW"], ("dclfw.AdamW", 5e-4)),
-        (["--model.init_args.optimizer.init_args.betas", "[0.8, 0.9]"], ("dclfw.AdamW", 5e-4)),
-        (["--model.optimizer.lr", "0.1", "--overlays", "true"], ("dclfw.Muon", 0.1)),
-        (["--config", "own.yaml"], ("dclfw.AdamW", 1e-4)),
-    ],
-)
-def test_a_recipes_own_values_give_way_to_the_users_optimizer(cli, flags, expected):
-    Path("own.yaml").write_text("vars: {small_lr: 1e-4}")
-    result = cli("fit", "--config", "methods/ibot", "--config", "cpu", *flags, "--print_config")
-    optimizer = yaml.safe_load(result.out)["model"]["init_args"]["optimizer"]
-    assert (optimizer["class_path"], optimizer["init_args"]["lr"]) == expected
-    assert ("are left out" in result.err) == ("AdamW" in expected[0])

@@ -166,25 +166,6 @@ def test_adding_images_moves_none_into_the_held_out_part():
     assert len(everything & held_out(dclfw.FolderData("data", seed=1))) < 20
 
 
-@pytest.mark.parametrize("by", ["the same command", "its config"])
-@pytest.mark.slow
-def test_a_run_from_before_names_decided_keeps_its_split(cli, by):
-    write_folder(Path("data"), {"all": 20}, masks=False)
-    cli(*fit("data"), "--data.hold_out", "position")
-    checkpoint = torch.load("a/checkpoints/last.ckpt")
-    split = checkpoint.pop("inputs")["images"]["the validation images"]
-    del checkpoint["dclfw"]["hold_out"]
-    torch.save(checkpoint, "a/checkpoints/last.ckpt")
-    Path("a/config.yaml").write_text(Path("a/config.yaml").read_text().replace("    hold_out: position\n", ""))
-    assert differences(split, fingerprint(dclfw.FolderData("data").sources.val)) != []
-    for epochs in (2, 3):
-        command = fit("data") if by == "the same command" else ("fit", "--config", "a/config.yaml", "--run_dir", "a")
-        cli(*command, "--trainer.max_epochs", epochs)
-        assert (
-            differences(split, torch.load("a/checkpoints/last.ckpt")["inputs"]["images"]["the validation images"]) == []
-        )
-
-
 def test_a_class_in_a_script_counts_by_its_methods_and_constants():
     def digest(**changes):
         text = "import dclfw\nclass Mine(dclfw.Identity):\n  WIDTH = {width}\n  @staticmethod\n  def f(): return {f}\n"

@@ -151,7 +151,7 @@ def in_detectron2():
         torchvision.transforms.functional.to_pil_image(pixels).save("image.png")
         command = [
             python,
-            REPO / "tests" / "in_detectron2.py",
+            REPO / "tests/helpers/in_detectron2.py",
             detector,
             "out/detectron2.yaml",
             "image.png",

@@ -1,6 +1,5 @@
-"""Reading what the first release wrote into tests/format1, and comparing with it."""
+"""Reading what released versions wrote into tests/format1, and comparing with it."""
 
-import csv
 import shutil
 from pathlib import Path
 
@@ -10,9 +9,6 @@ import yaml
 
 FORMAT1 = next(parent for parent in Path(__file__).parents if parent.name == "tests") / "format1"
 ANY = "..."  # stands in a record for prose, timings and other values that are not promised
-
-# Lightning's own logger writes every step's loss. A run may be resumed with another logger.
-LOG_STEPS = ("--trainer.logger=CSVLogger", "--trainer.logger.save_dir=steps", "--trainer.log_every_n_steps=1")
 
 # These count patches or pixels, and on so few images another CPU's rounding can move one across a boundary.
 _COUNTED = ("pcr", "iou", "accuracy")
@@ -26,12 +22,6 @@ def copy(*names):
     """Put folders of fixtures in the working directory, where the recorded commands look for them."""
     for name in names:
         shutil.copytree(FORMAT1 / name, name)
-
-
-def steps(key):
-    """One value for each step of the run that was given ``LOG_STEPS``."""
-    with Path("steps/lightning_logs/version_0/metrics.csv").open() as file:
-        return [float(row[key]) for row in csv.DictReader(file) if row[key]]
 
 
 def fingerprint(backbone):

@@ -32,11 +32,15 @@ TINY = (
     *("--data.monitor_batch_size", 3, "--pictures.every_n_epochs", 0),
     *("--trainer.max_epochs", 1, "--wandb.mode", "disabled"),
 )
+# On top of TINY or a miniature, these leave out what takes most of a tiny fit's time: the probe, and epoch -1.
+UNMEASURED = ("--probe.every_n_epochs", 0, "--trainer.num_sanity_val_steps", 0)
+BARE = (*TINY, *UNMEASURED)
 TWO = ("--trainer.devices", 2, "--trainer.accelerator", "cpu")
 METHODS = [name.removeprefix("methods/") for name in recipes() if name.startswith("methods/")]
 
 # The same as overrides for `runs.fit("synthetic", ...)`.
 SMALL = {flag.removeprefix("--"): value for flag, value in zip(TINY[2::2], TINY[3::2], strict=True)}
+SMALL_BARE = {**SMALL, "probe.every_n_epochs": 0, "trainer.num_sanity_val_steps": 0}
 
 SAME_COLUMN = """
 import torch

@@ -1,19 +1,29 @@
-"""Runs, studies and exports that the first release left on disk."""
+"""Runs, studies, exports and heads that the two releases of format 1 left on disk."""
 
 import csv
 import json
 import lzma
 import shlex
+import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
+import yaml
+from lightning import Trainer
+from PIL import Image
 
-from dclfw import load_backbone
-from released import LOG_STEPS, assert_kept, copy, fingerprint, recorded, steps
+from dclfw import DenseContrast, HealthMonitor, SyntheticData, load_backbone
+from released import FORMAT1, assert_kept, copy, fingerprint, recorded
 from support import metrics
 
 STOPPED, BACKBONES, STUDIES = recorded("stopped.yaml"), recorded("backbones.yaml"), recorded("studies.yaml")
+SECOND = recorded("d9baa07/expected.yaml")
 MARK = 0.123456  # a score that no training gives, so that a result that was computed again shows
+
+
+def slow(*names):
+    return [pytest.param(name, marks=pytest.mark.slow) for name in names]
 
 
 def table(path):
@@ -21,52 +31,58 @@ def table(path):
         return list(csv.DictReader(file))
 
 
-@pytest.mark.parametrize("by", ["command", "config"])
-@pytest.mark.parametrize(
-    "name", ["synthetic", "pixpro", *(pytest.param(name, marks=pytest.mark.slow) for name in ("selfpatch", "soco"))]
-)
-def test_a_run_stopped_within_an_epoch_ends_as_if_it_never_was(cli, name, by):
-    copy("blocks", "stopped")
-    case, run = STOPPED[name], f"stopped/{name}"
+def resume(cli, run):
+    """Resume a run by its own config, and check that its earlier rows stay."""
     before = metrics(run)
-    command = shlex.split(case["command"]) if by == "command" else ("fit", "--config", f"{run}/config.yaml")
-    cli(*command, *LOG_STEPS, "--run_dir", run)
-    assert_kept(steps("step/loss"), case["remaining_losses"], tolerance=2e-3)
+    assert "Resuming" in cli("fit", "--config", f"{run}/config.yaml", "--run_dir", run).err
     assert_kept(metrics(run), before)
-    assert_kept(metrics(run)[1], case["metrics"], tolerance=2e-3)
+    assert not list(Path(run).glob("metrics-with-notes*"))
 
 
-@pytest.mark.slow
-def test_a_run_from_before_its_recipe_changed_resumes_again_and_can_be_branched(cli):
+@pytest.mark.parametrize("name", ["pixpro", *slow("synthetic", "selfpatch", "soco")])
+def test_a_stopped_run_of_the_first_release_ends_as_if_it_never_stopped(cli, name):
     copy("blocks", "stopped")
-    command, run = shlex.split(STOPPED["selfpatch"]["command"]), "stopped/selfpatch"
-    for _ in range(2):
-        assert "Resuming" in cli(*command, "--run_dir", run).err
-    cli(*command, "--ckpt_path", f"{run}/checkpoints/last.ckpt", "--trainer.max_epochs", 3, "--run_dir", "branch")
-    assert "freeze_fully: true" not in Path("branch/config.yaml").read_text()
-    checked = cli("validate", *command[1:], "--ckpt_path", f"{run}/checkpoints/last.ckpt", "--json")
-    assert json.loads(checked.out)["val/loss"] == pytest.approx(metrics(run)[1]["val/loss"], rel=1e-5)
+    resume(cli, f"stopped/{name}")
+    assert_kept(metrics(f"stopped/{name}")[1], STOPPED[name]["metrics"], tolerance=2e-3)
 
 
-def test_a_released_checkpoint_is_inspected_in_a_sweep(cli):
-    copy("stopped")
-    command = [*shlex.split(STOPPED["synthetic"]["command"])[1:], "--sweep", "size=1,3", "--json"]
-    found = json.loads(cli("inspect", *command, "--ckpt_path", "stopped/synthetic/checkpoints/last.ckpt").out)
-    assert found["results"][1]["pairs/mu_k1"] == pytest.approx(0.590541, abs=1e-6)
+@pytest.mark.parametrize("name", ["folder", "distill"])
+def test_a_stopped_run_of_the_second_release_ends_with_the_same_features(cli, name):
+    copy("blocks", "exports", "d9baa07")
+    run = f"d9baa07/{name}"
+    assert_kept(fingerprint(load_backbone(run)), SECOND[name]["stopped"], tolerance=1e-4)
+    resume(cli, run)
+    assert_kept(fingerprint(load_backbone(run)), SECOND[name]["finished"], tolerance=2e-3)
 
 
-@pytest.mark.slow
-def test_new_seeds_of_a_released_comparison_get_the_recipe_that_it_began_with(cli, launched):
+def test_a_recipe_that_has_gained_a_setting_since_is_not_resumed_in_silence(cli):
     copy("blocks", "stopped")
-    Path("c").mkdir()
-    Path("stopped/soco").rename("c/soco-seed0")
-    flags = shlex.split(STOPPED["soco"]["command"])[2:]
-    cli("compare", *flags, "--methods", "soco", "--seeds", 2, "--run_dir", "c")
-    assert not any("Muon" in Path("c", name).read_text() for name in ("soco-seed1/config.yaml", "best.yaml"))
+    error = cli(*shlex.split(STOPPED["selfpatch"]["command"]), "--run_dir", "stopped/selfpatch", status=2).err
+    assert "freeze_fully: False -> True" in error
+    assert f"--config {Path('stopped/selfpatch/config.yaml').absolute()}" in error
+
+
+def test_a_finished_run_is_validated_and_trained_on(cli):
+    shutil.copytree(FORMAT1 / "checkpoints", "run/checkpoints")
+    for name in ("config.yaml", "metrics.csv"):
+        shutil.copy(FORMAT1 / name, "run")
+    cli("validate", "--config", "run/config.yaml", "--ckpt_path", "run/checkpoints/last.ckpt", "--run_dir", "check")
+    for key in ("val/loss", "pairs/bound", "features/effective_rank"):
+        assert metrics("check")[0][key] == pytest.approx(metrics("run")[0][key], rel=1e-4)
+    cli("fit", "--config", "run/config.yaml", "--trainer.max_epochs", 2, "--run_dir", "run")
+    assert list(metrics("run")) == [-1, 0, 1]
+
+
+def test_a_trainer_of_the_users_own_goes_on_from_a_released_checkpoint():
+    path = FORMAT1 / "stopped/synthetic/checkpoints/last.ckpt"
+    model = DenseContrast.load_from_checkpoint(path)
+    trainer = Trainer(max_epochs=2, logger=False, enable_checkpointing=False, callbacks=[HealthMonitor()])
+    trainer.fit(model, SyntheticData(train_size=12, val_size=5, batch_size=4), ckpt_path=path, weights_only=True)
+    assert (trainer.global_step, model.progress) == (6, 1)
 
 
 @pytest.mark.parametrize("name", BACKBONES)
-def test_a_backbone_loads_with_the_same_features(name):
+def test_a_backbone_of_the_first_release_loads_with_the_same_features(name):
     copy("exports", "stopped")
     case = BACKBONES[name]
     for packed in Path(case["arguments"]["model"]).glob("*.xz"):
@@ -74,21 +90,40 @@ def test_a_backbone_loads_with_the_same_features(name):
     assert_kept(fingerprint(load_backbone(**case["arguments"])), case["features"], tolerance=1e-4)
 
 
+def test_an_export_of_the_second_release_loads_with_the_same_features():
+    assert_kept(fingerprint(load_backbone(FORMAT1 / "d9baa07/export")), SECOND["export"], tolerance=1e-4)
+
+
+def test_a_head_gives_the_same_masks(cli):
+    saved = FORMAT1 / "d9baa07/predicted"
+    flags = ("--head", saved / "head.safetensors", "--images", FORMAT1 / "blocks/images/val", "--out", "new")
+    cli("predict", FORMAT1 / "exports/timm_resnet", *flags)
+    for index in range(5):
+        old, new = (np.array(Image.open(folder / f"masks/{index}.png")) for folder in (saved, Path("new")))
+        assert (old == new).mean() > 0.999
+
+
+def test_the_config_of_an_evaluation_gives_the_same_scores(cli):
+    copy("blocks")
+    saved = FORMAT1 / "d9baa07/evaluated"
+    cli("evaluate", FORMAT1 / "exports/timm_resnet", "--config", saved / "linear_config.yaml", "--run_dir", "new")
+    old, new = ([float(row["iou"]) for row in table(folder / "linear_classes.csv")] for folder in (saved, Path("new")))
+    assert new == pytest.approx(old, abs=0.03)
+
+
+@pytest.mark.parametrize(
+    ("folder", "command"), [("comparison", STUDIES["compare"]["command"]), ("d9baa07/comparison", SECOND["compare"])]
+)
+def test_a_finished_comparison_is_not_trained_again(cli, launched, folder, command):
+    copy(folder)
+    before = table(f"{folder}/results.csv")
+    cli(*shlex.split(command))
+    assert launched == []
+    for old, new in zip(before, table(f"{folder}/results.csv"), strict=True):
+        assert (new["strategy"], new["probe/miou"]) == (old["strategy"], old["probe/miou"])
+
+
 @pytest.mark.slow
-def test_a_finished_comparison_is_not_trained_again(cli, launched):
-    copy("comparison")
-    case, path = STUDIES["compare"], Path("comparison/Identity-seed0/metrics.csv")
-    assert_kept(json.loads(cli(*shlex.split(case["command"])).out), case["json"], tolerance=1e-6)
-
-    rows = table(path)
-    rows[-1]["probe/miou"] = str(MARK)
-    path.write_text("".join(",".join(cells) + "\n" for cells in (rows[0], *(row.values() for row in rows))))
-    cli(*shlex.split(case["command"]))
-    results = table("comparison/results.csv")
-    assert set(case["columns"]) <= set(results[0])
-    assert (results[0]["strategy"], float(results[0]["probe/miou"])) == ("Identity", MARK)
-
-
 def test_table1_computes_only_the_missing_cells(cli, launched):
     copy("table1")
     Path("table1/cells").rename("table1/runs")
@@ -97,4 +132,18 @@ def test_table1_computes_only_the_missing_cells(cli, launched):
     cell["result"]["probe/accuracy"] = case["json"]["rows"][0]["probe/accuracy"]["0.05"]["mean"] = MARK
     path.write_text(json.dumps(cell))
     assert_kept(json.loads(cli(*shlex.split(case["command"])).out), case["json"], tolerance=2e-3)
-    assert set(case["columns"]) <= set(table("table1/results.csv")[0])
+    assert len(launched) == 2
+
+
+QUICK = ("fit/folder", "evaluate/default")
+
+
+@pytest.mark.parametrize("name", [*QUICK, *slow(*(n for n in recorded("configs/index.yaml") if n not in QUICK))])
+def test_a_printed_config_means_the_same(cli, name):
+    printed = cli(name.partition("/")[0], "--config", FORMAT1 / f"configs/{name}.yaml", "--print_config")
+    found, expected = yaml.safe_load(printed.out), recorded(f"configs/{name}.yaml")
+    expected["format"] = 2
+    data = expected["data"].get("init_args", {})
+    if "root" in data:
+        data.update(channels=None, hold_out="position")
+    assert_kept(found, expected)

@@ -26,6 +26,3 @@ def test_a_result_is_kept_for_the_same_settings_only(tmp_path, launched):
     assert run_jobs([job(tmp_path, "a", lambda: 1)], 1) == [(1, None)]
     assert run_jobs([job(tmp_path, "a", lambda: 2)], 1) == [(1, None)]
     assert run_jobs([job(tmp_path, "a", lambda: 3, "other")], 1) == [(3, None)]
-    assert run_jobs([job(tmp_path, "a", lambda: 4, [{"data": {"old": 1}}])], 1) == [(4, None)]
-    assert run_jobs([job(tmp_path, "a", lambda: 5, [{"data": {"old": 1, "new": None}}])], 1) == [(4, None)]
-    assert run_jobs([job(tmp_path, "a", lambda: 6, [{"data": {"old": 1, "new": 0}}])], 1) == [(6, None)]

@@ -19,8 +19,7 @@ from tqdm import tqdm
 from dclfw.base.errors import UserError, log
 from dclfw.base.files import replacing
 from dclfw.data.files import decode
-from dclfw.storage.cache import cache_dir
-from dclfw.storage.format import FORMAT
+from dclfw.storage.cache import CACHE_VERSION, cache_dir
 
 SHARD = ".tar"
 OWN_MARK = ".dclfw"
@@ -132,7 +131,7 @@ def cached(key: str, compute: Callable[[], tuple[Arrays, list[str]]]) -> Arrays:
 
     With no paths, nothing is kept. Processes that share the cache wait for the first one's result.
     """
-    path = cache_dir() / "listings" / f"{hashlib.sha256(os.fsencode(f'{FORMAT} {key}')).hexdigest()[:32]}.npz"
+    path = cache_dir() / "listings" / f"{hashlib.sha256(os.fsencode(f'{CACHE_VERSION} {key}')).hexdigest()[:32]}.npz"
     with ExitStack() as stack:
         with suppress(OSError, NotImplementedError):  # a cache that cannot be used only costs time
             path.parent.mkdir(parents=True, exist_ok=True)

@@ -71,6 +71,12 @@ class FileSource(ImageSource):
     def path(self, index: int) -> Path:
         return self._paths[index]
 
+    def file_of(self, index: int) -> Path:
+        return self.path(index)
+
+    def how_read(self) -> str:
+        return repr(self.reading)  # the names of cached entries depend on this text
+
     def names(self) -> np.ndarray:
         """Return each image's name within its split."""
         return self._paths.names()

@@ -11,8 +11,7 @@ from tqdm import tqdm
 
 from dclfw.base.errors import UserError, optional
 from dclfw.data.files.listing import READ, survey
-from dclfw.storage.cache import cache_dir
-from dclfw.storage.format import FORMAT
+from dclfw.storage.cache import CACHE_VERSION, cache_dir
 
 _EXTENSIONS = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".mts")
 _QUALITY = 95
@@ -27,7 +26,7 @@ def frames_of(root: Path, fps: float) -> Path | None:
     if not (videos := _videos(root)):
         return None
     start = root.parent if root.is_file() else root
-    folder = cache_dir() / "frames" / _digest(f"{FORMAT} {root.resolve()} {fps}")
+    folder = cache_dir() / "frames" / _digest(f"{CACHE_VERSION} {root.resolve()} {fps}")
     wanted = {folder / Path(name).parent / f"clip-{_digest(name)}": start / name for name in videos}
     try:
         folder.mkdir(parents=True, exist_ok=True)

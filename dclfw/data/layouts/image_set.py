@@ -29,7 +29,7 @@ class Folder:
     ignore_index: int | None = 255
     color_map: str | None = None
     hold_out: HoldOut = "name"
-    channels: int = 3
+    channels: int | None = None
     value_range: ValueRange | None = None
     nodata: float | None = None
     rgb_bands: tuple[int, int, int] | None = None
@@ -43,7 +43,8 @@ class Folder:
     maps: dict[str, str | None] | None = None
 
     def __post_init__(self) -> None:
-        check_range("data.channels", self.channels, 1)
+        if self.channels is not None:
+            check_range("data.channels", self.channels, 1)
         check_range("data.video_fps", self.video_fps, open_low=True)
         check_choice("data.hold_out", self.hold_out, ("name", "position"))
         check_range("Each of data.rgb_bands, which count from 1,", min(self.rgb_bands or (1,)), 1)
@@ -68,7 +69,7 @@ class ImageSet:
 
     def __init__(self, folder: Folder, with_masks: bool = True, beside: Iterable[Companions] = ()) -> None:
         self.folder, self._with_masks, self._beside = folder, with_masks, beside
-        self.reading, self.origin = Reading(folder.channels), ""
+        self.reading, self.origin = Reading(folder.channels or 3), ""
         self.sample: ranges.Sample
         self._sources: list[FileSource] = []
 
@@ -100,10 +101,10 @@ class ImageSet:
         is_first, folder = not self._sources, self.folder
         self._sources += sources
         if is_first:
-            wanted = channels if channels not in (None, 1) and folder.channels == 3 else folder.channels
+            wanted = channels if channels not in (None, 1) and folder.channels is None else folder.channels
             self.sample = ranges.sample_of(self._sources[0], wanted or 3, folder.nodata)
-            own = self.sample.channels if folder.channels == 3 and self.sample.channels not in (None, 1) else None
-            own = own or (3 if folder.channels == 3 and wanted != 4 else wanted)
+            own = self.sample.channels if folder.channels is None and self.sample.channels not in (None, 1) else None
+            own = own or (3 if folder.channels is None and wanted != 4 else wanted or 3)
             check_range("Each of data.rgb_bands", max(folder.rgb_bands or (1,)), 1, own or 3)
             self.reading = Reading(own, shown=None if channels is None else (channels, folder.rgb_bands))
         if is_first or values is not None:

@@ -3,11 +3,10 @@
 import math
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from dclfw.base.errors import UserError
 from dclfw.core import geometry
@@ -32,13 +31,6 @@ class MapFiles:
         found, image = read_map(self.paths[index]), source.path(index)  # type: ignore[attr-defined]
         check_same_shape(found.shape[:-3:-1], self.paths[index], decode.upright_size(image), image)
         return found
-
-
-def give_maps(model: nn.Module, data: Any) -> None:
-    """Have a datamodule compute the maps that the parts of a model ask for in their method ``wanted_maps``."""
-    for part in model.modules() if hasattr(data, "add_maps") else ():
-        if hasattr(part, "wanted_maps"):
-            data.add_maps(part.wanted_maps)
 
 
 def read_map(path: Path) -> Tensor:

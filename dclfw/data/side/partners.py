@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from dclfw.base import distributed
 from dclfw.base.errors import UserError, check_range, log
@@ -42,6 +43,8 @@ class Partner(Component):
 
     rgb_bands: Sequence[int] | None = None
     """The bands, counted from 1, that an RGB model gets. The datamodule sets them."""
+    device = torch.device("cpu")
+    """Where a partner that needs a model runs it. The datamodule sets it."""
 
     def among(self, source: ImageSource) -> Partners:
         """Find the partners of a source's images."""

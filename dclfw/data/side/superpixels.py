@@ -13,8 +13,7 @@ from dclfw.base.errors import UserError, check_range, optional
 from dclfw.base.files import replacing
 from dclfw.data.side.maps import SideMap
 from dclfw.data.source import ImageSource, as_float, identity_of
-from dclfw.storage.cache import cache_dir
-from dclfw.storage.format import FORMAT
+from dclfw.storage.cache import CACHE_VERSION, cache_dir
 
 SEGMENTS, SUPERPIXELS = "segments", "superpixels"
 _SIDE = 192  # the longer side that images are shrunk to
@@ -29,7 +28,7 @@ class Superpixels:
 
     def __call__(self, source: ImageSource, index: int) -> Tensor:
         name = identity_of(source, index)
-        path = cache_dir() / SUPERPIXELS / f"{FORMAT}-{self.count}" / name[:2] / f"{name}.npz"
+        path = cache_dir() / SUPERPIXELS / f"{CACHE_VERSION}-{self.count}" / name[:2] / f"{name}.npz"
         with suppress(Exception), np.load(path) as kept:  # a file that is absent or damaged is made anew
             return torch.from_numpy(kept[SEGMENTS]).long()
         found = self._of(as_float(source.image(index)))

@@ -17,8 +17,7 @@ from dclfw.base.distributed import available_cores
 from dclfw.base.errors import UnreadableImageError, UserError, optional
 from dclfw.base.files import replacing
 from dclfw.data.source import ImageSource
-from dclfw.storage.cache import cache_dir
-from dclfw.storage.format import FORMAT
+from dclfw.storage.cache import CACHE_VERSION, cache_dir
 
 _SCALE, _SIGMA = 300, 0.9  # of the first segmentation
 _CHUNK = 16  # images per cache file
@@ -109,7 +108,7 @@ def _image_or_blank(source: ImageSource, index: int) -> Tensor:
 
 def _fingerprint(source: ImageSource, chunk: range, side: int | None) -> str:
     """Changes with the images: by their files' names, sizes and times, or without files by their pixels."""
-    digest = hashlib.sha256(f"{FORMAT} {side}".encode())
+    digest = hashlib.sha256(f"{CACHE_VERSION} {side}".encode())
     for index in chunk:
         if hasattr(source, "path") and (path := source.path(index).absolute()).is_file():
             status = path.stat()

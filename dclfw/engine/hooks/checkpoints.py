@@ -11,6 +11,7 @@ from lightning.pytorch.plugins import TorchCheckpointIO
 
 from dclfw.base.errors import UserError, log
 from dclfw.base.files import replacing
+from dclfw.callbacks.probe import FollowsProbe
 from dclfw.callbacks.start import judge_of
 from dclfw.storage.checkpoint import check_whole, read_checkpoint
 
@@ -46,13 +47,11 @@ class LastCheckpoint(ModelCheckpoint):
         """Ignore the saved paths, which are wrong once the run has been moved or copied."""
 
 
-class BestCheckpoint(ModelCheckpoint):
+class BestCheckpoint(ModelCheckpoint, FollowsProbe):
     """Keeps the weights with the highest ``probe/miou`` as ``best.ckpt``, or without masks the highest agreement.
 
     A start from trained weights competes too. On resuming, the score to beat is read from the file itself.
     """
-
-    follows_probe = True
 
     def __init__(self, directory: Path) -> None:
         super().__init__(

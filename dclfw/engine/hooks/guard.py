@@ -14,7 +14,7 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 
 from dclfw.base import distributed
 from dclfw.base.errors import OutOfTime, Stopped, UserError, check_range, log
-from dclfw.callbacks.base import field
+from dclfw.callbacks.base import dense_data_of, field
 from dclfw.engine.processes import slurm
 from dclfw.modules import counters
 
@@ -155,8 +155,10 @@ class Guard(Callback):
         suspects = [id_ for id_, finite in zip(ids, outputs.get("finite", ()), strict=False) if not finite]
         reports = distributed.gather_lists([(terms, suspects, ids)])
         terms, suspects, ids = ([item for report in reports for item in report[part]] for part in range(3))
-        source = getattr(getattr(trainer.datamodule, "sources", None), "train", None)  # type: ignore[attr-defined]
-        names = [str(getattr(source, "path", str)(id_)) for id_ in suspects or ids]
+        data = dense_data_of(trainer)
+        names = [
+            str(id_) if data is None else str(data.source_of("train").file_of(id_) or id_) for id_ in suspects or ids
+        ]
         listed = ", ".join(names[:_NAMED_SAMPLES]) + (", ..." if len(names) > _NAMED_SAMPLES else "")
         return (
             f"The loss is not finite at step {step}, in the term {', '.join(dict.fromkeys(terms))}, "

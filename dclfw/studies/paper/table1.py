@@ -48,7 +48,7 @@ def run(request: Request, directory: Path) -> Result:
             [key, live.record(value) if isinstance(value, live.Live) else value] for key, value in own.overrides
         ]
         identity, kept = (
-            {"row": row, "flags": [own.configs, own.plugins, described, {}]},
+            {"row": row, "flags": [own.configs, own.plugins, described]},
             directory / "runs" / f"{name}.json",
         )
         jobs.append(Job(name, partial(run_cell, row, own), identity, kept, kept.with_name(f"{name}.log")))

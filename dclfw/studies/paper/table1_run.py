@@ -11,6 +11,7 @@ from dclfw.config.experiment import Experiment
 from dclfw.config.request import Request
 from dclfw.datamodules.base import DenseDataModule
 from dclfw.engine.scope import job
+from dclfw.engine.trainer import make_trainer
 from dclfw.metrics.probe import LinearProbe
 from dclfw.modules.dense_contrast import DenseContrast
 
@@ -34,7 +35,7 @@ def run_cell(row: str, request: Request) -> dict[str, float]:
     data: Any
     model, data = experiment.build()
     if row not in (RAW, UNTRAINED, SUPERVISED):
-        trainer = experiment.make_trainer([], [])
+        trainer = make_trainer(experiment)
         trainer.fit(model, datamodule=data)
         return {key: float(value) for key, value in trainer.callback_metrics.items() if not key.startswith("step/")}
     if row == SUPERVISED:

@@ -1,0 +1,242 @@
+"""From format 1 to today's format. No other module knows that an older format existed.
+
+Every reader passes what it has read through the function for that kind of file. The functions are pure: they return
+today's form, leave their argument as it is, and refuse a later format. ``origin`` names the file in messages.
+
+Two releases wrote format 1, the second with more keys, so a key is only ever filled in where it is absent.
+"""
+
+import copy
+import csv
+import math
+import re
+from collections.abc import Callable
+from typing import Any
+
+from dclfw.base.errors import UserError
+from dclfw.storage.format import FORMAT, check_format
+
+Record = dict[str, Any]
+
+# The value that an argument had, in effect, before it existed. A saved config must state it, because resuming
+# compares only the keys that both the run and the command have.
+_OPTIMIZER = {"groups": None, "decay_also": None}
+_ENCODER = {"zero_init_last": True}
+_MODULE = {"fine_tuning": None}
+_ADDED_ARGUMENTS: dict[str, Record] = {
+    "dclfw.DenseContrast": _MODULE,
+    "dclfw.InfoNCEContrast": _MODULE,
+    "dclfw.MSEContrast": _MODULE,
+    "dclfw.SpectralContrast": _MODULE,
+    "dclfw.Encoder": _ENCODER,
+    "dclfw.MaskedViT": {"antialias": True},
+    "dclfw.CropQueryViT": {"antialias": True},
+    "dclfw.PositionQueryViT": {"antialias": True},
+    "dclfw.OverlapSampler": {"stride": None},
+    "dclfw.Prototypes": {"freeze_fully": False, "norm": "none"},
+    "dclfw.AdamW": _OPTIMIZER,
+    "dclfw.LARS": _OPTIMIZER,
+    "dclfw.SGD": _OPTIMIZER,
+    "dclfw.Muon": {**_OPTIMIZER, "widest": None, "wide_rate": 0.2},
+}
+_ADDED_TO_DATA = {"partner": None, "max_images": None}
+_ADDED_TO_FOLDERS = {
+    "hold_out": "position",
+    "value_range": None,
+    "nodata": None,
+    "rgb_bands": None,
+    "train_images": None,
+    "train_masks": None,
+    "val_images": None,
+    "val_masks": None,
+    "test_images": None,
+    "test_masks": None,
+    "video_fps": 2.0,
+    "maps": None,
+}
+_RANGE_OF_THE_NUMBER_TYPE = {"range": None, "nodata": None, "eight_bit": False, "white": 1}
+_SECTIONS_OF_AN_EVALUATION = {"task", "data", "linear", "knn", "detection"}
+
+_GROUPED_DIGITS = {mark: re.compile(rf"-?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ".,"}
+
+
+def config(saved: Record, origin: object) -> Record:
+    """Migrate a config that dclfw wrote. One that a user wrote has no format, and is returned as it is."""
+    if "format" not in saved and saved.keys() >= _SECTIONS_OF_AN_EVALUATION:
+        saved = {"format": 1, **saved}  # `evaluate` wrote no number
+    if "format" not in saved or _is_current(saved["format"], origin):
+        return saved
+    new = {**copy.deepcopy(saved), "format": FORMAT}
+    _add_arguments(new.get("model"))
+    data = _section(new, "data")
+    data = _section(data, "init_args") or data
+    # A datamodule is known by its arguments and not by its class, which may be a plugin's subclass.
+    if "monitor_batch_size" in data:
+        _fill(data, _ADDED_TO_DATA)
+    if "monitor_root" in data:
+        _fill(data, _ADDED_TO_FOLDERS)
+    if "color_map" in data and data.get("channels") == 3:  # which meant "as the files have them"
+        data["channels"] = None
+    return new
+
+
+def checkpoint(saved: Record, origin: object) -> Record:
+    """Migrate a checkpoint. The result shares its tensors with ``saved``."""
+    if _is_current(saved["dclfw"].get("format"), origin):
+        return saved
+    own = {"pretrained": None, "hold_out": "position", "values": dict(_RANGE_OF_THE_NUMBER_TYPE), **saved["dclfw"]}
+    own.pop("first_release", None)
+    own["format"] = FORMAT
+    callbacks = dict(_section(saved, "callbacks"))
+    if "HealthMonitor" in callbacks:
+        unmeasured = {"start_probe": math.nan, "probe": math.nan, "measure": "probe/miou"}
+        callbacks["HealthMonitor"] = {**unmeasured, **callbacks["HealthMonitor"]}
+    return {**saved, "dclfw": own, "callbacks": callbacks}
+
+
+def export(saved: Record, origin: object) -> Record:
+    """Migrate the record that goes with an export."""
+    if _is_current(saved.get("format_version"), origin):
+        return saved
+    inputs = {"values": dict(_RANGE_OF_THE_NUMBER_TYPE), **_section(saved, "input")}
+    return {**saved, "format_version": FORMAT, "input": inputs}
+
+
+def detector(saved: Record, origin: object) -> Record:
+    """Migrate the state of a detector's fine-tuning."""
+    if _is_current(saved.get("format", 1), origin):
+        return saved
+    identity = {"data.hold_out": "position", **_section(saved, "identity")}
+    return {**saved, "format": FORMAT, "identity": identity}
+
+
+def job(saved: Record, origin: object) -> Record:
+    """Migrate the record of a study's finished job, whose settings tell whether it may be kept."""
+    if _is_current(saved.get("format"), origin):
+        return saved
+    if "job" not in saved:  # the first release kept only the settings of a comparison's run
+        saved = {"job": saved, "result": _starts_trained(saved)}
+    settings = copy.deepcopy(_section(saved, "job"))
+    if "flags" in settings:  # a cell of Table 1, whose list ended in an empty mapping
+        settings["flags"] = settings["flags"][:3]
+    elif "format" in settings:  # a run of a comparison, which left the rule out if it was the default
+        data = _section(_section(settings, "data"), "init_args")
+        if "monitor_root" in data:
+            data.setdefault("hold_out", "name")
+        settings = config(settings, origin)
+    return {**saved, "format": FORMAT, "job": settings}
+
+
+def unchanged(saved: Record, origin: object) -> Record:
+    """Migrate a record whose keys have never changed: a head, the source of a folder of results, or a W&B journal."""
+    check_format(saved.get("format"), origin)
+    return {**saved, "format": FORMAT}
+
+
+def history(saved: Record | None, read_beside: Callable[[str], str | None], origin: object) -> Record:
+    """Migrate a run's history. Format 1 had no such record, but only the table ``metrics.csv``.
+
+    Args:
+        saved: The record, or None if the run's directory has none.
+        read_beside: Gives the text of the file of that name in the directory, or None if there is none.
+        origin: The directory.
+    """
+    if saved is not None:
+        return unchanged(saved, origin)
+    table = read_beside("metrics.csv")
+    epochs = {} if table is None else _epochs_in(table, f"metrics.csv in {origin}")
+    return {"format": FORMAT, "epochs": epochs}
+
+
+def _is_current(found: object, origin: object) -> bool:
+    check_format(found, origin)
+    return found == FORMAT
+
+
+def _section(record: Record, key: str) -> Record:
+    """Return the mapping under ``key``. Anything else counts as empty here, and is for the reader to refuse."""
+    value = record.get(key)
+    return value if isinstance(value, dict) else {}
+
+
+def _fill(arguments: Record, added: Record) -> None:
+    for name, value in added.items():
+        arguments.setdefault(name, value)
+
+
+def _starts_trained(settings: Record) -> bool:
+    """Tell from a run's settings whether its encoder began with trained weights."""
+    if start := settings.get("init_from"):
+        return not str(start).startswith("untrained:")
+    encoder = _section(_section(_section(settings, "model"), "init_args"), "encoder")
+    return bool(_section(encoder, "init_args").get("pretrained"))
+
+
+def _add_arguments(node: Any) -> None:
+    """Fill in the added arguments of every class that is described at or below ``node``."""
+    if not isinstance(node, dict):
+        return
+    _fill(_section(node, "init_args"), _ADDED_ARGUMENTS.get(str(node.get("class_path")), {}))
+    for child in node.values():
+        _add_arguments(child)
+
+
+def _epochs_in(table: str, origin: str) -> dict[str, dict[str, float]]:
+    """Return the metrics of each epoch from a table that a spreadsheet may have saved again."""
+    rows = _rows_in(table, origin)
+    cells = [cell for row in rows for name, cell in row.items() if "/" in name]
+    mark = _decimal_mark(cells)
+    epochs = {}
+    for row in rows:
+        epoch = _number(row["epoch"], mark)
+        if epoch is None or not epoch.is_integer():  # an empty row, or a remark
+            continue
+        values = {}
+        for name, cell in row.items():
+            value = _number(cell, mark)
+            if value is None and cell and "/" in name:
+                raise UserError(f"{origin}, epoch {epoch:g}: {name} is '{cell}', which is no clear number. Mend it.")
+            if value is not None and name not in ("", "epoch"):
+                values[name] = value
+        epochs[str(int(epoch))] = values
+    return epochs
+
+
+def _rows_in(table: str, origin: str) -> list[dict[str, str]]:
+    """Return the cells by column of each row below the header, which is the first line that names the epoch."""
+    lines = table.splitlines()
+    for start in range(len(lines)):
+        for separator in ",;\t":
+            rows = csv.reader(lines[start:], delimiter=separator)
+            names = [_column_name(cell) for cell in next(rows)]
+            if "epoch" in names and len(names) > 1:
+                padding = [""] * len(names)
+                return [dict(zip(names, map(str.strip, row + padding), strict=False)) for row in rows]
+    raise UserError(f"{origin} has no column named epoch. Restore the file, or delete it to go on without its rows.")
+
+
+def _column_name(cell: str) -> str:
+    """Return dclfw's own keys in lower case. The key of a term keeps the user's spelling."""
+    name = cell.strip().removeprefix("'")
+    is_own = re.fullmatch(r"epoch|(train|val|pairs|features|probe|health|data)/\w+", name.lower())
+    return name.lower() if is_own else name
+
+
+def _decimal_mark(cells: list[str]) -> str | None:
+    """Return "." or ",", by the cells in which it cannot be a thousands separator. None means that it is unclear."""
+    for mark in ",.":
+        for cell in cells:
+            is_decimal = re.fullmatch(rf"-?\d*\{mark}\d+(e[-+]?\d+)?", cell, re.IGNORECASE)
+            if is_decimal and not _GROUPED_DIGITS[mark].fullmatch(cell):
+                return mark
+    return None if any("," in cell for cell in cells) else "."
+
+
+def _number(cell: str, mark: str | None) -> float | None:
+    if mark is not None:
+        thousands = "." if mark == "," else ","
+        cell = cell.replace(thousands, "") if _GROUPED_DIGITS[thousands].fullmatch(cell) else cell.replace(mark, ".")
+    try:
+        return float(cell.removeprefix("'").replace("\N{MINUS SIGN}", "-"))
+    except ValueError:
+        return None

@@ -1,0 +1,57 @@
+"""Cutting the targets of views out of a frozen teacher's maps of the whole images."""
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from dclfw.core import geometry
+from dclfw.core.types import Encoding, View
+from dclfw.encoders.encodings import Encodings
+
+_LEAST_VARIANCE = 1e-3
+
+
+def whitening_matrix(covariance: Tensor, power: float) -> Tensor:
+    """Return the symmetric matrix that raises each variance to ``1 - power``, and keeps their sum."""
+    variances, axes = torch.linalg.eigh(covariance)
+    variances = variances.clamp_min(torch.finfo(torch.float32).tiny)
+    # A final LayerNorm leaves one direction without variance, whose rounding errors must stay small.
+    scales = (variances + _LEAST_VARIANCE * variances.mean()) ** (-power / 2)
+    scales *= (variances.sum() / (variances * scales**2).sum()).sqrt()
+    return (axes * scales @ axes.T).float()
+
+
+class Cutter(NamedTuple):
+    """Stands in for an encoder. It cuts each view's maps out of those of the whole images, on the student's grids."""
+
+    whole: Tensor
+    """(N, D, H, W), the teacher's maps of the whole images."""
+    mean: Tensor
+    """(D,), which is subtracted from every cell."""
+    whitening: Tensor | None
+    """(D, D), which then multiplies every cell."""
+    student: Encodings
+    grids: dict[int, int]
+    """The levels that terms read, each with the least side of its grid."""
+
+    def encode(self, views: Sequence[View], index: int) -> Encoding:
+        """Return the targets of one view, with a map for each of the student's levels."""
+
+        @functools.cache
+        def cut(rows: int, cols: int) -> Tensor:
+            cells = geometry.resample(self.whole, views[index].boxes, (rows, cols)).movedim(1, -1).sub_(self.mean)
+            if self.whitening is not None:
+                cells = cells @ self.whitening.T
+            return cells.movedim(-1, 1)
+
+        maps = []
+        for level, student_map in enumerate(self.student[index].maps):
+            if level in self.grids:
+                rows, cols = student_map.shape[2:]
+                maps.append(cut(max(self.grids[level], rows), max(self.grids[level], cols)))
+            else:  # no term reads this level, so one cell will do
+                maps.append(cut(1, 1))
+        return Encoding(views[index], tuple(maps), maps[-1].mean(dim=(2, 3)))
