@@ -15,8 +15,9 @@ from PIL import Image
 from torch.profiler import ProfilerActivity, profile
 
 from dclfw import UserError
+from dclfw.base.devices import device_of
 
-DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+DEVICE = device_of()
 Row = dict[str, Any]
 
 

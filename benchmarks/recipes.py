@@ -1,9 +1,8 @@
 """The time and mIoU of whole recipes: python -m benchmarks.recipes DATA OUT [--seeds 3] [--only TEXT ...]
 
 DATA holds ``camvid`` and ``dubai``. Every model is trained and scored by the real commands, one after the other, and
-the same call resumes. Each run has a cache of its own, so its time includes a teacher's maps. ``released`` is the
-recipe ``folder`` of the first release, which is taken from the repository's history. It prints a table, and draws
-``OUT/time.png``.
+the same call resumes. Each run has a cache of its own, so its time includes a teacher's maps. It prints a
+table, and draws ``OUT/time.png``.
 """
 
 import argparse
@@ -12,7 +11,6 @@ import json
 import os
 import shutil
 import statistics
-import subprocess
 from pathlib import Path
 
 from benchmarks.clock import clocked_fit, python
@@ -25,9 +23,7 @@ _DOWNLOADS = {
     "dinov2": ("facebook/dinov2-small",),
     "dinov2-twice": ("facebook/dinov2-small", "--data.probe_size", "[384,512]"),
 }
-_RELEASE = "5c49cb6"
 _RECIPES = {
-    "released": ("--config", "folder"),
     "folder": ("--config", "folder"),
     "folder-quick": ("--config", "folder", "--config", "quick"),
     "distill-quick": ("--config", "distill", "--config", "quick"),
@@ -44,18 +40,12 @@ Results = dict[tuple[str, str], list[dict[str, float]]]
 """Each seed's figures, by the names of the model and the images."""
 
 
-def _fit(name: str, flags: tuple[object, ...], folder: Path) -> dict[str, float]:
+def _fit(flags: tuple[object, ...], folder: Path) -> dict[str, float]:
     """Train anew, as a run that was cut short has no time to compare, and return the times."""
     shutil.rmtree(folder, ignore_errors=True)
     environment = {**os.environ, "DCLFW_CACHE": str(folder / "cache")}
-    if name == "released":
-        if not (source := folder.parent / _RELEASE).is_dir():
-            source.parent.mkdir(parents=True, exist_ok=True)
-            subprocess.run(["git", "archive", "--output", f"{source}.tar", _RELEASE], check=True)
-            shutil.unpack_archive(f"{source}.tar", source)
-        own = ("--run_dir", folder, "--wandb.mode", "offline")
-        return {"fit seconds": python("-m", "dclfw", "fit", *flags, *own, cwd=source, env=environment)}
-    imports, found = python("-c", "import torch, lightning, timm"), clocked_fit(folder, *flags, env=environment)
+    imports = python("-c", "import torch, lightning, timm")
+    found = clocked_fit(folder, *flags, env=environment)
     shutil.rmtree(folder / "cache", ignore_errors=True)
     return {
         "fit seconds": found["command"],
@@ -70,7 +60,7 @@ def _measure(name: str, data: tuple[object, ...], seed: int, folder: Path) -> di
         return json.loads(kept.read_text())
     found, model = {}, _DOWNLOADS.get(name, (folder,))
     if name in _RECIPES:
-        found = _fit(name, (*_RECIPES[name], *data, "--seed_everything", seed), folder)
+        found = _fit((*_RECIPES[name], *data, "--seed_everything", seed), folder)
     probes = {"all labels": (), **({"12 labels": ("--labels", 12)} if name in _WITH_FEW_LABELS else {})}
     for key, labels in probes.items():
         seconds = python("-m", "dclfw", "evaluate", *model, *data, *labels, "--run_dir", folder / key)

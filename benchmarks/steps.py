@@ -96,7 +96,7 @@ def step_efficiency(setting: Setting) -> Row:
             return step, agree([own], [project(student, views[0])], 1e-3)
 
     size = setting.size(64 if DEVICE.type == "cuda" else 8, 2)
-    flags = ["--vars.resnet=resnet18"] * setting.quick
+    flags = ["--vars.resnet=resnet18"] if setting.quick else []
     return _in_turns(setting, baseline, "methods/spectral_pixcontrast", size, *flags)
 
 

@@ -4,6 +4,7 @@ import json
 import re
 import runpy
 import shlex
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +14,10 @@ from PIL import Image
 
 import dclfw
 from dclfw import runs
+from dclfw.config.merge import as_list
 from support import REPO, write_folder
 
-PAGES = [REPO / "README.md", *sorted(REPO.glob("docs/*.md"))]
+PAGES = [REPO / "README.md", REPO / "CHANGELOG.md", *sorted(REPO.glob("docs/*.md"))]
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/plugins.md", "docs/pairs.md", "docs/python.md"])
@@ -38,8 +40,11 @@ def photos(monkeypatch):
     write_folder(Path("photos"), {"": 16})
     for index in range(12, 16):
         Path(f"photos/masks/{index}.png").unlink()
-    fit, short = runs.fit, [("trainer.max_steps", 2), ("vars.teacher_patches", 20), ("data.probe_size", [64, 80])]
-    monkeypatch.setattr(runs, "fit", lambda config, given, *rest: fit(config, [*dict(given).items(), *short], *rest))
+    Path("short.yaml").write_text(
+        "{trainer: {max_steps: 2}, vars: {teacher_patches: 20}, data: {probe_size: [64, 80]}}"
+    )
+    fit = runs.fit
+    monkeypatch.setattr(runs, "fit", lambda configs, *rest: fit([*as_list(configs), "short.yaml"], *rest))
 
 
 def assert_the_tutorials_results():
@@ -51,7 +56,7 @@ def assert_the_tutorials_results():
 @pytest.mark.slow
 def test_the_tutorial_runs_and_other_libraries_load_its_export(cli, photos):
     for line in re.findall(r"^dclfw (.*)", (REPO / "docs/tutorial.md").read_text(), re.MULTILINE):
-        cli(*shlex.split(line))
+        cli(*shlex.split(line), *(("--config", "short.yaml") if line.startswith("fit") else ()))
     assert_the_tutorials_results()
 
     exec(re.findall(r"```python\n(.*?)```", (REPO / "docs/export.md").read_text(), re.DOTALL)[-1], loaded := {})
@@ -72,5 +77,17 @@ def test_the_notebook_runs(photos):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_resolve(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_the_architecture_page_lists_the_layers_that_are_checked():
+    contracts = tomllib.loads((REPO / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"]
+    checked = [name for layer in contracts[0]["layers"] for name in layer.split(" | ")]
+    section = (REPO / "docs/architecture.md").read_text().partition("## Layers")[2].partition("\n#")[0]
+    rows = re.findall(r"^\| (`.*?) \|", section, re.MULTILINE)
+    assert [name.removesuffix(".py") for row in rows for name in re.findall(r"`([\w.]+)`", row)] == checked

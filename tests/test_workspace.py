@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from dclfw.testing import check_strategy
-from support import REPO, TINY, grid_patches, metrics
+from support import BARE, REPO, TINY, grid_patches, metrics
 
 
 @pytest.fixture(autouse=True)
@@ -20,7 +20,7 @@ def test_workspace_strategy(cli):
     check_strategy(strategy)
     row = strategy(*[grid_patches((1, 5))] * 2).matrix[0]
     assert row.tolist() == pytest.approx([1, np.exp(-0.5), np.exp(-2), np.exp(-4.5), 0])
-    cli("fit", "--config", REPO / "strategies/gaussian_window.yaml", *TINY[2:], "--run_dir", "a")
+    cli("fit", "--config", REPO / "strategies/gaussian_window.yaml", *BARE[2:], "--run_dir", "a")
     assert 0.176 < metrics("a")[0]["pairs/mu_k1"] < 0.59, "between the windows of 5 and 3"
 
 
@@ -35,8 +35,8 @@ def test_workspace_datamodule(cli):
     assert "must have the shape" in cli(*command, "--data.labels", "images.npy", status=2).err
 
 
-@pytest.mark.parametrize(("min_rank", "epochs"), [(1000, [-1, 0, 1]), (1, [-1, 0, 1, 2])])
+@pytest.mark.parametrize(("min_rank", "epochs"), [(1000, [0, 1]), (1, [0, 1, 2])])
 def test_workspace_callback(cli, min_rank, epochs):
     overlay = ("--config", REPO / "callbacks/stop_on_collapse.yaml", "--trainer.callbacks.min_rank", min_rank)
-    cli("fit", *TINY, *overlay, "--trainer.max_epochs", 3, "--run_dir", "a")
+    cli("fit", *BARE, *overlay, "--trainer.max_epochs", 3, "--run_dir", "a")
     assert list(metrics("a")) == epochs

@@ -1,6 +1,7 @@
 """Collectives that make many processes compute what one would. Each is the identity in a single process."""
 
 import os
+import sys
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
@@ -12,20 +13,26 @@ T = TypeVar("T")
 
 
 def world_size() -> int:
+    """Return the number of processes that train together."""
     return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
 
 
 def available_cores() -> int:
     """Return the number of CPUs that this process was given, by its affinity and by SLURM."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = os.cpu_count() or 1
+    if sys.platform == "linux":
+        cores = len(os.sched_getaffinity(0))
     return min(cores, int(os.environ.get("SLURM_CPUS_PER_TASK") or cores))
 
 
 def rank() -> int:
+    """Return this process's number among those that train together."""
     return dist.get_rank() if world_size() > 1 else 0
 
 
 class _Sum(torch.autograd.Function):
+    """The sum over ranks, with its gradient. torch has deprecated its own."""
+
     @staticmethod
     def forward(ctx: Any, tensor: Tensor) -> Tensor:
         total = tensor.clone(memory_format=torch.contiguous_format)
@@ -39,6 +46,8 @@ class _Sum(torch.autograd.Function):
 
 
 class _Gather(torch.autograd.Function):
+    """The concatenation over ranks, with its gradient."""
+
     @staticmethod
     def forward(ctx: Any, tensor: Tensor) -> Tensor:
         parts = [torch.empty_like(tensor, memory_format=torch.contiguous_format) for _ in range(world_size())]
@@ -51,7 +60,7 @@ class _Gather(torch.autograd.Function):
 
 
 def sum_over_ranks(*tensors: Tensor) -> tuple[Tensor, ...]:
-    """Each tensor summed over all ranks, differentiably and in one all-reduce."""
+    """Return each tensor summed over all ranks, differentiably and in one all-reduce."""
     if world_size() == 1:
         return tensors
     total = _Sum.apply(torch.cat([tensor.flatten() for tensor in tensors]))
@@ -60,21 +69,23 @@ def sum_over_ranks(*tensors: Tensor) -> tuple[Tensor, ...]:
 
 
 def gather_rows(tensor: Tensor) -> Tensor:
-    """The ranks' tensors of equal shape, concatenated in rank order, differentiably."""
+    """Return the ranks' tensors of equal shape, concatenated in rank order, differentiably."""
     return tensor if world_size() == 1 else _Gather.apply(tensor)
 
 
 @torch.no_grad()
 def take_from_first_rank(tensors: Iterable[Tensor]) -> None:
     """Give each tensor the values that it has on rank 0."""
-    for tensor in tensors if world_size() > 1 else ():
+    if world_size() == 1:
+        return
+    for tensor in tensors:
         shared = tensor.contiguous()
         dist.broadcast(shared, 0)
         tensor.copy_(shared)
 
 
 def gather_lists(items: list[T]) -> list[T]:
-    """The ranks' lists of any length, empty ones too, concatenated in rank order."""
+    """Return the ranks' lists of any length, empty ones too, concatenated in rank order."""
     if world_size() == 1:
         return items
     parts: list[Any] = [None] * world_size()

@@ -28,7 +28,8 @@ class Stopped(Exception):
 
     def __init__(self, status: int, cause: str = "SIGTERM") -> None:
         super().__init__(status, cause)
-        self.status, self.cause = status, cause
+        self.status = status
+        self.cause = cause
 
     def __str__(self) -> str:
         return f"The run was stopped by {self.cause}. Start it again with the same settings to resume."
@@ -47,7 +48,7 @@ def optional(module: str, extra: str, purpose: str) -> Any:
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
-    """A sentence naming the nearest of ``known``, or all of them if none is near."""
+    """Return a sentence that names the nearest of the ``known`` names, or all of them if none is near."""
     by_lowercase = {candidate.lower(): candidate for candidate in sorted(known)}
     nearest = difflib.get_close_matches(name.lower(), by_lowercase, n=1)
     if nearest:
@@ -57,7 +58,8 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
 
 def check_range(name: str, value: float, low: float = 0, high: float = math.inf, *, open_low: bool = False) -> None:
     """Refuse a value outside [low, high], or (low, high] with ``open_low``. NaN and infinity are always outside."""
-    if math.isfinite(value) and (low < value if open_low else low <= value) and value <= high:
+    is_high_enough = low < value if open_low else low <= value
+    if math.isfinite(value) and is_high_enough and value <= high:
         return
     lower = f"above {low:g}" if open_low else f"at least {low:g}"
     upper = "" if math.isinf(high) else f" and at most {high:g}"

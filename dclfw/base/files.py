@@ -14,9 +14,11 @@ from typing import Any, BinaryIO
 
 from dclfw.base.errors import UserError
 
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
 
 def read_text(path: Path) -> str:
-    """The text of a UTF-8 or UTF-16 file, with or without a byte-order mark."""
+    """Return the text of a UTF-8 or UTF-16 file, with or without a byte-order mark."""
     try:
         raw = path.read_bytes()
     except OSError as error:
@@ -36,11 +38,15 @@ def read_text(path: Path) -> str:
 def replacing(path: Path, shared: bool = False, backup: Path | None = None) -> Iterator[BinaryIO]:
     """Open a file that takes the place of ``path`` only once it is whole and on disk.
 
-    If it is ``shared``, several processes may write it at once. With a ``backup``, the old file moves there.
+    Args:
+        path: The file to replace.
+        shared: Whether several processes may write the file at once.
+        backup: Where the old file is moved to, if it is to be kept.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     # Beside the target, because a rename is atomic only within one file system.
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex if shared else 'partial'}")
+    ending = uuid.uuid4().hex if shared else "partial"
+    partial = path.with_name(f".{path.name}.{ending}")
     try:
         with partial.open("wb") as file:
             yield file
@@ -89,4 +95,6 @@ def _plain(value: Any) -> Any:
 def _cell(value: object) -> object:
     if isinstance(value, float):
         return "" if math.isnan(value) else f"{value:.12g}"
-    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
+    if isinstance(value, str) and value.startswith(_FORMULA_STARTS):
+        return f"'{value}"
+    return value

@@ -4,6 +4,6 @@ from collections.abc import Sequence
 
 
 def evenly_spaced(length: int, most: int) -> Sequence[int]:
-    """At most ``most`` indices that span ``range(length)``, so that sorted classes and video frames are all met."""
+    """Return at most ``most`` indices that span ``range(length)``, so that all sorted classes or frames are met."""
     count = min(length, most)
     return [position * length // count for position in range(count)]

@@ -109,7 +109,10 @@ class DenseDataModule(Component, LightningDataModule):
         check_range("data.num_workers", num_workers)
         check_range("data.seed", seed)
         check_range("data.max_unreadable", max_unreadable, 0, 1)
-        self.crops = byol_crops() if views is None else [crop for crop in views.values() for _ in range(crop.count)]
+        if views is None:
+            self.crops = byol_crops()
+        else:
+            self.crops = [crop for crop in views.values() for _ in range(crop.count)]
         if not self.crops:
             raise UserError("data.views is empty. There must be at least one view.")
         if partner is not None and (len(self.crops) < 2 or regions is not None):
@@ -145,10 +148,12 @@ class DenseDataModule(Component, LightningDataModule):
 
     @cached_property
     def sources(self) -> Splits:
+        """The result of :meth:`splits`."""
         return self.splits()
 
     @cached_property
     def monitor_sources(self) -> Splits:
+        """The result of :meth:`monitor_splits`."""
         return self.monitor_splits()
 
     def source_of(self, split: Split) -> ImageSource:
@@ -282,6 +287,7 @@ class DenseDataModule(Component, LightningDataModule):
         return self._whole_images(source, FixedOrder(indices, _PROBE_BATCH_SIZE, *self._rank_and_ranks()))
 
     def _whole_images(self, source: ImageSource, order: FixedOrder, with_labels: bool = True) -> Iterator[Batch]:
+        """Yield batches with one view, which shows each whole image at ``probe_size``."""
         size = self.probe_size
         crops: Sequence[Crop] = [Crop(size, scale=None, flip=0)]
         label_size = None if size is None else label_size_for(size)

@@ -35,7 +35,8 @@ def mend_saved(checkpoint: dict[str, Any], batches_per_epoch: float) -> None:
     loop = checkpoint.get("loops", {}).get("fit_loop")
     if loop is None:
         return
-    epochs, batches = loop["epoch_progress"], loop["epoch_loop.batch_progress"]
+    epochs = loop["epoch_progress"]
+    batches = loop["epoch_loop.batch_progress"]
     if epochs["current"]["processed"] == epochs["current"]["completed"]:  # not at an epoch's end
         if 0 < batches["current"]["processed"] == batches["current"]["completed"] < batches_per_epoch:
             for scope in ("current", "total"):  # make it a save at the end of the batch before the validation

@@ -112,7 +112,8 @@ class DenseContrast(Component, ScheduledModule):
         )
         pairs = {name: output.pairs for name, output in outputs.items()}
         if self.training:
-            sums = [own.anchor.features.detach().sum(dim=(1, 2), dtype=torch.float32) for own in pairs.values()]
+            projections = [term_pairs.anchor.features.detach() for term_pairs in pairs.values()]
+            sums = [features.sum(dim=(1, 2), dtype=torch.float32) for features in projections]
             result["finite"] = torch.stack(sums).isfinite().all(dim=0)
             return result
         result["collapsed_loss"] = self._weighted(
@@ -134,9 +135,11 @@ class DenseContrast(Component, ScheduledModule):
 
     def fit_to(self, data: object) -> None:
         """Make the encoders take a datamodule's ``channels``, and agree with it on the images' value range."""
-        values, channels = self.encoder.values, None
+        values = self.encoder.values
+        channels = None
         if isinstance(data, DenseData):
-            values, channels = data.follow(values), data.channels
+            values = data.follow(values)
+            channels = data.channels
         for encoder in self._encoders():
             encoder.values = values
             if channels is not None:
@@ -213,8 +216,10 @@ class DenseContrast(Component, ScheduledModule):
 
     def spec_arguments(self) -> dict[str, Any]:
         arguments = self.arguments()
-        if arguments.get("encoder") is not None or ("encoder" in parameters_of(type(self)) and self.encoder.options):
-            arguments["encoder"] = self.encoder  # which has wrapped a plain network, or followed the data's channels
+        # The encoder in use may have wrapped a plain network, or may have followed the data's channels.
+        is_adapted_default = "encoder" in parameters_of(type(self)) and bool(self.encoder.options)
+        if arguments.get("encoder") is not None or is_adapted_default:
+            arguments["encoder"] = self.encoder
         for key in ("optimizer", "schedule"):
             if callable(arguments.get(key)):
                 arguments[key] = _FUNCTION
@@ -275,7 +280,8 @@ class DenseContrast(Component, ScheduledModule):
                     f"{name} is not finite at step {self.global_step}, so it was not saved over the last checkpoint. "
                     "Start again with a lower learning rate or --trainer.precision 32-true."
                 )
-        values, data = self.encoder.values, self.datamodule
+        values = self.encoder.values
+        data = self.datamodule
         checkpoint["dclfw"] = {
             "format": FORMAT,
             "model": to_spec(self),

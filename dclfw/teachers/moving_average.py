@@ -42,13 +42,13 @@ class Teacher(TargetSide):
 
     def after_step(self, student: Encoder, own: Encoder | None, terms: Sequence[Term], progress: float) -> None:
         assert own is not None
-        modules: list[tuple[nn.Module, nn.Module]] = [(own, student), *((t.teacher, t.averaged()) for t in terms)]
-        averages = {  # by parameter, so that a shared projector moves once
-            parameter: average
-            for follower, leader in modules
-            for average, parameter in zip(follower.parameters(), leader.parameters(), strict=True)
-            if parameter.requires_grad
-        }
+        followers: list[nn.Module] = [own, *(term.teacher for term in terms)]
+        leaders: list[nn.Module] = [student, *(term.averaged() for term in terms)]
+        averages: dict[Tensor, Tensor] = {}  # by parameter, so that a projector that terms share moves once
+        for follower, leader in zip(followers, leaders, strict=True):
+            for average, parameter in zip(follower.parameters(), leader.parameters(), strict=True):
+                if parameter.requires_grad:
+                    averages[parameter] = average
         self.update(list(averages.values()), list(averages), progress)
 
     @torch.no_grad()

@@ -40,7 +40,8 @@ def batch_of(module):
 @pytest.mark.parametrize("strategy", ["Identity", "Neighborhood", "Circulant", "AllPairs", "Fixed", "Distance"])
 def test_every_strategy_works_with_every_loss(module, strategy):
     np.save("b.npy", np.tri(16) * 0.5)
-    arguments = {"strategy": getattr(dclfw, strategy)(*["b.npy"] * (strategy == "Fixed")), "projector": dclfw.MLP(8)}
+    made = dclfw.Fixed("b.npy") if strategy == "Fixed" else getattr(dclfw, strategy)()
+    arguments = {"strategy": made, "projector": dclfw.MLP(8)}
     if (module, strategy) == (dclfw.InfoNCEContrast, "AllPairs"):
         with pytest.raises(UserError, match="negatives batch"):
             module(encoder(), **arguments)
@@ -112,7 +113,7 @@ def test_steps_under_accumulation_follow_the_formulas(optimizer):
 
 def test_diagnostics_do_not_change_training():
     first = SpectralContrast(
-        dclfw.Encoder("resnet18", stride=4, options={"drop_path_rate": 0.5}), projector=dclfw.MLP(8)
+        dclfw.Encoder("test_resnet", stride=4, options={"drop_path_rate": 0.5}), projector=dclfw.MLP(8)
     )
     second = copy.deepcopy(first)
     monitors = [dclfw.UntrainedReference(), dclfw.PairMonitor(), dclfw.FeatureMonitor(), dclfw.ProbeMonitor()]
@@ -121,6 +122,18 @@ def test_diagnostics_do_not_change_training():
     trainer(max_epochs=2, limit_val_batches=0).fit(second, data(num_workers=1))
     assert {"pairs/alpha", "features/pcr", "probe/miou"} <= watched.callback_metrics.keys()
     torch.testing.assert_close(first.state_dict(), second.state_dict(), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr])
+def test_a_sparse_buffer_is_saved_unless_it_is_not_finite(layout):
+    strategy = dclfw.Identity()
+    strategy.register_buffer("weights", torch.eye(16).to_sparse(layout=layout))
+    model = SpectralContrast(encoder(), strategy=strategy, projector=dclfw.MLP(8))
+    model.on_save_checkpoint(saved := {"state_dict": model.state_dict()})
+    assert torch.equal(saved["state_dict"]["terms.main.strategy.weights"].to_dense(), torch.eye(16))
+    strategy.weights = torch.full((16,), math.inf).diag().to_sparse(layout=layout)
+    with pytest.raises(UserError, match=r"strategy\.weights is not finite"):
+        model.on_save_checkpoint({"state_dict": model.state_dict()})
 
 
 @pytest.fixture

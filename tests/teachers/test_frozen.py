@@ -1,5 +1,6 @@
 """A frozen teacher, its cache, and the two recipes that use it."""
 
+import gc
 import os
 import shutil
 from pathlib import Path
@@ -14,6 +15,7 @@ from torch import nn
 import dclfw
 from dclfw import UserError, load_backbone, runs
 from dclfw.core import geometry
+from dclfw.core.component import to_spec
 from hub_models import write_model
 from support import coordinate_image, metrics, weights, write_folder
 
@@ -21,6 +23,7 @@ SMALL = {
     **{"vars.teacher_patches": 20, "data.epoch_size": 12, "data.batch_size": 4, "data.probe_size": (64, 80)},
     **{"trainer.max_epochs": 2, "wandb.mode": "disabled", "pictures.every_n_epochs": 0},
 }
+UNMEASURED = {"trainer.max_epochs": 1, "probe.every_n_epochs": 0, "trainer.num_sanity_val_steps": 0}
 
 
 @pytest.fixture(params=["distill", "adapt"])
@@ -55,7 +58,7 @@ def test_each_target_is_the_teachers_feature_at_the_patchs_box(options, cache_gb
     network = nn.Conv2d(3, 3, 16, 16, bias=False)
     network.weight.data = torch.eye(3)[..., None, None].expand(3, 3, 16, 16) / 256
     colors = dclfw.MSEContrast(dclfw.ModuleEncoder(network, mean=[0], std=[1]))
-    spec = {"format": 1, "model": dclfw.core.component.to_spec(colors), "progress": 0}
+    spec = {"format": 1, "model": to_spec(colors), "progress": 0}
     torch.save({"dclfw": spec, "state_dict": colors.state_dict()}, "colors.ckpt")
 
     teacher = dclfw.FrozenTeacher("colors.ckpt", patches=1200, cache_gb=cache_gb)
@@ -78,6 +81,7 @@ def test_maps_are_computed_once_and_the_cache_keeps_its_size(models, tmp_path, m
     room = 13 * (2 * 16 * 4 + 128) / 1e9  # for both uses of six images, and one more map
 
     def fill(images, cache_gb=room):
+        gc.collect()  # which ends the reservations of earlier calls
         return prepared(dclfw.FrozenTeacher(models / "vit", patches=4, cache_gb=cache_gb), images)[1].extras
 
     fill(first)
@@ -88,6 +92,61 @@ def test_maps_are_computed_once_and_the_cache_keeps_its_size(models, tmp_path, m
         fill(second := second.flip(-1).roll(1, -2))
     assert (len(cached()), sum(path.stat().st_size for path in cached()) <= room * 1e9) == (13, True)
     assert list(fill(first, room / 2)) == ["whole_images"]
+
+
+def test_a_run_does_not_evict_the_maps_of_one_that_is_still_going(models, tmp_path, monkeypatch):
+    monkeypatch.setenv("DCLFW_CACHE", str(tmp_path / "cache"))
+    first, second = torch.rand(2, 4, 3, 32, 32)
+    room = 8 * (2 * 16 * 4 + 128) / 1e9  # for both uses of one set
+    running = dclfw.DatasetData(first, first, batch_size=4)
+    teacher = dclfw.FrozenTeacher(models / "vit", patches=4)
+    dclfw.MSEContrast(dclfw.Encoder("test_resnet"), teacher=teacher, projector=dclfw.MLP(None)).prepare(running)
+    before = next(iter(running.train_dataloader())).extras["whole_maps"]
+    for images in (second, second.flip(-1), second.flip(-2)):
+        gc.collect()
+        prepared(dclfw.FrozenTeacher(models / "vit", patches=4, cache_gb=room), images)
+    assert len(cached()) == 8
+    assert torch.equal(next(iter(running.train_dataloader())).extras["whole_maps"], before)
+
+
+def test_with_a_cache_that_cannot_be_written_the_teacher_runs_in_every_step(models, tmp_path, monkeypatch):
+    images = torch.rand(4, 3, 32, 32)
+    model, batch = prepared(dclfw.FrozenTeacher(models / "vit", patches=4), images)
+    expected = model(batch)["pairs"]["main"].target.features
+    Path("closed").touch()
+    monkeypatch.setenv("DCLFW_CACHE", str(tmp_path / "closed"))
+    model, batch = prepared(dclfw.FrozenTeacher(models / "vit", patches=4), images)
+    assert list(batch.extras) == ["whole_images"]
+    torch.testing.assert_close(model(batch)["pairs"]["main"].target.features, expected, atol=5e-3, rtol=0)
+
+
+def test_one_source_for_both_splits_gives_every_image_its_own_targets(models):
+    source = dclfw.TensorSource(torch.rand(16, 3, 32, 32))
+
+    class Both(dclfw.DenseDataModule):
+        def splits(self):
+            return dclfw.Splits(source, source)
+
+    def targets(cache_gb):
+        teacher = dclfw.FrozenTeacher(models / "vit", patches=4, cache_gb=cache_gb)
+        model = dclfw.MSEContrast(dclfw.Encoder("test_resnet"), teacher=teacher, projector=dclfw.MLP(None)).eval()
+        data = Both(batch_size=16, monitor_size=4, views={"crop": dclfw.Crop(32, count=2)})
+        model.prepare(data)
+        return model(data.ready(next(iter(data.train_dataloader())), "cpu"))["pairs"]["main"].target.features
+
+    torch.testing.assert_close(targets(cache_gb=1), targets(cache_gb=0), atol=5e-3, rtol=0)
+
+
+def test_an_image_that_the_teacher_was_not_prepared_for_is_an_error(models, monkeypatch):
+    monkeypatch.setattr("dclfw.teachers.frozen._IMAGES_FOR_MEAN", 2)
+    monkeypatch.setattr("dclfw.datamodules.base.CALIBRATION_IMAGES", 2)
+    images = torch.rand(4, 3, 32, 32)
+    data = dclfw.DatasetData(images, images, batch_size=4)
+    teacher = dclfw.FrozenTeacher(models / "vit", patches=4)
+    model = dclfw.MSEContrast(dclfw.Encoder("test_resnet"), teacher=teacher, projector=dclfw.MLP(None))
+    model.prepare(data, training=False)
+    with pytest.raises(UserError, match="not prepared for"):
+        next(iter(data.train_dataloader()))
 
 
 @pytest.mark.parametrize("has_bfloat16", [False, True])
@@ -135,7 +194,9 @@ def test_a_recipe_resumes_exactly_and_does_not_store_its_teacher(recipe):
 
 def test_at_a_rate_of_zero_a_recipe_returns_its_start(recipe):
     name, settings = recipe
-    run = runs.fit(name, {**settings, "model.optimizer.lr": 0, "model.strategy": "Neighborhood"}, "a")
+    run = runs.fit(
+        name, {**settings, "trainer.max_epochs": 1, "model.optimizer.lr": 0, "model.strategy": "Neighborhood"}, "a"
+    )
     images = torch.rand(2, 3, 56, 84)
     torch.testing.assert_close(
         *(load_backbone(model).maps(images) for model in (run, settings["init_from"])), rtol=0, atol=0
@@ -163,7 +224,7 @@ def test_gray_and_unreadable_images(models):
     root = write_folder(Path("data"), {"train": 30, "val": 2}, masks=False)
     (root / "train/0.jpg").write_bytes(b"broken")
     Image.fromarray(np.zeros((20, 90), np.uint8)).save(root / "train/1.jpg")
-    settings = {**SMALL, "data.root": root, "data.epoch_size": 32, "trainer.max_epochs": 1, "data.channels": 1}
+    settings = {**SMALL, **UNMEASURED, "data.root": root, "data.epoch_size": 32, "data.channels": 1}
     settings |= {"model.encoder": {"name": "test_resnet", "pretrained": False}, "model.teacher.model": models / "vit"}
     assert runs.fit("distill", {**settings, "vars.view": 32, "vars.grid": 2}, "a").metrics["data/skipped"] == 1
 
@@ -181,6 +242,7 @@ def test_max_images_limits_training_replacements_and_the_teachers_maps(models, t
 
     settings = {**SMALL, "data.root": root, "data.max_images": 5, "data.max_unreadable": 0.1, "vars.view": 32}
     settings |= {"model.encoder": {"name": "test_resnet", "pretrained": False}, "model.teacher.model": models / "vit"}
+    settings |= {"trainer.max_epochs": 1, "probe.every_n_epochs": 0}
     runs.fit("distill", {**settings, "vars.grid": 2, "data.epoch_size": 24, "trainer.callbacks+": Seen()}, "a")
     assert (seen, len(cached())) == ({0, 2, 6, 8}, 4 + 2)
     assert "The steps use 5 of the training images" in caplog.text
@@ -229,7 +291,7 @@ def test_adapt_on_a_cnn_trains_the_blocks_before_the_map_that_it_reads(models, m
         "vars.view": 32,
         "trainer.max_epochs": 1,
     }
-    run = runs.fit("adapt", {**settings, "model.fine_tuning.last_blocks": 1, "probe.every_n_epochs": 0})
+    run = runs.fit("adapt", {**settings, **UNMEASURED, "model.fine_tuning.last_blocks": 1})
     after, before = (load_backbone(model).encoder.model.state_dict() for model in (run, models / "cnn"))
     assert {key.partition(".")[0] for key in after if not torch.equal(after[key], before[key])} == {"layer3"}
     assert "beyond stride 16" in caplog.text
@@ -238,6 +300,7 @@ def test_adapt_on_a_cnn_trains_the_blocks_before_the_map_that_it_reads(models, m
 def test_inspect_caches_only_what_it_measures(models, tmp_path, monkeypatch):
     monkeypatch.setenv("DCLFW_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr("dclfw.teachers.frozen._IMAGES_FOR_MEAN", 2)
+    monkeypatch.setattr("dclfw.datamodules.base.CALIBRATION_IMAGES", 2)
     settings = {
         **SMALL,
         "data.root": write_folder(Path("data"), {"train": 8, "val": 3}),
