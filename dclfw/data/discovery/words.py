@@ -101,3 +101,13 @@ def _words_in(run: str) -> tuple[str, ...]:
         return tuple(found)
     humps = _HUMP.findall(run)
     return tuple(word for hump in humps for word in _words_in(hump)) if len(humps) > 1 else (run.lower(),)
+
+
+def shards_of(split: str, shards: Iterable[str]) -> list[str]:
+    """Return those of one folder's shards that belong to a split, by a word in their names: ``in1k-val-003.tar``."""
+
+    def split_in(name: str) -> str:
+        words = set(re.split("[^a-z]+", name.lower()))
+        return next((split for split, names in SPLIT_NAMES.items() if words.intersection(names)), "train")
+
+    return [name for name in shards if split_in(name) == split]

@@ -172,13 +172,6 @@ def is_plain(path: Path) -> bool:
         return not file.mode.startswith(("I", "F"))
 
 
-def read_mask(path: Path, image_path: Path, ignore_index: int | None) -> Tensor:
-    """Return the classes (H, W) in one mask file, by itself."""
-    from dclfw.data.masks import reading
-
-    return reading.read_mask(path, image_path, ignore_index)
-
-
 def upright_size(path: Path) -> tuple[int, int]:
     """Return the width and height after EXIF rotation."""
     with blaming(path):

@@ -1,6 +1,5 @@
 """WebDataset's tar shards. Each is indexed once, and its images are then read by offset, in any order."""
 
-import re
 import tarfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,7 +8,6 @@ import numpy as np
 from tqdm import tqdm
 
 from dclfw.base.errors import UnreadableImageError, UserError
-from dclfw.data.discovery.words import SPLIT_NAMES
 from dclfw.data.files import decode, listing
 from dclfw.data.files.source import FileSource, Paths
 
@@ -40,16 +38,6 @@ class ShardSource(FileSource):
                 return shard.read(size)
         except OSError as error:
             raise UnreadableImageError(f"Cannot read the image {self.path(index)}: {error.strerror}.") from error
-
-
-def shards_of(split: str, shards: Sequence[str]) -> list[str]:
-    """Those of one folder's shards that belong to a split, by a word in their names: ``in1k-val-003.tar``."""
-
-    def split_of(name: str) -> str:
-        words = set(re.split("[^a-z]+", name.lower()))
-        return next((split for split, names in SPLIT_NAMES.items() if words.intersection(names)), "train")
-
-    return [name for name in shards if split_of(name) == split]
 
 
 def _index(shard: Path) -> listing.Arrays:

@@ -1,9 +1,9 @@
-"""What every layout on disk gives: splits of image files, with masks or objects if it has them."""
+"""Image files as an ``ImageSource``. Every layout on disk gives its splits as a ``FileSource``."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from torch import Tensor
@@ -11,9 +11,6 @@ from torch import Tensor
 from dclfw.core.pixel_values import filled
 from dclfw.data.files import decode
 from dclfw.data.source import ImageSource, Picture
-
-if TYPE_CHECKING:
-    from dclfw.data.masks.source import MaskSet
 
 
 class Objects(NamedTuple):
@@ -33,18 +30,38 @@ class Objects(NamedTuple):
     """(K, H, W), boolean."""
 
 
+class MaskReader(Protocol):
+    """What turns the mask files of a data set into labels. ``dclfw.data.masks.source.MaskSet`` does so."""
+
+    names: dict[int, str]
+    """The names of the classes, as far as they are known."""
+    format: Any
+    """The ``MaskFormat`` of the files."""
+
+    def labels(self, mask_path: Path, image_path: Path) -> Tensor:
+        """Return the classes (H, W) in the mask of an image."""
+
+
 class Paths:
-    """File paths in one array. A list's reference counts would make each loader worker copy it page by page."""
+    """File paths in one array. A list's reference counts would make each loader worker copy the list page by page.
+
+    Args:
+        paths: The paths. An empty text stands for a file that is absent.
+        below: The folder that the paths start from, if they are relative.
+    """
 
     def __init__(self, paths: Iterable[str | Path], below: Path | None = None) -> None:
-        own = list(map(str, paths))
-        self._below, self._paths = below, np.array(os.fsencode("\0".join(own)).split(b"\0")[: len(own)])
+        texts = list(map(str, paths))
+        encoded = os.fsencode("\0".join(texts)).split(b"\0") if texts else []  # one call is faster than one for each
+        self._paths = np.array(encoded)
+        self._below = below
 
     def __len__(self) -> int:
         return len(self._paths)
 
     def __getitem__(self, index: int) -> Path:
-        return (self._below or Path()) / os.fsdecode(self._paths[index])
+        path = Path(os.fsdecode(self._paths[index]))
+        return path if self._below is None else self._below / path
 
     def present(self) -> np.ndarray:
         """Tell for each entry whether it is a path, and not the empty text that stands for none."""
@@ -52,23 +69,28 @@ class Paths:
 
     def names(self) -> np.ndarray:
         """Return the part of each path that stays the same when the data set is moved, as bytes."""
-        return self._paths if self._below else np.char.rpartition(self._paths, os.fsencode(os.sep))[:, 2]
+        if self._below is not None:
+            return self._paths
+        return np.char.rpartition(self._paths, os.fsencode(os.sep))[:, 2]
 
 
 class FileSource(ImageSource):
     """Image files, and the names of their classes as far as they are known."""
 
     reading = decode.Reading()
+    """How the files become pixels. An ``ImageSet`` gives all of its sources the same reading."""
     is_in_files = True
-    """Whether each image is a file of its own."""
+    """Whether each image is a file of its own, and not a part of an archive."""
 
     def __init__(self, paths: Paths, class_names: Mapping[int, str] | None = None) -> None:
-        self._paths, self.class_names = paths, dict(class_names or {})
+        self._paths = paths
+        self.class_names = dict(class_names or {})
 
     def __len__(self) -> int:
         return len(self._paths)
 
     def path(self, index: int) -> Path:
+        """Return an image's path."""
         return self._paths[index]
 
     def file_of(self, index: int) -> Path:
@@ -82,11 +104,11 @@ class FileSource(ImageSource):
         return self._paths.names()
 
     def label_file(self, index: int) -> Path | None:
-        """Return the file that the image's labels are read from, if it has any."""
+        """Return the file that an image's labels are read from, if the image has labels."""
         return None
 
-    def mask_set(self) -> "MaskSet | None":
-        """Return how the masks are read, if they are files."""
+    def mask_set(self) -> MaskReader | None:
+        """Return the reader of the masks, if they are files."""
         return None
 
     def image(self, index: int) -> Tensor:
@@ -96,30 +118,37 @@ class FileSource(ImageSource):
         return decode.open_image(self.path(index), self.content(index), self.reading)
 
     def with_masks(self) -> np.ndarray:
-        """Return the indices of the images that have labels. The source is ``labelled`` if those are all."""
-        return np.arange(len(self) * self.labelled)
+        """Return the indices of the images that have labels. The source is ``labelled`` if all images have them."""
+        return np.arange(len(self) if self.labelled else 0)
 
     def masked_part(self) -> "FileSource | None":
-        """Return the images that have labels, or None if none has."""
+        """Return the images that have labels, or None if no image has them."""
+        if self.labelled:
+            return self
         indices = self.with_masks()
-        return self if self.labelled else Subset(self, indices) if len(indices) else None
+        return Subset(self, indices) if len(indices) else None
 
     def content(self, index: int) -> bytes | None:
-        """The image's bytes, if it is not a file of its own."""
+        """Return an image's bytes, if the image is not a file of its own."""
         return None
 
     def objects(self, index: int, with_masks: bool = False) -> Objects:
-        """For the sources of :meth:`Layout.with_objects`. Masks need a source that is ``labelled``."""
+        """Return an image's objects.
+
+        Only the sources of ``Layout.with_objects`` have objects, and only those that are ``labelled`` have their masks.
+        """
         raise NotImplementedError
 
 
 class Subset(FileSource):
-    """Some images of another source."""
+    """The images of another source at some indices."""
 
     def __init__(self, whole: FileSource, indices: Sequence[int] | np.ndarray) -> None:
         super().__init__(whole._paths, whole.class_names)
-        self._whole, self._indices = whole, np.array(indices, dtype=int)
-        self.reading, self.is_in_files = whole.reading, whole.is_in_files
+        self._whole = whole
+        self._indices = np.array(indices, dtype=int)
+        self.reading = whole.reading
+        self.is_in_files = whole.is_in_files
         self.labelled = whole.labelled or 0 < len(self.with_masks()) == len(self)
 
     def with_masks(self) -> np.ndarray:
@@ -137,7 +166,7 @@ class Subset(FileSource):
     def label_file(self, index: int) -> Path | None:
         return self._whole.label_file(int(self._indices[index]))
 
-    def mask_set(self) -> "MaskSet | None":
+    def mask_set(self) -> MaskReader | None:
         return self._whole.mask_set()
 
     def content(self, index: int) -> bytes | None:

@@ -6,8 +6,9 @@ from itertools import repeat
 from pathlib import Path
 
 from dclfw.data.discovery.sorting import Named, SortedFiles
+from dclfw.data.discovery.words import shards_of
 from dclfw.data.files.listing import Listing, by_format, images_among, is_shard, paths_in
-from dclfw.data.files.shards import ShardSource, shards_of
+from dclfw.data.files.shards import ShardSource
 from dclfw.data.files.source import FileSource, Paths
 from dclfw.data.layouts.base import Layout
 from dclfw.data.masks.source import MaskedSource, MaskOptions, MaskSet

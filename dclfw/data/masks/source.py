@@ -11,7 +11,7 @@ from torch import Tensor
 from dclfw.base.errors import UserError
 from dclfw.base.spacing import evenly_spaced
 from dclfw.core.geometry import IGNORE
-from dclfw.data.files.source import FileSource, Paths
+from dclfw.data.files.source import FileSource, MaskReader, Paths
 from dclfw.data.masks import class_names, reading
 from dclfw.data.masks.color_map import ColorMap, read_color_map
 from dclfw.data.masks.format_choice import is_in_color, judge
@@ -61,13 +61,24 @@ class MaskSet:
         self.names = colors.names if colors else names
         self.lists_all = bool(names) and listed == class_names.BINDING and not self.format.two_classes
 
+    def labels(self, mask_path: Path, image_path: Path) -> Tensor:
+        """Return the classes (H, W) in the mask of an image."""
+        labels = reading.read_mask(mask_path, image_path, mask_format=self.format)
+        if self.lists_all and (unknown := set(labels.unique().tolist()) - {IGNORE, *self.names}):
+            raise UserError(
+                f"{mask_path} has the label {min(unknown)}, which is not one of the {len(self.names)} "
+                f"listed classes. List it, or give --data.ignore_index {min(unknown)}."
+            )
+        return labels
+
 
 class MaskedSource(FileSource):
     """Image files, each with the path of its mask, or with an empty text for none."""
 
-    def __init__(self, images: Paths, paths: Paths, mask_set: MaskSet) -> None:
+    def __init__(self, images: Paths, paths: Paths, mask_set: MaskReader) -> None:
         super().__init__(images, mask_set.names)
-        self._masks, self._set = paths, mask_set
+        self._masks = paths
+        self._reader = mask_set
         self._has_mask = paths.present()
         self.labelled = bool(self._has_mask.all())
 
@@ -77,14 +88,8 @@ class MaskedSource(FileSource):
     def label_file(self, index: int) -> Path | None:
         return self._masks[index] if self._has_mask[index] else None
 
-    def mask_set(self) -> MaskSet:
-        return self._set
+    def mask_set(self) -> MaskReader:
+        return self._reader
 
     def labels(self, index: int) -> Tensor:
-        labels = reading.read_mask(self._masks[index], self.path(index), mask_format=self._set.format)
-        if self._set.lists_all and (unknown := set(labels.unique().tolist()) - {IGNORE, *self.class_names}):
-            raise UserError(
-                f"{self._masks[index]} has the label {min(unknown)}, which is not one of the {len(self.class_names)} "
-                f"listed classes. List it, or give --data.ignore_index {min(unknown)}."
-            )
-        return labels
+        return self._reader.labels(self._masks[index], self.path(index))

@@ -5,10 +5,11 @@ import torch
 from PIL import Image, ImageFile, ImageOps
 
 from dclfw import Crop, UserError
-from dclfw.data.files.decode import open_image, read_image, read_mask
+from dclfw.data.files.decode import open_image, read_image
 from dclfw.data.files.source import FileSource, Paths
 from dclfw.data.loading.batches import Batches
 from dclfw.data.loading.order import BatchRequest
+from dclfw.data.masks.reading import read_mask
 from support import coordinate_image
 
 
