@@ -5,7 +5,7 @@ Each flag is a key of ``overrides``, whose values may also be live objects. The 
 """
 
 from dclfw.commands.compare import compare
-from dclfw.commands.configs import configs, settings
+from dclfw.commands.configs import configs
 from dclfw.commands.dashboard import dashboard
 from dclfw.commands.data import data
 from dclfw.commands.doctor import doctor
@@ -19,6 +19,7 @@ from dclfw.commands.predict import predict
 from dclfw.commands.reproduce import reproduce
 from dclfw.commands.score import score
 from dclfw.commands.validate import validate
+from dclfw.engine.print_config import settings
 from dclfw.engine.results import Comparison, Diagnosis, Result, Run
 
 __all__ = [

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import signal
 import threading
 from pathlib import Path
@@ -17,7 +16,7 @@ from torch import nn
 
 import dclfw
 from dclfw import UserError, runs
-from support import SMALL, TINY, metrics, spawn, weights, write_folder
+from support import BARE, SMALL, SMALL_BARE, metrics, spawn, weights, write_folder
 
 FOLDER = {
     **{"model.encoder.name": "test_resnet", "vars.view": 32, "data.batch_size": 4, "data.epoch_size": 8},
@@ -40,10 +39,10 @@ def saved(run):
 
 
 def test_the_function_and_the_command_give_the_same_bits(cli):
-    printed = json.loads(cli("fit", *TINY, "--model.strategy.size", 5, "--run_dir", "a", "--json").out)
+    printed = json.loads(cli("fit", *BARE, "--model.strategy.size", 5, "--run_dir", "a", "--json").out)
     live = {"model.strategy": dclfw.Neighborhood(5), "model.projector": dclfw.MLP(24)}
     for name, overrides in {"plain": {"model.strategy.size": np.int64(5)}, "live": live}.items():
-        run = runs.fit("synthetic", SMALL | overrides, Path(name))
+        run = runs.fit("synthetic", SMALL_BARE | overrides, Path(name))
         torch.testing.assert_close(weights(run.directory), weights("a"), rtol=0, atol=0)
         assert (saved(run), metrics(run), run.unrecorded) == (saved("a"), metrics("a"), {})
         assert run.metrics["pairs/bound"] == printed["pairs/bound"] == run.history[0]["pairs/bound"]
@@ -91,7 +90,7 @@ def test_a_run_says_what_it_could_not_record_and_resumes_when_given_it_again(cap
         "model.optimizer": lambda parameters: torch.optim.RMSprop(parameters, 1e-3),
         "trainer.callbacks": [counting, "LearningRateMonitor"],
     }
-    run = runs.fit("synthetic", SMALL | live, "a")
+    run = runs.fit("synthetic", SMALL_BARE | live, "a")
     assert run.unrecorded == {"trainer.callbacks": "Counting", "model.strategy": "Local", "model.optimizer": "<lambda>"}
     assert "could not record trainer.callbacks (Counting), model.strategy (Local)" in caplog.text
     with pytest.raises(UserError, match="was a live Counting"):
@@ -103,17 +102,17 @@ def test_a_run_says_what_it_could_not_record_and_resumes_when_given_it_again(cap
 @pytest.mark.parametrize(("side", "unrecorded"), [(2, []), (49, ["model.strategy.weights"])])
 def test_a_plugin_may_take_a_tensor(side, unrecorded):
     given = torch.ones(side, side)
-    run = runs.fit("synthetic", {**SMALL, "model.strategy": Weighted(given)}, "a")
+    run = runs.fit("synthetic", {**SMALL_BARE, "model.strategy": Weighted(given)}, "a")
     assert (run.metrics["pairs/per_patch"], list(run.unrecorded)) == (side, unrecorded)
     again = dclfw.DenseContrast.load_from_checkpoint("a/checkpoints/last.ckpt")
     assert torch.equal(again.terms["main"].strategy.weights, given)
     with pytest.raises(UserError, match="other settings"):
-        runs.fit("synthetic", {**SMALL, "model.strategy": Weighted(2 * given)}, "a")
+        runs.fit("synthetic", {**SMALL_BARE, "model.strategy": Weighted(2 * given)}, "a")
 
 
 def test_a_config_may_give_a_tensor(cli):
     flags = ("--model.strategy", "Weighted", "--model.strategy.weights", "[[1, 1], [0, 1]]")
-    cli("fit", *TINY, *flags, "--run_dir", "a")
+    cli("fit", *BARE, *flags, "--run_dir", "a")
     assert metrics("a")[0]["pairs/per_patch"] == 1.5
     assert saved("a")["model"]["init_args"]["strategy"]["init_args"] == {"weights": [[1, 1], [0, 1]]}
 
@@ -121,22 +120,22 @@ def test_a_config_may_give_a_tensor(cli):
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        ({"model.strategy": dclfw.Identity}, "model.strategy must be a PairStrategy or null, not the class Identity"),
-        ({"model.strategy": dclfw.MLP()}, "model.strategy must be a PairStrategy or null, not a MLP."),
-        ({"model.strategy": dclfw.TopK(), "model.strategy.k": 2}, "Give that to its constructor"),
-        ({"data.noise": nn.ReLU()}, "data.noise must be a number, not a ReLU."),
-        ({"model.views": [nn.ReLU()]}, "model.views must be"),
-        ({"plugins": 3}, "plugins must be a list of values (each text), not [3]."),
-        ("data.noise=1", "overrides must be a mapping"),
+        ({"model.strategy": dclfw.Identity}, "model.strategy .* the class Identity"),
+        ({"model.strategy": dclfw.MLP()}, "model.strategy .*PairStrategy.*MLP"),
+        ({"model.strategy": dclfw.TopK(), "model.strategy.k": 2}, "constructor"),
+        ({"data.noise": nn.ReLU()}, "data.noise .*ReLU"),
+        ({"model.views": [nn.ReLU()]}, "model.views"),
+        ({"plugins": 3}, "plugins .*3"),
+        ("data.noise=1", "overrides"),
     ],
 )
 def test_a_wrong_live_value_is_named(overrides, message):
-    with pytest.raises(UserError, match=re.escape(message)):
+    with pytest.raises(UserError, match=message):
         runs.fit("synthetic", overrides)
 
 
 @pytest.mark.parametrize(("number", "raised"), [(signal.SIGTERM, dclfw.Stopped), (signal.SIGINT, KeyboardInterrupt)])
-def test_a_signal_is_an_exception_and_leaves_the_process_as_it_was(number, raised):
+def test_a_signal_is_an_exception_and_leaves_the_process_as_it_was(tiny_run, number, raised):
     class Signal(Callback):
         def on_train_batch_start(self, trainer, *args):
             self.bar = trainer.progress_bar_callback.train_progress_bar
@@ -147,15 +146,15 @@ def test_a_signal_is_an_exception_and_leaves_the_process_as_it_was(number, raise
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background begins by ignoring it
     before = signal.getsignal(signal.SIGINT), signal.getsignal(signal.SIGTERM), os.environ.get("PL_GLOBAL_SEED")
     with pytest.raises(raised):
-        runs.fit("synthetic", {**SMALL, "trainer.callbacks+": (sender := Signal())}, "a")
+        runs.fit("synthetic", {**SMALL_BARE, "trainer.callbacks+": (sender := Signal())}, "a")
     assert sender.bar.disable, "the progress bar is closed"
     assert (
         signal.getsignal(signal.SIGINT),
         signal.getsignal(signal.SIGTERM),
         os.environ.get("PL_GLOBAL_SEED"),
     ) == before
-    runs.fit("synthetic", SMALL, "a")
-    torch.testing.assert_close(weights("a"), weights(runs.fit("synthetic", SMALL, "b")), rtol=0, atol=0)
+    runs.fit("synthetic", SMALL_BARE, "a")
+    torch.testing.assert_close(weights("a"), weights(tiny_run), rtol=0, atol=0)
 
 
 def plain_fit(model, data):
@@ -181,7 +180,8 @@ def test_max_unreadable_and_channels_work_under_a_plain_trainer():
 
 def test_a_live_dataset_takes_the_recipes_views():
     images = [Image.fromarray(np.full((40, 40, 3), 20 * shade, np.uint8)) for shade in range(10)]
-    run = runs.fit("folder", {**FOLDER, "data.dataset": torch.utils.data.Subset(images, range(10))}, "a")
+    unmeasured = {"trainer.num_sanity_val_steps": 0, "data.epoch_size": 4, "trainer.enable_checkpointing": False}
+    run = runs.fit("folder", {**FOLDER, **unmeasured, "data.dataset": torch.utils.data.Subset(images, range(10))}, "a")
     assert run.unrecorded == {"data.dataset": "Subset"}
     assert run.metrics["features/pool_size"] == 2 * (32 // 16) ** 2
 

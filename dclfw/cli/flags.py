@@ -1,51 +1,114 @@
-"""From a command line to configs and overrides."""
+"""From a command line to its words, its configs and its overrides."""
 
-from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 from dclfw.base.errors import UserError
+from dclfw.config.merge import as_list
 from dclfw.config.recipes import parse_yaml
-
-_OF_THE_OUTPUT = ("print_config", "json")
-_LISTS = ("plugins", "strategies", "methods")
+from dclfw.options.description import Options, groups_of, options_in, own_config_keys
 
 
-class Flags(NamedTuple):
-    words: list[str]
+@dataclass
+class Flags:
+    """A parsed command line."""
+
+    words: list[str] = field(default_factory=list)
     """The arguments that are neither a flag nor a flag's value."""
-    configs: list[str]
-    overrides: list[tuple[str, Any]]
-    switches: dict[str, str]
-    """The flags that choose what is printed."""
+    configs: list[str] = field(default_factory=list)
+    overrides: list[tuple[str, Any]] = field(default_factory=list)
+    json: bool = False
+    print_config: bool = False
+    wants_part_help: bool = False
+    """Whether there is a flag --KEY.help."""
+    part: str | None = None
+    """The class that --KEY.help asks about, if it names one."""
 
 
-def parse_flags(args: Sequence[str], switches: Collection[str] = ()) -> Flags:
-    """Parse ``args``. The flags in ``switches`` take no value, and set their key to True."""
-    flags, pending, lists = Flags([], [], [], {}), list(args), dict[str, list[Any]]()
+def parse_flags(args: Sequence[str], command: type[Options] = Options) -> Flags:
+    """Parse ``args``. The description of the ``command`` says which flags take no value, and which take several."""
+    switches = _switches_of(command)
+    list_keys = {option.key for option in options_in(command) if option.takes_several}
+    flags = Flags()
+    lists: dict[str, list[Any]] = {}
+    pending = deque(args)
     while pending:
-        token = pending.pop(0)
-        key, has_value, value = token.lstrip("-").partition("=")
-        has_next = bool(pending) and not pending[0].startswith("--")
+        token = pending.popleft()
         if not token.startswith("--") and token != "-c":
             flags.words.append(token)
-        elif key in switches and not has_value and not (has_next and pending[0].lower() in ("true", "false")):
+            continue
+        key = token.lstrip("-").partition("=")[0]
+        list_key = key.removesuffix("+")
+        if key == "json":
+            flags.json = True
+        elif key == "print_config":
+            flags.print_config = True
+        elif key.endswith(".help"):
+            flags.wants_part_help = True
+            flags.part = _take_part(token, pending)
+        elif key in switches and not _has_truth_value(token, pending):
             flags.overrides.append((key, True))
-        elif key in _OF_THE_OUTPUT or key.endswith(".help"):
-            flags.switches[key] = pending.pop(0) if key.endswith(".help") and has_next and not has_value else value
-        elif not (has_value or has_next):
-            raise UserError(f"{token} needs a value.")
         elif key in ("c", "config"):
-            flags.configs.append(value if has_value else pending.pop(0))
-        elif key.removesuffix("+") in _LISTS:
-            value, items = value if has_value else pending.pop(0), lists.setdefault(key.removesuffix("+"), [])
-            items += (
-                listed if key.startswith("plugins") and isinstance(listed := _parse_value(value), list) else [value]
-            )
-            while pending and not pending[0].startswith("-"):
-                items.append(pending.pop(0))
+            flags.configs.append(_take_value(token, pending))
+        elif list_key == "plugins":
+            plugins = lists.setdefault("plugins", [])
+            plugins += as_list(_parse_value(_take_value(token, pending)))
+            if command.word is None:  # or else the next argument could be the command's word, such as its MODEL
+                plugins += _take_until_flag(pending)
+        elif list_key in list_keys:
+            items = lists.setdefault(list_key, [])
+            items.append(_take_value(token, pending))
+            items += _take_until_flag(pending)
         else:
-            flags.overrides.append((key, _parse_value(value if has_value else pending.pop(0))))
-    return flags._replace(overrides=[*flags.overrides, *lists.items()])
+            flags.overrides.append((key, _parse_value(_take_value(token, pending))))
+    flags.overrides += lists.items()
+    return flags
+
+
+def _switches_of(command: type[Options]) -> set[str]:
+    """Return the keys of the flags that need no value."""
+    switches = {option.key for option in options_in(command) if option.is_switch}
+    for group in groups_of(command):
+        switches.update(config_key.key for config_key in own_config_keys(group) if not config_key.placeholder)
+    return switches
+
+
+def _has_value(token: str, pending: deque[str]) -> bool:
+    if "=" in token:
+        return True
+    return bool(pending) and not pending[0].startswith("--")
+
+
+def _has_truth_value(token: str, pending: deque[str]) -> bool:
+    """Tell whether a switch is given a value after all, as in --teacher false."""
+    if "=" in token:
+        return True
+    return bool(pending) and pending[0].lower() in ("true", "false")
+
+
+def _take_value(token: str, pending: deque[str]) -> str:
+    """Return what follows a flag's equals sign, or else take the next argument from ``pending``."""
+    if not _has_value(token, pending):
+        raise UserError(f"{token} needs a value.")
+    if "=" in token:
+        return token.partition("=")[2]
+    return pending.popleft()
+
+
+def _take_part(token: str, pending: deque[str]) -> str | None:
+    """Return the class that a flag --KEY.help asks about, or None if it asks for the list of all."""
+    if _has_value(token, pending):
+        return _take_value(token, pending) or None
+    return "Trainer" if token == "--trainer.help" else None
+
+
+def _take_until_flag(pending: deque[str]) -> list[str]:
+    values = []
+    while pending and not pending[0].startswith("-"):
+        values.append(pending.popleft())
+    return values
 
 
 def _parse_value(text: str) -> Any:
@@ -53,7 +116,8 @@ def _parse_value(text: str) -> Any:
     if text in ("null", "None"):
         return None
     if text.startswith(("[", "{")) and text.endswith(("]", "}")):
-        return _with_nulls(parse_yaml(f"value: {text}", f"The flag value {text}")["value"])
+        parsed = parse_yaml(f"value: {text}", f"The flag value {text}")
+        return _with_nulls(parsed["value"])
     return text
 
 
@@ -61,4 +125,6 @@ def _with_nulls(value: Any) -> Any:
     """Read None as null, because a sweep's agent writes its values as Python does."""
     if isinstance(value, dict):
         return {key: _with_nulls(item) for key, item in value.items()}
-    return [*map(_with_nulls, value)] if isinstance(value, list) else None if value == "None" else value
+    if isinstance(value, list):
+        return [_with_nulls(item) for item in value]
+    return None if value == "None" else value

@@ -13,6 +13,9 @@ from dclfw.base.files import as_json
 from dclfw.engine.results import Result
 from dclfw.reports.terminal import print_table
 
+_STDOUT = 1
+_STDERR = 2
+
 
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
@@ -22,7 +25,8 @@ class _Handler(logging.Handler):
 @contextmanager
 def notes() -> Iterator[None]:
     """Show dclfw's notes on standard error."""
-    log.addHandler(handler := _Handler())
+    handler = _Handler()
+    log.addHandler(handler)
     log.setLevel(logging.INFO)
     log.propagate = False
     try:
@@ -39,19 +43,22 @@ def results_only(wanted: bool) -> Iterator[None]:
         yield
         return
     sys.stdout.flush()
-    original = os.dup(1)
-    os.dup2(2, 1)
+    original = os.dup(_STDOUT)
+    os.dup2(_STDERR, _STDOUT)
     try:
         with redirect_stdout(sys.stderr):
             yield
     finally:
-        os.dup2(original, 1)
+        os.dup2(original, _STDOUT)
         os.close(original)
 
 
 def print_result(result: Result, json: bool) -> None:
     """Print a result as one JSON object, or as lines and tables."""
-    for part in [as_json(result.details)] if json else result.summary:
+    if json:
+        print(as_json(result.details))
+        return
+    for part in result.summary:
         if isinstance(part, str):
             print(part.removesuffix("\n"))
         else:

@@ -1,1 +1,1 @@
-"""One module for each command of ``dclfw``, under its name."""
+"""One module for each command of ``dclfw``, under its name. ``options/commands.py`` describes what each takes."""

@@ -1,4 +1,4 @@
-"""Measuring strategies on the monitor set, without a trainer."""
+"""``dclfw inspect``: measuring strategies on the monitor set, without training."""
 
 import copy
 import math
@@ -21,11 +21,14 @@ from dclfw.data.files.skipped import Skipped
 from dclfw.datamodules.base import DenseDataModule
 from dclfw.datamodules.synthetic import SyntheticData
 from dclfw.encoders.calibration import calibrated_batchnorm
+from dclfw.engine.arguments import split_options
 from dclfw.engine.results import Result, Table
 from dclfw.engine.run_dir import RunDir
 from dclfw.engine.scope import job
 from dclfw.engine.starting import load_weights, start_from
 from dclfw.metrics.inspection import Inspection
+from dclfw.modules.dense_contrast import DenseContrast
+from dclfw.options.commands import InspectOptions
 from dclfw.pictures.canvas import save
 from dclfw.pictures.pairs import strategy_figure
 from dclfw.pictures.sweep import lowest_bound, sweep_figure
@@ -33,7 +36,7 @@ from dclfw.reports.formatting import as_text, defined, metric_table
 from dclfw.storage.checkpoint import read_checkpoint
 from dclfw.strategies.base import PairStrategy
 
-_LISTED = 1024  # the most numbers of a parameter that are printed as JSON
+_MOST_LISTED = 1024  # numbers of a learned parameter that are printed as JSON
 _TRAIN = "`dclfw compare --halving`"
 _ALONE = f"One strategy's bound says little. Set it against others with --sweep, and choose among them with {_TRAIN}."
 _NO_BOUND = f"No value has a bound, so none is recommended. Choose with {_TRAIN} and a --pairs.reference."
@@ -52,73 +55,86 @@ def inspect(
 
     With a ``sweep``, such as "size=1:27:2", the result's ``metrics`` hold a list for each key, in the values' order.
     """
-    request = Request.of(config, overrides, run_dir=run_dir, sweep=sweep)
-    if (swept := request.take("sweep", str)) is not None:
-        return _swept(request, parse_sweep(swept))
-    (inspection,) = _measure(experiment := Experiment(request))
-    metrics = defined(values := inspection.values())
+    options, request = split_options(Request.of(config, overrides, run_dir=run_dir, sweep=sweep), InspectOptions)
+    if options.sweep is None:
+        return _inspect_one(Experiment(request))
+    return _inspect_sweep(request, parse_sweep(options.sweep))
+
+
+def _inspect_one(experiment: Experiment) -> Result:
+    (inspection,) = _measure(experiment)
+    values = inspection.values()
     figure = strategy_figure(*inspection.examples[0], inspection.spectrum(), round(values["pairs/k"]))
-    return _result(
-        [inspection],
-        save(figure, _folder(experiment) / "inspect.png"),
-        metrics,
-        metrics,
-        [metric_table(metrics)],
-        _ALONE,
-    )
+    path = save(figure, _folder(experiment) / "inspect.png")
+    metrics = defined(values)
+    return _result([inspection], path, metrics, details=metrics, table=metric_table(metrics), advice=_ALONE)
 
 
-def _swept(request: Request, sweep: Sweep) -> Result:
+def _inspect_sweep(request: Request, sweep: Sweep) -> Result:
     experiments = [Experiment(request.plus({sweep.key: text})) for text in sweep.texts]
     if sweep.key.startswith("model.strategy."):  # nothing else changes, so the images are encoded once
         inspections = _measure(experiments[0], [experiment.strategy() for experiment in experiments])
     else:
         inspections = [_measure(experiment)[0] for experiment in experiments]
-    values, results = sweep.values(), [inspection.values() for inspection in inspections]
-    figure = save(sweep_figure(sweep.key, values, results), _folder(experiments[0]) / "sweep.png")
-    best = None if (place := lowest_bound(results)) is None else values[place]
-    rows = [{"value": value, **result} for value, result in zip(values, results, strict=True)]
-    table = [[sweep.key, *(key.removeprefix("pairs/") for key in results[0])]]
-    table += [[str(row["value"]), *(as_text(row[key]) for key in results[0])] for row in rows]  # type: ignore[arg-type]
-    caveat = _ON_SYNTHETIC if isinstance(experiments[0].datamodule, SyntheticData) else _ON_REAL_IMAGES
-    advice = _NO_BOUND if best is None else f"The bound is lowest at {sweep.key} = {best}. {caveat}"
-    metrics = {key: [defined(result)[key] for result in results] for key in results[0]}
-    return _result(inspections, figure, metrics, {"sweep": sweep.key, "results": rows, "best": best}, [table], advice)
+    swept_values = sweep.values()
+    results = [inspection.values() for inspection in inspections]
+    path = save(sweep_figure(sweep.key, swept_values, results), _folder(experiments[0]) / "sweep.png")
 
+    best = None
+    advice = _NO_BOUND
+    if (place := lowest_bound(results)) is not None:
+        best = swept_values[place]
+        caveat = _ON_SYNTHETIC if isinstance(experiments[0].datamodule, SyntheticData) else _ON_REAL_IMAGES
+        advice = f"The bound is lowest at {sweep.key} = {best}. {caveat}"
 
-def _folder(experiment: Experiment) -> Path:
-    return RunDir(experiment.config["run_dir"], f"{experiment.name}-inspect").path
-
-
-def _result(
-    inspections: Sequence[Inspection], figure: Path, metrics: Any, details: Any, summary: Sequence[Table], advice: str
-) -> Result:
-    examples, notes = [inspection.examples[0] for inspection in inspections], []
-    if examples[0][1] is None:
-        notes.append(f"alpha and the bound are {NO_LABELS}")
-    if any(math.isnan(inspection.values()["pairs/mu_k1"]) for inspection in inspections):
-        notes.append("mu_k1 is undefined where no image has a pair, or where --pairs.k is not below the patch count.")
-    if len(kinds := {pairs.aligned for pairs, _ in examples}) > 1:
-        notes.append("These mix eigenvalues (aligned strategies) with singular values (unaligned): compare with care.")
-    elif kinds == {False}:
-        notes.append("The strategy is unaligned, so mu_k1 is a singular value of the bipartite graph.")
-    if any(pairs.anchor.view and pairs.target.view and pairs.target.view.is_partner for pairs, _ in examples):
-        shared = "share" if examples[0][0].anchor.shares_coordinates(examples[0][0].target) else "do not share"
-        notes.append(f"The second view is of a partner image, and the two {shared} their coordinates.")
-    if maps := list(examples[0][0].anchor.maps):
-        notes.append(f"The views carry these side maps: {', '.join(maps)}.")
-    if learned := inspections[0].parameters:
-        values = (
-            f"{name} = {own[0]:.4g}" if len(own) == 1 else f"{name} ({len(own)})" for name, own in learned.items()
-        )
-        notes.append(f"The strategy learns, and is measured at {', '.join(values)}. --ckpt_path gives a run's values.")
-    details = {**details, "parameters": {name: own.tolist() for name, own in learned.items() if len(own) <= _LISTED}}
-    details = {**details, "notes": notes, "figure": str(figure), "recommendation": advice}
-    return Result(figure.parent, metrics, details, [*summary, *notes, f"The figure is {figure}", advice])
+    keys = list(results[0])
+    table = [[sweep.key, *(key.removeprefix("pairs/") for key in keys)]]
+    rows = []
+    for value, result in zip(swept_values, results, strict=True):
+        table.append([str(value), *(as_text(result[key]) for key in keys)])
+        rows.append({"value": value, **result})
+    metrics = {key: [defined(result)[key] for result in results] for key in keys}
+    details = {"sweep": sweep.key, "results": rows, "best": best}
+    return _result(inspections, path, metrics, details=details, table=table, advice=advice)
 
 
 def _measure(experiment: Experiment, strategies: Sequence[PairStrategy] = ()) -> list[Inspection]:
     """Measure the experiment's strategy, or else each of ``strategies`` on the same encoded images."""
+    model, data = _build(experiment)
+    term = model.terms[MAIN_TERM]
+    strategies = [strategy.to(model.device) for strategy in strategies or [term.strategy]]
+    for strategy in strategies:
+        give_maps(strategy, data)
+
+    options = experiment.config["pairs"]
+    inspections = [Inspection(options.k, bool(options.reference), model.device, strategy) for strategy in strategies]
+    reference = None
+    if options.reference:
+        reference = reference_for(options.reference, options.clusters, data, model.device)
+
+    def calibrate() -> None:
+        for batch in data.calibration_batches(model.device):
+            term.pairs(*model.encodings(batch), model.progress)
+
+    skipped = Skipped()
+    with torch.no_grad(), calibrated_batchnorm(model, calibrate):
+        for batch in tqdm(data.val_dataloader(), "Inspecting", leave=False, disable=None):
+            batch = data.ready(batch, model.device)
+            skipped.add(batch.skipped)
+            if batch.ids[0] < 0:  # a filler, because none of the batch's images could be read
+                continue
+            encodings = model.encodings(batch)
+            clusters = None if reference is None else reference(batch.ids)
+            for strategy, inspection in zip(strategies, inspections, strict=True):
+                term.strategy = strategy
+                pairs = term.pairs(*encodings, model.progress)[0]
+                inspection.update(pairs, batch.labels, clusters)
+    skipped.check(len(data.sources.train) + len(data.monitor_sources.val), data.max_unreadable)
+    return inspections
+
+
+def _build(experiment: Experiment) -> tuple[DenseContrast, DenseDataModule]:
+    """Return the experiment's model with the weights that it names, ready to be measured, and its data."""
     model, data = experiment.build()
     model = copy.deepcopy(model)  # a live part stays as it was
     if not isinstance(data, DenseDataModule):
@@ -131,27 +147,62 @@ def _measure(experiment: Experiment, strategies: Sequence[PairStrategy] = ()) ->
         start_from(experiment.config["init_from"], model)
     model.to(experiment.device()).eval()
     model.prepare(data, training=False)
-    term = model.terms[MAIN_TERM]
-    strategies = [strategy.to(model.device) for strategy in strategies or [term.strategy]]
-    for strategy in strategies:
-        give_maps(strategy, data)
-    options = experiment.config["pairs"]
-    inspections = [Inspection(options.k, bool(options.reference), model.device, own) for own in strategies]
-    reference = options.reference and reference_for(options.reference, options.clusters, data, model.device)
+    return model, data
 
-    def calibrate() -> None:
-        for batch in data.calibration_batches(model.device):
-            term.pairs(*model.encodings(batch), model.progress)
 
-    skipped = Skipped()
-    with torch.no_grad(), calibrated_batchnorm(model, calibrate):
-        for batch in tqdm(data.val_dataloader(), "Inspecting", leave=False, disable=None):
-            batch = data.ready(batch, model.device)
-            skipped.add(batch.skipped)
-            if batch.ids[0] < 0:
-                continue
-            encodings, clusters = model.encodings(batch), reference(batch.ids) if reference else None
-            for term.strategy, inspection in zip(strategies, inspections, strict=True):
-                inspection.update(term.pairs(*encodings, model.progress)[0], batch.labels, clusters)
-    skipped.check(len(data.sources.train) + len(data.monitor_sources.val), data.max_unreadable)
-    return inspections
+def _folder(experiment: Experiment) -> Path:
+    return RunDir(experiment.config["run_dir"], f"{experiment.name}-inspect").path
+
+
+def _result(
+    inspections: Sequence[Inspection],
+    figure: Path,
+    metrics: dict[str, Any],
+    *,
+    details: dict[str, Any],
+    table: Table,
+    advice: str,
+) -> Result:
+    notes = _notes(inspections)
+    learned = inspections[0].parameters
+    details = {
+        **details,
+        "parameters": {name: values.tolist() for name, values in learned.items() if len(values) <= _MOST_LISTED},
+        "notes": notes,
+        "figure": str(figure),
+        "recommendation": advice,
+    }
+    return Result(figure.parent, metrics, details, [table, *notes, f"The figure is {figure}", advice])
+
+
+def _notes(inspections: Sequence[Inspection]) -> list[str]:
+    """Return what a reader must know to understand the measures."""
+    first_pairs, first_labels = inspections[0].examples[0]
+    all_pairs = [inspection.examples[0][0] for inspection in inspections]
+    notes = []
+    if first_labels is None:
+        notes.append(f"alpha and the bound are {NO_LABELS}")
+    if any(math.isnan(inspection.values()["pairs/mu_k1"]) for inspection in inspections):
+        notes.append("mu_k1 is undefined where no image has a pair, or where --pairs.k is not below the patch count.")
+
+    if not any(pairs.aligned for pairs in all_pairs):
+        notes.append("The strategy is unaligned, so mu_k1 is a singular value of the bipartite graph.")
+    elif not all(pairs.aligned for pairs in all_pairs):
+        notes.append("These mix eigenvalues (aligned strategies) with singular values (unaligned): compare with care.")
+
+    if any(pairs.anchor.view and pairs.target.view and pairs.target.view.is_partner for pairs in all_pairs):
+        share = "share" if first_pairs.anchor.shares_coordinates(first_pairs.target) else "do not share"
+        notes.append(f"The second view is of a partner image, and the two {share} their coordinates.")
+    if first_pairs.anchor.maps:
+        notes.append(f"The views carry these side maps: {', '.join(first_pairs.anchor.maps)}.")
+    if inspections[0].parameters:
+        listed = ", ".join(_parameter_text(name, values) for name, values in inspections[0].parameters.items())
+        notes.append(f"The strategy learns, and is measured at {listed}. --ckpt_path gives a run's values.")
+    return notes
+
+
+def _parameter_text(name: str, values: torch.Tensor) -> str:
+    """Return a learned parameter with its value if it has one, and otherwise with its number of values."""
+    if len(values) == 1:
+        return f"{name} = {values[0]:.4g}"
+    return f"{name} ({len(values)})"

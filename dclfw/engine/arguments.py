@@ -1,37 +1,119 @@
-"""The arguments that several commands share: a MODEL, and the images."""
+"""From a request's overrides to a command's typed options, and to the MODEL and the images that those name."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any
+import dataclasses
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
-from dclfw.base.type_hints import parameters_of
-from dclfw.config.registry import load_plugins
+from dclfw.base.errors import UserError, check_range
+from dclfw.base.type_hints import check_type, options_of
+from dclfw.config import live, schema
+from dclfw.config.merge import as_list
 from dclfw.config.request import Request
 from dclfw.data.layouts.image_set import Folder
 from dclfw.datamodules.base import DenseDataModule
 from dclfw.datamodules.dataset import DatasetData
+from dclfw.options.description import Option, options_in
+from dclfw.options.groups import ModelOptions
 from dclfw.weights.load import Loaded, Model, load_encoder
 
+T = TypeVar("T")
 
-def model_loader(model: Model, request: Request) -> Callable[[], Loaded]:
-    """Take the overrides that say how to read MODEL, and return the function that reads it."""
-    load_plugins(request.plugins)
-    options = {"arch": (Any, None), "checkpoint": (str, "last"), "teacher": (bool, False)}
-    return partial(load_encoder, model, **{key: request.take(key, *option) for key, option in options.items()})
+_MAPS = "data.maps."
 
 
-def live_data(request: Request) -> DenseDataModule | None:
-    """Take a live datamodule from the overrides, or make one of a live Dataset."""
-    if (dataset := request.take("data.dataset", Any)) is not None:
-        ignore_index = dict(request.overrides).get("data.ignore_index", 255)
-        return DatasetData(dataset, request.take("data.val_dataset", Any), ignore_index)
-    return None if isinstance(dict(request.overrides).get("data"), dict) else request.take("data", DenseDataModule)
+@dataclass
+class _Datasets:
+    """The live Datasets that may stand in for a folder, as ``data.dataset`` and ``data.val_dataset``."""
+
+    dataset: Any = None
+    val_dataset: Any = None
 
 
-def folder_of(request: Request) -> Folder:
-    """Take the overrides that say where a folder's images are, and how they are read."""
-    own = parameters_of(Folder).items()
-    given = {key: request.take(f"data.{key}", field.annotation, field.default) for key, field in own}
-    for key in [key for key, _ in request.overrides if key.startswith("data.maps.")]:
-        given["maps"] = {**(given["maps"] or {}), key.removeprefix("data.maps."): request.take(key, str)}
-    return Folder(**given)
+def split_options(request: Request, description: type[T], prefix: str = "") -> tuple[T, Request]:
+    """Fill a dataclass from the overrides. Return it, and the request without the overrides that it took.
+
+    Args:
+        request: Its last override of each key counts. None means the default, unless the field's type allows None.
+        description: A command's options, or any other dataclass.
+        prefix: What stands before the fields' names in the keys, such as "data.".
+    """
+    options = options_in(description, prefix)
+    given = dict(request.overrides)
+    values: dict[str, Any] = {}
+    for option in options:
+        if given.get(option.key) is not None:
+            values[option.name] = _value_of(option, given[option.key])
+        elif option.is_required:
+            raise UserError(f"--{option.key} {option.placeholder} is missing: {option.help}.")
+        elif option.key in given and type(None) in options_of(option.hint):
+            values[option.name] = None
+    return description(**values), request.without({option.key for option in options})
+
+
+def refuse_rest(rest: Request, command: str) -> None:
+    """Refuse the configs and overrides that are left when a command has taken all that it knows."""
+    if rest.overrides or rest.configs:
+        flag = rest.overrides[0][0] if rest.overrides else "config"
+        raise UserError(f"{command} does not take --{flag}. See `dclfw {command} --help`.")
+
+
+def only_options(request: Request, description: type[T], command: str) -> T:
+    """Return the options of a command that takes nothing else."""
+    options, rest = split_options(request, description)
+    refuse_rest(rest, command)
+    return options
+
+
+def split_folder(request: Request) -> tuple[Folder, Request]:
+    """Return the ``data`` settings that say where a folder's images are and how they are read, and the rest."""
+    folder, rest = split_options(request, Folder, "data.")
+    map_overrides = {key: value for key, value in rest.overrides if key.startswith(_MAPS)}
+    if map_overrides:
+        maps = dict(folder.maps or {})
+        for key, value in map_overrides.items():
+            maps[key.removeprefix(_MAPS)] = _checked(value, str | None, key)
+        folder = dataclasses.replace(folder, maps=maps)
+    return folder, rest.without(map_overrides)
+
+
+def split_live_data(request: Request) -> tuple[DenseDataModule | None, Request]:
+    """Return the datamodule that is given as ``data`` or made of ``data.dataset``, if there is one, and the rest."""
+    given = dict(request.overrides)
+    datasets, rest = split_options(request, _Datasets, "data.")
+    if datasets.dataset is not None:
+        ignore_index = given.get("data.ignore_index", Folder().ignore_index)
+        return DatasetData(datasets.dataset, datasets.val_dataset, ignore_index), rest
+    if datasets.val_dataset is not None:
+        raise UserError("data.val_dataset needs the training images too. Give them as data.dataset.")
+    if isinstance(given.get("data"), dict):  # a section of settings, and no datamodule
+        return None, rest
+    return _checked(given.get("data"), DenseDataModule, "data"), rest.without({"data"})
+
+
+def load_model(model: Model, options: ModelOptions) -> Loaded:
+    """Load a MODEL as its options say."""
+    return load_encoder(model, arch=options.arch, checkpoint=options.checkpoint, teacher=options.teacher)
+
+
+def _value_of(option: Option, given: Any) -> Any:
+    """Return an override's value as the option's type."""
+    if option.takes_several:
+        items = live.unwrapped(as_list(given))
+        check_type(option.key, items, option.hint)
+        return items
+    value = _checked(given, option.hint, option.key)
+    if option.least is not None and value is not None:
+        check_range(f"--{option.key}", value, option.least)
+    return value
+
+
+def _checked(given: Any, hint: Any, key: str) -> Any:
+    """Return the object that an override's value stands for, or refuse a value of another type than ``hint``."""
+    if given is None or hint is Any:
+        return _unescaped(live.unwrapped(given))
+    return _unescaped(schema.instantiated(schema.checked(given, hint, key), hint))
+
+
+def _unescaped(value: Any) -> Any:
+    """Undo the escaping that a path gets for the config, which an option never enters."""
+    return value.replace(r"\${", "${") if isinstance(value, str) else value

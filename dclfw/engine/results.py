@@ -1,4 +1,4 @@
-"""What the jobs return."""
+"""What the commands' functions return."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,12 +10,12 @@ Table = list[list[str]]
 
 @dataclass(frozen=True)
 class Result:
-    """What a job found. As a path, and so as a MODEL, it stands for its directory."""
+    """What a command found. As a path, and so as a MODEL, a result stands for its directory."""
 
     directory: Path | None
-    """Where its files are, if it wrote any."""
+    """Where the command's files are, if it wrote any."""
     metrics: dict[str, Any]
-    """Its measures by their usual keys, with None for one that is undefined."""
+    """The measures by their usual keys, with None for one that is undefined."""
     details: dict[str, Any] = field(repr=False)
     """All that ``--json`` prints."""
     summary: Sequence[str | Sequence[Sequence[str]]] = field(repr=False)
@@ -52,5 +52,8 @@ class Comparison(Result):
 
     directory: Path
     winner: str | None
+    """The best candidate, or None if its lead could be noise."""
     recommendation: str
+    """The sentence that says which candidate to use, and why."""
     failures: list[str]
+    """The runs that failed, each with its error."""

@@ -19,20 +19,26 @@ def compare_candidates(
 ) -> Comparison:
     """Train the candidates, and write the results and the leader's settings."""
     plans = plan(candidates, directory)
-    outcomes, rounds = (
-        halve(plans, directory, seeds, workers) if halving else (train(plans, directory, seeds, workers), [])
-    )
+    if halving:
+        outcomes, rounds = halve(plans, directory, seeds, workers)
+    else:
+        outcomes = train(plans, directory, seeds, workers)
+        rounds = []
     tables, data = write_comparison(directory, outcomes, rounds)
     files = [directory / "results.csv", directory / "report.html"]
     failures = [f"{run.name}, seed {run.seed}: {run.error}" for run in outcomes if run.error]
+
     best = directory / "best.yaml"
     if data["leader"] is None or (halving and failures):
         best.unlink(missing_ok=True)
     else:
-        leader = next(each for each in plans if each.outcome.name == data["leader"])
+        leader = next(candidate for candidate in plans if candidate.outcome.name == data["leader"])
         write_text(best, dump(Experiment(leader.request).resolved()))
         files.append(best)
-    found = findings(tables, data, files, data["notes"])
-    means = {row["strategy"]: defined({key: row[key]["mean"] for key in row if "/" in key}) for row in data["rows"]}
-    summary = [*found.summary, data["recommendation"]]
-    return Comparison(directory, means, found.details, summary, data["winner"], data["recommendation"], failures)
+
+    means = {}
+    for row in data["rows"]:
+        means[row["strategy"]] = defined({key: row[key]["mean"] for key in row if "/" in key})
+    result = findings(tables, data, files, data["notes"])
+    summary = [*result.summary, data["recommendation"]]
+    return Comparison(directory, means, result.details, summary, data["winner"], data["recommendation"], failures)

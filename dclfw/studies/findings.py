@@ -11,5 +11,9 @@ def findings(
     tables: dict[str, Table], data: dict[str, Any], files: Sequence[Path], remarks: Sequence[str] = ()
 ) -> Result:
     """Return a study's result, given its tables by title, the same as data, and the files that it wrote."""
-    summary = [*(part for titled in tables.items() for part in titled), *remarks, *(f"Wrote {path}" for path in files)]
+    summary: list[str | Table] = []
+    for title, table in tables.items():
+        summary += [title, table]
+    summary += remarks
+    summary += [f"Wrote {path}" for path in files]
     return Result(files[0].parent, data, {**data, "files": [str(path) for path in files]}, summary)

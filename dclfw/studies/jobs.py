@@ -22,6 +22,8 @@ from dclfw.storage.format import FORMAT
 
 
 class Job(NamedTuple):
+    """One piece of a study, whose result is kept in a file."""
+
     name: str
     work: Callable[[], Any]
     """Computes the result, which is plain data."""
@@ -31,15 +33,18 @@ class Job(NamedTuple):
     log_path: Path
 
     def kept(self) -> dict[str, Any]:
-        """Return the record of an earlier run of this job, which has its ``result`` if the settings were the same."""
+        """Return the record, with its ``result``, of an earlier job with the same settings. Otherwise return {}."""
         if not self.result_path.is_file():
             return {}
         saved = migrate.job(json.loads(read_text(self.result_path)), self.result_path)
-        return saved if saved.get("job") == json.loads(json.dumps(self.settings)) else {}
+        as_saved = json.loads(json.dumps(self.settings))  # in which tuples have become lists
+        return saved if saved.get("job") == as_saved else {}
 
 
 def run_jobs(jobs: Sequence[Job], workers: int, per_process: int = 1) -> list[tuple[Any, str | None]]:
-    """Run the jobs that have no kept result. Return each job's result, or else why it failed, which stops no other.
+    """Run the jobs that have no kept result. Return each job's result, and its error if it failed.
+
+    A failed job stops no other.
 
     Args:
         jobs: The jobs, in the order to start them in.
@@ -47,34 +52,45 @@ def run_jobs(jobs: Sequence[Job], workers: int, per_process: int = 1) -> list[tu
         per_process: The most jobs that share a process and the first one's log, to save the time of starting one.
     """
     pending = [job for job in jobs if not job.kept()]
-    per_process = max(1, min(per_process, math.ceil(len(pending) / workers)))
-    batches = [pending[first : first + per_process] for first in range(0, len(pending), per_process)]
+    batch_size = max(1, min(per_process, math.ceil(len(pending) / workers)))
+    batches = [pending[first : first + batch_size] for first in range(0, len(pending), batch_size)]
     threads = max(1, available_cores() // workers) if workers > 1 else None
     errors: dict[str, str] = {}
     stopped = threading.Event()
     progress = tqdm(desc="Runs", total=len(jobs), initial=len(jobs) - len(pending), unit="run")
 
-    def run(batch: list[Job]) -> None:
+    def run_batch(batch: list[Job]) -> None:
         while batch and not stopped.is_set():
-            batch[0].log_path.parent.mkdir(parents=True, exist_ok=True)
-            ended = len(batch)
-            try:
-                call_apart(partial(_work_through, batch), batch[0].log_path, threads)
-            except (UserError, ProcessFailedError) as error:
-                failed = next((job for job in batch if not job.kept()), None)
-                log.warning("%s failed: %s", failed.name if failed else "A process", error)
-                if failed:
-                    errors[failed.name], ended = str(error), batch.index(failed) + 1
+            ended = _run_until_failure(batch, threads, errors)
             progress.update(ended)
             batch = batch[ended:]
 
     with progress, ThreadPoolExecutor(workers) as pool:
         try:
-            list(pool.map(run, batches) if workers > 1 else map(run, batches))
+            if workers > 1:
+                list(pool.map(run_batch, batches))
+            else:  # in this thread, which alone can pass signals on
+                for batch in batches:
+                    run_batch(batch)
         finally:
             stopped.set()
             pool.shutdown(cancel_futures=True)
     return [(job.kept().get("result"), errors.get(job.name)) for job in jobs]
+
+
+def _run_until_failure(batch: list[Job], threads: int | None, errors: dict[str, str]) -> int:
+    """Run jobs in one new process, and return how many have ended. A failed one ends it, and is put in ``errors``."""
+    batch[0].log_path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        call_apart(partial(_work_through, batch), batch[0].log_path, threads)
+    except (UserError, ProcessFailedError) as error:
+        for place, job in enumerate(batch):
+            if not job.kept():
+                log.warning("%s failed: %s", job.name, error)
+                errors[job.name] = str(error)
+                return place + 1
+        log.warning("A process failed after its last job: %s", error)
+    return len(batch)
 
 
 def _work_through(jobs: Sequence[Job]) -> None:

@@ -6,6 +6,8 @@ import pytest
 
 from support import TINY, metrics, write_folder
 
+SMALL_FOLDER = ("--config", "folder", "--model.encoder.name", "test_resnet", "--vars.view", 64, "--data.batch_size", 4)
+
 
 def test_the_papers_four_windows(cli, drawn):
     result = json.loads(cli("inspect", "--config", "synthetic", "--sweep", "size=1,3,5,27", "--json").out)
@@ -21,8 +23,8 @@ def test_the_papers_four_windows(cli, drawn):
 
 
 def test_inspect_agrees_with_fit_and_writes_only_its_figure(cli, masked_folder):
-    flags = ("--config", "folder", "--data.root", masked_folder, "--data.views.crop.min_overlap", 0, *TINY[-4:])
-    flags += ("--data.epoch_size", 16, "--probe.every_n_epochs", 0)
+    flags = (*SMALL_FOLDER, "--data.root", masked_folder, "--data.views.crop.min_overlap", 0, *TINY[-4:])
+    flags += ("--data.epoch_size", 16, "--pictures.every_n_epochs", 0, "--probe.every_n_epochs", 0)
     result = json.loads(cli("inspect", *flags, "--json", "--run_dir", "seen").out)
     cli("fit", *flags, "--run_dir", "a")
     expected = {key: value for key, value in metrics("a")[-1].items() if key.startswith("pairs/")}
@@ -33,13 +35,13 @@ def test_inspect_agrees_with_fit_and_writes_only_its_figure(cli, masked_folder):
 
 def test_without_masks_alpha_is_explained(cli, tmp_path):
     write_folder(tmp_path / "photos", {"a": 4}, masks=False)
-    flags = ("inspect", "--config", "folder", "--data.root", "photos")
+    flags = ("inspect", *SMALL_FOLDER, "--data.root", "photos")
     out = cli(*flags).out
     assert all(text in out for text in ("pairs/components", "--data.monitor_root", "singular value", "inspect.png"))
     assert "compare with care" in cli(*flags, "--sweep", "model.strategy=Identity,Distance").out
 
 
 def test_a_strategy_without_pairs(cli, masked_folder):
-    flags = ("--config", "folder", "--data.root", masked_folder, "--model.strategy.threshold", 1e-9, "--json")
+    flags = (*SMALL_FOLDER, "--data.root", masked_folder, "--model.strategy.threshold", 1e-9, "--json")
     result = json.loads(cli("inspect", *flags).out)
     assert (result["pairs/empty_share"], result["pairs/mu_k1"], result["pairs/components"]) == (1, None, None)

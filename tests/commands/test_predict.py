@@ -44,15 +44,16 @@ def relabelled(folder, values):
     return "own"
 
 
-def test_the_command_writes_each_mask_at_its_own_size_and_place(cli, masked_folder, models):
+def test_the_command_writes_each_mask_at_its_own_size_and_place(cli, tmp_path, unlabelled):
     wanted = {"a": stripes("new/a.jpg"), "deep/er/b": stripes("new/deep/er/b.png", 51, 333)}
     Path("new/notes.doc").touch()
-    result = cli("predict", models / "cnn", "--data.root", masked_folder, "--images", "new", "--out", "out", "--json")
+    root = write_folder(tmp_path / "data", {"train": 4, "val": 1})
+    result = cli("predict", unlabelled / "start", "--data.root", root, "--images", "new", "--out", "out", "--json")
     found = json.loads(result.out)
     for name, mask in wanted.items():
         assert (read(f"out/masks/{name}.png") == mask).mean() > 0.9
         assert read(f"out/overlays/{name}.jpg").shape == (*mask.shape, 3)
-    assert (found["labelled"], found["images"], found["left_out"]) == (12, 2, {".doc files": 1})
+    assert (found["labelled"], found["images"], found["left_out"]) == (4, 2, {".doc files": 1})
     assert found["cross_validation/miou"] > 0.9
 
 
@@ -66,7 +67,7 @@ def test_masks_have_the_users_own_values(network, masked_folder, values):
     assert (read("out/masks/a.png") == values[mask]).mean() > 0.95
 
 
-def test_it_goes_on_where_it_stopped_and_its_head_serves_again(network, masked_folder, monkeypatch):
+def test_it_goes_on_where_it_stopped_and_its_head_serves_again(network, masked_folder, monkeypatch, capfd):
     for name in ("a.png", "b.png", "b.JPG"):
         stripes(f"new/{name}")
     written, write = [], outputs.write_mask
@@ -81,9 +82,10 @@ def test_it_goes_on_where_it_stopped_and_its_head_serves_again(network, masked_f
     overrides = {"data.root": masked_folder, "labels": 3}
     with pytest.raises(KeyboardInterrupt):
         runs.predict(network, overrides, images="new", out="out")
+    assert "Cross-validating" in capfd.readouterr().err
     Path("again").touch()
-    monkeypatch.setattr("dclfw.commands.predict.fit_head", None)
     first = runs.predict(network, overrides, images="new", out="out")
+    assert "Cross-validating" not in capfd.readouterr().err, "the head is not fitted again"
     assert written == ["a.png", "b.JPG.png", "b.png.png"]
     os.utime("new/a.png", (0, 0))  # as if an older file had taken its place
     runs.predict(network, overrides, images="new", out="out")
@@ -140,12 +142,12 @@ def test_mistakes(network, masked_folder, overrides, message):
     assert not Path("out").exists()
 
 
-def test_embed_writes_the_backbones_features_with_an_index(cli, models):
+def test_embed_writes_the_backbones_features_with_an_index(cli, unlabelled):
     for name, size in (("=a.png", (64, 80)), ("sub/b.png", (32, 48))):
         stripes(f"new/{name}", *size)
-    command = ("embed", models / "cnn", "--images", "new", "--out", "out")
+    command = ("embed", unlabelled / "start", "--images", "new", "--out", "out")
     cli(*command)
-    backbone, pooled = load_backbone(models / "cnn"), np.load("out/pooled.npy")
+    backbone, pooled = load_backbone(unlabelled / "start"), np.load("out/pooled.npy")
     with Path("out/index.csv").open() as file:
         rows = list(csv.DictReader(file))
     assert [row["image"] for row in rows] == ["'=a.png", "sub/b.png"]

@@ -1,10 +1,11 @@
 import json
+from pathlib import Path
 
 import pytest
 import torch
 
 from dclfw import DenseContrast, SyntheticData
-from support import TINY, metrics
+from support import UNMEASURED, metrics
 
 
 @torch.no_grad()
@@ -18,18 +19,38 @@ def spectral_loss(checkpoint, window):
     return float(-2 * dots[:, positive].mean() + dots.square().mean())
 
 
-def test_validate_repeats_the_last_epoch_and_accepts_other_settings(cli):
-    cli("fit", *TINY, "--trainer.max_epochs", 2, "--run_dir", "a")
-    command = ("validate", "--config", "a/config.yaml", "--ckpt_path", "a/checkpoints/last.ckpt")
-    cli(*command, "--run_dir", "same")
-    assert metrics("same") == {1: pytest.approx({**metrics("a")[1], "train/loss": None})}
-    other = json.loads(cli(*command, "--model.strategy.size", 5, "--model.teacher.momentum", 0.9, "--json").out)
+@pytest.fixture
+def validate(cli, tiny_run):
+    def command(*flags, status=0):
+        own = ("--config", tiny_run / "config.yaml", "--ckpt_path", tiny_run / "checkpoints/last.ckpt")
+        return cli("validate", *own, *flags, status=status)
+
+    return command
+
+
+def test_it_repeats_the_last_epoch_and_files_it_under_that_epoch(validate, tiny_run):
+    checkpoint = torch.load(tiny_run / "checkpoints/last.ckpt")
+    torch.save({**checkpoint, "epoch": 3}, "later.ckpt")
+    validate("--ckpt_path", "later.ckpt", "--run_dir", "same")
+    assert metrics("same") == {3: pytest.approx({**metrics(tiny_run)[0], "epoch": 3, "train/loss": None})}
+
+
+def test_it_accepts_another_strategy_and_a_teacher(validate, tiny_run):
+    flags = ("--model.strategy.size", 5, "--model.teacher.momentum", 0.9)
+    other = json.loads(validate(*UNMEASURED, *flags, "--json").out)
     assert other["pairs/mu_k1"] == pytest.approx(0.176011, abs=1e-6)
-    assert other["features/pcr"] == pytest.approx(metrics("a")[1]["features/pcr"])
-    assert other["val/loss"] == pytest.approx(spectral_loss("a/checkpoints/last.ckpt", window=5), rel=1e-4)
-    result = cli(*command, "--model.projector.dim", 5, "--json", "--run_dir", "head")
+    assert other["features/pcr"] == pytest.approx(metrics(tiny_run)[0]["features/pcr"])
+    assert other["val/loss"] == pytest.approx(spectral_loss(tiny_run / "checkpoints/last.ckpt", window=5), rel=1e-4)
+
+
+def test_another_head_has_no_loss(validate):
+    result = validate(*UNMEASURED, "--data.val_size", 2, "--model.projector.dim", 5, "--json")
     assert json.loads(result.out)["val/loss"] is None
     assert "val/loss: unavailable" in result.err
-    assert "does not fit the config's encoder" in cli(*command, "--model.encoder.width", 8, status=2).err
-    assert "holds a training run" in cli(*command, "--run_dir", "a", status=2).err
-    assert "--ckpt_path" in cli(*command[:3], status=2).err
+
+
+def test_mistakes(validate):
+    assert "does not fit the config's encoder" in validate("--model.encoder.width", 8, status=2).err
+    Path("a/checkpoints").mkdir(parents=True)
+    assert "holds a training run" in validate("--run_dir", "a", status=2).err
+    assert "--ckpt_path" in validate("--ckpt_path", "null", status=2).err

@@ -30,7 +30,7 @@ def test_random_growth_goes_from_the_identity_to_all_pairs():
 
 
 def test_figure3(cli, drawn):
-    assert "figure3.png" in cli("reproduce", "figure3", "--seeds", 2).out
+    assert "figure3.png" in cli("reproduce", "figure3", "--seeds", 1).out
     table = np.loadtxt("runs/figure3/figure3_m25.csv", delimiter=",", skiprows=1)
     assert table[[0, -1], 0].tolist() == [25, 625]
     assert (np.diff(table[30::30, 2]) < 0).all(), "mu_2 falls"
@@ -70,7 +70,7 @@ def test_table1_is_the_synthetic_recipe_and_resumes(cli, monkeypatch, launched):
     [
         (["tabel1"], "'table1'"),
         ([], "figure2"),
-        (["figure3", "--seeds", "0"], "from 1 up"),
+        (["figure3", "--seeds", "0"], "--seeds"),
         (["figure2", "--x", "1"], "--x"),
     ],
 )

@@ -3,27 +3,36 @@
 from pathlib import Path
 from typing import Any
 
-from dclfw.base.errors import UserError
 from dclfw.base.files import write_csv
 from dclfw.config.request import Request
+from dclfw.engine.arguments import split_options
 from dclfw.engine.results import Result, Table
 from dclfw.metrics.health import AGREEMENT, MIOU
+from dclfw.options.studies import GuideOptions
 from dclfw.reports.comparison import candidates_of
 from dclfw.reports.ranking import DIRECTIONS, HARMLESS, predictions, table_of
 from dclfw.studies.findings import findings
 from dclfw.studies.measures.measuring import Measures
 
+# The image sets that are looked for in data.root, each with the settings that it needs.
 _SETS: dict[str, dict[str, Any]] = {"camvid": {"data.ignore_index": 11}, "dubai": {}, "coco": {}}
 _SHORT = {
-    **{"vars.view": 96, "data.batch_size": 8, "data.epoch_size": 800, "trainer.max_epochs": 1},
-    **{"data.views.crop.scale": [0.1, 0.4], "model.schedule.warmup_epochs": 0.1},
+    "vars.view": 96,
+    "data.batch_size": 8,
+    "data.epoch_size": 800,
+    "trainer.max_epochs": 1,
+    "data.views.crop.scale": [0.1, 0.4],
+    "model.schedule.warmup_epochs": 0.1,
     "trainer.precision": "fastest",
-    **{"trainer.num_sanity_val_steps": 0, "probe.every_n_epochs": 0, "pictures.every_n_epochs": 0},
+    "trainer.num_sanity_val_steps": 0,
+    "probe.every_n_epochs": 0,
+    "pictures.every_n_epochs": 0,
 }
 _COLUMNS = (MIOU, *DIRECTIONS, HARMLESS)
 _WINDOWS = ("Identity", "Neighborhood(3)", "Neighborhood(5)", "Neighborhood(7)", "Distance")
 _BY_CONTENT = ("Nearest", "TopK(4)", "LookAlike(5, Neighborhood(5))", "SameSegment")
 _HELPER = "resnet18.a1_in1k"  # not the reference, which would make agreement circular
+# The variants that differ in their pairs, and below them those that differ in something else.
 PAIRS: dict[str, dict[str, Any]] = {
     **{name: {"model.strategy": name} for name in (*_WINDOWS, *_BY_CONTENT)},
     "filtered by a reference": {
@@ -46,25 +55,37 @@ OTHERS: dict[str, dict[str, Any]] = {
 
 
 def run(request: Request, directory: Path) -> Result:
-    seeds, workers = request.take_count("seeds", 2), request.take_count("workers", 1)
-    if (given := request.take("data.root", str)) is None:
-        raise UserError("This study needs images with masks. Give their folder as --data.root DIR.")
-    root = Path(given).expanduser()
-    sets = {name: {"data.root": root / name, **own} for name, own in _SETS.items() if (root / name).is_dir()}
-    reference = request.take("pairs.reference", str, "facebook/dinov2-small")
-    short = Request(["folder", *request.configs], request.plugins, []).plus(_SHORT).plus(request.overrides)
+    """Train and measure every variant on every image set, and correlate each measure with mIoU."""
+    options, rest = split_options(request, GuideOptions)
+    short = rest.on_top_of("folder", _SHORT)
     tables: dict[str, Table] = {}
-    data, rows, notes = {}, [], []
-    for name, images in (sets or {root.resolve().name: {"data.root": root}}).items():
-        base = short.plus({**images, "pairs.reference": reference})
-        candidates = {variant: base.plus(own) for variant, own in (PAIRS | OTHERS).items()}
-        outcomes = Measures(base, {AGREEMENT: reference}).of_runs(candidates, directory / name, seeds, workers)
-        rows += [[name, run.name, run.seed, *map(run.values.get, _COLUMNS), run.error] for run in outcomes]
-        notes += [f"{name}, {run.name}, seed {run.seed}, failed: {run.error}" for run in outcomes if run.error]
+    correlations: dict[str, dict[str, Any]] = {}
+    rows = []
+    notes = []
+    for name, images in _image_sets(Path(options.root).expanduser()).items():
+        base = short.plus({**images, "pairs.reference": options.reference})
+        candidates = {variant: base.plus(overrides) for variant, overrides in (PAIRS | OTHERS).items()}
+        measures = Measures(base, {AGREEMENT: options.reference})
+        outcomes = measures.of_runs(candidates, directory / name, options.seeds, options.workers)
+        for outcome in outcomes:
+            rows.append([name, outcome.name, outcome.seed, *map(outcome.values.get, _COLUMNS), outcome.error])
+            if outcome.error:
+                notes.append(f"{name}, {outcome.name}, seed {outcome.seed}, failed: {outcome.error}")
+
         finished = candidates_of(outcomes)
-        parts = {"all variants": finished, "pairs only": [each for each in finished if each.name in PAIRS]}
-        found = {part: predictions(chosen) for part, chosen in parts.items()}
-        data[name] = {part: {key: value._asdict() for key, value in own.items()} for part, own in found.items()}
-        tables |= {f"{name}, {part}": table_of(own) for part, own in found.items()}
+        pairs_only = [candidate for candidate in finished if candidate.name in PAIRS]
+        correlations[name] = {}
+        for part, chosen in {"all variants": finished, "pairs only": pairs_only}.items():
+            by_measure = predictions(chosen)
+            correlations[name][part] = {key: prediction._asdict() for key, prediction in by_measure.items()}
+            tables[f"{name}, {part}"] = table_of(by_measure)
     write_csv(directory / "results.csv", [["images", "variant", "seed", *_COLUMNS, "error"], *rows])
-    return findings(tables, {"sets": data, "notes": notes}, [directory / "results.csv"], notes)
+    return findings(tables, {"sets": correlations, "notes": notes}, [directory / "results.csv"], notes)
+
+
+def _image_sets(root: Path) -> dict[str, dict[str, Any]]:
+    """Return the overrides of each known set in ``root``, or else of ``root`` as the only set, by the set's name."""
+    sets = {name: {"data.root": root / name, **settings} for name, settings in _SETS.items() if (root / name).is_dir()}
+    if not sets:
+        return {root.resolve().name: {"data.root": root}}
+    return sets

@@ -5,7 +5,7 @@ import math
 import statistics
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from dclfw import graph
 from dclfw.base.distributed import available_cores
@@ -14,7 +14,9 @@ from dclfw.base.files import write_csv
 from dclfw.config import live
 from dclfw.config.experiment import Experiment
 from dclfw.config.request import Request
+from dclfw.engine.arguments import split_options
 from dclfw.engine.results import Result
+from dclfw.options.studies import Table1Options
 from dclfw.studies.findings import findings
 from dclfw.studies.jobs import Job, run_jobs
 from dclfw.studies.paper.table1_run import RAW, SUPERVISED, UNTRAINED, run_cell
@@ -24,6 +26,7 @@ _WINDOWS = {f"window {size}": size for size in (1, 3, 5, 27)}
 _ROWS = (RAW, UNTRAINED, SUPERVISED, *_WINDOWS)
 _ENCODERS = {"plain": "A plain ViT", "locality": "A ViT that can learn locality"}
 _PAIR_KEYS = ("pairs/alpha", "pairs/mu_k1", "pairs/bound")
+_MOST_WORKERS = 8  # by default
 
 # As published: accuracy at each noise level, then alpha, mu_{k+1} and the bound.
 _PAPER = {
@@ -35,65 +38,106 @@ _PAPER = {
 }
 
 
+class _Cell(NamedTuple):
+    """One run of the table."""
+
+    encoder: str
+    row: str
+    noise: float
+    seed: int
+
+    def overrides(self) -> dict[str, Any]:
+        return {
+            "seed_everything": self.seed,
+            "data.seed": self.seed,
+            "data.noise": self.noise,
+            "model.encoder.locality": self.encoder == "locality",
+            "model.strategy.size": _WINDOWS.get(self.row, 1),
+        }
+
+
 def run(request: Request, directory: Path) -> Result:
-    seeds, workers = request.take_count("seeds", 3), request.take_count("workers", min(8, available_cores()))
-    recipe = request._replace(configs=["synthetic", *request.configs])
-    cells, jobs = [], []
-    for seed, encoder, noise, row in itertools.product(range(seeds), _ENCODERS, _NOISES, _ROWS):
-        settings = {"seed_everything": seed, "data.seed": seed, "data.noise": noise}
-        settings |= {"model.encoder.locality": encoder == "locality", "model.strategy.size": _WINDOWS.get(row, 1)}
-        cells.append({"encoder": encoder, "row": row, "noise": noise, "seed": seed})
-        name, own = f"{encoder}-{row}-{noise}-{seed}".replace(" ", "_"), recipe.plus(settings)
-        described = [
-            [key, live.record(value) if isinstance(value, live.Live) else value] for key, value in own.overrides
-        ]
-        identity, kept = (
-            {"row": row, "flags": [own.configs, own.plugins, described]},
-            directory / "runs" / f"{name}.json",
-        )
-        jobs.append(Job(name, partial(run_cell, row, own), identity, kept, kept.with_name(f"{name}.log")))
-        if kept.is_file() and not jobs[-1].kept():
-            raise UserError(f"{kept} was computed with other settings. Give another --run_dir, or the same flags.")
-    Experiment(own)  # so that a typing error costs no process
+    """Compute the runs that are missing, and return the table for each encoder."""
+    options, rest = split_options(request, Table1Options)
+    recipe = rest.on_top_of("synthetic")
+    grid = itertools.product(range(options.seeds), _ENCODERS, _NOISES, _ROWS)
+    cells = [_Cell(encoder, row, noise, seed) for seed, encoder, noise, row in grid]
+    jobs = [_job(cell, recipe, directory / "runs") for cell in cells]
+    Experiment(recipe.plus(cells[-1].overrides()))  # so that a typing error costs no process
+
+    workers = options.workers or min(_MOST_WORKERS, available_cores())
     results = run_jobs(jobs, workers, per_process=len(_ROWS) * len(_NOISES))
-    if errors := [error for _, error in results if error]:
+    errors = [error for _, error in results if error]
+    if errors:
         raise UserError(f"{len(errors)} run(s) failed, and the others are kept. The first: {errors[0]}")
-    runs = [cell | result for cell, (result, _) in zip(cells, results, strict=True)]
+    runs = [cell._asdict() | metrics for cell, (metrics, _) in zip(cells, results, strict=True)]
 
-    columns = [*cells[0], "probe/accuracy", "probe/miou", *_PAIR_KEYS, "features/pcr"]
-    write_csv(path := directory / "results.csv", [columns, *([run.get(key) for key in columns] for run in runs)])
-    summary = [_summarized(encoder, row, runs) for encoder in _ENCODERS for row in _ROWS]
+    path = directory / "results.csv"
+    columns = [*_Cell._fields, "probe/accuracy", "probe/miou", *_PAIR_KEYS, "features/pcr"]
+    write_csv(path, [columns, *([run.get(key) for key in columns] for run in runs)])
+
     header = ["", *(f"noise {noise}" for noise in _NOISES), "alpha", "mu_k1", "bound"]
-    tables = {
-        f"{title}: accuracy in percent over {seeds} seed(s), with the paper's figures in brackets": [
-            header,
-            *(_cells(row) for row in summary if row["encoder"] == encoder),
-        ]
-        for encoder, title in _ENCODERS.items()
-    }
-    return findings(tables, {"seeds": seeds, "rows": summary}, [path])
+    summaries = []
+    tables = {}
+    for encoder, name in _ENCODERS.items():
+        rows = [_over_seeds(encoder, row, runs) for row in _ROWS]
+        title = f"{name}: accuracy in percent over {options.seeds} seed(s), with the paper's figures in brackets"
+        tables[title] = [header, *map(_as_texts, rows)]
+        summaries += rows
+    return findings(tables, {"seeds": options.seeds, "rows": summaries}, [path])
 
 
-def _summarized(encoder: str, row: str, runs: list[dict[str, Any]]) -> dict[str, Any]:
-    own = [run for run in runs if (run["encoder"], run["row"]) == (encoder, row)]
+def _job(cell: _Cell, recipe: Request, directory: Path) -> Job:
+    """Return the job of one cell. Refuse to replace a result that was computed with other settings."""
+    name = f"{cell.encoder}-{cell.row}-{cell.noise}-{cell.seed}".replace(" ", "_")
+    request = recipe.plus(cell.overrides())
+    overrides = [
+        [key, live.record(value) if isinstance(value, live.Live) else value] for key, value in request.overrides
+    ]
+    identity = {"row": cell.row, "flags": [request.configs, request.plugins, overrides]}
+    job = Job(
+        name, partial(run_cell, cell.row, request), identity, directory / f"{name}.json", directory / f"{name}.log"
+    )
+    if job.result_path.is_file() and not job.kept():
+        raise UserError(
+            f"{job.result_path} was computed with other settings. Give another --run_dir, or the same flags."
+        )
+    return job
+
+
+def _over_seeds(encoder: str, row: str, runs: list[dict[str, Any]]) -> dict[str, Any]:
+    """Return one row of the table: its accuracy at each noise level, and the measures of its pairs."""
+    row_runs = [run for run in runs if run["encoder"] == encoder and run["row"] == row]
     accuracy = {}
     for noise in _NOISES:
-        values = [run.get("probe/accuracy", math.nan) for run in own if run["noise"] == noise]
-        spread = len(values) > 1 and all(map(math.isfinite, values))
+        values = [run.get("probe/accuracy", math.nan) for run in row_runs if run["noise"] == noise]
+        has_spread = len(values) > 1 and all(map(math.isfinite, values))
         accuracy[str(noise)] = {
             "mean": statistics.fmean(values),
-            "std": statistics.stdev(values) if spread else math.nan,
+            "std": statistics.stdev(values) if has_spread else math.nan,
         }
-    alpha, mu = (statistics.fmean(run.get(key, math.nan) for run in own) for key in _PAIR_KEYS[:2])
-    pairs = dict(zip(_PAIR_KEYS, (alpha, mu, graph.bound(alpha, mu)), strict=True))
-    return {"encoder": encoder, "row": row, "probe/accuracy": accuracy, **pairs}
+    alpha = statistics.fmean(run.get("pairs/alpha", math.nan) for run in row_runs)
+    mu = statistics.fmean(run.get("pairs/mu_k1", math.nan) for run in row_runs)
+    return {
+        "encoder": encoder,
+        "row": row,
+        "probe/accuracy": accuracy,
+        "pairs/alpha": alpha,
+        "pairs/mu_k1": mu,
+        "pairs/bound": graph.bound(alpha, mu),
+    }
 
 
-def _cells(row: dict[str, Any]) -> list[str]:
-    ours = [
-        f"{100 * cell['mean']:.1f}" + ("" if math.isnan(cell["std"]) else f" ± {100 * cell['std']:.1f}")
-        for cell in row["probe/accuracy"].values()
-    ]
-    ours += ["-" if math.isnan(row[key]) else f"{row[key]:.2f}" for key in _PAIR_KEYS]
-    both = itertools.zip_longest(ours, _PAPER.get(row["row"], ()))
-    return [row["row"], *(text if paper is None else f"{text} ({paper})" for text, paper in both)]
+def _as_texts(row: dict[str, Any]) -> list[str]:
+    """Return a row's name and its figures, each with the paper's in brackets if it has one."""
+    texts = []
+    for accuracy in row["probe/accuracy"].values():
+        text = f"{100 * accuracy['mean']:.1f}"
+        if not math.isnan(accuracy["std"]):
+            text += f" ± {100 * accuracy['std']:.1f}"
+        texts.append(text)
+    for key in _PAIR_KEYS:
+        texts.append("-" if math.isnan(row[key]) else f"{row[key]:.2f}")
+    for place, published in enumerate(_PAPER.get(row["row"], ())[: len(texts)]):
+        texts[place] += f" ({published})"
+    return [row["row"], *texts]

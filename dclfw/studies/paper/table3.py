@@ -3,21 +3,20 @@
 from pathlib import Path
 
 from dclfw.config.request import Request
+from dclfw.engine.arguments import split_options
 from dclfw.engine.results import Result
+from dclfw.options.studies import Table3Options
 from dclfw.studies.comparison import compare_candidates
 
 _WINDOWS = {"1x1": 1, "3x3": 3, "5x5": 5, "all": "all"}
 
 
 def run(request: Request, directory: Path) -> Result:
-    seeds, workers = request.take_count("seeds", 2), request.take_count("workers", 1)
-
-    def method(name: str) -> Request:
-        return request._replace(configs=[f"methods/{name}", *request.configs])
-
-    candidates = {"pixpro": method("pixpro")}
+    """Compare the table's nine rows as the candidates of one comparison."""
+    options, shared = split_options(request, Table3Options)
+    candidates = {"pixpro": shared.on_top_of("methods/pixpro")}
     for name in ("simple_pixpro", "spectral_pixcontrast"):
-        candidates |= {
-            f"{name} {label}": method(name).plus({"model.predictor.size": size}) for label, size in _WINDOWS.items()
-        }
-    return compare_candidates(candidates, directory, seeds, workers)
+        method = shared.on_top_of(f"methods/{name}")
+        for label, size in _WINDOWS.items():
+            candidates[f"{name} {label}"] = method.plus({"model.predictor.size": size})
+    return compare_candidates(candidates, directory, options.seeds, options.workers)

@@ -1,0 +1,1 @@
+"""Running a frozen network over images without a trainer, for ``score``, ``predict`` and ``embed``."""

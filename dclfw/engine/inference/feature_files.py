@@ -1,0 +1,85 @@
+"""The feature maps, their index and their pictures that ``embed`` writes."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dclfw.base.errors import UserError
+from dclfw.base.files import replacing, write_csv
+from dclfw.base.spacing import evenly_spaced
+from dclfw.core.pixel_values import filled
+from dclfw.data.layouts.new_images import NewImages
+from dclfw.encoders.base import Encoder
+from dclfw.engine.inference.results_folder import ResultsFolder
+from dclfw.features.tiles import Tiling, tiled_map
+from dclfw.pictures.features import Components
+from dclfw.prediction import outputs
+
+_PCA_IMAGES = 64
+_PCA_PATCHES = 512  # of each image
+
+
+def write_dense(encoder: Encoder, stride: int, images: NewImages, out: ResultsFolder) -> dict[str, Path]:
+    """Write the map (D, rows, cols) of each image that has none yet. Return all maps' files by their images' names."""
+    tiling = Tiling(stride / out.scale, stride=stride)
+    for stem, image in out.pending(images, lambda stem: _dense_path(out, stem), "Encoding"):
+        outputs.write_array(_dense_path(out, stem), tiled_map(encoder, filled(image), tiling))
+    paths = {name: _dense_path(out, stem) for name, stem in zip(images.files, images.stems, strict=True)}
+    return {name: path for name, path in paths.items() if path.is_file()}
+
+
+def write_index(dense_files: Mapping[str, Path], out: ResultsFolder) -> int:
+    """Write ``pooled.npy``, a row at a time, and ``index.csv``. Return the number of channels D."""
+    first_file = next(iter(dense_files.values()))
+    depth = len(_read(first_file))
+    header = {"descr": "<f4", "fortran_order": False, "shape": (len(dense_files), depth)}
+    rows = []
+    with replacing(out.path / "pooled.npy") as file:
+        np.lib.format.write_array_header_1_0(file, header)
+        for row, (name, path) in enumerate(dense_files.items()):
+            features = _read(path)
+            file.write(features.mean(dim=(1, 2)).numpy().astype("<f4").tobytes())
+            rows.append([row, name, path.relative_to(out.path).as_posix(), *features.shape[1:]])
+    write_csv(out.path / "index.csv", [["row", "image", "dense", "height", "width"], *rows])
+    return depth
+
+
+def write_pictures(dense_files: Mapping[str, Path], images: NewImages, out: ResultsFolder) -> None:
+    """Draw each image that has no picture yet beside the three main components of its features."""
+
+    def picture_path(stem: str) -> Path:
+        return out.path / "pca" / f"{stem}.jpg"
+
+    components = _shared_components(list(dense_files.values()), out.path / "pca" / "axes.npy")
+    for stem, image in out.pending(images, picture_path, "Drawing"):
+        features = _read(_dense_path(out, stem))
+        colors = components.colors(features.movedim(0, -1)).movedim(-1, 0)
+        outputs.write_beside(picture_path(stem), image, colors)
+
+
+def _dense_path(out: ResultsFolder, stem: str) -> Path:
+    return out.path / "dense" / f"{stem}.npy"
+
+
+def _read(path: Path) -> Tensor:
+    try:
+        return torch.from_numpy(np.load(path))
+    except (OSError, ValueError, EOFError) as error:
+        raise UserError(f"Cannot read {path}: {error}. Delete it, and the same command writes it again.") from error
+
+
+def _shared_components(dense_files: Sequence[Path], axes_file: Path) -> Components:
+    """Return the axes that all pictures in the folder share, also those of images that are added later."""
+    with suppress(UserError):  # they have not been saved yet
+        return Components(_read(axes_file))
+    samples = []
+    for place in evenly_spaced(len(dense_files), _PCA_IMAGES):
+        patches = _read(dense_files[place]).flatten(1).T
+        samples.append(patches[list(evenly_spaced(len(patches), _PCA_PATCHES))])
+    components = Components.of(torch.cat(samples))
+    outputs.write_array(axes_file, components.matrix)
+    return components

@@ -1,0 +1,61 @@
+"""The masks, overlays and legend that ``predict`` writes."""
+
+import math
+import warnings
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from dclfw.core.pixel_values import filled
+from dclfw.data.layouts.new_images import NewImages
+from dclfw.encoders.base import Encoder
+from dclfw.engine.inference.labelled_images import mark_nodata
+from dclfw.engine.inference.results_folder import ResultsFolder
+from dclfw.pictures.canvas import save
+from dclfw.pictures.classes import PALETTE, add_legend
+from dclfw.prediction import outputs
+from dclfw.prediction.saved import SavedHead
+
+_LARGEST_8_BIT = 2**8 - 1
+_LARGEST_16_BIT = 2**16 - 1
+_LEGEND_COLUMNS = 5
+
+
+def mask_path(out: ResultsFolder, stem: str) -> Path:
+    """Return the file of an image's mask."""
+    return out.path / "masks" / f"{stem}.png"
+
+
+def write_masks(encoder: Encoder, saved: SavedHead, images: NewImages, out: ResultsFolder) -> None:
+    """Write the mask and the overlay of each image that has none yet."""
+    classes = saved.head.classes
+    nodata_label = _nodata_label(saved)
+    is_wide = max(int(classes.max()), nodata_label or 0) > _LARGEST_8_BIT
+    for stem, image in out.pending(images, lambda stem: mask_path(out, stem), "Predicting"):
+        labels = saved.head.predict(encoder, filled(image), out.scale)
+        outputs.write_overlay(out.path / "overlays" / f"{stem}.jpg", image, labels, classes)
+        if nodata_label is not None:
+            labels = mark_nodata(labels, image, nodata_label)
+        # The mask comes last, because an image that has one counts as finished.
+        outputs.write_mask(mask_path(out, stem), labels, saved.record["colors"], is_wide)
+
+
+def write_legend(path: Path, saved: SavedHead) -> None:
+    """Write a picture of the classes' colors in the overlays."""
+    rows = math.ceil(min(len(saved.head.classes), len(PALETTE)) / _LEGEND_COLUMNS)
+    figure = Figure(figsize=(10, 0.3 + 0.25 * rows), layout="constrained")
+    names = {row["index"]: row["name"] for row in saved.record["classes"]}
+    add_legend(figure, saved.head.classes.numpy(), names)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        save(figure, path)
+
+
+def _nodata_label(saved: SavedHead) -> int | None:
+    """Return the mask value of pixels without data: the ignored value, if a mask can hold it and it is no class."""
+    ignored = saved.record["ignore_index"]
+    if ignored is None or not 0 <= ignored <= _LARGEST_16_BIT:
+        return None
+    if ignored in saved.head.classes or saved.record["colors"]:
+        return None
+    return ignored

@@ -1,0 +1,127 @@
+"""What ``predict`` and ``embed`` share: a folder of results that is filled image by image, and can be resumed."""
+
+import json
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from torch import Tensor
+from tqdm import tqdm
+
+from dclfw.base.errors import UserError, check_range
+from dclfw.base.files import read_text, write_text
+from dclfw.data.files.listing import OWN_MARK
+from dclfw.data.files.skipped import Skipped
+from dclfw.data.layouts.new_images import NewImages
+from dclfw.engine.run_dir import RunDir
+from dclfw.options.groups import NewImageOptions
+from dclfw.storage import migrate
+from dclfw.storage.format import FORMAT
+
+_RECORD = "source.json"
+_JOURNAL = ".done"
+_LARGEST_SCALE = 16
+
+
+class ResultsFolder:
+    """The folder ``--out``, with a record of what its results came from and a journal of the finished images.
+
+    Args:
+        options: They name the images, the folder and the scale.
+        command: The name of the command that fills the folder.
+    """
+
+    def __init__(self, options: NewImageOptions, command: str) -> None:
+        check_range("--scale", options.scale, 0, _LARGEST_SCALE, open_low=True)
+        self._directory = RunDir(options.out, command, flag="--out")
+        self.path = self._directory.path
+        self.images = Path(options.images).expanduser()
+        self.scale = options.scale
+        self.skipped = Skipped()
+
+    def recorded(self) -> dict[str, Any]:
+        """Return what the results that are already in the folder came from, if there are any."""
+        path = self.path / _RECORD
+        if not path.is_file():
+            return {}
+        try:
+            saved = json.loads(read_text(path))
+        except json.JSONDecodeError:
+            saved = None
+        if not isinstance(saved, dict) or "format" not in saved:
+            raise UserError(f"{path} is not dclfw's and would be overwritten. Give another --out.")
+        return migrate.unchanged(saved, path)
+
+    @contextmanager
+    def writing(self, source: Mapping[str, Any], names: Sequence[str]) -> Iterator[None]:
+        """Own the files and subfolders ``names``. Any that exist must have come from the same ``source``."""
+        source = {"format": FORMAT, **source, "--images": str(self.images.resolve()), "--scale": self.scale}
+        with self._directory.owned():
+            self._refuse_other_results(source, names)
+            write_text(self.path / _RECORD, json.dumps(source, indent=1) + "\n")
+            for name in names:
+                if name.endswith("/"):
+                    self._make_subfolder(name)
+            yield
+
+    def pending(self, images: NewImages, result_of: Callable[[str], Path], title: str) -> Iterator[tuple[str, Tensor]]:
+        """Yield the stem and the pixels of each image whose result is missing, or is of an earlier file of its name.
+
+        An image counts as finished once the caller asks for the next one.
+        """
+        results = [result_of(stem) for stem in images.stems]
+        entries = [self._journal_entry(result, images.path(index)) for index, result in enumerate(results)]
+        with (self.path / _JOURNAL).open("a+", errors="replace") as journal:
+            journal.seek(0)
+            finished = {}
+            for line in journal.read().splitlines():
+                key, _, state = line.partition(" ")
+                finished[key] = state
+            due = [
+                index
+                for index, (key, state) in enumerate(entries)
+                if finished.get(key) != state or not results[index].is_file()
+            ]
+            for index in tqdm(due, title, len(images), initial=len(images) - len(due), unit="image"):
+                try:
+                    image = images.picture(index).decode(1)
+                except UserError as error:
+                    self.skipped.add([str(error)])
+                    results[index].unlink(missing_ok=True)
+                    continue
+                yield images.stems[index], image
+                # The newline comes first, so that a line which a crash has cut short spoils no other.
+                journal.write("\n" + " ".join(entries[index]))
+                journal.flush()
+
+    def _refuse_other_results(self, source: Mapping[str, Any], names: Sequence[str]) -> None:
+        saved = self.recorded()
+        existing = [self.path / name for name in names if _has_content(self.path / name)]
+        if not existing:
+            return
+        if not saved:
+            raise UserError(f"{existing[0]} exists and would be overwritten. Give another --out.")
+        as_saved = json.loads(json.dumps(source))  # in which tuples have become lists
+        changed = ", ".join(key for key, value in as_saved.items() if saved.get(key) != value)
+        if changed:
+            raise UserError(f"{self.path} holds results for which these differ: {changed}. Give another --out.")
+
+    def _make_subfolder(self, name: str) -> None:
+        subfolder = self.path / name
+        subfolder.mkdir(exist_ok=True)
+        if not (self.path / OWN_MARK).exists():  # so that results among the user's images never pass for images
+            (subfolder / OWN_MARK).touch()
+
+    def _journal_entry(self, result: Path, image: Path) -> tuple[str, str]:
+        """Return a word that stands for a result, and the size and time of the image that it is to be made from."""
+        status = image.stat()
+        return quote(os.fsencode(result.relative_to(self.path))), f"{status.st_size} {status.st_mtime_ns}"
+
+
+def _has_content(path: Path) -> bool:
+    if path.is_dir():
+        return any(entry.name != OWN_MARK for entry in path.iterdir())
+    return path.exists()
