@@ -1,4 +1,4 @@
-"""Where images come from."""
+"""``ImageSource``, the interface by which all other code gets images and labels, wherever they are stored."""
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -15,12 +15,13 @@ class Picture(NamedTuple):
     """An image that may be cheaper to decode at a smaller size."""
 
     size: tuple[int, int]
-    """Its full width and height."""
+    """The image's full width and height."""
     decode: Callable[[float], Tensor]
-    """Gives the whole image, with its sides divided by at most this factor. It can be called once."""
+    """Gives the whole image (C, H, W), with its sides divided by at most this factor. It can be called once."""
 
     @classmethod
     def of(cls, image: Tensor) -> "Picture":
+        """Wrap an image (C, H, W) that is already decoded."""
         return cls((image.shape[2], image.shape[1]), lambda shrink: image)
 
 
@@ -37,7 +38,7 @@ class ImageSource:
         raise NotImplementedError
 
     def at_visit(self, seed: int, visit: int) -> Self:
-        """Return the source for one use of an image. Only a source that makes random draws of its own needs to know."""
+        """Return the source for one use of an image. Only a source that makes random draws overrides this method."""
         return self
 
     def file_of(self, index: int) -> Path | None:
@@ -49,15 +50,15 @@ class ImageSource:
         return ""
 
     def image(self, index: int) -> Tensor:
-        """(C, H, W): uint8, or floating point with 0 for black and 1 for white."""
+        """Return an image (C, H, W): uint8, or floating point with 0 for black and 1 for white."""
         raise NotImplementedError
 
     def picture(self, index: int) -> Picture:
-        """Return the image for a reader that can do with fewer pixels. It may have NaN where there is no data."""
+        """Return an image for a reader that can do with fewer pixels. Pixels without data may be NaN."""
         return Picture.of(self.image(index))
 
     def labels(self, index: int) -> Tensor:
-        """(H, W), integers: each pixel's class, or -1 where it is to be ignored."""
+        """Return an image's labels (H, W), as integers: each pixel's class, or -1 where the pixel is to be ignored."""
         raise NotImplementedError
 
 
@@ -65,7 +66,8 @@ class TensorSource(ImageSource):
     """Images that are in memory: (N, C, H, W), and optionally labels (N, H, W)."""
 
     def __init__(self, images: Tensor, labels: Tensor | None = None) -> None:
-        self._images, self._labels = images, labels
+        self._images = images
+        self._labels = labels
         self.labelled = labels is not None
 
     def __len__(self) -> int:
@@ -87,17 +89,18 @@ class Splits(NamedTuple):
 
 
 def as_float(images: Tensor) -> Tensor:
-    """A source's pixels, with 1 for white."""
+    """Return a source's pixels in floating point, with 1 for white."""
     return images.float().div_(255) if images.dtype == uint8 else images
 
 
 def name_of(source: ImageSource, index: int) -> str:
-    """Name an image in a message."""
-    return str(source.file_of(index) or f"image {index}")
+    """Return what an image is called in a message."""
+    file = source.file_of(index)
+    return f"image {index}" if file is None else str(file)
 
 
 def identity_of(source: ImageSource, index: int) -> str:
-    """Identify an image by its file's path, size and time, or without a file by its pixels."""
+    """Return a digest of an image's path, size and time, or of its pixels if the image has no file."""
     file = source.file_of(index)
     if file is not None and file.is_file():
         status = file.stat()
@@ -110,9 +113,17 @@ def identity_of(source: ImageSource, index: int) -> str:
 
 
 def check_same_shape(size: Sequence[int], name: object, image_size: Sequence[int], image: object) -> None:
-    """Refuse a picture that cannot show just what its image does, at any resolution. Sizes are (width, height)."""
-    (width, height), (across, down) = sorted((tuple(size), tuple(image_size)))
-    if abs(width * down - height * across) > across + down:  # more than a pixel's rounding of the smaller one
+    """Refuse a picture, such as a depth map, whose sides are not in the ratio of its image's.
+
+    Args:
+        size: The picture's width and height.
+        name: What the message calls the picture.
+        image_size: The image's width and height.
+        image: What the message calls the image.
+    """
+    (small_width, small_height), (large_width, large_height) = sorted((tuple(size), tuple(image_size)))
+    rounding = large_width + large_height  # what one pixel more or less in the smaller picture can change below
+    if abs(small_width * large_height - small_height * large_width) > rounding:
         raise UserError(
             f"{name} is {size[0]} x {size[1]}, but {image} is {image_size[0]} x {image_size[1]}. It must show the same "
             "area, so it may have another resolution but not another shape."

@@ -17,7 +17,7 @@ def gaussian_mixture_images(
     background: float = 0.007,
     color_width: float | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """Images (count, channels, size, size) and their labels (count, size, size), with 0 for the background.
+    """Return images (count, channels, size, size) and their labels (count, size, size). The background is 0.
 
     One seed gives the same labels and colors at every noise level. See ``SyntheticData`` for the arguments.
     """

@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import Any
 
 from dclfw.base.errors import UserError, check_range
-from dclfw.data.dataset import DatasetSource
+from dclfw.data.dataset import DatasetSource, MapStyleDataset
 from dclfw.data.layouts.hold_out import held_out_indices
 from dclfw.data.source import Splits
 from dclfw.datamodules.base import DenseDataModule
@@ -33,31 +33,40 @@ class DatasetData(DenseDataModule):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        _check("dataset", dataset, 2 if val_dataset is None else 1)
-        if val_dataset is not None:
-            _check("val_dataset", val_dataset, 1)
+        if val_dataset is None:
+            _check("dataset", dataset, fewest=2)
+        else:
+            _check("dataset", dataset, fewest=1)
+            _check("val_dataset", val_dataset, fewest=1)
         if channels is not None:
             check_range("data.channels", channels, 1)
-        self.dataset, self.val_dataset, self.ignore_index, self._channels = dataset, val_dataset, ignore_index, channels
+        self.dataset = dataset
+        self.val_dataset = val_dataset
+        self.ignore_index = ignore_index
+        self._channels = channels
 
     def parts(self) -> list[object]:
         return [*super().parts(), self.dataset]
 
     @cached_property
     def channels(self) -> int:  # type: ignore[override]
+        """The images' number of channels, which by default is that of the first item."""
         return len(self.sources.train.image(0))
 
     def splits(self) -> Splits:
-        val_dataset = self.dataset if self.val_dataset is None else self.val_dataset
-        indices: Any = range(len(self.dataset)), range(len(val_dataset))
         if self.val_dataset is None:
-            indices = held_out_indices(len(self.dataset), self.monitor_size, self.seed)
-        train = DatasetSource(self.dataset, indices[0], self.ignore_index, self._channels)
-        return Splits(train, DatasetSource(val_dataset, indices[1], self.ignore_index, train.channels))
+            kept, held_out = held_out_indices(len(self.dataset), self.monitor_size, self.seed)
+            train = DatasetSource(self.dataset, kept, self.ignore_index, self._channels)
+            val = DatasetSource(self.dataset, held_out, self.ignore_index, train.channels)
+        else:
+            train = DatasetSource(self.dataset, range(len(self.dataset)), self.ignore_index, self._channels)
+            val = DatasetSource(self.val_dataset, range(len(self.val_dataset)), self.ignore_index, train.channels)
+        return Splits(train, val)
 
 
 def _check(name: str, dataset: Any, fewest: int) -> None:
-    if isinstance(dataset, str | dict) or not (hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")):
+    """Refuse an argument that is no map-style Dataset, or that has too few items."""
+    if isinstance(dataset, str | dict) or not isinstance(dataset, MapStyleDataset):
         raise UserError(
             f"DatasetData's {name} must be a map-style Dataset, with __len__ and __getitem__, not a "
             f"{type(dataset).__name__}."

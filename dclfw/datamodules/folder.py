@@ -1,6 +1,5 @@
-"""ImageNet, Pascal VOC, COCO, or any other folder of images."""
+"""ImageNet, Pascal VOC, COCO, or any other folder of images, as a datamodule."""
 
-import dataclasses
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,9 +10,10 @@ from dclfw.base.errors import UserError, log
 from dclfw.core.pixel_values import Values
 from dclfw.data.files.ranges import ValueRange
 from dclfw.data.files.source import FileSource
+from dclfw.data.layouts.base import file_sources
+from dclfw.data.layouts.companions import Companions
 from dclfw.data.layouts.hold_out import HoldOut
 from dclfw.data.layouts.image_set import Folder, ImageSet
-from dclfw.data.masks.color_map import read_color_map
 from dclfw.data.masks.source import MaskOptions
 from dclfw.data.side.maps import MapFiles, SideMap
 from dclfw.data.source import ImageSource, Splits
@@ -30,8 +30,8 @@ class FolderData(DenseDataModule):
         ignore_index: The mask value that marks unlabelled pixels.
         monitor_root: Another folder, with masks, to compute all diagnostics on. It gives alpha to an ImageNet run.
         color_map: For masks in color, a file with a line per class, such as ``road 128 64 128``.
-        channels: 1 for gray, or 4 to keep a fourth band that looks like alpha. By default pictures are RGB, and files
-            with another number of bands keep it. The encoder follows it.
+        channels: How many channels the images are read with, such as 1 for gray, or 4 to keep a band that looks like
+            alpha. By default pictures are RGB, and files with another number of bands keep it. The encoder follows it.
         hold_out: Without a ``val`` split, whether an image is held out by its "name" or by its "position". A run that
             is resumed or validated keeps its checkpoint's rule, unless this is given.
         value_range: The numbers that become 0 and 1, for all channels or for each, or "type" for those of the files'
@@ -40,11 +40,11 @@ class FolderData(DenseDataModule):
         rgb_bands: The three bands, counted from 1, that an RGB teacher or reference gets. By default the first three.
         train_images: The training images, where no rule finds them: a folder, or a pattern such as ``a/*.jpg``. Its
             path is from the root. Only the folders that are named are then read.
-        train_masks: Their masks, likewise.
+        train_masks: The training masks, likewise.
         val_images: The validation images, likewise.
-        val_masks: Their masks, likewise.
+        val_masks: The validation masks, likewise.
         test_images: The test images, which only ``evaluate`` reads.
-        test_masks: Their masks, likewise.
+        test_masks: The test masks, likewise.
         video_fps: How many frames of each second are used, if the root has videos and no images.
         maps: Folders or patterns of per-pixel maps, such as segments or depth, by the names that strategies read.
     """
@@ -56,6 +56,7 @@ class FolderData(DenseDataModule):
         monitor_root: str | None = None,
         color_map: str | None = None,
         channels: int | None = None,
+        *,
         hold_out: HoldOut = "name",
         value_range: ValueRange | None = None,
         nodata: float | None = None,
@@ -70,40 +71,64 @@ class FolderData(DenseDataModule):
         maps: dict[str, str | None] | None = None,
         **kwargs: Any,
     ) -> None:
-        given = locals()
         super().__init__(**kwargs)
-        folder = Folder(**{field.name: given[field.name] for field in dataclasses.fields(Folder)})
+        folder = Folder(
+            root=root,
+            ignore_index=ignore_index,
+            color_map=color_map,
+            hold_out=hold_out,
+            channels=channels,
+            value_range=value_range,
+            nodata=nodata,
+            rgb_bands=rgb_bands,
+            train_images=train_images,
+            train_masks=train_masks,
+            val_images=val_images,
+            val_masks=val_masks,
+            test_images=test_images,
+            test_masks=test_masks,
+            video_fps=video_fps,
+            maps=maps,
+        )
         if not folder.root:
             raise UserError("This recipe needs images. Give their folder as --data.root DIR.")
-        self.root, self.ignore_index, self.color_map = Path(folder.root).expanduser(), ignore_index, color_map
+        self.root = Path(folder.root).expanduser()
         self.monitor_root = Path(monitor_root).expanduser() if monitor_root else None
-        self.hold_out, self.rgb_bands = hold_out, rgb_bands
+        self.ignore_index = ignore_index
+        self.color_map = color_map
+        self.hold_out: HoldOut = hold_out
+        self.rgb_bands = rgb_bands
         self._map_files = folder.map_files()
-        self._beside = []
+        self._partner_files: list[Companions] = []
         if self.partner is not None:
-            colors = read_color_map(Path(color_map).expanduser()) if color_map else None
-            self._beside = self.partner.locate(self.root, MaskOptions(ignore_index, colors))
+            self._partner_files = self.partner.locate(self.root, MaskOptions.of(ignore_index, color_map))
             self.partner.rgb_bands = rgb_bands
-        self.images = ImageSet(folder, self.monitor_root is None, self._beside)
+        self.images = ImageSet(folder, with_masks=self.monitor_root is None, beside=self._partner_files)
 
     @cached_property
-    def channels(self) -> int:
-        return self.sources.train.reading.channels  # type: ignore[attr-defined]
+    def channels(self) -> int | None:
+        """The images' number of channels, which may take a sample of the files to find."""
+        train, _ = file_sources(self.sources)
+        return train.reading.channels
 
     def splits(self) -> Splits:
-        splits = self.images.layout.pretraining_splits(0 if self.monitor_root else self.monitor_size, self.seed)
+        most_held_out = self.monitor_size if self.monitor_root is None else 0
+        splits = self.images.layout.pretraining_splits(most_held_out, self.seed)
         self.images.read(splits)
-        for line in self.images.warnings():
-            _warn("%s", line)
+        _warn_of(self.images)
         return splits
 
     def monitor_splits(self) -> Splits:
-        sources = self.sources
-        splits = self._monitor_root_splits() or self.images.layout.measured(sources, self.monitor_size, self.seed)
+        sources = self.sources  # first, because the channels and the value range are those of the training images
+        if self.monitor_root is None:
+            splits = self.images.layout.measured(sources, self.monitor_size, self.seed)
+        else:
+            splits = self._monitor_root_splits(self.monitor_root)
         self.images.read(splits)
-        counts = [len(source.with_masks()) for source in sources if isinstance(source, FileSource)]
-        if not splits.val.labelled and (count := sum(counts)):
-            _warn("Only %d image(s) have a mask, which is too few to measure on. It takes three.", count)
+        if not splits.val.labelled:
+            masks = sum(len(source.with_masks()) for source in file_sources(sources))
+            if masks:
+                _warn("Only %d image(s) have a mask, which is too few to measure on. It takes three.", masks)
         return splits
 
     def side_maps(self, source: ImageSource) -> dict[str, SideMap]:
@@ -119,31 +144,42 @@ class FolderData(DenseDataModule):
         return self.images.values
 
     def describe(self) -> list[str]:
-        (train, val), (fitted, measured) = self.sources, self.monitor_sources
-        masks = f", {len(fitted)} with masks" if fitted.labelled and self.monitor_root is None else ""
-        where = f" in {self.monitor_root}" if self.monitor_root else f" of {len(val)}" * (len(val) > len(measured))
+        lines = [f"Data: {self.images.layout.describe()}.", f"{self._describe_training()} {self._describe_measuring()}"]
         used = len(self.indices_of("train"))
-        return [
-            f"Data: {self.images.layout.describe()}.",
-            f"Training on {len(train)} images of {self.channels} channel(s){masks}. Measuring on {len(measured)}{where}"
-            f"{', with masks' if measured.labelled else ', without masks'}.",
-            *[f"The steps use {used} of the training images (--data.max_images)."] * (used < len(train)),
-            *self.images.pixel_lines(),
-        ]
+        if used < len(self.sources.train):
+            lines.append(f"The steps use {used} of the training images (--data.max_images).")
+        return lines + self.images.pixel_lines()
 
-    def _monitor_root_splits(self) -> Splits | None:
-        if self.monitor_root is None:
-            return None
-        if not self.monitor_root.exists():
-            raise UserError(f"--data.monitor_root {self.monitor_root} does not exist.")
-        folder = Folder(str(self.monitor_root), self.ignore_index, self.color_map, self.hold_out)
-        images = ImageSet(folder, beside=[*self._beside, *self._map_files.values()])
+    def _describe_training(self) -> str:
+        text = f"Training on {len(self.sources.train)} images of {self.channels} channel(s)"
+        probe_images = self.monitor_sources.train
+        if probe_images.labelled and self.monitor_root is None:
+            text += f", {len(probe_images)} with masks"
+        return f"{text}."
+
+    def _describe_measuring(self) -> str:
+        measured = self.monitor_sources.val
+        text = f"Measuring on {len(measured)}"
+        if self.monitor_root is not None:
+            text += f" in {self.monitor_root}"
+        elif len(self.sources.val) > len(measured):
+            text += f" of {len(self.sources.val)}"
+        return f"{text}, with masks." if measured.labelled else f"{text}, without masks."
+
+    def _monitor_root_splits(self, root: Path) -> Splits:
+        """Return the labelled images of the second folder, on which all diagnostics are computed."""
+        if not root.exists():
+            raise UserError(f"--data.monitor_root {root} does not exist.")
+        folder = Folder(str(root), self.ignore_index, self.color_map, self.hold_out)
+        images = ImageSet(folder, beside=[*self._partner_files, *self._map_files.values()])
         layout = images.layout
         splits = layout.measured(layout.splits(self.monitor_size, self.seed), self.monitor_size, self.seed)
         if not splits.val.labelled:
-            raise UserError(
-                f"--data.monitor_root {self.monitor_root} has no masks. See what is found there with `dclfw data`."
-            )
-        for line in images.warnings():
-            _warn("%s", line)
+            raise UserError(f"--data.monitor_root {root} has no masks. See what is found there with `dclfw data`.")
+        _warn_of(images)
         return splits
+
+
+def _warn_of(images: ImageSet) -> None:
+    for line in images.warnings():
+        _warn("%s", line)

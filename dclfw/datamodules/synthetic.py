@@ -44,7 +44,8 @@ class SyntheticData(DenseDataModule):
         probe_size: tuple[int, int] | None = None,
         **kwargs: Any,
     ) -> None:
-        views = views or {"image": Crop(size=None, scale=None, flip=0)}
+        if not views:
+            views = {"image": Crop(size=None, scale=None, flip=0)}
         super().__init__(views=views, probe_images=probe_images, probe_size=probe_size, **kwargs)
         counts = {
             "train_size": train_size,
@@ -58,7 +59,9 @@ class SyntheticData(DenseDataModule):
         check_range("data.noise", noise)
         check_range("data.background", background)
         check_range("The smallest data.sigma", sigma[0], 0, sigma[1], open_low=True)
-        self.train_size, self.val_size, self.channels = train_size, val_size, channels
+        self.train_size = train_size
+        self.val_size = val_size
+        self.channels = channels
         self._generate = partial(
             gaussian_mixture_images,
             noise=noise,
@@ -71,5 +74,6 @@ class SyntheticData(DenseDataModule):
         )
 
     def splits(self) -> Splits:
-        train, val = self._generate(self.train_size, (self.seed, 1)), self._generate(self.val_size, (self.seed, 2))
+        train = self._generate(self.train_size, seed=(self.seed, 1))
+        val = self._generate(self.val_size, seed=(self.seed, 2))
         return Splits(TensorSource(*train), TensorSource(*val))

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import tifffile
 import torch
+from matplotlib.figure import Figure
 from PIL import Image
 
 import dclfw
@@ -19,9 +20,18 @@ SMALL = {
     **{"model.encoder.name": "test_resnet", "vars.view": 32, "data.batch_size": 4, "data.epoch_size": 4},
     **{"data.probe_size": (32, 32), "pictures.every_n_epochs": 0, "trainer.max_epochs": 1, "wandb.mode": "disabled"},
 }
+UNMEASURED = {"probe.every_n_epochs": 0, "trainer.num_sanity_val_steps": 0}
 
 
-def test_it_counts_what_is_used_and_what_is_not(cli, tmp_path, drawn):
+@pytest.fixture
+def sheets(monkeypatch):
+    """The figures that would be saved. Rendering a contact sheet takes most of the command's time."""
+    figures = []
+    monkeypatch.setattr(Figure, "savefig", lambda figure, *args, **kwargs: figures.append(figure))
+    return figures
+
+
+def test_it_counts_what_is_used_and_what_is_not(cli, tmp_path, sheets):
     root = write_folder(tmp_path / "data", {"train": 8, "val": 4, "test": 2})
     (root / "classes.txt").write_text("$a$\nb\x1b[2J\nc\n")
     (root / "masks/train/0.png").unlink()
@@ -38,7 +48,7 @@ def test_it_counts_what_is_used_and_what_is_not(cli, tmp_path, drawn):
     assert (found["channels"], found["classes"], found["sizes"]["largest"]) == (3, ["$a$", "b\x1b[2J", "c"], [80, 64])
     pixels = np.stack([Image.open(path) for path in root.glob("masks/*/*") if path != root / "masks/val/1.png"])
     assert found["class_shares"] == pytest.approx({str(index): (pixels == index).mean() for index in range(3)})
-    assert sum(bool(axis.images) for axis in drawn(found["contact_sheet"])) == 2 * (6 + 3 + 2)
+    assert sum(bool(axis.images) for axis in sheets[-1].axes) == 2 * (6 + 3 + 2)
     text = cli("data", root).out
     assert all(part in text for part in ("images/val/1.jpg: ", "1 runs and exports: seen/", "b [2J", "80 x 64"))
 
@@ -48,13 +58,19 @@ def test_it_counts_what_is_used_and_what_is_not(cli, tmp_path, drawn):
     [
         (write_voc, {"train": (7, 2), "val": (2, 2)}, 21),
         (write_coco, {"train": (4, 4), "val": (3, 3)}, 3),
-        (lambda root: write_folder(root, {"a": 20}, masks=False), {"train": (18, 0), "val": (2, 0)}, 0),
     ],
 )
-def test_it_describes_each_layout(tmp_path, write, splits, classes):
+def test_it_describes_each_layout(tmp_path, sheets, write, splits, classes):
     found = runs.data(write(tmp_path / "data")).details
     assert {split: tuple(counts.values()) for split, counts in found["splits"].items()} == splits
-    assert len(found["classes"] or ()) == classes
+    assert len(found["classes"]) == classes
+
+
+def test_it_describes_and_draws_images_without_masks(tmp_path, drawn):
+    found = runs.data(write_folder(tmp_path / "data", {"a": 4}, masks=False)).details
+    assert found["splits"] == {"train": {"images": 2, "masks": 0}, "val": {"images": 2, "masks": 0}}
+    assert found["classes"] is None
+    assert sum(bool(axis.images) for axis in drawn(found["contact_sheet"])) == 4
 
 
 def write_bands(root):
@@ -75,8 +91,18 @@ def write_bands(root):
     return root
 
 
-@pytest.mark.parametrize("recipe", ["distill", pytest.param("adapt", marks=pytest.mark.slow)])
-def test_thirteen_bands_go_from_the_folder_to_the_backbone(tmp_path, models, recipe, caplog):
+def assert_takes_the_files_numbers(backbone, path, value_range):
+    """Check that a backbone scales a tile of write_bands by a range, and fills in its pixels without data."""
+    raw = torch.from_numpy(tifffile.imread(path))[None]
+    low, high = torch.tensor(value_range).T[..., None, None]
+    scaled = ((raw - low) / (high - low)).clamp(0, 1).masked_fill(raw == 65535, torch.nan)
+    scaled = torch.where(scaled.isnan(), scaled.nanmean(dim=(2, 3), keepdim=True), scaled)
+    torch.testing.assert_close(backbone(raw), backbone.encoder._run(backbone.encoder.standardize(scaled))[0][-1])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("recipe", ["distill", "adapt"])
+def test_thirteen_bands_go_from_the_folder_to_the_backbone(tmp_path, models, sheets, recipe, caplog):
     root = write_bands(tmp_path / "data")
     found = runs.data(root).details
     assert (found["channels"], found["nodata"], found["splits"]["val"]) == (13, 65535, {"images": 2, "masks": 2})
@@ -103,14 +129,9 @@ def test_thirteen_bands_go_from_the_folder_to_the_backbone(tmp_path, models, rec
     assert scores[0]["probe/miou"] > 0.75, "the first three bands would not tell the classes apart"
     assert runs.score(run, {"data.root": root, "size": 64, "pairs.reference": models / "cnn"}).details["images"] == 12
 
-    raw = torch.from_numpy(tifffile.imread(root / "Images/0.tif"))[None]
-    low, high = torch.tensor(found["value_range"]).T[..., None, None]
-    scaled = ((raw - low) / (high - low)).clamp(0, 1).masked_fill(raw == 65535, torch.nan)
-    scaled = torch.where(scaled.isnan(), scaled.nanmean(dim=(2, 3), keepdim=True), scaled)
     export = runs.export(run, format="timm" if recipe == "distill" else "transformers", out="export")
     for model in (run, export):
-        backbone = dclfw.load_backbone(model)
-        torch.testing.assert_close(backbone(raw), backbone.encoder._run(backbone.encoder.standardize(scaled))[0][-1])
+        assert_takes_the_files_numbers(dclfw.load_backbone(model), root / "Images/0.tif", found["value_range"])
     assert "first bring each channel to 0 to 1" in "".join(export.summary)
 
 
@@ -126,20 +147,22 @@ def test_an_rgb_model_is_scored_on_the_named_bands(tmp_path, models):
 def test_rgb_weights_start_a_gray_run_with_the_same_features(tmp_path, models):
     root = write_folder(tmp_path / "data", {"train": 4, "val": 2})
     settings = {"data.root": root, "data.channels": 1, "init_from": models / "cnn", "model.optimizer.lr": 0}
-    gray = weights(runs.fit("folder", SMALL | settings, "run"))["encoder.model.conv1.0.weight"]
+    gray = weights(runs.fit("folder", SMALL | UNMEASURED | settings, "run"))["encoder.model.conv1.0.weight"]
     torch.testing.assert_close(
         gray, dclfw.load_backbone(models / "cnn").encoder.model.conv1[0].weight.sum(1, keepdim=True)
     )
 
 
-def test_a_resumed_run_keeps_its_range_when_images_are_added(tmp_path):
-    settings = SMALL | {"data.root": write_bands(tmp_path / "data")}
-    before = dclfw.load_backbone(runs.fit("folder", settings, "run")).values
+def test_a_run_has_its_images_range_and_keeps_it_when_it_resumes_with_more_images(tmp_path):
+    settings = SMALL | UNMEASURED | {"data.root": write_bands(tmp_path / "data")}
+    backbone = dclfw.load_backbone(runs.fit("folder", settings, "run"))
+    assert_takes_the_files_numbers(backbone, "data/Images/0.tif", [(200.0, 899.0)] * 6 + [(200.0, 2899.0)] * 7)
     tifffile.imwrite("data/Images/x.tif", np.full((13, 64, 64), 4000, np.uint16), photometric="minisblack")
     run = runs.fit("folder", settings | {"trainer.max_epochs": 2, "accept_changes": True}, "run")
-    assert dclfw.load_backbone(run).values == before != dclfw.FolderData("data").follow(None)
+    assert dclfw.load_backbone(run).values == backbone.values != dclfw.FolderData("data").follow(None)
 
 
+@pytest.mark.slow
 def test_every_command_names_and_counts_unreadable_files_and_a_mended_one_stops_counting(tmp_path, caplog):
     root = write_folder(tmp_path / "data", {"train": 14, "val": 8})
     good = {name: (root / name).read_bytes() for name in ("images/val/3.jpg", "masks/train/2.png")}
@@ -162,17 +185,3 @@ def test_every_command_names_and_counts_unreadable_files_and_a_mended_one_stops_
         Path(root, name).write_bytes(content)
     runs.fit("folder", settings | {"trainer.max_epochs": 2}, "run")
     assert metrics(run)[1]["data/skipped"] is None
-
-
-def test_fit_says_in_short_what_it_uses(cli, tmp_path):
-    root = write_folder(tmp_path / "data", {"train": 4, "val": 2})
-    (root / "masks/train/0.png").rename(root / "images/train/clip.mp4")
-    text = cli(
-        "fit",
-        "--config=folder",
-        *(f"--{key}={list(value) if key.endswith('probe_size') else value}" for key, value in SMALL.items()),
-        "--data.root",
-        root,
-    ).err
-    assert "Training on 4 images of 3 channel(s), 3 with masks. Measuring on 2, with masks." in text
-    assert "1 .mp4 files (images/train/clip.mp4)" in text

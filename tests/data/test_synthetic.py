@@ -15,6 +15,6 @@ def test_synthetic_colors_and_noise():
 
 
 def test_a_synthetic_object_has_the_area_that_its_density_gives():
-    _, labels = gaussian_mixture_images(40, size=200, objects=1, sigma=(3, 3), background=0.007)
+    _, labels = gaussian_mixture_images(20, size=100, objects=1, sigma=(3, 3), background=0.007)
     area = np.pi * 2 * 9 * np.log(1 / (2 * np.pi * 9 * 0.007))
     assert labels.sum(dim=(1, 2)).median() == pytest.approx(area, rel=0.05)

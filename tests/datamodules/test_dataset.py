@@ -105,7 +105,8 @@ def test_a_dataset_with_random_transforms_resumes_exactly_and_keeps_its_masks_in
 
 
 def test_the_encoder_follows_the_datasets_channels():
-    run = runs.fit("folder", {**SETTINGS, "data.dataset": RNG.random((12, 24, 32, 5))[..., ::-1]}, "a")
+    one_step = {"trainer.max_epochs": 1, "data.epoch_size": 4, "trainer.num_sanity_val_steps": 0}
+    run = runs.fit("folder", {**SETTINGS, **one_step, "data.dataset": RNG.random((12, 24, 32, 5))[..., ::-1]}, "a")
     assert dclfw.load_backbone(run)(torch.rand(1, 5, 32, 32)).shape[2:] == (2, 2)
     with pytest.raises(UserError, match="5 channel"):
         dclfw.MSEContrast(nn.Conv2d(3, 4, 8, 8)).fit_to(DatasetData(torch.rand(12, 5, 24, 32)))

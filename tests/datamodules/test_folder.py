@@ -65,3 +65,14 @@ def test_listing_skips_clutter_and_survives_loops(tmp_path):
     train, val = FolderData(root).sources
     assert {path.name for path in paths(train) | paths(val)} == {"1.jpg", "é 1.JPEG"}
     assert len(train) + len(val) == 2
+
+
+def test_it_says_in_short_what_it_uses(tmp_path, caplog):
+    root = write_folder(tmp_path / "data", {"train": 4, "val": 3})
+    (root / "masks/train/0.png").rename(root / "images/train/clip.mp4")
+    text = "\n".join(FolderData("data").describe())
+    assert all(part in text for part in ("on 4 images of 3 channel(s), 3 with masks", "Measuring on 3, with masks"))
+    assert "1 .mp4 files (images/train/clip.mp4)" in caplog.text
+    (root / "masks/val/0.png").unlink()
+    text = "\n".join(FolderData("data", max_images=2).describe())
+    assert all(part in text for part in ("Measuring on 2 of 3", "use 2 of the training images"))

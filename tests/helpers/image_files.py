@@ -1,8 +1,20 @@
-"""Tar shards and aged folders, for the tests of large image sets."""
+"""Single image files, tar shards and aged folders, for the tests of reading images."""
 
 import io
 import os
 import tarfile
+from pathlib import Path
+
+from dclfw.core.pixel_values import Values
+from dclfw.data.files.decode import Reading
+from dclfw.data.files.source import FileSource, Paths
+
+
+def loaded(path, channels=3, value_range=None):
+    """One file's image as a loader gets it. With None for ``channels``, the file keeps its own."""
+    source = FileSource(Paths([Path(path)]))
+    source.reading = Reading(channels, Values(value_range))
+    return source.image(0)
 
 
 def age(root):

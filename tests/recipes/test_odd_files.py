@@ -8,12 +8,13 @@ import pytest
 import torch
 from PIL import Image
 
-from support import metrics, write_folder
+from support import UNMEASURED, metrics, write_folder
 
 SMALL = (
     *("--config", "folder", "--model.encoder.name", "test_resnet", "--vars.view", 32, "--data.batch_size", 4),
     *("--data.epoch_size", "null", "--data.probe_size", "[32, 32]", "--pictures.every_n_epochs", 0),
     *("--trainer.max_epochs", 1, "--wandb.mode", "disabled", "--data.root", "data"),
+    *("--trainer.num_sanity_val_steps", 0),
 )
 
 
@@ -24,30 +25,34 @@ def corrupt(root, *names):
 
 
 def test_corrupt_files_are_named_counted_and_skipped(cli, tmp_path):
-    corrupt(write_folder(tmp_path / "data", {"train": 40, "val": 5}), "train/3.jpg", "val/1.jpg")
-    error = cli("fit", *SMALL, "--trainer.max_epochs", 2, "--run_dir", "a").err
+    corrupt(write_folder(tmp_path / "data", {"train": 11, "val": 5}), "train/3.jpg", "val/1.jpg")
+    (tmp_path / "data/scan.dcm").touch()
+    error = cli("fit", *SMALL, "--trainer.max_epochs", 2, "--data.max_unreadable", 0.2, "--run_dir", "a").err
+    assert all(part in error for part in ("Training on 11 images", "1 .dcm files (scan.dcm)"))
     assert error.count("train/3.jpg:") == error.count("val/1.jpg:") == 1
     row = metrics("a")[1]
     assert (row["data/skipped"], row["features/pool_size"]) == (2, 4 * 4)
     assert row["probe/miou"] > 0.8, "color alone tells the classes apart, if each image kept its own mask"
 
 
-@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("workers", [0, pytest.param(1, marks=pytest.mark.slow)])
 def test_too_many_corrupt_files_stop_the_run(cli, tmp_path, workers):
     corrupt(write_folder(tmp_path / "data", {"train": 12, "val": 4}), "train/3.jpg")
-    assert "1 of 16 images cannot be read" in cli("fit", *SMALL, "--data.num_workers", workers, status=2).err
+    command = ("fit", *SMALL, *UNMEASURED, "--data.num_workers", workers)
+    assert "1 of 16 images cannot be read" in cli(*command, status=2).err
     corrupt(tmp_path / "data", *(f"train/{index}.jpg" for index in range(12)))
-    error = cli("fit", *SMALL, "--data.num_workers", workers, "--run_dir", "b", status=2).err
+    error = cli(*command, "--run_dir", "b", status=2).err
     assert "in a row cannot be read" in error
     assert "Traceback" not in error
 
 
-@pytest.mark.parametrize("channels", [1, 5])
+@pytest.mark.parametrize("channels", [1, pytest.param(5, marks=pytest.mark.slow)])
 def test_gray_and_multispectral_images_train(cli, tmp_path, channels):
     write_folder(tmp_path / "data", {"train": 4, "val": 2})
-    for path in list(Path("data/images").glob("*/*.jpg")) * (channels == 5):
-        np.save(path.with_suffix(".npy"), np.array(Image.open(path))[..., [0, 1, 2, 0, 1]])
-        path.unlink()
+    if channels == 5:
+        for path in list(Path("data/images").glob("*/*.jpg")):
+            np.save(path.with_suffix(".npy"), np.array(Image.open(path))[..., [0, 1, 2, 0, 1]])
+            path.unlink()
     result = json.loads(cli("fit", *SMALL, "--data.channels", channels, "--json", "--run_dir", "a").out)
     assert result["probe/miou"] > 0.3
     assert torch.load("a/checkpoints/last.ckpt")["state_dict"]["encoder.model.conv1.0.weight"].shape[1] == channels

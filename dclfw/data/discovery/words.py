@@ -1,8 +1,9 @@
-"""The words by which data sets name their splits, images and masks, and how a name is read."""
+"""The words by which data sets name their splits, images and masks, and how a name is cut into words."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 
 def _table(text: str) -> frozenset[str]:
@@ -15,51 +16,67 @@ MASK = _table(
     "mask masks msk label labels lbl annotation annotations annot anno ann gt gts truth seg segs segmentation "
     "segmentations semantic trimap trimaps manual target targets foreground binary"
 )
-TELLING = _table(
+SURE_OVERLAY = _table(
     "viz visualization visualisation overlay overlays preview previews annotated instance instances panoptic depth "
     "disparity"
 )
-OTHER = TELLING | _table("vis object parts edge edges boundary boundaries")
-"""Of pictures that go with an image, but are neither one nor a mask of classes. Some could also name a class."""
+"""The words of ``OVERLAY`` that do not also name a class of photographs."""
+OVERLAY = SURE_OVERLAY | _table("vis object parts edge edges boundary boundaries")
+"""The words for pictures that go with an image, but are neither an image nor a mask of classes."""
+MARKS = MASK | OVERLAY
+"""The words that mark a file as no image."""
 SECOND_CHOICE = _table("color colors colour colours colored colormap colormaps rgb coarse")
-"""Of masks that are taken only where there are no others."""
+"""The words for masks that are taken only where there are no others."""
 UNLABELLED = _table("unlabeled unlabelled")
-_ABBREVIATED = {"tr": "train", "ts": "test", "te": "test"}  # as in imagesTr
+
+_SPLIT_BY_NAME = {name: split for split, names in SPLIT_NAMES.items() for name in names}
+_SPLIT_BY_ABBREVIATION = {"tr": "train", "ts": "test", "te": "test"}  # as in imagesTr
+_SPLIT_BY_WORD = _SPLIT_BY_NAME | _SPLIT_BY_ABBREVIATION
 _FORMATS = _table("png jpg jpeg tif tiff npy")
-_FILLERS = _FORMATS | _table("dir set data left bit fine class classes id ids ground sem map maps pixel all st nd")
-_SPLITS = {word: split for split, words in SPLIT_NAMES.items() for word in words}
-_KNOWN = IMAGE | MASK | OTHER | SECOND_CHOICE | _FILLERS | {*_SPLITS, *_ABBREVIATED}
-_MARKS = MASK | OTHER
-_WORD = re.compile("|".join(sorted(_KNOWN, key=lambda word: (-len(word), word))))
-_RUN = re.compile(r"[^\W\d_]+|\d+")
-_HUMP = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^A-Z]+")
+_FILLERS = _table("dir set data left bit fine class classes id ids ground sem map maps pixel all st nd")
+_KNOWN = IMAGE | MARKS | SECOND_CHOICE | _FORMATS | _FILLERS | frozenset(_SPLIT_BY_WORD)
+
+_KNOWN_WORD = re.compile("|".join(sorted(_KNOWN, key=lambda word: (-len(word), word))))  # the longest first
+_LETTERS_OR_DIGITS = re.compile(r"[^\W\d_]+|\d+")
+_CAMEL_CASE_HUMP = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^A-Z]+")
+
+
+class StemParts(NamedTuple):
+    """The words of a file's stem. "a_7_gtFine_labelIds", "a_7_leftImg8bit" and "mask_a_7" all share a and 7."""
+
+    shared: tuple[str, ...]
+    """The words that an image and its mask have in common."""
+    marks: tuple[str, ...]
+    """The words before and after the shared ones."""
 
 
 def words_of(name: str) -> list[str]:
     """Cut a name into its words and numbers in lowercase: "leftImg8bit" and "LEFTIMG8BIT" give left, img, 8 and bit."""
-    return [word for run in _RUN.findall(name) for word in _words_in(run)]
+    return [word for run in _LETTERS_OR_DIGITS.findall(name) for word in _words_in_run(run)]
 
 
-def is_plain(words: list[str]) -> bool:
+def parts_of(stem: str) -> StemParts:
+    """Cut a file's stem into its parts. The shared part goes from the first unknown word up to the next mark."""
+    words = words_of(stem.replace("8bit", "bit").replace("8BIT", "bit"))  # that 8 is no image's number
+    start = 0
+    while start < len(words) and words[start] in _KNOWN:
+        start += 1
+    end = start
+    while end < len(words) and words[end] not in MARKS:
+        end += 1
+    while end > start and words[end - 1] in _KNOWN:
+        end -= 1
+    return StemParts(tuple(words[start:end]), (*words[:start], *words[end:]))
+
+
+def has_any(words: Iterable[str], table: frozenset[str]) -> bool:
+    """Tell whether any of the words is in a table."""
+    return not table.isdisjoint(words)
+
+
+def is_plain(words: Iterable[str]) -> bool:
     """Tell whether a name has only known words, and numbers."""
     return all(word in _KNOWN or word.isdecimal() for word in words)
-
-
-def is_label(name: str) -> bool:
-    """Tell whether a folder's name only says what kind of masks it holds, as sem_seg and colormaps do."""
-    return is_plain(own := words_of(name)) and "left" not in own and bool((_MARKS | SECOND_CHOICE).intersection(own))
-
-
-def split_of(words: list[str]) -> str | None:
-    """Return the split that a folder's words name. "trainval" is for training."""
-    named = {_SPLITS.get(word) or _ABBREVIATED.get(word) for word in words} - {None}
-    return "train" if named == {"train", "val"} else named.pop() if len(named) == 1 else None
-
-
-def is_plain_split(words: list[str]) -> bool:
-    """Tell whether a name is that of a split even without another beside it. test1 and tr may be anything."""
-    has_kind = bool((IMAGE | MASK).intersection(words))
-    return is_plain(words) and (has_kind or all(word in _KNOWN and word not in _ABBREVIATED for word in words))
 
 
 def unknown(words: Iterable[str]) -> tuple[str, ...]:
@@ -67,47 +84,60 @@ def unknown(words: Iterable[str]) -> tuple[str, ...]:
     return tuple(word for word in words if word not in _KNOWN)
 
 
-def series_of(words: list[str]) -> tuple[str, ...]:
+def names_images(words: Sequence[str]) -> bool:
+    """Tell whether a name has a word for images, and none for a mask or an overlay."""
+    return has_any(words, IMAGE) and not has_any(words, MARKS)
+
+
+def only_names_masks(name: str) -> bool:
+    """Tell whether a folder's name only says what kind of masks it holds, as sem_seg and colormaps do."""
+    words = words_of(name)
+    return is_plain(words) and "left" not in words and has_any(words, MARKS | SECOND_CHOICE)
+
+
+def kind_words(words: Iterable[str]) -> tuple[str, ...]:
+    """Return the words that could tell one kind of mask from another."""
+    return tuple(word for word in words if word not in _FORMATS and word not in _SPLIT_BY_WORD)
+
+
+def split_of(words: Iterable[str]) -> str | None:
+    """Return the one split that a folder's words name, if they name one. "trainval" is for training."""
+    splits = {_SPLIT_BY_WORD[word] for word in words if word in _SPLIT_BY_WORD}
+    if splits == {"train", "val"}:
+        return "train"
+    return splits.pop() if len(splits) == 1 else None
+
+
+def is_plain_split(words: Sequence[str]) -> bool:
+    """Tell whether a name is that of a split even without another split beside it. test1 and tr may be anything."""
+    if not is_plain(words):
+        return False
+    if has_any(words, IMAGE | MASK):
+        return True
+    return all(word in _KNOWN and word not in _SPLIT_BY_ABBREVIATION for word in words)
+
+
+def series_of(words: Iterable[str]) -> tuple[str, ...]:
     """Return what the names of a set's splits have in common. "a. Training" and "b. Testing" have nothing."""
     return tuple(word for word in unknown(words) if len(word) > 1)
 
 
-def has_mark(name: str) -> bool:
-    """Tell whether a file's name has a word for a mask or an overlay."""
-    return not _MARKS.isdisjoint(words_of(name))
-
-
-def kind_words(words: list[str]) -> tuple[str, ...]:
-    """Return the words that could tell one kind of mask from another."""
-    return tuple(word for word in words if word not in _FORMATS.union(_SPLITS, _ABBREVIATED))
-
-
-def parts_of(stem: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """Cut a file's stem into the words that it shares with its image or mask, and the marks before and after them.
-
-    "a_7_gtFine_labelIds", "a_7_leftImg8bit" and "mask_a_7" all share a and 7.
-    """
-    words = words_of(stem.replace("8bit", "bit").replace("8BIT", "bit"))
-    start = next((place for place, word in enumerate(words) if word not in _KNOWN), len(words))
-    end = next((place for place in range(start, len(words)) if words[place] in _MARKS), len(words))
-    while end > start and words[end - 1] in _KNOWN:
-        end -= 1
-    return tuple(words[start:end]), (*words[:start], *words[end:])
+def split_of_shard(name: str) -> str:
+    """Return the split that a shard's name gives, as in ``in1k-val-003.tar``. Without one, return "train"."""
+    words = set(re.split("[^a-z]+", name.lower()))
+    for split, names in SPLIT_NAMES.items():
+        if words.intersection(names):
+            return split
+    return "train"
 
 
 @lru_cache(2**12)
-def _words_in(run: str) -> tuple[str, ...]:
-    if "".join(found := _WORD.findall(run.lower())) == run.lower():
-        return tuple(found)
-    humps = _HUMP.findall(run)
-    return tuple(word for hump in humps for word in _words_in(hump)) if len(humps) > 1 else (run.lower(),)
-
-
-def shards_of(split: str, shards: Iterable[str]) -> list[str]:
-    """Return those of one folder's shards that belong to a split, by a word in their names: ``in1k-val-003.tar``."""
-
-    def split_in(name: str) -> str:
-        words = set(re.split("[^a-z]+", name.lower()))
-        return next((split for split, names in SPLIT_NAMES.items() if words.intersection(names)), "train")
-
-    return [name for name in shards if split_in(name) == split]
+def _words_in_run(run: str) -> tuple[str, ...]:
+    """Cut a run of letters into known words if it has only such words, or else at its capitals."""
+    known_words = _KNOWN_WORD.findall(run.lower())
+    if "".join(known_words) == run.lower():
+        return tuple(known_words)
+    humps = _CAMEL_CASE_HUMP.findall(run)
+    if len(humps) <= 1:
+        return (run.lower(),)
+    return tuple(word for hump in humps for word in _words_in_run(hump))

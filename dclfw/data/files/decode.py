@@ -1,50 +1,47 @@
-"""Image and mask files to tensors."""
+"""Decoding one image file into a tensor: first into a ``Raster``, and then by the set's ``Reading`` into pixels."""
 
 import io
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageOps
 from torch import Tensor
 
 from dclfw.base.errors import UnreadableImageError, UserError, log
-from dclfw.core.pixel_values import Values, filled, for_model, without_nodata
+from dclfw.core.pixel_values import Values, for_model, without_nodata
 from dclfw.data.files import arrays
-from dclfw.data.files.arrays import Raster
+from dclfw.data.files.formats import JPEG
+from dclfw.data.files.raster import Raster, as_tensor, white_of
 from dclfw.data.source import Picture
 
-JPEG = (".jpg", ".jpeg", ".jfif", ".mpo")
-EXTENSIONS = frozenset({*JPEG, ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm", ".npy"})
-
 MAX_PIXELS = 2**26
-"""Larger images are refused from their header: this many take 200 MB in each loader worker."""
+"""Larger images are refused from their header: this many pixels take 200 MB in each loader worker."""
 
-_MOST_CLIPPED = 0.05  # of an image's numbers, before the user is told
-_UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
+_MOST_CLIPPED = 0.05  # the share of an image's numbers that may be clipped without a warning
+_JPEG_SHRINK_FACTORS = (8, 4, 2)
+_TURNING_ORIENTATIONS = (2, 3, 4, 5, 6, 7, 8)  # values of the EXIF tag
+_SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)
+
+_warned_of_clipping: set[Values] = set()
 
 
 class Reading(NamedTuple):
-    """How a set's files become images."""
+    """How a set's files become images.
+
+    Its ``repr`` is part of the names of cached entries, so a change of its name or fields discards users' caches.
+    """
 
     channels: int | None = 3
-    """How many channels they have. Gray and RGB are converted into each other. None keeps each file's own."""
+    """How many channels the images have. Gray and RGB are converted into each other. None keeps each file's own."""
     values: Values = Values()
+    """What the files' numbers stand for."""
     shown: tuple[int, Sequence[int] | None] | None = None
-    """The channels of a model that they are then fitted to, and the bands that it gets if it is RGB."""
+    """If the images are then fitted to a model: the model's channels, and the bands that an RGB model gets."""
 
     @classmethod
     def of(cls, record: Mapping[str, Any]) -> "Reading":
@@ -56,9 +53,9 @@ class Reading(NamedTuple):
         return {**self._asdict(), "values": self.values.record()}
 
     def image(self, raster: Raster, name: Path | str) -> Tensor:
-        """Return (C, H, W): uint8, or float32 from 0 to 1 with NaN where there is no data."""
-        image, white = numbers_of(raster, self.channels, self.values.nodata), arrays.white_of(raster.numbers.dtype)
-        if self.channels not in (None, len(image)) and {len(image), self.channels} != {1, 3}:
+        """Return a raster's image (C, H, W): uint8, or float32 from 0 to 1 with NaN where there is no data."""
+        image = numbers_of(raster, self.channels, self.values.nodata)
+        if self.channels is not None and not can_convert(len(image), self.channels):
             raise UserError(
                 f"{name} has {len(image)} channel(s), but {self.channels} are wanted. All images need as many as "
                 "--data.channels and the model have."
@@ -66,99 +63,108 @@ class Reading(NamedTuple):
         if self.values.range and (raster.numbers.dtype != np.uint8 or self.values.eight_bit):
             image = self._clipped(self.values.scaled(image.float()), name)
         elif image.is_floating_point():
-            image = self._clipped(image / white, name)
-        image = 1 - image if raster.inverted else image
+            image = self._clipped(image / white_of(raster.numbers.dtype), name)
+        if raster.inverted:
+            image = 1 - image
         return self.fitted(image)
 
     def fitted(self, image: Tensor) -> Tensor:
-        """Convert an image's channels to those that are wanted."""
-        image = image.expand(3, -1, -1) if (len(image), self.channels) == (1, 3) else image
+        """Convert the channels of an image (C, H, W) to the set's, and then to the model's."""
+        if len(image) == 1 and self.channels == 3:
+            image = image.expand(3, -1, -1)  # which takes no memory
         image = for_model(image, self.channels or len(image))
         return for_model(image, *self.shown) if self.shown else image
 
     def _clipped(self, image: Tensor, name: Path | str) -> Tensor:
+        """Clip an image to 0 and 1. The first image that loses much by it is named in a warning."""
         clipped = image.clamp(0, 1)
-        if (share := float(((image - clipped).abs() > 0).float().mean())) > _MOST_CLIPPED and not _told(self.values):
+        share = float(((image - clipped).abs() > 0).float().mean())
+        if share > _MOST_CLIPPED and self.values not in _warned_of_clipping:
+            _warned_of_clipping.add(self.values)
             log.warning(
                 "%.0f%% of %s lies outside the value range (%s), and is clipped to it. Other images may be too. "
                 "Give a wider --data.value_range [LOW,HIGH].",
-                *(100 * share, name, self.values),
+                100 * share,
+                name,
+                self.values,
             )
-            _told(self.values).append(name)
         return clipped
 
 
-def read_image(path: Path) -> Tensor:
-    """Read one file by itself, as (C, H, W): uint8, or float32 in which an integer type's largest value is 1.
-
-    A picture is RGB. An array (.npy, or a TIFF that is not gray or RGB) has its own channels.
-    """
-    image = filled(unscaled(read_raster(path)))
-    return image.expand(3, -1, -1) if len(image) == 1 and path.suffix.lower() != ".npy" else image
-
-
-def read_raster(path: Path) -> Raster:
-    """Read the numbers of a file's first frame."""
-    with blaming(path):
-        if arrays.is_array(path):
-            _check_pixels(*arrays.array_size(path))
-            return arrays.read_raster(path)
-    with opened(path) as file:
-        return raster_of(file)
+def can_convert(channels: int, wanted: int) -> bool:
+    """Tell whether an image of so many channels can join a set of ``wanted`` channels. Gray and RGB can be mixed."""
+    return channels == wanted or {channels, wanted} == {1, 3}
 
 
 def open_image(path: Path, content: bytes | None = None, reading: Reading | None = None) -> Picture:
-    """Put off reading until the size that is needed is known. A JPEG can shrink by 2, 4 or 8 as it decodes.
+    """Open an image. A JPEG is decoded only once the size that is needed is known, as it can shrink while it decodes.
 
-    With ``content``, the image is a picture with those bytes, and ``path`` is only its name.
+    Args:
+        path: The image's file. With ``content``, it is only the image's name.
+        content: The bytes of a picture that is not a file of its own.
+        reading: How the image's numbers become pixels. By default, as those of an ordinary RGB picture.
     """
-    own = reading or Reading()
+    reading = reading or Reading()
     if content is None and path.suffix.lower() not in JPEG:
-        return Picture.of(own.image(read_raster(path), path))
+        return Picture.of(reading.image(read_raster(path), path))
     with blaming(path):
         file = Image.open(io.BytesIO(path.read_bytes() if content is None else content))
         _check_pixels(*file.size)
-        size = _size(file)
+        size = _upright_size_of(file)
 
     def decode(shrink: float) -> Tensor:
+        factors = [factor for factor in _JPEG_SHRINK_FACTORS if factor <= min(shrink, *size)]
         with blaming(path):
-            if factor := next((factor for factor in (8, 4, 2) if factor <= min(shrink, *size)), None):
-                file.draft(None, (file.width // factor, file.height // factor))
+            if factors:
+                file.draft(None, (file.width // max(factors), file.height // max(factors)))
             raster = raster_of(file)
-        return own.image(raster, path)
+        return reading.image(raster, path)
 
     return Picture(size, decode)
 
 
-def unscaled(raster: Raster) -> Tensor:
-    """Return a raster by the range of its number type, without clipping, and with NaN for no data."""
-    image = numbers_of(raster, None)
-    return image / arrays.white_of(raster.numbers.dtype) if image.is_floating_point() else image
-
-
-def numbers_of(raster: Raster, channels: int | None, nodata: float | None = None) -> Tensor:
-    """Return a raster's numbers, with NaN for no data. Alpha is dropped, unless ``channels`` counts it."""
-    image = arrays.as_tensor(raster.numbers)
-    if raster.extra and channels != len(image):
-        image, alpha = image[: -raster.extra], image[-1:]
-        if raster.premultiplied and image.is_floating_point():
-            white = arrays.white_of(raster.numbers.dtype)
-            image = torch.where(alpha > 0, image * white / alpha, 0).clamp(max=white)
-    if not image.is_floating_point() and raster.nodata is None and nodata is None:
-        return image
-    marked = without_nodata(image.float(), raster.nodata, nodata, eight_bit=not image.is_floating_point())
-    return marked if image.is_floating_point() or marked.sum().isnan() else image
+def read_raster(path: Path) -> Raster:
+    """Return the numbers of a file's first frame."""
+    with blaming(path):
+        reader = arrays.reader_for(path)
+        if reader is not None:
+            _check_pixels(*reader.size(path))
+            return reader.read(path)
+    with opened(path) as file:
+        return raster_of(file)
 
 
 def raster_of(file: Image.Image) -> Raster:
-    """Return a picture upright: in RGB with any alpha, or in gray if it has more than 8 bits."""
+    """Return a Pillow picture upright: in RGB with any alpha, or in gray if it has more than 8 bits."""
     image = upright(file)
-    if image.mode.startswith("I") or image.mode == "F":  # Pillow's own conversion would clip these to white
+    if _has_more_than_8_bits(image):  # Pillow's own conversion would clip these to white
         gray = np.array(image)
-        is_16_bit = image.mode == "I" and 0 <= gray.min() <= gray.max() < 2**16  # as it holds a 16-bit PGM
-        return Raster(gray.astype(np.uint16)[None] if is_16_bit else gray[None])
+        if image.mode == "I" and 0 <= gray.min() <= gray.max() < 2**16:  # Pillow holds a 16-bit PGM in 32 bits
+            gray = gray.astype(np.uint16)
+        return Raster(gray[None])
     mode = "RGBA" if image.has_transparency_data else "RGB"
-    return Raster(np.moveaxis(np.array(image if image.mode == mode else image.convert(mode)), -1, 0), len(mode) - 3)
+    if image.mode != mode:
+        image = image.convert(mode)
+    return Raster(np.moveaxis(np.array(image), -1, 0), alpha_channels=mode.count("A"))
+
+
+def numbers_of(raster: Raster, channels: int | None, nodata: float | None = None) -> Tensor:
+    """Return a raster's numbers (C, H, W), with NaN for no data. Alpha is dropped, unless ``channels`` counts it."""
+    image = as_tensor(raster.numbers)
+    if raster.alpha_channels and channels != len(image):
+        image = _without_alpha(image, raster)
+    if image.is_floating_point():
+        return without_nodata(image, raster.nodata, nodata)
+    if raster.nodata is None and nodata is None:
+        return image
+    marked = without_nodata(image.float(), raster.nodata, nodata, eight_bit=True)
+    return marked if marked.sum().isnan() else image  # an image that needs no NaN stays in 8 bits
+
+
+def unscaled(raster: Raster) -> Tensor:
+    """Return a raster's image (C, H, W) by the range of its number type, without clipping, and with NaN for no data."""
+    image = numbers_of(raster, None)
+    return image / white_of(raster.numbers.dtype) if image.is_floating_point() else image
 
 
 def is_plain(path: Path) -> bool:
@@ -169,36 +175,46 @@ def is_plain(path: Path) -> bool:
         if arrays.is_array(path):
             return False
     with opened(path) as file:
-        return not file.mode.startswith(("I", "F"))
+        return not _has_more_than_8_bits(file)
 
 
 def upright_size(path: Path) -> tuple[int, int]:
-    """Return the width and height after EXIF rotation."""
+    """Return a file's width and height after EXIF rotation, from its header."""
     with blaming(path):
-        if arrays.is_array(path):
-            return arrays.array_size(path)
+        reader = arrays.reader_for(path)
+        if reader is not None:
+            return reader.size(path)
     with opened(path) as file:
-        return _size(file)
+        return _upright_size_of(file)
 
 
 def check_size(path: Path, size: tuple[int, int], origin: Path) -> None:
-    """Refuse an image that is not as wide and high as its annotation in ``origin`` says."""
-    if (found := upright_size(path)) != size:
+    """Refuse an image that is not as wide and high as its annotation in the file ``origin`` says."""
+    width, height = upright_size(path)
+    if (width, height) != size:
         raise UserError(
-            f"{path} is {found[0]} x {found[1]} when upright, but {origin} describes it as {size[0]} x {size[1]}. "
+            f"{path} is {width} x {height} when upright, but {origin} describes it as {size[0]} x {size[1]}. "
             "Its labels would be misplaced: use the image that was annotated, or correct the annotation."
         )
 
 
 def upright(image: Image.Image) -> Image.Image:
-    """Turn a picture by its EXIF tag."""
-    turn = _UPRIGHT.get(_orientation(image))
-    return image if turn is None else image.transpose(turn)
+    """Return a picture turned by its EXIF tag. The given picture is not changed."""
+    orientation = _orientation(image)
+    if orientation not in _TURNING_ORIENTATIONS:
+        return image
+    # Pillow writes all tags anew as it turns a picture, and fails on a camera's malformed ones. So it gets only one.
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = int(orientation)
+    turned = image.copy()
+    turned.info["exif"] = exif.tobytes()
+    ImageOps.exif_transpose(turned, in_place=True)
+    return turned
 
 
 @contextmanager
 def opened(path: Path) -> Iterator[Image.Image]:
-    """Open a picture. Any error in the block is blamed on the file."""
+    """Open a picture with Pillow. Any error in the block is blamed on the file."""
     with blaming(path), Image.open(path) as file:
         _check_pixels(*file.size)
         yield file
@@ -208,31 +224,49 @@ def opened(path: Path) -> Iterator[Image.Image]:
 def blaming(path: Path) -> Iterator[None]:
     """Turn any error in the block into one that names the file as unreadable."""
     try:
-        with warnings.catch_warnings(action="ignore"):  # of odd metadata
+        with warnings.catch_warnings(action="ignore"):  # decoders warn of odd metadata
             yield
     except MemoryError:
         raise
     except Exception as error:  # decoders answer a damaged file with errors of any type
-        reason = getattr(error, "strerror", None) or str(error).rstrip(".")
-        reason = "it is in no known format" if isinstance(error, Image.UnidentifiedImageError) else reason
-        raise UnreadableImageError(f"Cannot read the image {path}: {reason}. Repair or remove the file.") from error
+        raise UnreadableImageError(
+            f"Cannot read the image {path}: {_reason(error)}. Repair or remove the file."
+        ) from error
 
 
-@cache
-def _told(values: Values) -> list[Path | str]:
-    """Return the images that this process has said to be clipped by a range."""
-    return []
+def _reason(error: Exception) -> str:
+    if isinstance(error, Image.UnidentifiedImageError):
+        return "it is in no known format"
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror
+    return str(error).rstrip(".")
 
 
-def _size(file: Image.Image) -> tuple[int, int]:
-    return (file.height, file.width) if _orientation(file) in (5, 6, 7, 8) else file.size
+def _without_alpha(image: Tensor, raster: Raster) -> Tensor:
+    """Return the color channels of a raster's image, as they were before any multiplication by alpha."""
+    colors = image[: -raster.alpha_channels]
+    if not (raster.premultiplied and image.is_floating_point()):
+        return colors
+    alpha = image[-1:]
+    white = white_of(raster.numbers.dtype)
+    return torch.where(alpha > 0, colors * white / alpha, 0).clamp(max=white)
+
+
+def _has_more_than_8_bits(image: Image.Image) -> bool:
+    return image.mode.startswith(("I", "F"))
+
+
+def _upright_size_of(image: Image.Image) -> tuple[int, int]:
+    return (image.height, image.width) if _orientation(image) in _SIDEWAYS_ORIENTATIONS else image.size
+
+
+def _orientation(image: Image.Image) -> int:
+    """Return the value of a picture's EXIF orientation tag, in which 1 is upright."""
+    if image.format == "TIFF":  # Pillow turns a TIFF by itself
+        return 1
+    return image.getexif().get(ExifTags.Base.Orientation, 1)
 
 
 def _check_pixels(width: int, height: int) -> None:
     if width * height > MAX_PIXELS:
         raise ValueError(f"{width} x {height} is over the limit of {MAX_PIXELS} pixels, so cut it into tiles")
-
-
-def _orientation(image: Image.Image) -> int:
-    # Pillow turns a TIFF by itself.
-    return 1 if image.format == "TIFF" else image.getexif().get(ExifTags.Base.Orientation, 1)

@@ -1,7 +1,7 @@
 """Finding out from a sample of its files how many channels a set has, and what its numbers stand for."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -13,16 +13,19 @@ from torch import Tensor
 from dclfw.base.errors import UnreadableImageError, UserError
 from dclfw.base.spacing import evenly_spaced
 from dclfw.core.pixel_values import Values
-from dclfw.data.files import arrays, decode
+from dclfw.data.files import decode
+from dclfw.data.files.raster import white_of
 from dclfw.data.files.source import FileSource
 
 ValueRange = Literal["type"] | tuple[float, float] | Sequence[tuple[float, float]]
 """The numbers that become 0 and 1, for all channels or for each, or "type" for those of the files' number type."""
 
-_MOST_FILES, _MOST_NUMBERS, _PIXELS_PER_FILE = 128, 2**27, 2**13
-_TAIL = 0.001
-_LEAST_SPREAD = 0.02  # of a range that is meant for these images
-_DARK = 0.25  # of white, which 14-bit data stays below
+_MOST_FILES = 128
+_MOST_NUMBERS = 2**27  # in all files of a sample together
+_PIXELS_PER_FILE = 2**13
+_TAIL = 0.001  # the share of the numbers at either end that may be outliers
+_LEAST_SPREAD = 0.02  # the share of a model's range that images must span for the range to be meant for them
+_DARK = 0.25  # the share of white that 14-bit data stays below
 _CUSTOMARY_NODATA = (-32768.0, -32767.0, -9999.0, 65535.0)
 
 
@@ -30,88 +33,132 @@ class PixelSample(NamedTuple):
     """Some pixels of the files that are not plain 8-bit pictures."""
 
     channels: int | None
-    """How many most of them have, or None if there are none."""
+    """How many channels most of these files have, or None if there are no such files."""
     numbers: Tensor
-    """(C, pixels), without those that have no data. 8-bit files are not among them."""
+    """(C, pixels), without the pixels that have no data, and without those of 8-bit files."""
     white: Tensor
     """(pixels,), the number that each pixel's type has for white."""
     nodata: float | None
+    """The number that marks pixels without data."""
     missing: float
     """The share of the pixels that have no data."""
-    extra: bool
+    dropped_alpha: bool
     """Whether a channel was dropped as alpha."""
-    has_more: Path | None
+    file_with_more: Path | None
     """A file with further pages or planes."""
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether any of the files has numbers of more than 8 bits."""
+        return self.numbers.numel() > 0
+
+
+class _FileSample(NamedTuple):
+    """What one file adds to a ``PixelSample``."""
+
+    path: Path
+    channels: int
+    pixels: Tensor | None
+    """(C, pixels), or None for an 8-bit file."""
+    white: float
+    declared_nodata: float | None
+    missing: float
+    dropped_alpha: bool
+    has_more: bool
 
 
 def sample_of(source: FileSource, channels: int, nodata: float | None) -> PixelSample:
-    """Read up to 128 evenly spaced files, or fewer if they are large."""
-    indices = np.random.default_rng(0).permutation(evenly_spaced(len(source), _MOST_FILES)).tolist()
-    found, declared, missing, counts = [], [], [], Counter[int]()
-    total, extra, has_more = 0, False, None
-    for index in indices if source.is_in_files else ():
-        with suppress(UnreadableImageError):  # the loader skips it, and says so
-            if total < _MOST_NUMBERS and not decode.is_plain(path := source.path(index)):
-                raster = decode.read_raster(path)
-                image, total = decode.numbers_of(raster, channels, nodata), total + raster.numbers.size
-                counts[len(image)] += 1
-                missing.append(float(image[0].isnan().float().mean()))
-                extra, has_more = extra or len(image) < len(raster.numbers), path if raster.has_more else has_more
-                if raster.numbers.dtype != np.uint8:
-                    found.append((_some_pixels(image), arrays.white_of(raster.numbers.dtype)))
-                    declared += [] if raster.nodata is None else [raster.nodata]
-    if missing and min(missing) == 1:
+    """Sample up to 128 evenly spaced files, or fewer if they are large.
+
+    Args:
+        source: The files.
+        channels: A file that has this many channels with its alpha keeps the alpha.
+        nodata: The number that the user has given for pixels without data.
+    """
+    files = list(_sample_files(source, channels, nodata))
+    if files and all(file.missing == 1 for file in files):
         raise UserError(
-            f"No pixel of {source.path(indices[0])} and the other images has data in all its channels. Remove a band "
+            f"No pixel of {files[0].path} and the other images has data in all its channels. Remove a band "
             "that is empty throughout, or check --data.nodata."
         )
-    own = counts.most_common(1)[0][0] if counts else None
-    width = 3 if own in (1, 3) and counts[3] else own or 1
-    found = [(pixels.expand(width, -1), white) for pixels, white in found if len(pixels) in (1, width)]
-    numbers = torch.cat([torch.zeros(width, 0), *(pixels for pixels, _ in found)], dim=1)
-    white = torch.cat([torch.zeros(0), *(torch.full(pixels.shape[1:], float(top)) for pixels, top in found)])
-    if nodata is None and not declared and (nodata := _customary_nodata(numbers)) is not None:
-        return sample_of(source, channels, nodata)
-    nodata = declared[0] if nodata is None and declared else nodata
-    return PixelSample(own, numbers, white, nodata, float(np.mean(missing or [0])), extra, has_more)
+    counts = Counter(file.channels for file in files)
+    commonest = counts.most_common(1)[0][0] if counts else None
+    is_gray_with_rgb = commonest == 1 and 3 in counts
+    numbers, white = _pooled(files, 3 if is_gray_with_rgb else commonest or 1)
+    if nodata is None:
+        declared = [file.declared_nodata for file in files if file.pixels is not None]
+        nodata = next((mark for mark in declared if mark is not None), None)
+    if nodata is None:
+        customary = _customary_nodata(numbers)
+        if customary is not None:
+            return sample_of(source, channels, customary)
+    return PixelSample(
+        commonest,
+        numbers,
+        white,
+        nodata,
+        missing=float(np.mean([file.missing for file in files])) if files else 0.0,
+        dropped_alpha=any(file.dropped_alpha for file in files),
+        file_with_more=next((file.path for file in reversed(files) if file.has_more), None),
+    )
 
 
 def values_for(sample: PixelSample, given: ValueRange | None, inherited: Values | None) -> tuple[Values, str]:
-    """Return a set's values, and where their range comes from.
+    """Return a set's values, and a phrase that says where their range comes from.
 
-    The user's range comes first, then that of the model if it fits, and then the sample's own. A set that fills the
-    range of its number type gets none.
+    The range that the user has ``given`` comes first. Then comes the one ``inherited`` from a model, if it fits, and
+    then the sample's own. A set that fills the range of its number type gets no range.
     """
     if given is not None:
         return Values(_checked(given), sample.nodata, eight_bit=given != "type"), "as given"
-    is_wide = sample.numbers.numel() > 0
-    if inherited and (is_wide or inherited.eight_bit) and _fits(inherited, sample):
-        return inherited._replace(nodata=inherited.nodata if sample.nodata is None else sample.nodata), "the model's"
-    if not is_wide or _fills_its_type(sample):
-        return Values(None, sample.nodata, white=float(sample.white.max()) if is_wide else 1), ""
+    if inherited is not None and (sample.is_wide or inherited.eight_bit) and _fits(inherited, sample):
+        if sample.nodata is not None:
+            inherited = inherited._replace(nodata=sample.nodata)
+        return inherited, "the model's"
+    if not sample.is_wide:
+        return Values(None, sample.nodata), ""
+    if _fills_its_type(sample):
+        return Values(None, sample.nodata, white=float(sample.white.max())), ""
     return Values(tuple(map(_range_of, sample.numbers)), sample.nodata), "measured on the training images"
 
 
 def clipped_share(sample: PixelSample, values: Values) -> float:
     """Return the share of the sample's numbers that lie outside the range."""
-    if not sample.numbers.numel():
+    if not sample.is_wide:
         return 0.0
     scaled = values.scaled(sample.numbers[..., None]) if values.range else sample.numbers / sample.white
     return float(((scaled < 0) | (scaled > 1)).float().mean())
 
 
-def _fits(values: Values, sample: PixelSample) -> bool:
-    """Tell whether a model's values can be meant for these images."""
-    if values.range is None:
-        return clipped_share(sample, values) < _TAIL
-    if len(values.range) not in (1, len(sample.numbers) if sample.channels else 3):
-        return False
-    scaled = values.scaled(sample.numbers[..., None]).clamp(0, 1)
-    return not scaled.numel() or float(scaled.amax(dim=1).sub(scaled.amin(dim=1)).max()) > _LEAST_SPREAD
+def _sample_files(source: FileSource, channels: int, nodata: float | None) -> Iterator[_FileSample]:
+    """Yield samples of the files that are not plain pictures, in a random order, so that an early stop is no bias."""
+    if not source.is_in_files:
+        return
+    numbers_read = 0
+    for index in np.random.default_rng(0).permutation(evenly_spaced(len(source), _MOST_FILES)).tolist():
+        if numbers_read >= _MOST_NUMBERS:
+            return
+        path = source.path(index)
+        with suppress(UnreadableImageError):  # the loader skips the file, and says so
+            if decode.is_plain(path):
+                continue
+            raster = decode.read_raster(path)
+            numbers_read += raster.numbers.size
+            image = decode.numbers_of(raster, channels, nodata)
+            yield _FileSample(
+                path,
+                channels=len(image),
+                pixels=None if raster.numbers.dtype == np.uint8 else _some_pixels(image),
+                white=white_of(raster.numbers.dtype),
+                declared_nodata=raster.nodata,
+                missing=float(image[0].isnan().float().mean()),
+                dropped_alpha=len(image) < len(raster.numbers),
+                has_more=raster.has_more,
+            )
 
 
 def _some_pixels(image: Tensor) -> Tensor:
-    """Return random pixels (C, n) that have data, and among them each channel's lowest and highest."""
+    """Return random pixels (C, pixels) that have data, and among them each channel's lowest and highest."""
     pixels = image.flatten(1)
     pixels = pixels[:, ~pixels[0].isnan()]
     if pixels.shape[1] <= _PIXELS_PER_FILE:
@@ -120,8 +167,19 @@ def _some_pixels(image: Tensor) -> Tensor:
     return pixels[:, torch.cat([drawn, pixels.argmin(dim=1), pixels.argmax(dim=1)])]
 
 
+def _pooled(files: Sequence[_FileSample], channels: int) -> tuple[Tensor, Tensor]:
+    """Return the numbers (C, pixels) of the files that are gray or have ``channels``, and each pixel's white."""
+    numbers = [torch.zeros(channels, 0)]
+    white = [torch.zeros(0)]
+    for file in files:
+        if file.pixels is not None and file.channels in (1, channels):
+            numbers.append(file.pixels.expand(channels, -1))
+            white.append(torch.full(file.pixels.shape[1:], float(file.white)))
+    return torch.cat(numbers, dim=1), torch.cat(white)
+
+
 def _customary_nodata(numbers: Tensor) -> float | None:
-    """Find a mark such as -9999 that no file declares: it lies far beyond all other numbers."""
+    """Find a mark such as -9999 that no file declares. Such a mark is more than twice as far out as any number."""
     for mark in _CUSTOMARY_NODATA:
         others = numbers[numbers != mark]
         if 0 < len(others) < numbers.numel() and float((others / mark).max()) < 0.5:
@@ -129,29 +187,59 @@ def _customary_nodata(numbers: Tensor) -> float | None:
     return None
 
 
+def _fits(values: Values, sample: PixelSample) -> bool:
+    """Tell whether a model's values can be meant for the sample's images."""
+    if values.range is None:
+        return clipped_share(sample, values) < _TAIL
+    channels = 3 if sample.channels is None else len(sample.numbers)
+    if len(values.range) not in (1, channels):
+        return False
+    scaled = values.scaled(sample.numbers[..., None]).clamp(0, 1)
+    if not sample.is_wide:
+        return True
+    spreads = scaled.amax(dim=1) - scaled.amin(dim=1)
+    return float(spreads.max()) > _LEAST_SPREAD
+
+
 def _fills_its_type(sample: PixelSample) -> bool:
-    each = [(sample.numbers[:, sample.white == white] / white).numpy() for white in sample.white.unique()]
-    return all(own.min() >= 0 and own.max() <= 1 and np.quantile(own, 1 - _TAIL) >= _DARK for own in each)
+    """Tell whether the numbers of each type lie between its black and its white, and are not all dark."""
+    for white in sample.white.unique():
+        scaled = (sample.numbers[:, sample.white == white] / white).numpy()
+        if scaled.min() < 0 or scaled.max() > 1 or np.quantile(scaled, 1 - _TAIL) < _DARK:
+            return False
+    return True
 
 
 def _range_of(numbers: Tensor) -> tuple[float, float]:
     """Return one channel's extremes. Where a few outliers would more than double the span, they are left out."""
     lowest, low, high, highest = np.quantile(numbers.numpy(), (0, _TAIL, 1 - _TAIL, 1), method="nearest").tolist()
-    span = (high - low) or highest - lowest
-    low, high = lowest if low - lowest <= span else low, highest if highest - high <= span else high
-    return (low, high) if high > low else (low, low + max(1, abs(low)))
+    span = high - low if high > low else highest - lowest
+    if low - lowest <= span:
+        low = lowest
+    if highest - high <= span:
+        high = highest
+    if high <= low:  # the channel is constant
+        high = low + max(1, abs(low))
+    return low, high
 
 
 def _checked(given: Any) -> tuple[tuple[float, float], ...] | None:
+    """Return the user's value range as pairs of low and high, or None for the word "type"."""
     if isinstance(given, str) and given == "type":
         return None
-    try:
-        pairs = np.array(given, np.float32).reshape(-1, 2) if np.shape(given)[-1] == 2 else None
-    except (IndexError, TypeError, ValueError):
-        pairs = None
-    if pairs is None or not (np.isfinite(pairs).all() and (pairs[:, 0] < pairs[:, 1]).all()):
+    if not _are_rising_pairs(given):
         raise UserError(
             f"data.value_range cannot be {given}. Give [LOW,HIGH] with LOW below HIGH, a list of such pairs with one "
             "for each channel, or the word type."
         )
     return tuple((low, high) for low, high in np.array(given, float).reshape(-1, 2).tolist())
+
+
+def _are_rising_pairs(given: Any) -> bool:
+    try:
+        pairs = np.array(given, np.float32)  # in which the images are scaled
+    except (TypeError, ValueError):
+        return False
+    if pairs.shape[-1:] != (2,):
+        return False
+    return bool(np.isfinite(pairs).all() and (pairs[..., 0] < pairs[..., 1]).all())

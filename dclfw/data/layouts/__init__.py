@@ -1,1 +1,11 @@
-"""Data sets on disk as splits: any folder, Pascal VOC and COCO."""
+"""Data sets on disk as splits. **A new layout** subclasses ``base.Layout``, and ``detect`` learns to recognize it.
+
+- ``image_set``: a data set as the commands open it, with its settings. Start here.
+- ``detect``: which layout a folder has.
+- ``base``, ``hold_out``: what all layouts share.
+- ``folder``: any folder, as ``dclfw.data.discovery`` sorts it.
+- ``voc``, ``voc_annotations``, ``coco``, ``coco_outlines``: Pascal VOC and COCO.
+- ``companions``: files that go with the images, such as depth maps.
+- ``new_images``: the images that ``predict`` and ``embed`` are applied to.
+- ``overview``: the sizes and classes that ``dclfw data`` reports.
+"""

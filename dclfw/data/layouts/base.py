@@ -1,4 +1,4 @@
-"""What every layout on disk gives: splits of image files, with masks or objects if it has them."""
+"""``Layout``, the base class of a data set on disk, which divides the set's images for training and for measuring."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -10,25 +10,37 @@ from dclfw.data.files.source import FileSource, Subset
 from dclfw.data.layouts.hold_out import HOLD_OUT_SHARE, HoldOut, held_out_by_name, held_out_indices
 from dclfw.data.source import Splits
 
-_MOST_HELD_OUT = 256
+SPLITS = ("train", "val", "test")
 
+_MOST_HELD_OUT = 256  # of a benchmark's images
 _FEWEST_MASKS = 3  # one to fit a probe on, and two to measure on
-
 _MOST_MASKS_HELD_OUT = 1 / 3
 
 
 class Benchmark(NamedTuple):
-    """Labelled images to fit on, others to score on, and the name of their split."""
+    """Labelled images to fit on, others to score on, and the name of the scored images' split."""
 
     train: FileSource
     scored: FileSource
     split: str
 
 
+def file_sources(splits: Splits) -> tuple[FileSource, FileSource]:
+    """Return the two sources of the splits that a layout gave, typed as the files that they are."""
+    train, val = splits
+    assert isinstance(train, FileSource)
+    assert isinstance(val, FileSource)
+    return train, val
+
+
 class Layout:
-    """A data set on disk. Its splits are "train", "val" and "test", and a method gives None for one that is absent."""
+    """A data set on disk. A subclass implements :meth:`describe`, :meth:`left_out` and :meth:`images`.
+
+    The splits are "train", "val" and "test". A method gives None for a split that is absent.
+    """
 
     hold_out: HoldOut = "name"
+    """The rule by which images are held out where there is no validation split."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -44,74 +56,106 @@ class Layout:
         raise NotImplementedError
 
     def images(self, split: str) -> FileSource | None:
-        """The split's images, ``labelled`` if they have masks."""
+        """Return a split's images, which are ``labelled`` if all have masks."""
         raise NotImplementedError
 
     def with_objects(self, split: str) -> FileSource | None:
-        """The split's images that have boxes. The split "trainval" is what to fit on when scoring on "test"."""
+        """Return a split's images that have boxes. The split "trainval" is what to fit on when scoring on "test"."""
         return None
 
-    def splits(self, hold_out: int, seed: int) -> Splits:
-        """Training and validation images. Without "val", about a tenth and at most ``hold_out`` are held out."""
-        train, val = self._required(self.images("train")), self.images("val")
-        return Splits(train, val) if val is not None else Splits(*self._held_out(train, hold_out, seed))
+    def splits(self, most_held_out: int, seed: int) -> Splits:
+        """Return training and validation images. Without "val", about a tenth is held out, up to ``most_held_out``."""
+        train = self._training_images()
+        val = self.images("val")
+        if val is None:
+            train, val = self._divide(train, most_held_out, seed)
+        return Splits(train, val)
 
-    def pretraining_splits(self, hold_out: int, seed: int) -> Splits:
-        """The same, with any further training images that have no mask."""
-        return self.splits(hold_out, seed)
+    def pretraining_splits(self, most_held_out: int, seed: int) -> Splits:
+        """Return :meth:`splits`, with any further training images that have no mask."""
+        return self.splits(most_held_out, seed)
 
-    def measured(self, splits: Splits, most: int, seed: int) -> Splits:
-        """Return the images with masks, to fit a probe on and to measure on. With too few, return ``splits``."""
-        train, val = (source.masked_part() for source in splits)  # type: ignore[attr-defined]
-        if val is not None and (len(val) > 1 or val is splits.val):
-            return Splits(train or splits.train, val)
-        if train is None or len(train) < _FEWEST_MASKS:
+    def measured(self, splits: Splits, most_held_out: int, seed: int) -> Splits:
+        """Return the images with masks, to fit a probe on and to measure on. With too few masks, return ``splits``."""
+        train, val = file_sources(splits)
+        masked_train = train.masked_part()
+        masked_val = val.masked_part()
+        if masked_val is not None and (len(masked_val) > 1 or val.labelled):
+            return Splits(masked_train or train, masked_val)
+        if masked_train is None or len(masked_train) < _FEWEST_MASKS:
             return splits
-        return Splits(*self._held_out(train, most, seed, len(splits.train)))
+        return Splits(*self._divide(masked_train, most_held_out, seed, among=len(train)))
 
     def benchmark(self, objects: bool, split: str | None = None, seed: int = 0) -> Benchmark:
-        """Images with objects, or else with masks. By default "test" is scored if it has them, or else "val"."""
+        """Return the images that ``evaluate`` fits on and scores on.
 
-        def find(name: str) -> FileSource | None:
-            source = self.with_objects(name) if objects else self.images(name)
-            return source if source is None or objects else source.masked_part()
-
+        Args:
+            objects: Whether the images need boxes. Otherwise they need masks.
+            split: The split to score on. By default "test" if that has labels, or else "val", or else a hold-out.
+            seed: Fixes the hold-out.
+        """
         labels = "boxes" if objects else "masks"
-        scored = None if split == "val" else find("test")
-        if split == "test" and scored is None:
+        test = None if split == "val" else self._labelled("test", objects)
+        if split == "test" and test is None:
             raise UserError(f"{self.root} has no test split with {labels}. Use --split val.")
-        train = find("trainval" if objects and scored is not None else "train")
-        if train is None:
-            boxes = "It needs Pascal VOC's layout (JPEGImages, ImageSets) or COCO's (annotations/instances_train.json)."
-            masks = (
-                "`dclfw data` shows what is found there, and --data.train_images and --data.train_masks name others."
+        train = self._labelled("trainval" if objects and test is not None else "train", objects)
+        if train is None and objects:
+            raise UserError(
+                f"{self.root} has no training images with boxes. It needs Pascal VOC's layout (JPEGImages, ImageSets) "
+                "or COCO's (annotations/instances_train.json)."
             )
-            raise UserError(f"{self.root} has no training images with {labels}. {boxes if objects else masks}")
-        if scored is not None:
-            return Benchmark(train, scored, "test")
-        if (scored := find("val")) is not None:
-            return Benchmark(train, scored, "val")
-        among = len(train if objects else self._required(self.images("train")))
-        return Benchmark(*self._held_out(train, _MOST_HELD_OUT, seed, among), "hold-out")
+        if train is None:
+            raise UserError(
+                f"{self.root} has no training images with masks. `dclfw data` shows what is found there, and "
+                "--data.train_images and --data.train_masks name others."
+            )
+        if test is not None:
+            return Benchmark(train, test, "test")
+        val = self._labelled("val", objects)
+        if val is not None:
+            return Benchmark(train, val, "val")
+        among = len(train) if objects else len(self._training_images())
+        return Benchmark(*self._divide(train, _MOST_HELD_OUT, seed, among), "hold-out")
 
-    def _required(self, train: FileSource | None) -> FileSource:
+    def _labelled(self, split: str, objects: bool) -> FileSource | None:
+        """Return a split's images that have boxes if ``objects`` are wanted, or else those that have masks."""
+        if objects:
+            return self.with_objects(split)
+        images = self.images(split)
+        return None if images is None else images.masked_part()
+
+    def _training_images(self) -> FileSource:
+        train = self.images("train")
         if train is None:
             raise UserError(f"{self.root} has no train split. Add one, or give the images' own folder as the root.")
         return train
 
-    def _held_out(self, source: FileSource, most: int, seed: int, among: int = 0) -> tuple[FileSource, FileSource]:
-        """Split a source that is a part of ``among`` images. If only some have masks, up to a third of those go."""
-        if most and len(source) < 2:
+    def _divide(self, source: FileSource, most: int, seed: int, among: int = 0) -> tuple[FileSource, FileSource]:
+        """Return the images of a source that are kept, and up to ``most`` that are held out.
+
+        If the source is only the masked part of a split, ``among`` is the size of that whole split.
+        """
+        if not most:
+            return source, Subset(source, [])
+        if len(source) < 2:
             raise UserError(
                 f"{source.path(0).parent} holds one image. It takes at least two: one to train on and one to measure "
                 "on."
             )
-        if most and not source.labelled and len(masked := source.with_masks()) >= _FEWEST_MASKS:
-            held_out = masked[self._held_out(Subset(source, masked), most, seed, len(source))[1]._indices]  # type: ignore[attr-defined]
-            kept = np.setdiff1d(np.arange(len(source)), held_out)
-        elif most and (self.hold_out == "name" or among > len(source)):
-            share = min(_MOST_MASKS_HELD_OUT, HOLD_OUT_SHARE * max(1, among / len(source)))
-            kept, held_out = held_out_by_name(source.names(), most, seed, share)
+        masked = source.with_masks()
+        if not source.labelled and len(masked) >= _FEWEST_MASKS:  # only images with masks are worth holding out
+            held_out = masked[self._held_out(Subset(source, masked), most, seed, among=len(source))]
         else:
-            kept, held_out = held_out_indices(len(source), most, seed)
-        return Subset(source, kept) if len(held_out) else source, Subset(source, held_out)
+            held_out = self._held_out(source, most, seed, among)
+        is_kept = np.ones(len(source), bool)
+        is_kept[held_out] = False
+        return Subset(source, np.flatnonzero(is_kept)), Subset(source, held_out)
+
+    def _held_out(self, source: FileSource, most: int, seed: int, among: int) -> np.ndarray:
+        """Return the indices to hold out. Of a masked part, that is a tenth of the whole split, but at most a third."""
+        is_a_part = among > len(source)
+        if self.hold_out == "position" and not is_a_part:
+            _, held_out = held_out_indices(len(source), most, seed)
+            return held_out
+        share = min(_MOST_MASKS_HELD_OUT, HOLD_OUT_SHARE * max(1, among / len(source)))
+        return held_out_by_name(source.names(), most, seed, share)

@@ -1,16 +1,15 @@
-"""COCO: boxes, polygons and run-length masks in JSON."""
+"""The layout of COCO: a JSON file for each split, with boxes and outlines."""
 
 import json
 import math
 import os
 import pickle
-import warnings
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -21,17 +20,37 @@ from dclfw.data.discovery.words import SPLIT_NAMES
 from dclfw.data.files import decode
 from dclfw.data.files.listing import unused
 from dclfw.data.files.source import FileSource, Objects, Paths
-from dclfw.data.layouts.base import Layout
+from dclfw.data.layouts.base import SPLITS, Layout
+from dclfw.data.layouts.coco_outlines import pycocotools_masks, rasterized, whole_number
 
-_FLAGS = {None: False, 0: False, "0": False, "false": False, 1: True, "1": True, "true": True}
+_IS_CROWD = {None: False, 0: False, "0": False, "false": False, 1: True, "1": True, "true": True}
+
+
+class CocoFiles(NamedTuple):
+    """Where one split is."""
+
+    annotations: Path
+    """The JSON file."""
+    folder: Path
+    """The folder of the images."""
 
 
 class _Object(NamedTuple):
+    """One annotation."""
+
     box: tuple[float, float, float, float]
-    number: int
+    class_number: int
     area: float
-    crowd: bool
+    is_crowd: bool
     outline: Any
+
+
+class _Image(NamedTuple):
+    """One image's entry, with its annotations."""
+
+    name: str
+    size: tuple[int, int]
+    objects: list[_Object]
 
 
 class CocoSource(FileSource):
@@ -40,101 +59,124 @@ class CocoSource(FileSource):
     Args:
         file: The JSON file.
         folder: The folder of its images.
-        categories: The name of each id, if the numbers are to be those of another file.
+        categories: The name of each id, if the classes are to have the numbers that another file gives them.
     """
 
     def __init__(self, file: Path, folder: Path, categories: dict[int, str] | None = None) -> None:
-        self._file, self.folder = file, folder
+        self._file = file
+        self.folder = folder
         content = _read_json(file)
-        own = {}
-        for position, entry in enumerate(content["categories"]):
-            with self._entry("categories", position):
-                own[_integer(entry["id"])] = str(entry["name"]).strip()
-        self.categories: dict[int, str] = dict(sorted(own.items())) if categories is None else categories
-        if strange := sorted(own.items() - self.categories.items()):
-            raise UserError(
-                f"{file} has the category {strange[0][0]} '{strange[0][1]}', which the training file has not. "
-                "Give all splits the same categories."
-            )
-        numbers = {id_: number for number, id_ in enumerate(self.categories, 1)}
-
-        images: dict[str, tuple[str, tuple[int, int], list[_Object]]] = {}
-        for position, entry in enumerate(content["images"]):
-            with self._entry("images", position):
-                if (key := _key(entry["id"])) in images:
-                    raise ValueError(f"an earlier image has the id {key}")
-                size = _integer(entry["width"]), _integer(entry["height"])
-                images[key] = entry["file_name"].strip().replace("\\", "/"), size, []
-        outlined = []
-        for position, entry in enumerate(content["annotations"]):
-            with self._entry("annotations", position):
-                if (key := _key(entry["image_id"])) not in images:
-                    raise ValueError(f"no image has the id {key}")
-                images[key][2].append(_object(entry, numbers))
-                outlined.append(bool(entry.get("segmentation")))
+        self.categories = self._read_categories(content["categories"], categories)
+        images_by_id = self._read_images(content["images"])
+        self._add_objects(content["annotations"], images_by_id)
         # By id, because average precision settles ties between images in that order.
-        rows = [images[key] for key in sorted(images, key=lambda key: (len(key), key))]
-        if not rows:
-            raise UserError(f"{file} lists no images.")
-        if missing := [name for name, _, _ in rows if not (folder / name).is_file()]:
-            raise UserError(
-                f"{len(missing)} image(s) that {file} lists are missing, such as {folder / missing[0]}. "
-                "Add them, or take them out of the file."
-            )
-        names = {0: "background", **dict(enumerate(self.categories.values(), 1))}
-        super().__init__(Paths((name for name, _, _ in rows), folder), names)
+        images = [images_by_id[id_] for id_ in sorted(images_by_id, key=lambda id_: (len(id_), id_))]
+        self._check_present(images)
+        class_names = dict(enumerate(("background", *self.categories.values())))
+        super().__init__(Paths((image.name for image in images), folder), class_names)
         # Packed, because millions of small Python objects would be copied into every loader worker.
-        self._records = [pickle.dumps(row[1:]) for row in rows]
-        self.labelled = any(outlined)
+        self._records = [pickle.dumps(image) for image in images]
+        self.labelled = any(item.outline for image in images for item in image.objects)
         if self.labelled:
-            pycocotools_masks()
+            pycocotools_masks()  # so that its absence is reported now, and not in a loader worker
 
     def objects(self, index: int, with_masks: bool = False) -> Objects:
-        size, found = self._record(index)
-        crowd = torch.tensor([item.crowd for item in found], dtype=torch.bool)
-        masks = torch.zeros(len(found), size[1], size[0], dtype=torch.bool) if with_masks else None
-        if masks is not None:
-            for mask, item in zip(masks, found, strict=True):
-                mask.copy_(self._mask(item, size, index))
+        image = self._record(index)
+        masks = None
+        if with_masks:
+            width, height = image.size
+            masks = torch.zeros(len(image.objects), height, width, dtype=torch.bool)
+            for number, item in enumerate(image.objects):
+                masks[number] = self._mask(item, image)
         return Objects(
-            torch.tensor([item.box for item in found], dtype=torch.float64).reshape(-1, 4),
-            torch.tensor([item.number for item in found], dtype=torch.long),
-            torch.tensor([item.area for item in found], dtype=torch.float64),
-            crowd,
-            torch.zeros_like(crowd),
-            masks,
+            boxes=torch.tensor([item.box for item in image.objects], dtype=torch.float64).reshape(-1, 4),
+            classes=torch.tensor([item.class_number for item in image.objects], dtype=torch.long),
+            areas=torch.tensor([item.area for item in image.objects], dtype=torch.float64),
+            crowd=torch.tensor([item.is_crowd for item in image.objects], dtype=torch.bool),
+            difficult=torch.zeros(len(image.objects), dtype=torch.bool),
+            masks=masks,
         )
 
     def label_file(self, index: int) -> Path:
         return self._file
 
     def labels(self, index: int) -> Tensor:
-        """Smaller objects are drawn over larger ones. Crowds are ignored, as is the box of an object without a mask."""
-        size, found = self._record(index)
-        labels = torch.zeros(size[1], size[0], dtype=torch.long)
-        for item in sorted(found, key=lambda item: -item.area):
-            labels.masked_fill_(
-                self._mask(item, size, index), item.number if item.outline and not item.crowd else IGNORE
-            )
+        """Draw smaller objects over larger ones. Crowds are ignored, and so is the box of an object without a mask."""
+        image = self._record(index)
+        width, height = image.size
+        labels = torch.zeros(height, width, dtype=torch.long)
+        for item in sorted(image.objects, key=lambda item: -item.area):
+            label = item.class_number if item.outline and not item.is_crowd else IGNORE
+            labels.masked_fill_(self._mask(item, image), label)
         return labels
 
-    def _record(self, index: int) -> tuple[tuple[int, int], list[_Object]]:
-        size, found = pickle.loads(self._records[index])
-        decode.check_size(self.path(index), size, self._file)
-        return size, found
+    def _record(self, index: int) -> _Image:
+        image = pickle.loads(self._records[index])
+        decode.check_size(self.path(index), image.size, self._file)
+        return image
 
-    def _mask(self, item: _Object, size: tuple[int, int], index: int) -> Tensor:
+    def _mask(self, item: _Object, image: _Image) -> Tensor:
+        """Return an object's mask (H, W), or that of its box if the object has no outline."""
         x0, y0, x1, y1 = item.box
         try:
-            return _rasterized(item.outline or [[x0, y0, x1, y0, x1, y1, x0, y1]], *size)
+            return rasterized(item.outline or [[x0, y0, x1, y0, x1, y1, x0, y1]], *image.size)
         except (KeyError, TypeError, ValueError) as error:
             raise UserError(
-                f"{self._file} has a segmentation for {self.path(index).name} that is neither a list of polygons nor "
+                f"{self._file} has a segmentation for {Path(image.name).name} that is neither a list of polygons nor "
                 f"a run-length mask of the image ({error}). Repair or remove it."
             ) from error
 
+    def _read_categories(self, entries: list[Any], given: dict[int, str] | None) -> dict[int, str]:
+        """Return the name of each category by its id. If some are ``given``, the file may have no others."""
+        listed = {}
+        for position, entry in enumerate(entries):
+            with self._blaming("categories", position):
+                listed[whole_number(entry["id"])] = str(entry["name"]).strip()
+        if given is None:
+            return dict(sorted(listed.items()))
+        unknown = listed.items() - given.items()
+        if unknown:
+            id_, name = min(unknown)
+            raise UserError(
+                f"{self._file} has the category {id_} '{name}', which the training file has not. "
+                "Give all splits the same categories."
+            )
+        return given
+
+    def _read_images(self, entries: list[Any]) -> dict[str, _Image]:
+        """Return the images by their ids, as yet without objects."""
+        images: dict[str, _Image] = {}
+        for position, entry in enumerate(entries):
+            with self._blaming("images", position):
+                id_ = _image_id(entry["id"])
+                if id_ in images:
+                    raise ValueError(f"an earlier image has the id {id_}")
+                size = whole_number(entry["width"]), whole_number(entry["height"])
+                images[id_] = _Image(entry["file_name"].strip().replace("\\", "/"), size, [])
+        return images
+
+    def _add_objects(self, entries: list[Any], images: dict[str, _Image]) -> None:
+        class_numbers = {id_: number for number, id_ in enumerate(self.categories, 1)}
+        for position, entry in enumerate(entries):
+            with self._blaming("annotations", position):
+                id_ = _image_id(entry["image_id"])
+                if id_ not in images:
+                    raise ValueError(f"no image has the id {id_}")
+                images[id_].objects.append(_read_object(entry, class_numbers))
+
+    def _check_present(self, images: Sequence[_Image]) -> None:
+        if not images:
+            raise UserError(f"{self._file} lists no images.")
+        missing = [image.name for image in images if not (self.folder / image.name).is_file()]
+        if missing:
+            raise UserError(
+                f"{len(missing)} image(s) that {self._file} lists are missing, such as {self.folder / missing[0]}. "
+                "Add them, or take them out of the file."
+            )
+
     @contextmanager
-    def _entry(self, section: str, position: int) -> Iterator[None]:
+    def _blaming(self, section: str, position: int) -> Iterator[None]:
+        """Turn an error in the block into one that names an entry of the file."""
         try:
             yield
         except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
@@ -151,63 +193,75 @@ class CocoLayout(Layout):
 
     def images(self, split: str) -> CocoSource | None:
         if split not in self._sources:
-            train = None if split == "train" else self.images("train")
-            found = coco_files(self.root, split)
-            self._sources[split] = found and CocoSource(*found, None if train is None else train.categories)
+            self._sources[split] = self._source(split)
         return self._sources[split]
-
-    def describe(self) -> str:
-        files = [found[0] for split in ("train", "val", "test") if (found := coco_files(self.root, split))]
-        return f"COCO, with {', '.join(file.relative_to(self.root).as_posix() for file in files)}"
-
-    def left_out(self) -> dict[str, list[str]]:
-        used: dict[Path, set[str]] = {}
-        for source in filter(None, map(self.images, ("train", "val", "test"))):
-            used.setdefault(source.folder, set()).update(map(os.fsdecode, source.names()))
-        found: dict[str, list[str]] = {}
-        for folder, names in used.items():
-            for reason, own in unused(folder, names, "images that no annotation file lists").items():
-                found.setdefault(reason, []).extend(name for name in own if not name.endswith(".coco.json"))
-        return {reason: names for reason, names in found.items() if names}
 
     def with_objects(self, split: str) -> FileSource | None:
         return self.images("train" if split == "trainval" else split)
 
+    def describe(self) -> str:
+        splits = [coco_files(self.root, split) for split in SPLITS]
+        names = [files.annotations.relative_to(self.root).as_posix() for files in splits if files is not None]
+        return f"COCO, with {', '.join(names)}"
 
-def coco_files(root: Path, split: str) -> tuple[Path, Path] | None:
-    """A split's JSON file and its folder of images. Where nothing is named train, the only set stands in for it."""
-    if any(root.glob("train*/")) or any(root.glob("images/train*/")) or _named(root, SPLIT_NAMES["train"]):
-        return _named(root, SPLIT_NAMES[split])
-    return _named(root, (*SPLIT_NAMES["val"], "default")) if split == "train" else None
+    def left_out(self) -> dict[str, list[str]]:
+        used_by_folder: dict[Path, set[str]] = defaultdict(set)
+        for split in SPLITS:
+            source = self.images(split)
+            if source is not None:
+                used_by_folder[source.folder].update(map(os.fsdecode, source.names()))
+        left_out = defaultdict(list)
+        for folder, used in used_by_folder.items():
+            for reason, paths in unused(folder, used, "images that no annotation file lists").items():
+                left_out[reason] += [path for path in paths if not path.endswith(".coco.json")]
+        return {reason: paths for reason, paths in left_out.items() if paths}
+
+    def _source(self, split: str) -> CocoSource | None:
+        train = None if split == "train" else self.images("train")
+        files = coco_files(self.root, split)
+        if files is None:
+            return None
+        return CocoSource(files.annotations, files.folder, None if train is None else train.categories)
 
 
-def _named(root: Path, names: Sequence[str]) -> tuple[Path, Path] | None:
-    """Of several years, the newest."""
-    for name in names:
-        if os.path.isfile(beside := root / name / "_annotations.coco.json"):  # noqa: PTH113
-            return beside, beside.parent
-        patterns = (f"instances_{name}.json", f"instances_{name}[0-9][0-9][0-9][0-9].json", f"{name}.json")
-        files = [file for pattern in patterns for file in sorted(root.glob(f"annotations/{pattern}"), reverse=True)]
-        for file in files:
-            own = file.stem.removeprefix("instances_")
-            for folder in (root / own, root / "images" / own, root / name, root / "images" / name):
-                if folder.is_dir():
-                    return file, folder
-        # A folder of images that is divided by splits has none for this one.
-        if files and (root / "images").is_dir() and not any(any(root.glob(f"images/{own}*/")) for own in SPLIT_NAMES):
-            return files[0], root / "images"
+def coco_files(root: Path, split: str) -> CocoFiles | None:
+    """Return where a split is, if ``root`` has it. Where nothing is named train, the only set stands in for it."""
+    has_train = any(root.glob("train*/")) or any(root.glob("images/train*/")) or _find(root, SPLIT_NAMES["train"])
+    if has_train:
+        return _find(root, SPLIT_NAMES[split])
+    if split == "train":
+        return _find(root, (*SPLIT_NAMES["val"], "default"))
     return None
 
 
-def pycocotools_masks() -> Any:
-    """``pycocotools.mask``, which is an optional dependency."""
-    try:
-        from pycocotools import mask
-    except ImportError as error:
-        raise UserError(
-            'COCO masks and average precision need pycocotools. In a clone of dclfw, run: pip install ".[detection]"'
-        ) from error
-    return mask
+def _find(root: Path, split_names: Sequence[str]) -> CocoFiles | None:
+    """Return the files of the split that has one of these names."""
+    for name in split_names:
+        beside_images = root / name / "_annotations.coco.json"
+        if os.path.isfile(beside_images):  # noqa: PTH113
+            return CocoFiles(beside_images, beside_images.parent)
+        files = _annotation_files(root, name)
+        for file in files:
+            name_with_year = file.stem.removeprefix("instances_")
+            for folder in (name_with_year, f"images/{name_with_year}", name, f"images/{name}"):
+                if (root / folder).is_dir():
+                    return CocoFiles(file, root / folder)
+        if files and _has_one_folder_of_images(root):
+            return CocoFiles(files[0], root / "images")
+    return None
+
+
+def _annotation_files(root: Path, split_name: str) -> list[Path]:
+    """Return the JSON files that are named for a split. Of several years, the newest comes first."""
+    files = []
+    for stem in (f"instances_{split_name}", f"instances_{split_name}[0-9][0-9][0-9][0-9]", split_name):
+        files += sorted(root.glob(f"annotations/{stem}.json"), reverse=True)
+    return files
+
+
+def _has_one_folder_of_images(root: Path) -> bool:
+    """Tell whether there is a folder called images that is not divided by splits."""
+    return (root / "images").is_dir() and not any(any(root.glob(f"images/{split}*/")) for split in SPLITS)
 
 
 def _read_json(file: Path) -> dict[str, list[Any]]:
@@ -224,63 +278,27 @@ def _read_json(file: Path) -> dict[str, list[Any]]:
     return content
 
 
-def _object(entry: dict[str, Any], numbers: dict[int, int]) -> _Object:
-    if (category := _integer(entry["category_id"])) not in numbers:
+def _read_object(entry: dict[str, Any], class_numbers: dict[int, int]) -> _Object:
+    category = whole_number(entry["category_id"])
+    if category not in class_numbers:
         raise ValueError(f"no category has the id {category}")
     box = [float(value) for value in entry["bbox"]] if isinstance(entry["bbox"], list) else []
     if len(box) != 4 or not math.isfinite(sum(box)) or min(box[2:]) < 0:
         raise ValueError(f"bbox must be [x, y, width, height], not {entry['bbox']}")
-    if entry.get("iscrowd") not in _FLAGS:
+    if entry.get("iscrowd") not in _IS_CROWD:
         raise ValueError(f"iscrowd must be 0 or 1, not {entry['iscrowd']!r}")
     x, y, width, height = box
-    area, crowd = float(entry.get("area") or width * height), _FLAGS[entry.get("iscrowd")]
-    return _Object((x, y, x + width, y + height), numbers[category], area, crowd, entry.get("segmentation"))
+    return _Object(
+        box=(x, y, x + width, y + height),
+        class_number=class_numbers[category],
+        area=float(entry.get("area") or width * height),
+        is_crowd=_IS_CROWD[entry.get("iscrowd")],
+        outline=entry.get("segmentation"),
+    )
 
 
-def _integer(value: Any) -> int:
-    if not float(value).is_integer():
-        raise ValueError(f"{value} is not a whole number")
-    return int(float(value))
-
-
-def _key(id_: Any) -> str:
-    """An image's id as text, so that 7, 7.0 and "7" are one image."""
-    return str(int(id_) if isinstance(id_, float) and id_.is_integer() else id_).strip()
-
-
-def _rasterized(outline: Any, width: int, height: int) -> Tensor:
-    """(H, W) from polygons or run lengths. They are checked first, since pycocotools' C code trusts its input."""
-    masks = pycocotools_masks()
-    if isinstance(outline, dict):
-        if [_integer(side) for side in outline["size"]] != [height, width]:
-            raise ValueError(f"its size is {outline['size']}, not {[height, width]}")
-        counts = outline["counts"]
-        counts = _expanded(counts) if isinstance(counts, str) else [_integer(count) for count in counts]
-        if sum(counts) != width * height or min(counts) < 0:
-            raise ValueError("its runs do not add up to the image")
-        runs = masks.frPyObjects({"size": [height, width], "counts": counts}, height, width)
-    else:
-        polygons = [
-            np.array(points, float).ravel() for points in (outline if isinstance(outline[0], list) else [outline])
-        ]
-        if any(len(points) % 2 or not (np.abs(points) < 16 * max(width, height)).all() for points in polygons):
-            raise ValueError("a polygon is not pairs of x and y near the image")
-        # pycocotools would take four numbers for a box.
-        if not (areas := [points.tolist() for points in polygons if len(points) >= 6]):
-            return torch.zeros(height, width, dtype=torch.bool)
-        runs = masks.merge(masks.frPyObjects(areas, height, width))
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # its use of NumPy 1's protocol
-        return torch.from_numpy(np.ascontiguousarray(masks.decode(runs), dtype=bool))
-
-
-def _expanded(text: str) -> list[int]:
-    """COCO's compressed run lengths: signed numbers in groups of five bits, from the fourth on as differences."""
-    counts: list[int] = []
-    value = shift = 0
-    for code in (ord(character) - 48 for character in text):
-        value, shift = value | (code & 0x1F) << shift, shift + 5
-        if not code & 0x20:
-            value -= (1 << shift) if code & 0x10 else 0
-            counts.append(value + (counts[-2] if len(counts) > 2 else 0))
-            value = shift = 0
-    return counts
+def _image_id(value: Any) -> str:
+    """Return an image's id as text, so that 7, 7.0 and "7" are one image."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return str(value).strip()

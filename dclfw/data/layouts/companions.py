@@ -1,5 +1,8 @@
 """Files that go with a set's images by name, such as depth maps or the pictures of another date."""
 
+# Paths are text here, because a set may have millions, and because links are not to be resolved.
+# ruff: noqa: PTH100, PTH118, PTH119, PTH120, PTH207
+
 import glob
 import os
 from collections import defaultdict
@@ -9,12 +12,13 @@ from pathlib import Path
 
 from dclfw.base.errors import UserError
 from dclfw.data.discovery import words
-from dclfw.data.discovery.sorting import list_named
-from dclfw.data.files import decode
+from dclfw.data.discovery.named_folders import list_named
+from dclfw.data.discovery.stems import stem_of
+from dclfw.data.files import formats
 from dclfw.data.files.source import FileSource, Paths
 from dclfw.data.source import ImageSource
 
-_LABELS = frozenset({"mask", "masks", "label", "labels", "annotation", "annotations", "gt", "ann", "truth"})
+_SURE_MASK_WORDS = frozenset({"mask", "masks", "label", "labels", "annotation", "annotations", "gt", "ann", "truth"})
 _SEPARATORS = "_-. "
 
 
@@ -29,99 +33,143 @@ class Companions:
 
     def __init__(self, text: str, root: Path, flag: str) -> None:
         path = Path(text).expanduser()
-        is_here = path.is_dir() or ("*" in text and any(glob.iglob(str(path))))  # noqa: PTH207
-        self._text, self._start, self.flag = text, Path() if is_here else root, flag
-        self._owners: dict[str, str] = {}
+        is_in_working_directory = path.is_dir() or ("*" in text and any(glob.iglob(str(path))))
+        self._text = text
+        self._start = Path() if is_in_working_directory else root
+        self.flag = flag
+        self._image_by_file: dict[str, str] = {}
 
     @property
     def folder(self) -> Path | None:
-        """Their folder, unless they are named by a pattern."""
-        path = Path(os.path.abspath(self._start / Path(self._text).expanduser()))  # noqa: PTH100
+        """The files' folder, unless they are named by a pattern."""
+        path = Path(os.path.abspath(self._start / Path(self._text).expanduser()))
         return path if path.is_dir() else None
 
     @cached_property
     def files(self) -> list[str]:
-        """Their absolute paths."""
-        start = os.path.abspath(self._start)  # noqa: PTH100
-        names = list_named(Path(start), self._text, self.flag)[1].files()
-        return [os.path.normpath(os.path.join(start, name)) for name in names]  # noqa: PTH118
+        """The files' absolute paths."""
+        start = os.path.abspath(self._start)
+        names = list_named(Path(start), self._text, self.flag).listing.files()
+        return [os.path.normpath(os.path.join(start, name)) for name in names]
 
     def below(self, root: Path) -> list[str]:
-        """Return those that are below ``root``, from there. A folder that is plainly named for masks stays one."""
-        start = os.path.join(os.path.abspath(root), "")  # noqa: PTH100, PTH118
-        inside = [path[len(start) :] for path in self.files if path.startswith(start)]
-        folders = {path.rpartition("/")[0] for path in inside}
-        of_labels = {folder for folder in folders if any(map(_is_for_labels, folder.split("/")))}
-        return [path for path in inside if path.rpartition("/")[0] not in of_labels]
+        """Return the files that the set at ``root`` must not take for images or masks, by their paths from there.
+
+        Files in a folder that is plainly named for masks are not among them, so they stay the set's masks too.
+        """
+        start = os.path.join(os.path.abspath(root), "")
+        inside = [path.removeprefix(start) for path in self.files if path.startswith(start)]
+        folders = set(map(os.path.dirname, inside))
+        mask_folders = {folder for folder in folders if any(map(_is_for_masks, folder.split("/")))}
+        return [path for path in inside if os.path.dirname(path) not in mask_folders]
 
     def of(self, source: ImageSource, files: Sequence[str] | None = None) -> Paths:
-        """Return each image's file among ``files``, which by default are all.
+        """Return the file of each of a source's images, from among ``files``, which by default are all.
 
-        It has the image's name, with any ending that all files share. Of several, it is the one whose folders are most
-        like the image's.
+        An image's file has the image's name, with any ending that all files share. Of several such files, the one is
+        taken whose folders are most like the image's.
         """
         if not isinstance(source, FileSource) or not source.is_in_files:
             raise UserError(f"{self.flag} finds files by their images' names, so it needs images that are files.")
-        images = [os.path.abspath(source.path(index)) for index in range(len(source))]  # noqa: PTH100
-        by_stem = _by_stem(self.files if files is None else files, {_stem(image) for image in images})
-        found = [self._choose(image, by_stem.get(_stem(image), [])) for image in images]
-        if lacking := [image for image, own in zip(images, found, strict=True) if not own]:
+        images = [os.path.abspath(source.path(index)) for index in range(len(source))]
+        files_by_key = _by_key(self.files if files is None else files, {_key(image) for image in images})
+        chosen = []
+        lacking = []
+        for image in images:
+            file = self._choose(image, files_by_key.get(_key(image), []))
+            if file is None:
+                lacking.append(image)
+            else:
+                self._claim(file, image)
+                chosen.append(file)
+        if lacking:
             raise UserError(
                 f"{self.flag} {self._text} has no file for {len(lacking)} of {len(images)} images, such as "
                 f"{lacking[0]}. Each needs one with its own name and split."
             )
-        return Paths(found)
+        return Paths(chosen)
 
-    def _choose(self, image: str, candidates: Sequence[str]) -> str:
-        folders, split = _folders(image), _split(image)
+    def _choose(self, image: str, candidates: Sequence[str]) -> str | None:
+        """Return the candidate of the image's split whose folders are most like the image's."""
+        split = _split_of(image)
         likeness = {
-            path: (len({*folders} & {*_folders(path)}), len(os.path.commonprefix([folders, _folders(path)])))  # noqa: RUF071
-            for path in candidates
-            if path != image and (split is None or _split(path) in (split, None) or len(self._splits) < 2)
+            file: _folder_likeness(image, file) for file in candidates if file != image and self._may_be_in(split, file)
         }
-        best = [path for path in likeness if likeness[path] == max(likeness.values())]
+        if not likeness:
+            return None
+        best = [file for file in likeness if likeness[file] == max(likeness.values())]
         if len(best) > 1:
             raise UserError(f"{self.flag}: both {best[0]} and {best[1]} could be for {image}. Name only one's folder.")
-        if best and os.path.splitext(other := self._owners.setdefault(best[0], image))[0] != os.path.splitext(image)[0]:  # noqa: PTH122
+        return best[0]
+
+    def _claim(self, file: str, image: str) -> None:
+        """Refuse a file that another image has. Images that differ in their format alone may share one."""
+        earlier = self._image_by_file.setdefault(file, image)
+        if stem_of(earlier) != stem_of(image):
             raise UserError(
-                f"{self.flag}: {best[0]} could be for {other} or for {image}. Give each its own file, in folders that "
+                f"{self.flag}: {file} could be for {earlier} or for {image}. Give each its own file, in folders that "
                 "are named like the images'."
             )
-        return best[0] if best else ""
+
+    def _may_be_in(self, split: str | None, file: str) -> bool:
+        return split is None or _split_of(file) in (split, None) or not self._are_divided_by_split
 
     @cached_property
-    def _splits(self) -> set[str | None]:
-        return {_split(f"{folder}/") for folder in {path.rpartition("/")[0] for path in self.files}}
+    def _are_divided_by_split(self) -> bool:
+        folders = set(map(os.path.dirname, self.files))
+        return len({_split_of(f"{folder}/") for folder in folders}) > 1
 
 
-def _by_stem(files: Iterable[str], wanted: set[str]) -> dict[str, list[str]]:
-    stems = {path: _stem(path) for path in files}
-    if wanted.isdisjoint(stems.values()):
-        ending = os.path.commonprefix([stem[::-1] for stem in stems.values()])[::-1]  # noqa: RUF071
-        cuts = [len(ending) - place for place, letter in enumerate(ending) if letter in _SEPARATORS]
-        cut = next((cut for cut in cuts if not wanted.isdisjoint(stem[:-cut] for stem in stems.values())), 0)
-        stems = {path: stem[: len(stem) - cut] for path, stem in stems.items()}
-    found = defaultdict(list)
-    for path, stem in stems.items():
-        found[stem].append(path)
-    return found
-
-
-def _stem(path: str) -> str:
+def _key(path: str) -> str:
     """Return a file's name in lowercase and without its extensions. A map of x.jpg is often saved as x.jpg.npy."""
-    stem = path.rpartition("/")[2].casefold().rpartition(".")[0]
-    return stem.rpartition(".")[0] if stem[stem.rfind(".") :] in decode.EXTENSIONS else stem
+    stem = stem_of(os.path.basename(path).casefold())
+    return stem_of(stem) if stem[stem.rfind(".") :] in formats.IMAGES else stem
 
 
-def _folders(path: str) -> list[str]:
-    """Return the folders that a file is in, from the innermost."""
-    return path.casefold().split("/")[-2::-1]
+def _by_key(files: Iterable[str], image_keys: set[str]) -> dict[str, list[str]]:
+    """Return the files by their keys, from which an ending such as _depth is cut if no image has a file otherwise."""
+    keys = {file: _key(file) for file in files}
+    ending = _further_ending(list(keys.values()), image_keys) if image_keys.isdisjoint(keys.values()) else ""
+    files_by_key = defaultdict(list)
+    for file, key in keys.items():
+        files_by_key[key.removesuffix(ending)].append(file)
+    return files_by_key
 
 
-def _split(path: str) -> str | None:
-    names = (words.words_of(name) for name in reversed(path.split("/")[:-1]))
-    return next((split for own in names if (split := words.split_of(own)) and words.is_plain(own)), None)
+def _further_ending(keys: Sequence[str], image_keys: set[str]) -> str:
+    """Return the longest ending of all keys that starts with a separator, and without which a key is an image's."""
+    common = os.path.commonprefix([key[::-1] for key in keys])[::-1]  # noqa: RUF071
+    for start, character in enumerate(common):
+        ending = common[start:]
+        if character in _SEPARATORS and any(key.removesuffix(ending) in image_keys for key in keys):
+            return ending
+    return ""
 
 
-def _is_for_labels(name: str) -> bool:
-    return words.is_label(name) and not _LABELS.isdisjoint(words.words_of(name))
+def _folder_likeness(image: str, file: str) -> tuple[int, int]:
+    """Return how many folder names two paths share, and how many of their innermost folders are the same."""
+    image_folders = _folders_of(image)
+    file_folders = _folders_of(file)
+    innermost = os.path.commonprefix([image_folders, file_folders])  # noqa: RUF071
+    return len(set(image_folders) & set(file_folders)), len(innermost)
+
+
+def _folders_of(path: str) -> list[str]:
+    """Return the names of the folders that a file is in, in lowercase and from the innermost."""
+    *folders, _ = path.casefold().split("/")
+    return folders[::-1]
+
+
+def _split_of(path: str) -> str | None:
+    """Return the split of the innermost folder on a file's path that is plainly named for one."""
+    *folders, _ = path.split("/")
+    for name in reversed(folders):
+        name_words = words.words_of(name)
+        split = words.split_of(name_words)
+        if split is not None and words.is_plain(name_words):
+            return split
+    return None
+
+
+def _is_for_masks(folder_name: str) -> bool:
+    return words.only_names_masks(folder_name) and words.has_any(words.words_of(folder_name), _SURE_MASK_WORDS)

@@ -5,13 +5,12 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from dclfw.base.errors import UserError
-from dclfw.data.discovery.sorting import Named
+from dclfw.data.discovery.named_folders import Named
 from dclfw.data.layouts.base import Layout
 from dclfw.data.layouts.coco import CocoLayout, coco_files
 from dclfw.data.layouts.folder import FolderLayout
 from dclfw.data.layouts.hold_out import HoldOut
 from dclfw.data.layouts.voc import VocLayout, voc_years
-from dclfw.data.masks.color_map import read_color_map
 from dclfw.data.masks.source import MaskOptions
 
 
@@ -24,11 +23,21 @@ def open_layout(
     with_masks: bool = True,
     apart: Iterable[str] = (),
 ) -> Layout:
-    """Open the folders that are ``named``, or Pascal VOC, or COCO, or else any folder without the files ``apart``."""
-    colors = read_color_map(Path(color_map).expanduser()) if color_map else None
-    options, layout = MaskOptions(ignore_index, colors, with_masks), Layout(root)
+    """Open a data set as Pascal VOC, or as COCO, or else as any folder.
+
+    Args:
+        root: The data set's folder.
+        ignore_index: The mask value that marks unlabelled pixels.
+        color_map: The file that lists the colors of masks in color.
+        hold_out: The rule by which images are held out.
+        named: The folders that the user has named. With any, the set is not taken for Pascal VOC or COCO.
+        with_masks: Whether the masks are read. If not, they are only kept apart from the images.
+        apart: The files below ``root`` that are neither images nor masks, whatever their names say.
+    """
+    options = MaskOptions.of(ignore_index, color_map, with_masks)
+    layout: Layout
     try:
-        os.scandir(root).close()
+        os.scandir(root).close()  # so that a wrong path is reported as such
         if not named and voc_years(root):
             layout = VocLayout(root, options)
         elif not named and coco_files(root, "train"):

@@ -1,13 +1,14 @@
-"""Any folder of images, with or without splits and masks."""
+"""The layout of any folder of images or shards, with or without splits and masks."""
 
 from collections.abc import Iterable
 from functools import cached_property
-from itertools import repeat
 from pathlib import Path
 
-from dclfw.data.discovery.sorting import Named, SortedFiles
-from dclfw.data.discovery.words import shards_of
-from dclfw.data.files.listing import Listing, by_format, images_among, is_shard, paths_in
+from dclfw.data.discovery.named_folders import Named
+from dclfw.data.discovery.sorting import SortedFiles
+from dclfw.data.discovery.words import split_of_shard
+from dclfw.data.files import formats
+from dclfw.data.files.listing import by_format, no_images_error, paths_in, paths_of
 from dclfw.data.files.shards import ShardSource
 from dclfw.data.files.source import FileSource, Paths
 from dclfw.data.layouts.base import Layout
@@ -15,11 +16,12 @@ from dclfw.data.masks.source import MaskedSource, MaskOptions, MaskSet
 
 
 class FolderLayout(Layout):
-    """Images and masks as their folders' and files' names tell, or in the folders that the user has ``named``."""
+    """Images and masks as their folders' and files' names tell. ``open_layout`` describes the arguments."""
 
     def __init__(self, root: Path, options: MaskOptions, named: Named, apart: Iterable[str] = ()) -> None:
         super().__init__(root)
-        self._options, self._files = options, SortedFiles(root, named, options.are_wanted, apart)
+        self._options = options
+        self._files = SortedFiles(root, named, options.are_wanted, apart)
         self._sources: dict[str, FileSource | None] = {}
         self.notes += self._files.notes
 
@@ -29,44 +31,64 @@ class FolderLayout(Layout):
         return self._sources[split]
 
     def describe(self) -> str:
-        files, parts = self._files, []
         kind = "shards" if isinstance(self.images("train"), ShardSource) else "images"
-        parts.append(f"{kind} in {', '.join(dict.fromkeys(base or './' for base in files.bases.values()))}")
-        if files.masks:
-            image, mask = min(files.masks.items())
-            parts.append(f"masks such as {mask} for {image}")
-        return "; ".join(parts)
+        bases = dict.fromkeys(base or "./" for base in self._files.bases.values())
+        description = f"{kind} in {', '.join(bases)}"
+        if self._files.masks:
+            image, mask = min(self._files.masks.items())
+            description += f"; masks such as {mask} for {image}"
+        return description
 
     def left_out(self) -> dict[str, list[str]]:
-        read = self._masks.files if self._files.masks else ()
-        return {**by_format(name for name in self._files.others if name not in read), **self._files.left_out}
+        class_list = self._mask_set.list_file if self._files.masks else None
+        others = [name for name in self._files.others if name != class_list]
+        return {**by_format(others), **self._files.left_out}
 
     @cached_property
-    def _masks(self) -> MaskSet:
-        masks = MaskSet(
-            self.root, Paths(sorted(self._files.masks.values()), self.root), self._options, self._files.others
-        )
-        self.notes += masks.notes
-        return masks
+    def _mask_set(self) -> MaskSet:
+        paths = Paths(sorted(self._files.masks.values()), self.root)
+        mask_set = MaskSet(self.root, paths, self._options, self._files.others)
+        self.notes += mask_set.notes
+        return mask_set
 
     def _source(self, split: str) -> FileSource | None:
-        splits = self._files.images
-        if not splits:
-            images_among([], self.root, self.left_out())
-        own = split if split in splits else "train"
-        base, start = self._files.bases[own], len(self._files.bases[own])
-        has_shards = is_shard(next(iter(splits[own].values()))[0])
-        if split != own and not has_shards:
+        if not self._files.images:
+            raise no_images_error(self.root, self.left_out())
+        if split in ("train", "val") and self._is_divided_by_shard_names():
+            return self._shards_named_for(split)
+        if split not in self._files.images:
             return None
-        folders = {folder[start:]: names for folder, names in splits[own].items()}
-        names = Listing(folders, [], {}).files()
-        if has_shards:
-            if not base and "val" not in splits and shards_of("train", names):  # their names tell their splits
-                names = shards_of(split, names) if split != "test" else []
-            elif split != own:
-                return None
-            return ShardSource(self.root / base, names) if names else None
-        masks = list(map(self._files.masks.get, paths_in(base, names), repeat(""))) if self._files.masks else []
+        folder = self.root / self._files.bases[split]
+        names = self._names(split)
+        if formats.is_shard(names[0]):
+            return ShardSource(folder, names)
+        masks = self._masks_of(split, names)
         if not any(masks):
-            return FileSource(Paths(names, self.root / base))
-        return MaskedSource(Paths(names, self.root / base), Paths(masks, self.root), self._masks)
+            return FileSource(Paths(names, folder))
+        return MaskedSource(Paths(names, folder), Paths(masks, self.root), self._mask_set)
+
+    def _names(self, split: str) -> list[str]:
+        """Return the sorted paths of a split's files, from the split's base."""
+        base = self._files.bases[split]
+        return sorted(
+            paths_of({folder.removeprefix(base): names for folder, names in self._files.images[split].items()})
+        )
+
+    def _masks_of(self, split: str, names: list[str]) -> list[str]:
+        """Return the mask of each of a split's images, or an empty text for an image without one."""
+        if not self._files.masks:
+            return []
+        return [self._files.masks.get(path, "") for path in paths_in(self._files.bases[split], names)]
+
+    def _is_divided_by_shard_names(self) -> bool:
+        """Tell whether the root holds shards in no folder for a split, so that only their names can tell the splits."""
+        if self._files.bases["train"] or "val" in self._files.images:
+            return False
+        first_names = next(iter(self._files.images["train"].values()))
+        if not formats.is_shard(first_names[0]):
+            return False
+        return any(split_of_shard(name) == "train" for name in self._names("train"))
+
+    def _shards_named_for(self, split: str) -> ShardSource | None:
+        names = [name for name in self._names("train") if split_of_shard(name) == split]
+        return ShardSource(self.root, names) if names else None

@@ -1,47 +1,58 @@
 """Which images are held out of training, where a set has no validation split."""
 
+import math
 from typing import Literal
 
 import numpy as np
 
+HoldOut = Literal["name", "position"]
+"""What decides whether an image is held out. Its position in the sorted list changes whenever an image is added."""
+
 HOLD_OUT_SHARE = 0.1
 
-_SMALL_SET = 25  # of which two images are held out, because the lots could take too many
+_FEWEST_HELD_OUT = 2
+_SMALL_SET = 25  # up to so many images, the count is fixed, because the lots could by chance take too many
+_ROUND_HALVES_DOWN = 0.01
+_SPLITMIX64_STEPS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1))  # shifts and factors
 
 
 def held_out_indices(length: int, most: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """Split ``range(length)`` by ``seed`` into indices to train on, and a tenth but at most ``most`` to measure on."""
-    count = min(most, max(2, round(HOLD_OUT_SHARE * length)), length - 1)
+    count = _limited(round(HOLD_OUT_SHARE * length), most, length)
     order = np.random.default_rng(seed).permutation(length)
     return np.sort(order[count:]), np.sort(order[:count])
 
 
-def held_out_by_name(
-    names: np.ndarray, most: int, seed: int, share: float = HOLD_OUT_SHARE
-) -> tuple[np.ndarray, np.ndarray]:
-    """Split likewise by each name's own lot, so that adding an image moves no other into the held-out part."""
+def held_out_by_name(names: np.ndarray, most: int, seed: int, share: float) -> np.ndarray:
+    """Return the sorted indices of about a ``share`` of the names, and at most ``most``.
+
+    Each name draws a lot of its own, so adding an image moves no other image into the held-out part.
+    """
     lots = _lots(names, seed)
-    drawn = int((lots < share).sum()) if len(names) > _SMALL_SET else round(share * len(names) - 0.01)
-    count = min(most, max(2, drawn), len(names) - 1)
-    is_held_out = np.zeros(len(names), bool)
-    is_held_out[np.argpartition(lots, count)[:count]] = True
-    return np.flatnonzero(~is_held_out), np.flatnonzero(is_held_out)
+    wanted = int((lots < share).sum())
+    if len(names) <= _SMALL_SET:
+        wanted = round(share * len(names) - _ROUND_HALVES_DOWN)
+    count = _limited(wanted, most, len(names))
+    return np.sort(np.argpartition(lots, count)[:count])
+
+
+def _limited(wanted: int, most: int, length: int) -> int:
+    """Return how many of ``length`` images are held out. One is always left to train on."""
+    return min(most, max(_FEWEST_HELD_OUT, wanted), length - 1)
 
 
 def _lots(names: np.ndarray, seed: int) -> np.ndarray:
-    """Hash each name to a number from 0 to 1. It takes eight bytes of all names at a time, as there may be millions."""
-
-    def mixed(words: np.ndarray) -> np.ndarray:  # SplitMix64's finalizer, which leaves 0 as it is
-        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
-            words = (words ^ (words >> np.uint64(shift))) * np.uint64(factor)
-        return words
-
-    table = names.astype(f"S{-(-names.itemsize // 8) * 8}")
-    total = np.full(len(names), seed % 2**64, np.uint64)
-    for column in table.view("<u8").reshape(len(names), -1).T:
-        total = np.where(column == 0, total, mixed(mixed(total + np.uint64(1)) ^ column))  # zeros only pad a name
-    return total / 2.0**64
+    """Hash each name to a number from 0 to 1. There may be millions, so all are hashed at once, by eight bytes."""
+    padded = names.astype(f"S{8 * math.ceil(names.itemsize / 8)}")
+    hashes = np.full(len(names), seed % 2**64, np.uint64)
+    for eight_bytes in padded.view("<u8").reshape(len(names), -1).T:
+        is_padding = eight_bytes == 0
+        hashes = np.where(is_padding, hashes, _mixed(_mixed(hashes + np.uint64(1)) ^ eight_bytes))
+    return hashes / 2.0**64
 
 
-HoldOut = Literal["name", "position"]
-"""What decides whether an image is held out. Its position in the sorted list changes whenever an image is added."""
+def _mixed(numbers: np.ndarray) -> np.ndarray:
+    """Apply SplitMix64's finalizer, which leaves 0 as it is."""
+    for shift, factor in _SPLITMIX64_STEPS:
+        numbers = (numbers ^ (numbers >> np.uint64(shift))) * np.uint64(factor)
+    return numbers

@@ -4,21 +4,26 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from dclfw.base.errors import UserError, check_choice, check_range, log
 from dclfw.core.pixel_values import Values, bands_note
+from dclfw.data.discovery.named_folders import Named
 from dclfw.data.files import ranges, video
 from dclfw.data.files.decode import Reading
-from dclfw.data.files.ranges import ValueRange
+from dclfw.data.files.ranges import PixelSample, ValueRange
 from dclfw.data.files.source import FileSource
 from dclfw.data.layouts.base import Layout
 from dclfw.data.layouts.companions import Companions
 from dclfw.data.layouts.detect import open_layout
 from dclfw.data.layouts.hold_out import HoldOut
+from dclfw.data.source import ImageSource
 
-_SHOWN_REASONS = 6
-_TEXT = (".txt", ".md", ".json", ".xml", ".csv", ".yaml", ".yml", "files without")  # which nobody takes for images
+_GRAY = 1
+_RGB = 3
+_RGBA = 4
+_MOST_SHOWN_REASONS = 6
+_TEXT_FILES = (".txt", ".md", ".json", ".xml", ".csv", ".yaml", ".yml", "files without")
+"""How the reasons begin for which files are left out that nobody takes for images."""
 
 
 @dataclass
@@ -47,101 +52,119 @@ class Folder:
             check_range("data.channels", self.channels, 1)
         check_range("data.video_fps", self.video_fps, open_low=True)
         check_choice("data.hold_out", self.hold_out, ("name", "position"))
-        check_range("Each of data.rgb_bands, which count from 1,", min(self.rgb_bands or (1,)), 1)
+        if self.rgb_bands:
+            check_range("Each of data.rgb_bands, which count from 1,", min(self.rgb_bands), 1)
         if not self.train_images and (self.val_images or self.test_images):
             raise UserError("With one split's images named, the training images need naming too: --data.train_images.")
-        self.root = self.root or ("." if self.train_images else None)
+        if not self.root:
+            self.root = "." if self.train_images else None
+
+    def named_folders(self) -> Named:
+        """Return the folders and patterns that are given for the splits' images and masks."""
+        settings = {
+            ("train", "images"): self.train_images,
+            ("train", "masks"): self.train_masks,
+            ("val", "images"): self.val_images,
+            ("val", "masks"): self.val_masks,
+            ("test", "images"): self.test_images,
+            ("test", "masks"): self.test_masks,
+        }
+        return {key: str(path) for key, path in settings.items() if path}
 
     def map_files(self) -> dict[str, Companions]:
         """Return the files of each side map."""
         root = Path(self.root or "").expanduser()
-        return {name: Companions(text, root, f"--data.maps.{name}") for name, text in (self.maps or {}).items() if text}
+        maps = self.maps or {}
+        return {name: Companions(text, root, f"--data.maps.{name}") for name, text in maps.items() if text}
 
 
 class ImageSet:
     """The layout of a folder, and the one way in which all its images are read.
 
     Args:
-        folder: Its settings.
-        with_masks: Whether its masks are wanted. If not, they are only kept apart from the images.
+        folder: The folder's settings.
+        with_masks: Whether the masks are wanted. If not, they are only kept apart from the images.
         beside: Sets of files that go with the images, and so are not among them.
     """
 
+    sample: PixelSample
+    """Some pixels of the first source that :meth:`read` was given."""
+
     def __init__(self, folder: Folder, with_masks: bool = True, beside: Iterable[Companions] = ()) -> None:
-        self.folder, self._with_masks, self._beside = folder, with_masks, beside
-        self.reading, self.origin = Reading(folder.channels or 3), ""
-        self.sample: ranges.Sample
+        self.folder = folder
+        self.reading = Reading(folder.channels or _RGB)
+        self._with_masks = with_masks
+        self._beside = beside
+        self._range_origin = ""
         self._sources: list[FileSource] = []
 
     @cached_property
     def layout(self) -> Layout:
-        folder, keys = (
-            self.folder,
-            [(split, kind) for split in ("train", "val", "test") for kind in ("images", "masks")],
-        )
-        named = {key: str(path) for key in keys if (path := getattr(folder, "_".join(key)))}
+        """The layout of the folder, or that of its frames if the folder holds videos."""
+        folder = self.folder
         root = Path(folder.root or "").expanduser()
         root = video.frames_of(root, folder.video_fps) or root
-        apart = [path for files in (*self._beside, *folder.map_files().values()) for path in files.below(root)]
+        apart = []
+        for companions in (*self._beside, *folder.map_files().values()):
+            apart += companions.below(root)
+        named = folder.named_folders()
         return open_layout(root, folder.ignore_index, folder.color_map, folder.hold_out, named, self._with_masks, apart)
 
     @property
     def values(self) -> Values | None:
-        """What a model that is trained on these images must keep. Ordinary 8-bit pictures need nothing."""
-        return self.reading.values if self.sample.numbers.numel() or self.reading.values != Values() else None
+        """The values that a model must keep if it is trained on these images. Ordinary 8-bit pictures need none."""
+        if self.sample.is_wide or self.reading.values != Values():
+            return self.reading.values
+        return None
 
-    def read(self, sources: Iterable[Any], values: Values | None = None, channels: int | None = None) -> None:
-        """Have ``sources`` read in the set's way. The first that it is ever given is what that is measured on.
+    def read(self, sources: Iterable[ImageSource], values: Values | None = None, channels: int | None = None) -> None:
+        """Apply the set's channels and value range to ``sources``. Both are measured once, on the first source.
 
         Args:
             sources: Some of the layout's images.
-            values: Those of a model, which then apply if they fit the images.
-            channels: How many that model takes, if the images are to be fitted to it.
+            values: A model's values, which from now on apply to all of the set's sources if they fit the images.
+            channels: How many channels that model takes, if the images are to be fitted to the model.
         """
-        is_first, folder = not self._sources, self.folder
-        self._sources += sources
-        if is_first:
-            wanted = channels if channels not in (None, 1) and folder.channels is None else folder.channels
-            self.sample = ranges.sample_of(self._sources[0], wanted or 3, folder.nodata)
-            own = self.sample.channels if folder.channels is None and self.sample.channels not in (None, 1) else None
-            own = own or (3 if folder.channels is None and wanted != 4 else wanted or 3)
-            check_range("Each of data.rgb_bands", max(folder.rgb_bands or (1,)), 1, own or 3)
-            self.reading = Reading(own, shown=None if channels is None else (channels, folder.rgb_bands))
-        if is_first or values is not None:
-            values, self.origin = ranges.values_for(self.sample, folder.value_range, values)
+        is_first_call = not self._sources
+        self._sources += [source for source in sources if isinstance(source, FileSource)]
+        if is_first_call:
+            self._measure(self._sources[0], channels)
+        if is_first_call or values is not None:
+            values, self._range_origin = ranges.values_for(self.sample, self.folder.value_range, values)
             self.reading = self.reading._replace(values=values)
         for source in self._sources:
             source.reading = self.reading
 
     def warnings(self) -> list[str]:
-        """Say what has been decided about the files, and which of them are not used."""
+        """Return the lines that say what has been decided about the files, and which files are not used."""
         left_out = self.layout.left_out()
         lines = list(self.layout.notes)
-        if any(not reason.startswith(_TEXT) for reason in left_out):
-            reasons = sorted(left_out, key=lambda reason: reason.startswith(_TEXT))
-            parts = [f"{len(left_out[reason])} {reason} ({left_out[reason][0]})" for reason in reasons[:_SHOWN_REASONS]]
-            more = ", and more" * (len(reasons) > _SHOWN_REASONS)
-            lines.append(f"Left out of {self.layout.root}: {', '.join(parts)}{more}. `dclfw data` has the details.")
+        if all(reason.startswith(_TEXT_FILES) for reason in left_out):
+            return lines
+        reasons = sorted(left_out, key=lambda reason: reason.startswith(_TEXT_FILES))  # text files come last
+        parts = [f"{len(left_out[reason])} {reason} ({left_out[reason][0]})" for reason in reasons]
+        if len(parts) > _MOST_SHOWN_REASONS:
+            parts = [*parts[:_MOST_SHOWN_REASONS], "and more"]
+        lines.append(f"Left out of {self.layout.root}: {', '.join(parts)}. `dclfw data` has the details.")
         return lines
 
     def pixel_lines(self) -> list[str]:
-        """Say how the images' numbers are read, if they are not those of ordinary pictures."""
-        values, lines = self.reading.values, []
+        """Return the lines that say how the images' numbers are read, if they are not those of ordinary pictures."""
+        sample = self.sample
+        lines = []
         if self.values is not None:
-            share = ranges.clipped_share(self.sample, values)
-            origin, clipped = f" ({self.origin})" * bool(self.origin), f" {share:.2%} of a sample is clipped to it."
-            lines.append(f"Value range{origin}: {values}.{clipped * bool(share)}")
-        if self.sample.missing:
-            lines.append(f"{self.sample.missing:.1%} of a sample's pixels have no data.")
-        if values.range and len(self.sample.white.unique()) > 1:
+            lines.append(self._range_line())
+        if sample.missing:
+            lines.append(f"{sample.missing:.1%} of a sample's pixels have no data.")
+        if self.reading.values.range and len(sample.white.unique()) > 1:
             lines.append("The files have different number types, but share this range. Save them alike.")
-        if self.sample.has_more:
-            lines.append(f"Of a file with several pages or planes, such as {self.sample.has_more}, the first is read.")
-        if self.sample.extra:
-            count = (self.sample.channels or 0) + 1
+        if sample.file_with_more:
+            lines.append(f"Of a file with several pages or planes, such as {sample.file_with_more}, the first is read.")
+        if sample.dropped_alpha:
+            count = (sample.channels or 0) + 1
             lines.append(f"The files' last channel is taken as alpha, and dropped. --data.channels {count} keeps it.")
-        if self.reading.shown and self.reading.shown[0] == 3:
-            lines += bands_note(self.reading.channels or 3, self.folder.rgb_bands, "The model")
+        if self.reading.shown is not None and self.reading.shown[0] == _RGB:
+            lines += bands_note(self.reading.channels or _RGB, self.folder.rgb_bands, "The model")
         return lines
 
     def announce(self) -> None:
@@ -150,3 +173,34 @@ class ImageSet:
             log.warning("%s", line)
         for line in self.pixel_lines():
             log.info("%s", line)
+
+    def _measure(self, source: FileSource, model_channels: int | None) -> None:
+        """Take the sample of a source's pixels, and settle the set's channels."""
+        folder = self.folder
+        if folder.channels is not None:
+            self.sample = ranges.sample_of(source, folder.channels, folder.nodata)
+            channels = folder.channels
+        else:
+            # A band that looks like alpha is kept if the model has a channel for it.
+            expected = _RGB if model_channels is None or model_channels == _GRAY else model_channels
+            self.sample = ranges.sample_of(source, expected, folder.nodata)
+            channels = _channels_of_files(self.sample, expected)
+        if folder.rgb_bands:
+            check_range("Each of data.rgb_bands", max(folder.rgb_bands), 1, channels)
+        shown = None if model_channels is None else (model_channels, folder.rgb_bands)
+        self.reading = Reading(channels, shown=shown)
+
+    def _range_line(self) -> str:
+        origin = f" ({self._range_origin})" if self._range_origin else ""
+        line = f"Value range{origin}: {self.reading.values}."
+        clipped = ranges.clipped_share(self.sample, self.reading.values)
+        if clipped:
+            line += f" {clipped:.2%} of a sample is clipped to it."
+        return line
+
+
+def _channels_of_files(sample: PixelSample, expected: int) -> int:
+    """Return a set's channels where the user gives none. Files keep their bands, but gray is read as RGB."""
+    if sample.channels is not None and sample.channels != _GRAY:
+        return sample.channels
+    return _RGBA if expected == _RGBA else _RGB

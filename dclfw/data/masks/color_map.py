@@ -12,86 +12,141 @@ from dclfw.base.errors import UserError
 from dclfw.base.files import read_text
 from dclfw.core.geometry import IGNORE
 
-_COLUMNS = {
-    **{name: name[0] for name in ("r", "red", "g", "green", "b", "blue")},
+_ROLE_BY_TITLE = {
+    **dict.fromkeys(("r", "red"), "r"),
+    **dict.fromkeys(("g", "green"), "g"),
+    **dict.fromkeys(("b", "blue"), "b"),
     **dict.fromkeys(("color", "colour", "hex", "rgb"), "color"),
     **dict.fromkeys(("name", "class", "label", "classname", "category"), "name"),
     **dict.fromkeys(("id", "index", "classid"), "index"),
 }
-_FARTHEST, _MOST_BLURRED = 40, 0.2
-_HEX = re.compile(r"#[0-9a-fA-F]{6}")
+_DELIMITERS = ",;\t| "
+_FARTHEST = 40  # the distance in RGB up to which a JPEG's color is taken for a listed one
+_MOST_BLURRED = 0.2  # the share of a JPEG's pixels that may be near no listed color
+_NO_COLOR = -1
+
+_HEX = r"#[0-9a-fA-F]{6}"
 _NUMBER = r"(\d{1,5})(?:\.0+)?"
 _RGB = r"[\s,;]+".join([_NUMBER] * 3)
-_COLOR_FIRST = re.compile(rf"(?P<color>{_RGB}|{_HEX.pattern})(?:[\s,;]+(?P<name>.*))?")
-_NAME_FIRST = re.compile(rf"(?P<name>.*?)[\s,;:]+(?P<color>{_RGB}|{_HEX.pattern})")
+_COLOR_FIRST = re.compile(rf"(?P<color>{_RGB}|{_HEX})(?:[\s,;]+(?P<name>.*))?")
+_NAME_FIRST = re.compile(rf"(?P<name>.*?)[\s,;:]+(?P<color>{_RGB}|{_HEX})")
+_COMMENT = re.compile(r"\s*#(?![0-9a-fA-F]{6}\b)")
 _FORM = "Each line must be a class and its color, such as `road 128 64 128`, or a row under the header name,r,g,b."
 
 
 class ColorMap(NamedTuple):
-    """The class of each color, as 0xRRGGBB, and the name of each class."""
+    """A table of colors."""
 
     path: Path
+    """The file that the table was read from."""
     classes: dict[int, int]
+    """The class of each color, which is written as 0xRRGGBB."""
     names: dict[int, str]
+    """The name of each class."""
 
     def decode(self, pixels: np.ndarray, origin: Path, nearest: bool = False) -> np.ndarray:
         """Turn RGB (H, W, 3) into classes (H, W). A color that is not listed is an error.
 
-        With ``nearest``, a color may be a little off, and the few pixels on blurred edges are ignored.
+        Args:
+            pixels: The mask.
+            origin: The mask's file, for the error.
+            nearest: Whether a color may be a little off. The few pixels on blurred edges are then ignored.
         """
-        colors, classes = np.array(sorted(self.classes.items())).T
-        packed = pixels.astype(np.int64) @ np.array([1 << 16, 1 << 8, 1])
+        listed, classes = np.array(sorted(self.classes.items())).T
+        colors = pixels.astype(np.int64) @ np.array([1 << 16, 1 << 8, 1])
         if nearest:
-            found, inverse = np.unique(packed, return_inverse=True)
-            own, listed = (values[:, None] >> (16, 8, 0) & 255 for values in (found, colors))
-            distances = ((own[:, None] - listed) ** 2).sum(axis=-1)
-            packed = np.where(distances.min(axis=1) < _FARTHEST**2, colors[distances.argmin(axis=1)], -1)[inverse]
-            packed = packed.reshape(pixels.shape[:2])
-            if (packed < 0).mean() < _MOST_BLURRED:
-                return np.where(packed < 0, IGNORE, classes[colors.searchsorted(packed)])
-        places = colors.searchsorted(packed).clip(max=len(colors) - 1)
-        if (unknown := colors[places] != packed).any():
+            colors = _nearest_listed(colors, listed)
+            is_blurred = colors == _NO_COLOR
+            if is_blurred.mean() < _MOST_BLURRED:
+                return np.where(is_blurred, IGNORE, classes[listed.searchsorted(colors)])
+        rows = listed.searchsorted(colors).clip(max=len(listed) - 1)
+        is_unknown = listed[rows] != colors
+        if is_unknown.any():
             raise UserError(
-                f"{origin} has {unknown.sum()} pixel(s) of colors that {self.path} does not list, such as "
-                f"{tuple(pixels[unknown][0].tolist())}. Add them, or save the masks without smoothing."
+                f"{origin} has {is_unknown.sum()} pixel(s) of colors that {self.path} does not list, such as "
+                f"{tuple(pixels[is_unknown][0].tolist())}. Add them, or save the masks without smoothing."
             )
-        return classes[places]
+        return classes[rows]
+
+
+class _Header(NamedTuple):
+    """A table's header: what separates the cells, and what each column holds."""
+
+    delimiter: str
+    roles: list[str | None]
+
+
+class _Entry(NamedTuple):
+    """What one line says of a class."""
+
+    name: str
+    color: int
+    number: int | None = None
 
 
 def read_color_map(path: Path) -> ColorMap:
-    """Classes are numbered from 0 in the order of their lines, unless a column ``id`` numbers them.
+    """Read a table of colors.
 
-    Lines that share a name are one class.
+    Classes are numbered from 0 in the order of their lines, unless a column ``id`` numbers them. Lines that share a
+    name are one class.
     """
     classes: dict[int, int] = {}
     names: dict[int, str] = {}
-    header: tuple[str, list[str | None]] | None = None
-    for number, line in enumerate(read_text(path).splitlines(), 1):
-        if not line.strip(' \t,;"\xa0') or line.startswith("sep=") or re.match(r"\s*#(?![0-9a-fA-F]{6}\b)", line):
+    header = None
+    for line_number, line in enumerate(read_text(path).splitlines(), 1):
+        if _says_nothing(line):
             continue
-        if not classes and (found := _header(line)):
-            header = found
+        if not classes and (new_header := _read_header(line)):
+            header = new_header
             continue
         try:
-            name, color, index = _row(line, *header) if header else _plain_line(line)
+            entry = _read_plain_line(line) if header is None else _read_row(line, header)
         except ValueError:
-            raise UserError(f"{path}, line {number}: cannot read {line.strip()!r}. {_FORM}") from None
-        if index is None:
-            index = next((known for known in names if name and names[known] == name), len(names))
-        if classes.setdefault(color, index) != index:
-            raise UserError(f"{path}, line {number}: an earlier class has this color. Give each color one class.")
-        names.setdefault(index, name or str(index))
+            raise UserError(f"{path}, line {line_number}: cannot read {line.strip()!r}. {_FORM}") from None
+        number = _class_of(entry, names)
+        if classes.setdefault(entry.color, number) != number:
+            raise UserError(f"{path}, line {line_number}: an earlier class has this color. Give each color one class.")
+        names.setdefault(number, entry.name or str(number))
     if not classes:
         raise UserError(f"{path} lists no colors. {_FORM}")
     return ColorMap(path, classes, names)
 
 
-def _header(line: str) -> tuple[str, list[str | None]] | None:
-    """The delimiter and each column's role, if the line is a header."""
-    for delimiter in ",;\t| ":
-        roles = [_COLUMNS.get(re.sub(r"[\s_-]", "", cell).lower()) for cell in _cells(line, delimiter)]
+def _nearest_listed(colors: np.ndarray, listed: np.ndarray) -> np.ndarray:
+    """Replace each of the colors (H, W) by the nearest listed one, or by ``_NO_COLOR`` if none is near."""
+
+    def as_rgb(packed: np.ndarray) -> np.ndarray:
+        return (packed[:, None] >> (16, 8, 0)) & 255
+
+    distinct, inverse = np.unique(colors, return_inverse=True)
+    squared_distances = ((as_rgb(distinct)[:, None] - as_rgb(listed)) ** 2).sum(axis=-1)
+    is_near = squared_distances.min(axis=1) < _FARTHEST**2
+    nearest = np.where(is_near, listed[squared_distances.argmin(axis=1)], _NO_COLOR)
+    return nearest[inverse].reshape(colors.shape)
+
+
+def _class_of(entry: _Entry, names: dict[int, str]) -> int:
+    """Return a line's own number, or else that of an earlier class of its name, or else the next free number."""
+    if entry.number is not None:
+        return entry.number
+    for number, name in names.items():
+        if name == entry.name:
+            return number
+    return len(names)
+
+
+def _says_nothing(line: str) -> bool:
+    """Tell whether a line is empty, is a comment, or is a spreadsheet's note of its delimiter."""
+    return not line.strip(' \t,;"\xa0') or line.startswith("sep=") or bool(_COMMENT.match(line))
+
+
+def _read_header(line: str) -> _Header | None:
+    """Return a line as a header, or None if it is none."""
+    for delimiter in _DELIMITERS:
+        titles = [re.sub(r"[\s_-]", "", cell).lower() for cell in _cells(line, delimiter)]
+        roles = [_ROLE_BY_TITLE.get(title) for title in titles]
         if {"r", "g", "b"} <= set(roles) or {"name", "color"} <= set(roles):
-            return delimiter, roles
+            return _Header(delimiter, roles)
     return None
 
 
@@ -99,29 +154,37 @@ def _cells(line: str, delimiter: str) -> list[str]:
     return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
 
 
-def _row(line: str, delimiter: str, roles: list[str | None]) -> tuple[str, int, int | None]:
-    cells = _cells(line, delimiter)
-    if any(cells[len(roles) :]):
-        raise ValueError
-    row = dict(zip(roles, cells + [""] * len(roles), strict=False))
-    color = " ".join(row[channel] for channel in "rgb") if row.keys() >= set("rgb") else row["color"]
-    return row.get("name", ""), _color(color), int(row["index"].removesuffix(".0")) if "index" in row else None
+def _read_row(line: str, header: _Header) -> _Entry:
+    """Read a line under a header, or raise a ValueError."""
+    cells = _cells(line, header.delimiter)
+    if any(cells[len(header.roles) :]):
+        raise ValueError("the row has more cells than the header")
+    cells += [""] * len(header.roles)  # a row may end early
+    row = dict(zip(header.roles, cells, strict=False))
+    color = f"{row['r']} {row['g']} {row['b']}" if row.keys() >= {"r", "g", "b"} else row["color"]
+    number = int(row["index"].removesuffix(".0")) if "index" in row else None
+    return _Entry(row.get("name", ""), _read_color(color), number)
 
 
-def _plain_line(line: str) -> tuple[str, int, None]:
+def _read_plain_line(line: str) -> _Entry:
+    """Read a line that has a name and a color in either order, or raise a ValueError."""
     text = line.strip().strip(",;:").replace('"', "")
-    matches = [match for pattern in (_COLOR_FIRST, _NAME_FIRST) if (match := pattern.fullmatch(text))]
-    # Four numbers in a row fit both patterns, and either end may be the color.
-    if len(matches) != 1 or re.match(r"\d+[\s,;]", name := (matches[0]["name"] or "").strip()):
-        raise ValueError
-    return name, _color(matches[0]["color"]), None
+    matches = [match for match in (_COLOR_FIRST.fullmatch(text), _NAME_FIRST.fullmatch(text)) if match]
+    if len(matches) != 1:
+        raise ValueError("the line fits neither pattern, or both")
+    name = (matches[0]["name"] or "").strip()
+    if re.match(r"\d+[\s,;]", name):
+        raise ValueError("of four numbers in a row, the first three or the last three may be the color")
+    return _Entry(name, _read_color(matches[0]["color"]))
 
 
-def _color(text: str) -> int:
-    if match := re.fullmatch(_RGB, text.strip("()[] ")):
+def _read_color(text: str) -> int:
+    """Return a color as 0xRRGGBB, or raise a ValueError."""
+    match = re.fullmatch(_RGB, text.strip("()[] "))
+    if match:
         red, green, blue = map(int, match.groups())
     else:
         red, green, blue = ImageColor.getrgb(text)[:3]
     if max(red, green, blue) > 255:
-        raise ValueError
+        raise ValueError("a color's numbers go up to 255")
     return red << 16 | green << 8 | blue

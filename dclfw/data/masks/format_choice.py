@@ -1,6 +1,6 @@
 """Deciding from a sample of a set's masks what their numbers mean."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
 from typing import NamedTuple
@@ -12,72 +12,103 @@ from dclfw.base.spacing import evenly_spaced
 from dclfw.core.geometry import IGNORE
 from dclfw.data.files.source import Paths
 from dclfw.data.masks.color_map import ColorMap
-from dclfw.data.masks.reading import WHITE, MaskFormat, StoredMask, is_black_and_white, is_gray_gif, read_stored
+from dclfw.data.masks.format import MaskFormat, is_black_and_white
+from dclfw.data.masks.stored import WHITE, StoredMask, read_stored
 
-_SAMPLE, _SAMPLE_IF_TWO_CLASSES = 24, 512
+_SAMPLE_SIZE = 24
+_SAMPLE_SIZE_IF_TWO_CLASSES = 512
 
 
-class Judged(NamedTuple):
+class FormatChoice(NamedTuple):
+    """How a set's masks are to be read."""
+
     format: MaskFormat
     classes: set[int]
-    """Those that the sample has."""
-    note: str | None
+    """The classes that the sample has."""
+    note: str | None = None
     """What the user should know of the decision."""
 
 
-def judge(paths: Paths, ignore_index: int | None, colors: ColorMap | None, listed: int = 0) -> Judged:
-    """Decide how to read the masks at ``paths``, for which ``listed`` class names are known."""
+def choose_format(paths: Paths, ignore_index: int | None, colors: ColorMap | None, named_classes: int) -> FormatChoice:
+    """Decide how to read a set's masks.
+
+    Args:
+        paths: The masks of all splits.
+        ignore_index: The class that the user wants ignored. 255 is not ignored where it is plainly a class.
+        colors: The class of each color, if the masks are read by their colors.
+        named_classes: How many classes the set's files name.
+    """
     if colors is not None:
-        return Judged(MaskFormat(ignore_index, colors), set(colors.names), None)
-    sample = list(_readable(paths, _SAMPLE))
-    by_gray = any(map(is_gray_gif, sample)) or _palettes_differ(sample)
-    plain = MaskFormat(ignore_index, by_gray=by_gray)
-    if listed <= 2 and _are_two_classes(sample, plain, paths):
+        return FormatChoice(MaskFormat(ignore_index, colors), set(colors.names))
+    sample = list(_readable(paths, _SAMPLE_SIZE))
+    by_gray = any(mask.is_gray_gif for mask in sample) or _palettes_differ(sample)
+    as_asked = MaskFormat(ignore_index, by_gray=by_gray)
+    ignoring_nothing = MaskFormat(None, by_gray=by_gray)
+
+    if named_classes <= 2 and _are_two_classes(_with_more_masks(sample, paths), as_asked):
+        if ignore_index != WHITE:
+            return FormatChoice(as_asked._replace(two_classes=True), {0, WHITE})
         note = "The masks are black and white, so 0 and 255 are two classes, and 255 is not ignored."
-        own = plain._replace(ignore_index=None if ignore_index == WHITE else ignore_index, two_classes=True)
-        return Judged(own, {0, WHITE}, note if ignore_index == WHITE else None)
-    each = [_numbers_in(plain._replace(ignore_index=None).classes(mask)) for mask in sample]
-    found = set().union(*each) - {ignore_index}
-    if ignore_index == WHITE and (listed > WHITE + 1 or sum(number > WHITE for number in found) > 1):
-        return Judged(plain._replace(ignore_index=None), found, "The classes go past 255, so 255 is not ignored.")
-    tops = {own - {0} for own in each} - {frozenset()}
-    is_mixed = ignore_index == WHITE and tops == {frozenset([1]), frozenset([WHITE])}
-    note = "Some masks have 0 and 1, and others 0 and 255, which is ignored. If it means 1, save them alike."
-    return Judged(plain, found, note if is_mixed else None)
+        return FormatChoice(ignoring_nothing._replace(two_classes=True), {0, WHITE}, note)
+
+    numbers_by_mask = [_numbers_in(ignoring_nothing.classes(mask)) for mask in sample]
+    classes = {number for numbers in numbers_by_mask for number in numbers if number != ignore_index}
+    if ignore_index != WHITE:
+        return FormatChoice(as_asked, classes)
+    if named_classes > WHITE + 1 or sum(number > WHITE for number in classes) > 1:
+        return FormatChoice(ignoring_nothing, classes, "The classes go past 255, so 255 is not ignored.")
+    foregrounds = {numbers - {0} for numbers in numbers_by_mask if numbers - {0}}
+    if foregrounds == {frozenset([1]), frozenset([WHITE])}:
+        note = "Some masks have 0 and 1, and others 0 and 255, which is ignored. If it means 1, save them alike."
+        return FormatChoice(as_asked, classes, note)
+    return FormatChoice(as_asked, classes)
 
 
 def is_in_color(paths: Paths) -> bool:
     """Tell whether the masks at ``paths`` need a table of colors."""
-    sample = list(_readable(paths, _SAMPLE))
-    return any(map(MaskFormat(by_gray=_palettes_differ(sample)).has_colors, sample))
-
-
-def _numbers_in(classes: np.ndarray) -> frozenset[int]:
-    changes = classes.ravel()[np.diff(classes.ravel(), prepend=IGNORE) != 0]  # far fewer than there are pixels
-    return frozenset(changes.tolist()) - {IGNORE}
+    sample = list(_readable(paths, _SAMPLE_SIZE))
+    mask_format = MaskFormat(by_gray=_palettes_differ(sample))
+    return any(mask_format.has_colors(mask) for mask in sample)
 
 
 def _readable(paths: Paths, most: int) -> Iterator[StoredMask]:
+    """Yield up to ``most`` evenly spaced masks."""
     for index in evenly_spaced(len(paths), most):
-        with suppress(UnreadableImageError):  # the loader skips it, and says so
+        with suppress(UnreadableImageError):  # the loader skips the file, and says so
             yield read_stored(paths[index])
 
 
-def _are_two_classes(sample: Sequence[StoredMask], plain: MaskFormat, paths: Paths) -> bool:
-    """Look at more masks only while all are black and white, since a rare third class would make 255 the void."""
+def _with_more_masks(sample: Sequence[StoredMask], paths: Paths) -> Iterable[StoredMask]:
+    """Return the sample and then more masks, which are read only when they are asked for."""
+    if len(paths) <= _SAMPLE_SIZE:
+        return sample
+    return chain(sample, _readable(paths, _SAMPLE_SIZE_IF_TWO_CLASSES))
+
+
+def _are_two_classes(masks: Iterable[StoredMask], mask_format: MaskFormat) -> bool:
+    """Tell whether all masks are black and white. It takes many, since a rare third class would make 255 the void."""
     has_white = False
-    for mask in chain(sample, _readable(paths, _SAMPLE_IF_TWO_CLASSES * (len(paths) > _SAMPLE))):
-        gray = plain.gray(mask)
+    for mask in masks:
+        gray = mask_format.gray(mask)
         if not is_black_and_white(gray, mask.is_lossy):
             return False
-        has_white |= bool(gray.max() > WHITE // 2)
+        if gray.max() > WHITE // 2:
+            has_white = True
     return has_white
+
+
+def _numbers_in(classes: np.ndarray) -> frozenset[int]:
+    """Return the classes that a mask has. For speed, only pixels that differ from the one before are collected."""
+    pixels = classes.ravel()
+    changes = pixels[np.diff(pixels, prepend=IGNORE) != 0]
+    return frozenset(changes.tolist()) - {IGNORE}
 
 
 def _palettes_differ(sample: Sequence[StoredMask]) -> bool:
     """Tell whether each file has numbered its own colors, as programs do that shrink a palette."""
-    used = [mask.used_colors() for mask in sample]
-    entries = {entry for own in used for entry in own.items()}
-    numbers, colors = ({entry[side] for entry in entries} for side in (0, 1))
-    has_no_gaps = all(max(own, default=-1) < len(own) for own in used)
-    return len(numbers) < len(entries) and (has_no_gaps or len(colors) < len(entries))
+    palettes = [mask.used_colors() for mask in sample]
+    entries = {entry for palette in palettes for entry in palette.items()}
+    a_number_has_two_colors = len({number for number, _ in entries}) < len(entries)
+    a_color_has_two_numbers = len({color for _, color in entries}) < len(entries)
+    numbers_have_no_gaps = all(max(palette, default=-1) < len(palette) for palette in palettes)
+    return a_number_has_two_colors and (numbers_have_no_gaps or a_color_has_two_numbers)

@@ -1,4 +1,7 @@
+import hashlib
 import os
+
+import numpy as np
 
 from dclfw.data.files import listing
 from dclfw.storage.cache import cache_dir
@@ -38,4 +41,27 @@ def test_a_kept_listing_follows_a_link_that_starts_to_lead_somewhere(tmp_path, m
     assert listing.survey(root).unread == {listing.DANGLING: ["disk"]}
     assert list(cache_dir().glob("listings/*.npz"))
     write_folder(tmp_path / "mounted", {"b": 1}, masks=False)
-    assert listing.list_files(root)[3:] == ["disk/b/0.jpg"]
+    assert listing.list_images(root)[3:] == ["disk/b/0.jpg"]
+
+
+def test_a_listing_keeps_its_name_and_its_form_in_the_cache(tmp_path, monkeypatch):
+    root = write_folder(tmp_path / "data", {"a": 3}, masks=False)
+    os.environ["DCLFW_CACHE"] = str(tmp_path / "cache")
+    monkeypatch.setattr(listing, "_WORTH_KEEPING", 3)
+    listing.survey(root)
+    assert not list(tmp_path.glob("cache/listings/*.npz")), "a folder that has just changed may change again unnoticed"
+    age(root)
+    listing.survey(root)
+    endings = ".avif .bmp .gif .jfif .jpeg .jpg .mpo .npy .pgm .png .ppm .tar .tif .tiff .webp"
+    name = hashlib.sha256(f"1 survey {root} {endings.split()}".encode()).hexdigest()[:32]
+    with np.load(tmp_path / f"cache/listings/{name}.npz") as entry:
+        assert entry["states"].shape == (2, 3)
+        assert {key: entry[key].tobytes() for key in entry if key != "states"} == {
+            "paths": f"{root}\0{root}/a".encode(),
+            "folders": b"/a/",
+            "names": b"0.jpg/1.jpg/2.jpg",
+            "others": b"",
+            "runs and exports": b"",
+            "folders that cannot be listed": b"",
+            "links that lead nowhere": b"",
+        }

@@ -11,7 +11,9 @@ from PIL import Image, ImageOps
 
 from dclfw import MLP, Color, Crop, DatasetData, FolderData, SpectralContrast, UserError
 from dclfw.core.pixel_values import Values, for_model
-from dclfw.data.files.decode import read_image, upright_size
+from dclfw.data.files.decode import upright_size
+from dclfw.data.layouts.image_set import Folder, ImageSet
+from image_files import loaded
 
 
 def numbers(bands, dtype="uint16", low=0, high=3000, seed=0):
@@ -49,8 +51,9 @@ def test_any_tiff_gives_its_numbers(seed):
         "bigtiff": rng.random() < 0.2,
     }
     tifffile.imwrite("a.tif", truth if by_band else np.moveaxis(truth, 0, -1).squeeze(), **options)
-    white = {"uint16": 65535, ">u2": 65535, "int16": 32767}.get(dtype, 1)
-    np.testing.assert_allclose(read_image(Path("a.tif"))[:bands], truth / white, rtol=1e-6, err_msg=str(options))
+    white = {"uint16": 65535, ">u2": 65535, "int16": 32767, "uint8": 1}.get(dtype, 256)
+    image = loaded("a.tif", None, ((0, 256),) if "float" in dtype else None)
+    np.testing.assert_allclose(image, truth / white, rtol=1e-6, err_msg=str(options))
     assert upright_size(Path("a.tif")) == (64, 48)
 
 
@@ -61,7 +64,7 @@ def test_a_tiff_is_turned_as_pillow_turns_a_picture(orientation):
     Image.fromarray(stored).save("a.png", exif=exif)
     tifffile.imwrite("a.tif", stored, extratags=[(274, "H", 1, orientation)])
     upright = ImageOps.exif_transpose(Image.open("a.png"))
-    assert np.array_equal(read_image(Path("a.tif")).permute(1, 2, 0), upright)
+    assert np.array_equal(loaded("a.tif").permute(1, 2, 0), upright)
     assert upright_size(Path("a.tif")) == upright.size
 
 
@@ -70,7 +73,7 @@ def test_a_tiffs_own_axes_count_and_further_planes_are_told(kind):
     Path("data").mkdir()
     truth = numbers(140).reshape(2, 70, 48, 64)
     tifffile.imwrite("a.tif", truth[0], metadata={"axes": "CYX"}, **{kind: True})
-    np.testing.assert_allclose(read_image(Path("a.tif")), truth[0] / 65535, rtol=1e-6)
+    np.testing.assert_allclose(loaded("a.tif", None), truth[0] / 65535, rtol=1e-6)
     for name in "abc":
         tifffile.imwrite(f"data/{name}.tif", truth, metadata={"axes": "ZCYX"}, **{kind: True})
     data = FolderData("data", value_range="type")
@@ -98,7 +101,7 @@ def test_a_band_without_any_data_is_refused():
 
 def test_a_png_keeps_16_bits_of_color():
     Path("a.png").write_bytes(imagecodecs.png_encode(np.ascontiguousarray(np.moveaxis(numbers(3), 0, -1))))
-    np.testing.assert_allclose(read_image(Path("a.png")), numbers(3) / 65535, rtol=1e-6)
+    np.testing.assert_allclose(loaded("a.png"), numbers(3) / 65535, rtol=1e-6)
     assert upright_size(Path("a.png")) == (64, 48)
 
 
@@ -107,10 +110,33 @@ def test_a_fourth_band_is_alpha_unless_it_is_asked_for(suffix):
     Path("data").mkdir()
     for seed in range(3):
         Image.fromarray(np.moveaxis(numbers(4, "uint8", high=255), 0, -1)).save(f"data/{seed}.{suffix}")
-    for channels in (3, 4):
-        assert np.array_equal(
-            images(FolderData("data", channels=channels))[0], numbers(4, "uint8", high=255)[:channels]
-        )
+    for channels, kept in ((None, 3), (3, 3), (4, 4)):
+        assert np.array_equal(images(FolderData("data", channels=channels))[0], numbers(4, "uint8", high=255)[:kept])
+
+
+@pytest.mark.parametrize(
+    ("bands", "given", "read"), [(1, None, 3), (2, None, 2), (5, None, 5), (1, 1, 1), (1, 3, 3), (3, 1, 1), (5, 5, 5)]
+)
+def test_images_have_the_given_channels_or_else_their_files(bands, given, read):
+    write_set(lambda seed: numbers(bands, seed=seed), count=1)
+    data = FolderData("data", channels=given)
+    assert data.channels == len(data.sources.train.image(0)) == read
+
+
+@pytest.mark.parametrize("given", [3, 4])
+def test_files_without_the_given_channels_are_refused(given):
+    write_set(lambda seed: numbers(5, seed=seed), count=1)
+    with pytest.raises(UserError, match=f"has 5 channel.*but {given} are wanted"):
+        images(FolderData("data", channels=given))
+
+
+@pytest.mark.parametrize(("given", "model", "read"), [(None, 4, 4), (None, 3, 3), (None, 1, 3), (3, 4, 3)])
+def test_a_models_channels_decide_on_alpha_only_where_none_are_given(given, model, read):
+    Path("data").mkdir()
+    Image.new("RGBA", (4, 4)).save("data/0.png")
+    image_set = ImageSet(Folder("data", channels=given))
+    image_set.read([image_set.layout.images("train")], channels=model)
+    assert image_set.reading.channels == read
 
 
 @pytest.mark.parametrize(

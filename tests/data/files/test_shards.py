@@ -4,8 +4,7 @@ import pytest
 import torch
 
 from dclfw import FolderData, UserError
-from dclfw.data.files.decode import read_image
-from image_files import age, sharded, write_shard
+from image_files import age, loaded, sharded, write_shard
 from support import write_folder
 
 
@@ -20,7 +19,7 @@ def test_shards_give_the_images_of_their_files(files, tmp_path, pattern):
     age(root)
     for _ in ("indexed", "from the cache"):
         for source, split in zip(FolderData(str(root)).sources, ("train", "val"), strict=True):
-            expected = [read_image(path) for path in sorted(files.glob(f"{split}/*"))]
+            expected = [loaded(path) for path in sorted(files.glob(f"{split}/*"))]
             torch.testing.assert_close([source.image(index) for index in range(len(source))], expected, atol=0, rtol=0)
 
 
@@ -28,7 +27,7 @@ def test_shards_without_a_split_get_a_hold_out_and_a_stray_archive_is_ignored(fi
     write_shard(tmp_path / "shards/0.tar", sorted(files.glob("train/*")))
     train, val = FolderData(str(tmp_path / "shards")).sources
     assert (len(train), len(val)) == (6, 2)
-    assert torch.equal(val.image(1), read_image(files / "train" / val.path(1).name[4:]))
+    assert torch.equal(val.image(1), loaded(files / "train" / val.path(1).name[4:]))
     (files / "train/download.tar").write_text("never opened")
     assert len(FolderData(str(files)).sources.train) == 8
     assert "1 shards beside image files (train/download.tar)" in caplog.text

@@ -2,6 +2,7 @@
 
 import os
 import random
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -15,10 +16,12 @@ COUNTS = {"train": 4, "val": 3, "test": 2}
 NUMBERS = {"train": range(4), "val": range(4, 7), "test": range(7, 9)}
 
 
+@cache
 def photo(number):
     return np.random.default_rng(number).integers(0, 256, (24, 32, 3), np.uint8)
 
 
+@cache
 def mask(number):
     return np.random.default_rng(number).integers(0, 5, (3, 4), np.uint8).repeat(8, axis=0).repeat(8, axis=1)
 
@@ -45,14 +48,22 @@ def lay_out(root, image, label, *others, names=None, restart=False, has_mask=lam
     return Path(root)
 
 
+def direction(image):
+    """An image's gray levels, centered and of length 1, so that a product of two is their correlation."""
+    gray = np.asarray(image).mean(axis=0).ravel()
+    return (gray - gray.mean()) / np.linalg.norm(gray - gray.mean())
+
+
+PHOTOS = np.stack([direction(photo(number).transpose(2, 0, 1)) for number in range(9)])
+
+
 def content(root, **options):
     """Identify each split's images by their pixels, with whether each has its own mask."""
     layout, found = FolderData(str(root), **options).images.layout, {}
     for split in NUMBERS:
         source = layout.images(split)
         for index in range(len(source) if source is not None else 0):
-            gray = source.image(index).float().mean(dim=0).numpy().ravel()
-            likeness = [np.corrcoef(gray, photo(number).mean(axis=2).ravel())[0, 1] for number in range(9)]
+            likeness = PHOTOS @ direction(source.image(index).numpy())
             number = int(np.argmax(likeness)) if max(likeness) > 0.6 else source.path(index).name
             has_mask = index in source.with_masks()
             assert not has_mask or np.array_equal(source.labels(index), mask(number)), source.label_file(index)
@@ -139,7 +150,7 @@ def test_yolo_folders_have_no_masks(pattern):
     assert {reason: len(files) for reason, files in open_layout(Path("data")).left_out().items()} == {".txt files": 9}
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", [*range(20), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(20, 60))])
 def test_any_way_to_lay_the_set_out_gives_the_same_images_masks_and_splits(seed):
     rng = random.Random(seed)
     case = rng.choice([str.lower, str.upper, str.title])
@@ -241,7 +252,7 @@ def test_two_kinds_of_masks_are_ambiguous_until_one_is_named():
     assert content("data", **{f"{split}_masks": f"{split}/1st_manual" for split in NUMBERS}) == expected()
 
 
-def test_a_folder_called_masks_wins_as_in_the_first_release():
+def test_of_equally_good_masks_those_in_a_folder_called_masks_win():
     lay_out("data", "images/{s}/{n}.jpg", "masks/{s}/{n}.png", "labels/{s}/{n}.png")
     assert content("data") == expected()
     assert "the one in masks is taken" in open_layout(Path("data")).notes[0]
@@ -285,14 +296,18 @@ def test_with_few_masks_all_images_train_and_those_are_measured_on(val):
 
 def test_runs_and_their_pictures_are_no_images(tmp_path):
     lay_out("data", "{n}.jpg", None, names={"train": ""})
-    for name in ("runs/a/wandb/media/0.png", "old/linear_predictions.png", "seen/inspect.png", "out/masks/1.png"):
+    for name in ("runs/a/wandb/media/0.png", "out/masks/1.png"):
         save(f"data/{name}", photo(8))
     os.environ["DCLFW_CACHE"] = "data/cache"
     save("data/cache/teachers/map.png", photo(8))
-    for name in ("old/linear_results.json", "out/.dclfw"):
-        Path("data", name).touch()
+    Path("data/out/.dclfw").touch()
     assert content("data") == expected(["train"], lambda number: False)
-    assert len(open_layout(Path("data")).left_out()["runs and exports"]) == 4
+    assert open_layout(Path("data")).left_out() == {"runs and exports": ["out/", "runs/a/wandb/"]}
+
+
+def test_an_image_may_have_the_name_of_a_runs_picture():
+    save("data/a/inspect.png", photo(0))
+    assert content("data") == {"train": {0: False}}
 
 
 def test_a_closed_folder_is_named(monkeypatch):
