@@ -9,6 +9,11 @@ from torch import Tensor
 
 from dclfw.base.errors import UserError
 
+LARGEST_NUMBER = 1e30
+"""From this magnitude on, a number marks a pixel without data. GDAL's default mark is float32's lowest number."""
+
+_GRAY_WEIGHTS = (0.299, 0.587, 0.114)  # of red, green and blue
+
 
 class Values(NamedTuple):
     """What the numbers in a set of images stand for. A run and its exports keep it."""
@@ -24,19 +29,22 @@ class Values(NamedTuple):
 
     @classmethod
     def of(cls, record: Any) -> "Values":
-        """Rebuild what :meth:`record` gave."""
+        """Rebuild the values that :meth:`record` gave."""
         try:
-            pairs, nodata = record["range"], record["nodata"]
-            pairs = None if pairs is None else tuple((float(low), float(high)) for low, high in pairs)
-            return cls(
-                pairs, None if nodata is None else float(nodata), bool(record["eight_bit"]), float(record["white"])
-            )
+            pairs = record["range"]
+            if pairs is not None:
+                pairs = tuple((float(low), float(high)) for low, high in pairs)
+            nodata = None if record["nodata"] is None else float(record["nodata"])
+            return cls(pairs, nodata, bool(record["eight_bit"]), float(record["white"]))
         except (KeyError, TypeError, ValueError) as error:
             raise UserError(f"The stored value range is damaged ({error!r}). Use another copy of the model.") from error
 
     def record(self) -> dict[str, Any]:
         """Return the values as plain data."""
-        return {**self._asdict(), "range": self.range and [list(pair) for pair in self.range]}
+        record = self._asdict()
+        if self.range:
+            record["range"] = [list(pair) for pair in self.range]
+        return record
 
     def scaled(self, numbers: Tensor) -> Tensor:
         """Map floating-point numbers (..., C, H, W) by the range, without clipping them."""
@@ -50,16 +58,24 @@ class Values(NamedTuple):
         return (numbers - low) / (high - low)
 
     def pixels(self, numbers: Tensor) -> Tensor:
-        """Return the files' own numbers (..., C, H, W) as a network takes them. Without a range, 0 to 1 will do too."""
+        """Return the files' own numbers (..., C, H, W) as pixels from 0 to 1.
+
+        Without a range, an image whose numbers are all below 2 is taken to be scaled already.
+        """
         numbers = without_nodata(numbers, self.nodata)
         if self.range is not None:
             return filled(self.scaled(numbers).clamp(0, 1))
         numbers = filled(numbers)
-        return torch.where(numbers.amax(dim=(-3, -2, -1), keepdim=True) >= 2, numbers / self.white, numbers)
+        is_unscaled = numbers.amax(dim=(-3, -2, -1), keepdim=True) >= 2
+        return torch.where(is_unscaled, numbers / self.white, numbers)
 
     def __str__(self) -> str:
-        pairs = ", ".join(f"{low:g} to {high:g}" for low, high in self.range or ())
-        return (pairs or "that of the number type") + ("" if self.nodata is None else f"; {self.nodata:g} is no data")
+        text = "that of the number type"
+        if self.range:
+            text = ", ".join(f"{low:g} to {high:g}" for low, high in self.range)
+        if self.nodata is not None:
+            text += f"; {self.nodata:g} is no data"
+        return text
 
 
 def values_in(record: Mapping[str, Any]) -> Values | None:
@@ -69,23 +85,30 @@ def values_in(record: Mapping[str, Any]) -> Values | None:
 
 
 def without_nodata(numbers: Tensor, *nodata: float | None, eight_bit: bool = False) -> Tensor:
-    """Put NaN into all channels of the pixels (..., C, H, W) that have no data in any.
+    """Put NaN into all channels of the pixels (..., C, H, W) that have no data in any channel.
 
     Zero, and any 8-bit number, is also an ordinary value of one channel. So it counts only if all channels have it.
     """
-    missing = ~(numbers.abs() < 1e30).all(dim=-3, keepdim=True)  # GDAL's default mark is float32's lowest number
-    for value in nodata:
-        if value is not None:
-            marked = numbers == value
-            missing |= marked.all(dim=-3, keepdim=True) if eight_bit or not value else marked.any(dim=-3, keepdim=True)
+    missing = ~(numbers.abs() < LARGEST_NUMBER).all(dim=-3, keepdim=True)
+    for mark in nodata:
+        if mark is None:
+            continue
+        is_marked = numbers == mark
+        if eight_bit or mark == 0:
+            missing |= is_marked.all(dim=-3, keepdim=True)
+        else:
+            missing |= is_marked.any(dim=-3, keepdim=True)
     return numbers.masked_fill(missing, math.nan)
 
 
 def filled(images: Tensor) -> Tensor:
     """Give the NaN pixels of images (..., C, H, W) their channel's mean, so that a network can take them."""
-    if not images.is_floating_point() or (images.is_cpu and not images.sum().isnan()):
+    if not images.is_floating_point():
         return images
-    return torch.where(images.isnan(), images.nanmean(dim=(-2, -1), keepdim=True).nan_to_num(0), images)
+    if images.is_cpu and not images.sum().isnan():  # on a GPU, looking would mean waiting
+        return images
+    means = images.nanmean(dim=(-2, -1), keepdim=True).nan_to_num(0)
+    return torch.where(images.isnan(), means, images)
 
 
 def for_model(images: Tensor, channels: int, bands: Sequence[int] | None = None) -> Tensor:
@@ -95,11 +118,12 @@ def for_model(images: Tensor, channels: int, bands: Sequence[int] | None = None)
     """
     count = images.shape[-3]
     if channels == 3 and (count != 3 or bands):
-        return images[..., [band - 1 for band in bands or (1, min(2, count), min(3, count))], :, :]
-    if (count, channels) == (3, 1):
-        gray = torch.tensordot(
-            torch.tensor([[0.299, 0.587, 0.114]], device=images.device), images.float().movedim(-3, 0), 1
-        ).movedim(0, -3)
+        if not bands:
+            bands = (1, min(2, count), min(3, count))
+        return images[..., [band - 1 for band in bands], :, :]
+    if channels == 1 and count == 3:
+        weights = torch.tensor([_GRAY_WEIGHTS], device=images.device)
+        gray = torch.tensordot(weights, images.float().movedim(-3, 0), 1).movedim(0, -3)
         return gray.round().byte() if images.dtype == torch.uint8 else gray
     if count != channels:
         raise UserError(

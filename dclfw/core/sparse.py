@@ -11,22 +11,25 @@ LARGE = 1024
 
 _RESIDUAL = 1e-7  # each eigenvalue is right to within this
 _SPARE_VECTORS = 16
-_ROUNDS, _HIGHEST_DEGREE = 200, 100
+_ROUNDS = 200
+_HIGHEST_DEGREE = 100  # of the filter's polynomial
+_LOWEST_CUT = -0.9  # which leaves the filter an interval to damp
+_COST_OF_AN_ENTRY = 8  # in a sparse matrix, as a multiple of its cost in a dense one
 _LARGEST_GAIN = math.acosh(1e7)  # of one vector over another in a round, or float64 would lose the weaker one
 
 
 def pays(entries: int, size: int) -> bool:
-    """Whether a matrix of this size has so few entries that it is faster sparse."""
-    return 8 * entries <= size
+    """Tell whether a matrix with ``size`` places has so few entries that it is faster sparse."""
+    return _COST_OF_AN_ENTRY * entries <= size
 
 
 def from_entries(rows: Tensor, cols: Tensor, values: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """The matrix with these entries. Repeated ones add up."""
+    """Return the matrix with these entries. Repeated entries add up."""
     return torch.sparse_coo_tensor(torch.stack([rows, cols]), values, shape, check_invariants=False).coalesce()
 
 
 def entries(matrix: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The rows, columns and float64 values of a dense or sparse matrix's non-zero entries."""
+    """Return the rows, columns and float64 values of a dense or sparse matrix's non-zero entries."""
     matrix = matrix.to_sparse_coo().coalesce()
     present = matrix.values() != 0
     rows, cols = matrix.indices()[:, present]
@@ -34,36 +37,44 @@ def entries(matrix: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def kron(first: Tensor, second: Tensor) -> Tensor:
-    """The Kronecker product."""
-    indices = first.indices()[:, :, None] * torch.tensor(second.shape)[:, None, None] + second.indices()[:, None]
+    """Return the Kronecker product of two sparse matrices."""
+    block_corners = first.indices()[:, :, None] * torch.tensor(second.shape)[:, None, None]
+    rows, cols = (block_corners + second.indices()[:, None]).flatten(1)
+    values = (first.values()[:, None] * second.values()).flatten()
     shape = (first.shape[0] * second.shape[0], first.shape[1] * second.shape[1])
-    rows, cols = indices.flatten(1)
-    return from_entries(rows, cols, (first.values()[:, None] * second.values()).flatten(), shape)
+    return from_entries(rows, cols, values, shape)
 
 
 def kronecker_factors(matrix: Tensor, grid: tuple[int, int]) -> tuple[Tensor, Tensor] | None:
-    """Dense matrices over the grid's rows and over its columns whose Kronecker product is ``matrix``, if any are."""
+    """Return dense matrices over the grid's rows and its columns whose Kronecker product is ``matrix``, or None."""
     rows, cols, values = entries(matrix)
     height, width = grid
-    places = (rows // width * height + cols // width, rows % width * width + cols % width)
-    down, across = (torch.bincount(place, values, side**2) for place, side in zip(places, grid, strict=True))
-    across = across / values.sum()
+    # Each entry has a place in both flattened factors. If the factors exist, they are the sums by those places.
+    down_places = rows // width * height + cols // width
+    across_places = rows % width * width + cols % width
+    down = torch.bincount(down_places, values, height**2)
+    across = torch.bincount(across_places, values, width**2) / values.sum()
     if len(values) != down.count_nonzero() * across.count_nonzero():
         return None
-    if not torch.allclose(down[places[0]] * across[places[1]], values, rtol=1e-12, atol=0):
+    if not torch.allclose(down[down_places] * across[across_places], values, rtol=1e-12, atol=0):
         return None
     return down.view(height, height), across.view(width, width)
 
 
 def undirected(matrix: Tensor, aligned: bool) -> Tensor:
-    """B + B^T, or for an unaligned B the bipartite graph of its rows and columns, without isolated nodes."""
+    """Return B + B^T, or for an unaligned B the bipartite graph of its rows and columns, less isolated nodes."""
     rows, cols, values = entries(matrix)
-    nodes, ends = torch.stack([rows, cols if aligned else cols + matrix.shape[0]]).unique(return_inverse=True)
+    if not aligned:
+        cols = cols + matrix.shape[0]
+    nodes, ends = torch.stack([rows, cols]).unique(return_inverse=True)
     return from_entries(ends.flatten(), ends.flip(0).flatten(), values.repeat(2), (len(nodes), len(nodes)))
 
 
 def count_components(graph: Tensor) -> int:
-    """Of an undirected graph."""
+    """Return the number of connected components of an undirected graph.
+
+    Each node points to a root. Every round hangs each root on the lowest root that an edge joins it to.
+    """
     rows, cols = graph.indices()
     root = torch.arange(len(graph), device=graph.device)
     while not torch.equal(root[rows], root[cols]):
@@ -74,7 +85,7 @@ def count_components(graph: Tensor) -> int:
 
 
 def top_eigenvalues(graph: Tensor, count: int) -> Tensor:
-    """The largest eigenvalues of an undirected graph's normalized adjacency, or NaN if they do not converge.
+    """Return the largest eigenvalues of an undirected graph's normalized adjacency, or NaN if they do not converge.
 
     This is subspace iteration with a Chebyshev filter. Lanczos solvers such as ARPACK follow one vector, and so miss
     copies of a repeated eigenvalue, which every symmetric B has.
@@ -87,22 +98,27 @@ def top_eigenvalues(graph: Tensor, count: int) -> Tensor:
     vectors = torch.randn(len(graph), width, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
     for _ in range(_ROUNDS):
         basis = torch.linalg.qr(vectors).Q.contiguous()
-        image = adjacency @ basis
-        estimates, rotation = (part.flip(-1) for part in torch.linalg.eigh(basis.T @ image))
+        mapped = adjacency @ basis
+        ascending = torch.linalg.eigh(basis.T @ mapped)
+        estimates = ascending.eigenvalues.flip(-1)
+        rotation = ascending.eigenvectors.flip(-1)
         vectors = basis @ rotation
-        if (image @ rotation - vectors * estimates)[:, :count].norm(dim=0).max() < _RESIDUAL:
+        residuals = (mapped @ rotation - vectors * estimates)[:, :count].norm(dim=0)
+        if residuals.max() < _RESIDUAL:
             return estimates[:count]
         # The cut stays below the wanted values even when a repeated one fills the whole block.
         cut = min(float(estimates[-1]), float(estimates[:count][-1]) - _HIGHEST_DEGREE**-2)
-        vectors = _filtered(adjacency, vectors, max(cut, -0.9))
+        vectors = _filtered(adjacency, vectors, max(cut, _LOWEST_CUT))
     return torch.full((min(count, width),), math.nan, dtype=torch.float64)
 
 
 def _filtered(adjacency: Tensor, vectors: Tensor, cut: float) -> Tensor:
     """Apply the polynomial that stays within 1 from -1 to ``cut``, and rises fastest from there to 1."""
-    center, radius = (cut - 1) / 2, (cut + 1) / 2
+    center = (cut - 1) / 2
+    radius = (cut + 1) / 2
     degree = min(_HIGHEST_DEGREE, math.ceil(_LARGEST_GAIN / math.acosh((1 - center) / radius)))
-    previous, current = vectors, (adjacency @ vectors - center * vectors) / radius
+    previous = vectors
+    current = (adjacency @ vectors - center * vectors) / radius
     for _ in range(degree - 1):
         following = torch.addmm(previous, adjacency, current, beta=-1, alpha=2 / radius)
         previous, current = current, following.add_(current, alpha=-2 * center / radius)

@@ -36,11 +36,11 @@ class View(NamedTuple):
     regions: Tensor | None = None
     """Source boxes that the data has attached for a sampler. Only ``Regions`` and ``RegionSampler`` know their form."""
     cutouts: Tensor | None = None
-    """Source boxes that the data has yet to blank. Only ``Regions`` reads them."""
+    """Source boxes that the data has yet to blank. Only ``Regions`` reads these boxes."""
     number: int = 0
     """The view's place in its batch."""
     missing: Tensor | None = None
-    """(N, 1, H, W), the share of each pixel that has no data, if any has none. Such pixels hold their image's mean."""
+    """(N, 1, H, W), the share of each pixel that has no data and so holds the image's mean. None if all have data."""
     maps: dict[str, Tensor] | None = None
     """Side maps by name, cut and mirrored like the images: integers (N, H, W), or floats (N, C, H, W)."""
     is_partner: bool = False
@@ -61,6 +61,25 @@ class View(NamedTuple):
             raise MissingMapError(name, tuple(self.maps or ()))
         return self.maps[name]
 
+    def uncolored_images(self) -> Tensor:
+        """Return the images (N, C, H, W) as they were before any color change."""
+        return self.images if self.original is None else self.original
+
+    def locate(self, boxes: Tensor) -> Tensor:
+        """Return source boxes (N, M, 4) in shares of this view. A mirrored view gives mirrored boxes."""
+        return geometry.relative_to(boxes, self.boxes[:, None])
+
+    def tensors(self) -> dict[str, Tensor]:
+        """Return the fields that hold a tensor, by name. The side maps are not among them."""
+        return {name: value for name, value in self._asdict().items() if isinstance(value, Tensor)}
+
+    def of_images(self, images: slice) -> "View":
+        """Return the view of some of the batch's images."""
+        fields: dict[str, Any] = {name: tensor[images] for name, tensor in self.tensors().items()}
+        if self.maps is not None:
+            fields["maps"] = {name: pixels[images] for name, pixels in self.maps.items()}
+        return self._replace(**fields)
+
 
 class Batch(NamedTuple):
     """The views of N source images."""
@@ -69,7 +88,7 @@ class Batch(NamedTuple):
     ids: Tensor
     """(N,), each image's index in its set. Negative in a batch that only keeps the ranks in step."""
     labels: Tensor | None = None
-    """(N, H, W), class per pixel over the whole source image, -1 where ignored. Only monitor batches have them."""
+    """(N, H, W), class per pixel over the whole source image, -1 where ignored. Only monitor batches have labels."""
     skipped: tuple[str, ...] = ()
     """Why each file that was meant for this batch could not be read."""
     extras: dict[str, Tensor] | None = None
@@ -104,11 +123,11 @@ class Patches(NamedTuple):
     grid: tuple[int, int] | None = None
     """(rows, cols) if the patches form a grid, in row-major order."""
     view: View | None = None
-    """The view that they were taken from."""
+    """The view that the patches were taken from."""
     progress: float = 0.0
     """The share of training that is done, from 0 to 1."""
     map_values: dict[str, Tensor] | None = None
-    """The patches' values of a side map, if each is a segment of it and so does not fill its box."""
+    """(N, M) by a side map's name, if each patch is one segment of that map and so does not fill its box."""
 
     @property
     def maps(self) -> "PatchMaps":
@@ -117,47 +136,69 @@ class Patches(NamedTuple):
 
     def shares_coordinates(self, other: "Patches") -> bool:
         """Tell whether a box is the same place here and in ``other``. It is, unless they are of different images."""
-        return bool(self.view and self.view.own_coordinates) == bool(other.view and other.view.own_coordinates)
+        return _has_own_coordinates(self) == _has_own_coordinates(other)
 
     def labels(self, of_batch: Tensor | None) -> Tensor:
-        """(N, M): the label that covers most of each patch, given its batch's labels. A partner has its own."""
-        labels = self.view.labels if self.view is not None and self.view.is_partner else of_batch
+        """Return the label (N, M) that covers most of each patch, given the batch's labels. A partner has its own."""
+        labels = of_batch
+        if self.view is not None and self.view.is_partner:
+            labels = self.view.labels
         if labels is None:
-            return self.valid * 0 + geometry.IGNORE
-        if not (self.map_values and self.view):
+            return torch.full_like(self.valid, geometry.IGNORE, dtype=torch.long)
+        if self.view is None or not self.map_values:
             return geometry.majority_labels(labels, self.boxes)
         name, segments = next(iter(self.map_values.items()))
         return geometry.segment_labels(labels, self.view.boxes, self.view.map(name), segments)
 
     def colors(self) -> Tensor:
-        """(N, M, C): each patch's mean color, from 0 to 1, before color augmentation."""
+        """Return each patch's mean color (N, M, C), from 0 to 1, before color augmentation."""
         if self.view is None:
             raise ValueError("These patches have no view to take colors from.")
-        images = self.view.images if self.view.original is None else self.view.original
-        return geometry.box_means(images, geometry.relative_to(self.boxes, self.view.boxes[:, None]))
+        return geometry.box_means(self.view.uncolored_images(), self.view.locate(self.boxes))
 
     def detach(self) -> "Patches":
+        """Return the patches with features that carry no gradient."""
         return self._replace(features=self.features.detach())
+
+    def of_images(self, images: slice) -> "Patches":
+        """Return the patches of some of the batch's images."""
+        patches = self._replace(features=self.features[images], boxes=self.boxes[images], valid=self.valid[images])
+        if self.view is not None:
+            patches = patches._replace(view=self.view.of_images(images))
+        if self.map_values is not None:
+            patches = patches._replace(map_values={name: values[images] for name, values in self.map_values.items()})
+        return patches
+
+
+def _has_own_coordinates(patches: Patches) -> bool:
+    return patches.view is not None and patches.view.own_coordinates
 
 
 class PatchMaps(Mapping[str, Tensor]):
     """The majority of a map of integers under each patch, or the mean of floats: (N, M), or (N, M, C) with channels."""
 
     def __init__(self, patches: Patches) -> None:
-        self._patches, self._maps = patches, (patches.view and patches.view.maps) or {}
+        self._patches = patches
+        self._maps: Mapping[str, Tensor] = {}
+        if patches.view is not None and patches.view.maps is not None:
+            self._maps = patches.view.maps
 
     def __getitem__(self, name: str) -> Tensor:
-        if name in (self._patches.map_values or {}):
-            return self._patches.map_values[name]  # type: ignore[index]
-        pixels, boxes = self._located(name)
-        return self.mean(name) if pixels.is_floating_point() else geometry.box_modes(pixels, boxes)
+        segments = self._patches.map_values
+        if segments is not None and name in segments:
+            return segments[name]
+        pixels, boxes = self._pixels_and_boxes(name)
+        if pixels.is_floating_point():
+            return self.mean(name)
+        return geometry.box_modes(pixels, boxes)
 
     def mean(self, name: str) -> Tensor:
         """Return the mean under each patch, of integers too. NaN pixels are left out."""
-        pixels, boxes = self._located(name)
-        pixels = pixels if pixels.is_floating_point() else pixels[:, None].float()
-        known = geometry.box_means(pixels.isnan().logical_not(), boxes)
-        return (geometry.box_means(pixels.nan_to_num(), boxes) / known).squeeze(2)
+        pixels, boxes = self._pixels_and_boxes(name)
+        if not pixels.is_floating_point():
+            pixels = pixels[:, None].float()
+        known_shares = geometry.box_means(pixels.isnan().logical_not(), boxes)
+        return (geometry.box_means(pixels.nan_to_num(), boxes) / known_shares).squeeze(2)
 
     def __contains__(self, name: object) -> bool:
         return name in self._maps
@@ -168,10 +209,12 @@ class PatchMaps(Mapping[str, Tensor]):
     def __len__(self) -> int:
         return len(self._maps)
 
-    def _located(self, name: str) -> tuple[Tensor, Tensor]:
-        if (view := self._patches.view) is None:
+    def _pixels_and_boxes(self, name: str) -> tuple[Tensor, Tensor]:
+        """Return a map's pixels, and the patches' boxes in shares of those pixels."""
+        view = self._patches.view
+        if view is None:
             raise MissingMapError(name, ())
-        return view.map(name), geometry.relative_to(self._patches.boxes, view.boxes[:, None])
+        return view.map(name), view.locate(self._patches.boxes)
 
 
 class MissingMapError(UserError, KeyError):
@@ -179,10 +222,12 @@ class MissingMapError(UserError, KeyError):
 
     def __str__(self) -> str:
         name, known = self.args
-        if " " in name:  # as no flag's has
+        if " " in name:  # only computed maps, such as "64 superpixels", have a space in their names
             return f"The data has not computed the map '{name}'. Use a Trainer, or call model.prepare(datamodule)."
-        others = f" The data has: {', '.join(known)}." * bool(known)
-        return f"There is no map '{name}'. Give its folder as --data.maps.{name} DIR.{others}"
+        message = f"There is no map '{name}'. Give its folder as --data.maps.{name} DIR."
+        if known:
+            message += f" The data has: {', '.join(known)}."
+        return message
 
 
 class Pairs(NamedTuple):
@@ -200,12 +245,12 @@ class Pairs(NamedTuple):
     """The target side's projections of the anchors themselves, for a loss that has ``reads_own_view``."""
 
     def weights(self, dtype: torch.dtype = torch.float32) -> Tensor:
-        """B as a dense (N, M, M'), zero in the rows and columns of invalid patches."""
+        """Return B as a dense (N, M, M'), zero in the rows and columns of invalid patches."""
         matrix = self.matrix.to_dense() if self.matrix.is_sparse else self.matrix
         return matrix.to(dtype) * (self.anchor.valid[:, :, None] & self.target.valid[:, None, :])
 
     def spread(self, values: Tensor) -> Tensor:
-        """``weights() @ values``, (N, M', D) to (N, M, D), without copying a shared B or filling in a sparse one."""
+        """Return ``weights() @ values``, (N, M', D) to (N, M, D), without expanding a shared or sparse B."""
         matrix = self.matrix.to(values.dtype)
         values = values * self.target.valid[..., None]
         if matrix.dim() == 2:
@@ -217,18 +262,22 @@ class Pairs(NamedTuple):
         return product * self.anchor.valid[..., None]
 
     def degrees(self, dtype: torch.dtype = torch.float32) -> Tensor:
-        """(N, M): the total weight of each anchor's positives."""
+        """Return the total weight (N, M) of each anchor's positives."""
         return self.spread(self.target.valid[..., None].to(dtype))[..., 0]
 
     def of_anchors(self, start: int, count: int) -> "Pairs":
-        """The pairs of ``count`` anchors from ``start`` on: some rows of B."""
-        features, boxes, valid = (part.narrow(1, start, count) for part in self.anchor[:3])
-        anchor = self.anchor._replace(features=features, boxes=boxes, valid=valid, grid=None)
+        """Return the pairs of ``count`` anchors from ``start`` on: some rows of B."""
+        anchor = self.anchor._replace(
+            features=self.anchor.features.narrow(1, start, count),
+            boxes=self.anchor.boxes.narrow(1, start, count),
+            valid=self.anchor.valid.narrow(1, start, count),
+            grid=None,
+        )
         matrix = self.matrix.narrow_copy(self.matrix.dim() - 2, start, count)
         return self._replace(anchor=anchor, matrix=matrix, aligned=False, mixing=None)
 
     def unmixed(self) -> "Pairs":
-        """The pairs between patches before mixing, P^T B: what training really pulls together."""
+        """Return the pairs between patches before mixing, P^T B: what training really pulls together."""
         if self.mixing is None:
             return self
         matrix = self.mixing.double().mT @ self.weights(torch.float64)

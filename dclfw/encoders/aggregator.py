@@ -18,16 +18,27 @@ class _ClassAttention(nn.Module):
     def __init__(self, dim: int, heads: int) -> None:
         super().__init__()
         self.heads = heads
-        self.norm1, self.norm2, self.mlp = nn.LayerNorm(dim), nn.LayerNorm(dim), Mlp(dim, 4 * dim)
-        self.q, self.k, self.v, self.proj = (nn.Linear(dim, dim) for _ in range(4))
+        self.norm1 = nn.LayerNorm(dim)
+        self.norm2 = nn.LayerNorm(dim)
+        self.mlp = Mlp(dim, 4 * dim)
+        self.q = nn.Linear(dim, dim)
+        self.k = nn.Linear(dim, dim)
+        self.v = nn.Linear(dim, dim)
+        self.proj = nn.Linear(dim, dim)
 
     def forward(self, queries: Tensor, tokens: Tensor, bias: Tensor) -> Tensor:
+        """Update ``queries`` (N, Q, D) from ``tokens`` (N, M, D). ``bias`` (N, Q, Q + M) is added to the logits."""
         both = self.norm1(torch.cat([queries, tokens], dim=1))
-        parts = self.q(both[:, : queries.shape[1]]), self.k(both), self.v(both)
-        q, k, v = (part.unflatten(2, (self.heads, -1)).transpose(1, 2) for part in parts)
+        q = self._by_head(self.q(both[:, : queries.shape[1]]))
+        k = self._by_head(self.k(both))
+        v = self._by_head(self.v(both))
         attended = F.scaled_dot_product_attention(q, k, v, bias[:, None].to(q.dtype))
         queries = queries + self.proj(attended.transpose(1, 2).flatten(2))
         return queries + self.mlp(self.norm2(queries))
+
+    def _by_head(self, tokens: Tensor) -> Tensor:
+        """Return (N, L, D) as (N, heads, L, D / heads)."""
+        return tokens.unflatten(2, (self.heads, -1)).transpose(1, 2)
 
 
 class Aggregator(nn.Module):
@@ -50,7 +61,8 @@ class Aggregator(nn.Module):
         images, count = sets.shape[:2]
         itself = torch.eye(count, device=sets.device).expand(images, -1, -1)
         weights = torch.cat([itself, sets / sets.amax(dim=-1, keepdim=True).clamp(min=1e-12)], dim=-1)
-        bias = torch.where(weights > 0, torch.where(weights > 0, weights, 1).log(), -torch.inf)  # with a gradient
+        nonzero_weights = torch.where(weights > 0, weights, 1)  # the logarithm's gradient at 0 would be NaN
+        bias = torch.where(weights > 0, nonzero_weights.log(), -torch.inf)
         queries = self.token.expand(images, count, -1)
         for block in self.blocks:
             queries = block(queries, tokens, bias)
@@ -78,5 +90,6 @@ class AggregatingViT(Encoder):
     def forward(self, view: View) -> Encoding:
         encoding = super().forward(view)
         tokens = encoding.maps[-1].flatten(2).mT
-        pooled = self.aggregator(tokens, tokens.new_ones(len(tokens), 1, tokens.shape[1]))[:, 0]
+        one_set_of_all = tokens.new_ones(len(tokens), 1, tokens.shape[1])
+        pooled = self.aggregator(tokens, one_set_of_all)[:, 0]
         return encoding._replace(pooled=pooled, aggregator=self.aggregator)

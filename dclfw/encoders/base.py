@@ -33,12 +33,12 @@ class Encoder(Component, nn.Module):
         name: A timm model, such as "resnet50" or "vit_small_patch16_224".
         pretrained: Whether to start from timm's weights for it.
         stride: Stop at the stage with this stride. Later stages are neither run nor trained.
-        mean: The channel means that inputs from 0 to 1 are standardized by. By default, those of the timm model.
-        std: The channel deviations, likewise.
+        mean: The channel means that inputs from 0 to 1 are standardized by. By default, the timm model's.
+        std: The channel deviations that inputs are standardized by. By default, the timm model's.
         options: More arguments for ``timm.create_model``, such as ``drop_path_rate``.
         pyramid: A feature pyramid on top of the maps.
-        zero_init_last: Whether BatchNorm scales that timm starts at 0, the last of each block, stay so. If not, they
-            start at 1, as in torchvision.
+        zero_init_last: Whether the scale of each block's last BatchNorm starts at 0, as in timm. If not, it starts at
+            1, as in torchvision.
     """
 
     memory_format: ClassVar[torch.memory_format] = torch.channels_last
@@ -57,16 +57,16 @@ class Encoder(Component, nn.Module):
         zero_init_last: bool = True,
     ) -> None:
         super().__init__()
-        self.name, self.options = name, dict(options or {})
+        self.name = name
+        self.options = dict(options or {})
         self.pretrained: bool | None = pretrained
-        """Whether it began with trained weights, or None if that is not known."""
+        """Whether the encoder began with trained weights, or None if that is not known."""
         self.values: Values | None = None
-        """How the numbers of the scientific images that it was trained on became pixels from 0 to 1."""
+        """How the numbers of the scientific images that the encoder was trained on became pixels from 0 to 1."""
         self._patch = 0
         self.model: Any = self.create_model(pretrained)
-        for layer in () if zero_init_last or pretrained else self.model.modules():
-            if isinstance(layer, _BatchNorm) and layer.affine and not layer.weight.any():
-                nn.init.ones_(layer.weight)
+        if not zero_init_last and not pretrained:
+            _undo_zero_init(self.model)
         self.model.to(memory_format=self.memory_format)
         defaults = self._defaults()
         self.architecture: str | None = defaults["architecture"]
@@ -86,7 +86,7 @@ class Encoder(Component, nn.Module):
             pyramid.build(self.channels)
 
     def create_model(self, pretrained: bool) -> nn.Module:
-        """The timm model, without its classifier."""
+        """Return the timm model, without its classifier."""
         if ":" not in self.name and not timm.is_model(self.name):
             raise UserError(f"timm has no model '{self.name}'. {_nearest_model(self.name)}")
         for any_size in _ANY_SIZE_OPTIONS:
@@ -101,23 +101,27 @@ class Encoder(Component, nn.Module):
         raise AssertionError("unreachable")
 
     def forward(self, view: View) -> Encoding:
+        """Encode a view. It may hold the images of several views that share a pass, with the first one's number."""
         if view.mask is not None:
             raise UserError(f"{type(self).__name__} cannot hide patches. Use MaskedViT, or a view without a mask.")
         maps, token = self._run(self.standardize(view.images))
         pooled = maps[-1].mean(dim=(2, 3)) if token is None else token
-        return Encoding(view, maps, pooled, () if self.pyramid is None else self.pyramid(maps))
+        if self.pyramid is None:
+            return Encoding(view, maps, pooled)
+        return Encoding(view, maps, pooled, self.pyramid(maps))
 
     def encode(self, views: Sequence[View], index: int) -> Encoding:
-        """One of a batch's views. An encoder that also needs the others overrides this."""
+        """Encode one of a batch's views. An encoder that also needs the other views overrides this."""
         return self(views[index])
 
     def treats_images_apart(self) -> bool:
-        """Whether an image's encoding depends on no other image or view, so that views can share one pass."""
-        own_encode = type(self).encode is not Encoder.encode
-        return not (own_encode or any(isinstance(layer, _BatchNorm) for layer in self.modules()))
+        """Tell whether an image's encoding depends on no other image or view, so that views can share one pass."""
+        reads_other_views = type(self).encode is not Encoder.encode
+        has_batch_norm = any(isinstance(layer, _BatchNorm) for layer in self.modules())
+        return not reads_other_views and not has_batch_norm
 
     def as_teacher(self) -> Self:
-        """A copy that gets no gradient and drops no paths."""
+        """Return a copy that gets no gradient and drops no paths."""
         teacher = copy.deepcopy(self).requires_grad_(False)
         for layer in teacher.modules():
             if isinstance(layer, GlobalDropPath):
@@ -129,24 +133,30 @@ class Encoder(Component, nn.Module):
         if channels in (3, self.in_channels) or "in_chans" in self.options:
             return
         names = self.model.pretrained_cfg.get("first_conv") or ()
-        self._widen(map(self.model.get_submodule, [names] if isinstance(names, str) else names), channels)
+        if isinstance(names, str):
+            names = [names]
+        self._widen([self.model.get_submodule(name) for name in names], channels)
         self.options["in_chans"] = channels
 
     def _widen(self, first_layers: Iterable[Any], channels: int) -> None:
+        """Make the first convolutions, and the standardization before them, take so many channels."""
         for conv in first_layers:
             weight = adapt_input_conv(channels, conv.weight.detach()).contiguous(memory_format=self.memory_format)
-            conv.weight, conv.in_channels = nn.Parameter(weight, conv.weight.requires_grad), channels
+            conv.weight = nn.Parameter(weight, conv.weight.requires_grad)
+            conv.in_channels = channels
         self.in_channels = channels
-        self.mean, self.std = (values.mean().expand(channels, 1, 1).clone() for values in (self.mean, self.std))
+        self.mean = self.mean.mean().expand(channels, 1, 1).clone()
+        self.std = self.std.mean().expand(channels, 1, 1).clone()
 
     def train_levels(self, levels: Collection[int]) -> None:
-        """Learn which maps the terms read. A timm model's last map depends on all the others, so it changes nothing."""
+        """Learn which maps the terms read. A timm model ignores this, as its last map depends on all others."""
 
     def spec_arguments(self) -> dict[str, Any]:
         arguments = self.arguments()
         if self.in_channels == 3 or "in_chans" not in self.options:
             return arguments
-        return {**arguments, "options": {**(arguments.get("options") or {}), "in_chans": self.in_channels}}
+        options = arguments.get("options") or {}
+        return {**arguments, "options": {**options, "in_chans": self.in_channels}}
 
     def level_near(self, stride: int) -> int:
         """Return the index of the map whose stride is nearest to ``stride``."""
@@ -155,20 +165,23 @@ class Encoder(Component, nn.Module):
     def size_for(self, size: Sequence[int]) -> tuple[int, int]:
         """Return the (height, width) at which images of ``size`` are probed.
 
-        If that is not whole patches of 14 pixels, say, it is the size that has as many patches as it has cells of 16.
+        A ViT with patches of 14 pixels, say, gets as many patches as ``size`` has cells of 16, the nearest power of
+        two. A size that is whole patches stays as it is.
         """
-        if not self._patch or not any(side % self._patch for side in size):
-            return size[0], size[1]
+        height, width = size[0], size[1]
+        if not self._patch or (height % self._patch == 0 and width % self._patch == 0):
+            return height, width
         cell = 2 ** round(math.log2(self._patch))
-        return self._patch * max(1, round(size[0] / cell)), self._patch * max(1, round(size[1] / cell))
+        return self._patch * max(1, round(height / cell)), self._patch * max(1, round(width / cell))
 
     def feature_map(self, images: Tensor, stride: int = 16) -> Tensor:
         """Return the map (N, D, h, w) whose stride is nearest to ``stride``, of images (N, C, H, W) from 0 to 1."""
-        return self._run(self.standardize(_resized(images, self.size_for(images.shape[2:]))))[0][
-            self.level_near(stride)
-        ]
+        images = _resized(images, self.size_for(images.shape[2:]))
+        maps, _ = self._run(self.standardize(images))
+        return maps[self.level_near(stride)]
 
     def standardize(self, images: Tensor) -> Tensor:
+        """Return images (N, C, H, W) from 0 to 1 as the model takes them."""
         if images.shape[1] != self.in_channels:
             raise UserError(
                 f"The images have {images.shape[1]} channel(s), but the encoder takes {self.in_channels}. "
@@ -184,8 +197,10 @@ class Encoder(Component, nn.Module):
 
     def _patch_size(self) -> int:
         """Return the side of the patches that images are resized to a whole number of, or 0 if they are left alone."""
-        is_odd = len(self.strides) == 1 and self.strides[0].bit_count() > 1
-        return self.strides[0] if is_odd and not self.options.get("dynamic_img_pad") else 0
+        if len(self.strides) != 1 or self.options.get("dynamic_img_pad"):
+            return 0
+        is_power_of_two = self.strides[0].bit_count() <= 1
+        return 0 if is_power_of_two else self.strides[0]
 
     def _device(self) -> torch.device:
         return next((parameter.device for parameter in self.model.parameters()), torch.device("cpu"))
@@ -200,6 +215,7 @@ class Encoder(Component, nn.Module):
             self.model.train(self.training)
 
     def _run(self, images: Tensor) -> tuple[tuple[Tensor, ...], Tensor | None]:
+        """Return the maps of standardized images, from fine to coarse, and the class token (N, D) if there is one."""
         try:
             maps = self._intermediates(images, self._indices)
         except AssertionError as error:  # how timm refuses an input size
@@ -207,23 +223,28 @@ class Encoder(Component, nn.Module):
             raise UserError(f"{self.name} cannot take images of {size}: {error} Change their size.") from error
         if isinstance(maps[-1], Tensor):
             return tuple(maps), None
-        return tuple(patches for patches, _ in maps), maps[-1][1][:, 0]
+        _, prefix_tokens = maps[-1]
+        return tuple(patches for patches, _ in maps), prefix_tokens[:, 0]
 
     def _intermediates(self, images: Tensor, indices: list[int] | None) -> list[Any]:
-        if not hasattr(self.model, "forward_intermediates"):
-            last = self.model.forward_features(images)
-            if last.dim() != 4:
-                raise UserError(f"timm's {self.name} gives no feature map, so it cannot be a dense encoder.")
-            return [last.permute(0, 3, 1, 2) if getattr(self.model, "output_fmt", "") == "NHWC" else last]
-        tokens = {"return_prefix_tokens": True} if self._has_class_token else {}
-        arguments = {"indices": indices, "norm": True, "stop_early": indices is not None, "intermediates_only": True}
-        try:
-            return self.model.forward_intermediates(images, output_fmt="NCHW", **arguments, **tokens)
-        except TypeError:
-            if not tokens:
-                raise
-            self._has_class_token = False  # this family keeps its token to itself
-            return self._intermediates(images, indices)
+        """Return the outputs of these stages, or of all. Each is a map, or a map and the tokens before its patches."""
+        if not hasattr(self.model, "forward_intermediates"):  # only some of timm's families have it
+            return [self._last_map(images)]
+        options = {"indices": indices, "norm": True, "stop_early": indices is not None, "intermediates_only": True}
+        if self._has_class_token:
+            try:
+                return self.model.forward_intermediates(images, output_fmt="NCHW", return_prefix_tokens=True, **options)
+            except TypeError:
+                self._has_class_token = False  # this family keeps its token to itself
+        return self.model.forward_intermediates(images, output_fmt="NCHW", **options)
+
+    def _last_map(self, images: Tensor) -> Tensor:
+        maps = self.model.forward_features(images)
+        if maps.dim() != 4:
+            raise UserError(f"timm's {self.name} gives no feature map, so it cannot be a dense encoder.")
+        if getattr(self.model, "output_fmt", "") == "NHWC":
+            return maps.permute(0, 3, 1, 2)
+        return maps
 
     def _find_levels(self, stride: int | None) -> None:
         """Run the model to learn its strides and widths, and to freeze what the last map does not depend on."""
@@ -232,53 +253,68 @@ class Encoder(Component, nn.Module):
         last_at_stride = {_stride(self.input_size[0], maps.shape[2]): index for index, maps in enumerate(stages)}
         if stride is not None and stride not in last_at_stride:
             raise UserError(f"{self.name} has no stage of stride {stride}. Its strides are {sorted(last_at_stride)}.")
-        self.strides = tuple(found for found in sorted(last_at_stride) if stride is None or found <= stride)
-        self._indices = [last_at_stride[found] for found in self.strides]
+        largest = max(last_at_stride) if stride is None else stride
+        self.strides = tuple(kept for kept in sorted(last_at_stride) if kept <= largest)
+        self._indices = [last_at_stride[kept] for kept in self.strides]
         self.channels = tuple(stages[index].shape[1] for index in self._indices)
         self.freeze_unused([-1])
 
     def freeze_unused(self, levels: Collection[int]) -> None:
         """Freeze the parameters that none of these maps depends on, because DDP refuses those that get no gradient."""
         with torch.enable_grad(), self._trial() as images:
-            maps = self._run(images)[0]
-        used = set().union(*(_leaves(maps[level]) for level in levels))
+            maps, _ = self._run(images)
+        used = _parameters_behind([maps[level] for level in levels])
         for parameter in self.model.parameters():
-            if id(parameter) not in used:
+            if parameter not in used:
                 freeze(parameter)
 
     def _per_channel(self, name: str, given: Sequence[float] | None, default: Sequence[float]) -> Tensor:
+        """Return the ``given`` or else the ``default`` statistic, with one value (C, 1, 1) for each input channel."""
         values = torch.tensor(default if given is None else given, dtype=torch.float32)
-        if len(values) == 3 != self.in_channels:  # RGB's, from timm or from a recipe
+        if len(values) == 3 and self.in_channels != 3:  # values for RGB, from timm or from a recipe
             values = values.mean()[None]
         if len(values) not in (1, self.in_channels):
             raise UserError(f"The encoder's {name} has {len(values)} values for {self.in_channels} channel(s).")
         return values.expand(self.in_channels).reshape(-1, 1, 1).clone()
 
 
+def _undo_zero_init(model: nn.Module) -> None:
+    for layer in model.modules():
+        if isinstance(layer, _BatchNorm) and layer.affine and not layer.weight.any():
+            nn.init.ones_(layer.weight)
+
+
 def _resized(images: Tensor, size: Sequence[int]) -> Tensor:
-    same = tuple(images.shape[2:]) == tuple(size)
-    return images if same else F.interpolate(images, tuple(size), mode="bicubic", antialias=True)
+    if tuple(images.shape[2:]) == tuple(size):
+        return images
+    return F.interpolate(images, tuple(size), mode="bicubic", antialias=True)
 
 
 def _stride(pixels: int, cells: int) -> int:
-    """A power of two where one fits: a CNN rounds its maps' sizes, so 176 pixels give 6 cells at stride 32."""
+    """Return the stride of a map with so many cells. A CNN rounds sizes, so 176 pixels give 6 cells at stride 32."""
     power = 2 ** round(math.log2(pixels / cells))
-    return power if abs(pixels / power - cells) < 1 and pixels % cells else round(pixels / cells)
+    if pixels % cells and abs(pixels / power - cells) < 1:
+        return power
+    return round(pixels / cells)
 
 
-def _leaves(output: Tensor) -> set[int]:
-    """The ids of the parameters that ``output`` was computed from."""
-    found, seen, pending = set(), set(), [output.grad_fn]
+def _parameters_behind(outputs: Iterable[Tensor]) -> set[Tensor]:
+    """Return the parameters that ``outputs`` were computed from, by walking their autograd graph."""
+    parameters = set()
+    seen = set()
+    pending = [output.grad_fn for output in outputs]
     while pending:
         node = pending.pop()
-        if node is not None and node not in seen:
-            seen.add(node)
-            if hasattr(node, "variable"):
-                found.add(id(node.variable))
-            pending.extend(parent for parent, _ in node.next_functions)
-    return found
+        if node is None or node in seen:
+            continue
+        seen.add(node)
+        if hasattr(node, "variable"):  # torch has no public class for the nodes of leaves
+            parameters.add(node.variable)
+        pending.extend(parent for parent, _ in node.next_functions)
+    return parameters
 
 
 def _nearest_model(name: str) -> str:
+    """Return a sentence that names the nearest timm model, or else says where all are listed."""
     hint = did_you_mean(name, timm.list_models())
     return hint if hint.startswith("Did") else "See timm.list_models()."

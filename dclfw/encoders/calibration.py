@@ -12,7 +12,7 @@ CALIBRATION_IMAGES = 128
 
 @contextmanager
 def calibrated_batchnorm(module: nn.Module, run: Callable[[], object]) -> Iterator[None]:
-    """Within the block, BatchNorm layers that had no statistics have those of the batches that ``run`` sends through.
+    """Within the block, give BatchNorm layers without statistics those of the batches that ``run`` sends through.
 
     Without this an untrained network looks worse than it is. Pretrained layers keep their own statistics.
     """
@@ -22,7 +22,8 @@ def calibrated_batchnorm(module: nn.Module, run: Callable[[], object]) -> Iterat
     try:
         module.eval()
         for layer in fresh:
-            layer.train().momentum = None  # a plain average
+            layer.train()
+            layer.momentum = None  # a plain average
         if fresh:
             with torch.no_grad():
                 run()
@@ -37,5 +38,6 @@ def calibrated_batchnorm(module: nn.Module, run: Callable[[], object]) -> Iterat
 
 def is_fresh(layer: _BatchNorm) -> bool:
     """Tell whether a layer has never seen a batch."""
-    mean, variance = layer.running_mean, layer.running_var
-    return mean is not None and variance is not None and bool((mean == 0).all() and (variance == 1).all())
+    if layer.running_mean is None or layer.running_var is None:
+        return False
+    return bool((layer.running_mean == 0).all() and (layer.running_var == 1).all())

@@ -1,6 +1,7 @@
 """Any ``nn.Module`` as an encoder."""
 
 import math
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -18,7 +19,7 @@ from dclfw.encoders.calibration import is_fresh
 from dclfw.encoders.fpn import FPN
 
 _TRIAL_SIZES = (224, 256, 128, 96, 64, 32, 48, 112, 192, 384, 512, 518)
-_MOST_EXTRA_TOKENS = 16
+_MOST_EXTRA_TOKENS = 16  # class and register tokens
 
 Place = tuple[Any, ...]
 """The keys and indices that lead to a tensor. Unlike a count of the outputs, they hold in training mode too."""
@@ -44,11 +45,11 @@ class ModuleEncoder(Encoder):
         module: The network.
         stride: Use only the maps up to this stride. Later layers are not trained.
         mean: The channel means that inputs from 0 to 1 are standardized by. By default, ImageNet's.
-        std: The channel deviations, likewise.
+        std: The channel deviations that inputs are standardized by. By default, ImageNet's.
         size: The side of the trial pass's images. By default the usual sizes are tried, starting with 224.
-        channels: The images' channels. By default, those of the network's first convolution.
+        channels: The images' channels. By default, as many as the network's first convolution takes.
         pyramid: A feature pyramid on top of the maps.
-        pretrained: Whether its weights are trained. By default its BatchNorm statistics tell, if it has any.
+        pretrained: Whether the network's weights are trained. By default, its BatchNorm statistics tell.
     """
 
     memory_format = torch.contiguous_format  # a network's own view() may depend on it
@@ -64,16 +65,15 @@ class ModuleEncoder(Encoder):
         pyramid: FPN | None = None,
         pretrained: bool | None = None,
     ) -> None:
-        first = next((layer.in_channels for layer in module.modules() if isinstance(layer, nn.Conv2d)), 3)
-        self._sizes, self._trial_channels = (size,) if size else _TRIAL_SIZES, channels or first
+        self._sizes = (size,) if size else _TRIAL_SIZES
+        self._trial_channels = channels or _input_channels(module)
         thaw(module)
         self._outputs: list[_Output] = []
         self._from_children = False
         super().__init__(type(module).__name__, stride=stride, mean=mean, std=std, pyramid=pyramid)
-        self.any_size = self._is_like(self.model, 2 * self.strides[-1])
-        # A network does not say whether it is trained, but its BatchNorm layers tell whether they have seen images.
-        norms = [layer for layer in module.modules() if isinstance(layer, _BatchNorm)]
-        self.pretrained = pretrained if pretrained is not None or not norms else not all(map(is_fresh, norms))
+        # Compared with itself, the network fails only if it cannot take the wider images.
+        self.any_size = self._is_like(self.model, margin=2 * self.strides[-1])
+        self.pretrained = _has_seen_images(module) if pretrained is None else pretrained
         self._is_rebuildable = self._check_rebuildable()
 
     def create_model(self, pretrained: bool) -> nn.Module:
@@ -83,14 +83,16 @@ class ModuleEncoder(Encoder):
         return {**self.arguments(), "module": self.model if self._is_rebuildable else None}
 
     def standardize(self, images: Tensor) -> Tensor:
-        gray_for_rgb = (images.shape[1], self.in_channels) == (1, 3)
-        return super().standardize(images.expand(-1, 3, -1, -1) if gray_for_rgb else images)
+        if images.shape[1] == 1 and self.in_channels == 3:
+            images = images.expand(-1, 3, -1, -1)
+        return super().standardize(images)
 
     def size_for(self, size: Sequence[int]) -> tuple[int, int]:
         return super().size_for(size) if self.any_size else self.input_size
 
     def take_channels(self, channels: int) -> None:
-        if channels != self.in_channels and (channels, self.in_channels) != (1, 3):
+        is_gray_for_rgb = channels == 1 and self.in_channels == 3
+        if channels != self.in_channels and not is_gray_for_rgb:
             raise UserError(
                 f"The images have {channels} channel(s), but the {self.name} takes {self.in_channels}. Change the "
                 f"network's first layer, or give the datamodule channels={self.in_channels}."
@@ -102,6 +104,7 @@ class ModuleEncoder(Encoder):
         self.freeze_unused(levels)
 
     def _check_rebuildable(self) -> bool:
+        """Tell whether the network's blueprint gives the same network again, and warn if not."""
         for layer in self.model.modules():
             blueprint.trust(type(layer))
         try:
@@ -116,21 +119,23 @@ class ModuleEncoder(Encoder):
         return self._outputs[self._indices[-1]].token_stride
 
     def _defaults(self) -> Mapping[str, Any]:
-        own = getattr(self.model, "pretrained_cfg", {})  # a timm model knows its statistics
+        timm_config = getattr(self.model, "pretrained_cfg", {})  # a timm model knows its statistics
         size = self._find_outputs()
-        statistics = {"mean": own.get("mean", IMAGENET_DEFAULT_MEAN), "std": own.get("std", IMAGENET_DEFAULT_STD)}
-        return {**statistics, "input_size": (self._trial_channels, size, size), "architecture": own.get("architecture")}
+        return {
+            "mean": timm_config.get("mean", IMAGENET_DEFAULT_MEAN),
+            "std": timm_config.get("std", IMAGENET_DEFAULT_STD),
+            "input_size": (self._trial_channels, size, size),
+            "architecture": timm_config.get("architecture"),
+        }
 
     def _find_outputs(self) -> int:
         """Find the maps among the network's outputs, or else its children's. Return the first size that it takes."""
         failures = []
         for size in self._sizes:
-            images = torch.zeros(1, self._trial_channels, size, size, device=self._device())
             try:
-                for self._from_children in (False, True):
-                    with torch.no_grad():
-                        tensors = self._tensors(self.model.eval(), images)
-                    self._outputs = [found for place, x in tensors.items() if (found := _output(place, x, size))]
+                for from_children in (False, True):
+                    self._from_children = from_children
+                    self._outputs = self._outputs_at(size)
                     if self._outputs:
                         return size
                 failures.append("neither it nor any of its children returns a map (N, D, H, W) or tokens (N, L, D)")
@@ -142,13 +147,24 @@ class ModuleEncoder(Encoder):
             "dclfw.ModuleEncoder(network, size=..., channels=...)."
         )
 
+    @torch.no_grad()
+    def _outputs_at(self, size: int) -> list[_Output]:
+        """Return the outputs that can be read as maps, in a pass on one square image."""
+        images = torch.zeros(1, self._trial_channels, size, size, device=self._device())
+        tensors = self._tensors(self.model.eval(), images)
+        outputs = [_output(place, tensor, size) for place, tensor in tensors.items()]
+        return [output for output in outputs if output is not None]
+
     def _tensors(self, model: nn.Module, images: Tensor) -> dict[Place, Tensor]:
+        """Run ``model``, and return the tensors that it gives, or that its children give."""
         if not self._from_children:
             return flat(model(images))
         calls: dict[tuple[str, int], Any] = {}
+        counts: Counter[str] = Counter()  # a child may be called several times
 
         def keep(name: str, child: nn.Module, inputs: Any, output: Any) -> None:
-            calls[name, sum(name == earlier for earlier, _ in calls)] = output
+            calls[name, counts[name]] = output
+            counts[name] += 1
 
         hooks = [child.register_forward_hook(partial(keep, name)) for name, child in model.named_children()]
         try:
@@ -174,50 +190,80 @@ class ModuleEncoder(Encoder):
             images = F.pad(images, (0, margin))
             images += torch.linspace(-1, 1, images.numel(), device=images.device).view_as(images)
             try:
-                self._intermediates(images, None)
-                first, second = self._tensors(model.eval(), images), self._tensors(self.model, images)
-                return all(torch.allclose(first[key], second[key], atol=1e-5, equal_nan=True) for key in second)
+                self._intermediates(images, None)  # which raises if the outputs are no maps at this size
+                given = self._tensors(model.eval(), images)
+                expected = self._tensors(self.model, images)
+                return all(torch.allclose(given[key], expected[key], atol=1e-5, equal_nan=True) for key in expected)
             except Exception:
                 return False
 
 
 def as_encoder(network: nn.Module) -> Encoder:
-    """Return an encoder as it is, take that of a dclfw model or backbone, and wrap any other network."""
+    """Return an encoder as it is, take the encoder of a dclfw model or backbone, and wrap any other network."""
+    if isinstance(network, Encoder):
+        return network
+    # Those classes are in higher layers, so they cannot be imported here.
     is_dclfws = any(cls.__module__.startswith("dclfw.") for cls in type(network).__mro__)
-    inner = getattr(network, "encoder", None) if is_dclfws else None
-    return network if isinstance(network, Encoder) else inner if isinstance(inner, Encoder) else ModuleEncoder(network)
+    inner = dict(network.named_children()).get("encoder")
+    if is_dclfws and isinstance(inner, Encoder):
+        return inner
+    return ModuleEncoder(network)
 
 
 def thaw(network: nn.Module) -> None:
-    """Let the parameters train again that dclfw has frozen, but not those that the user has."""
+    """Let the parameters that dclfw has frozen train again. Those that the user has frozen stay frozen."""
     for parameter in network.parameters():
-        parameter.requires_grad_(not blueprint.is_frozen_by_user(parameter))
-        vars(parameter).pop("frozen_by_dclfw", None)
+        blueprint.unfreeze(parameter)
 
 
 def flat(value: Any, place: Place = ()) -> dict[Place, Tensor]:
     """Return the tensors in nested lists and dicts by their places."""
+    if isinstance(value, Tensor):
+        return {place: value}
+    tensors: dict[Place, Tensor] = {}
     if isinstance(value, Mapping | list | tuple):
         items = value.items() if isinstance(value, Mapping) else enumerate(value)
-        return {own: x for key, item in items for own, x in flat(item, (*place, key)).items()}
-    return {place: value} if isinstance(value, Tensor) else {}
+        for key, item in items:
+            tensors |= flat(item, (*place, key))
+    return tensors
+
+
+def _input_channels(network: nn.Module) -> int:
+    """Return how many channels the network's first convolution takes, or 3 if it has none."""
+    for layer in network.modules():
+        if isinstance(layer, nn.Conv2d):
+            return layer.in_channels
+    return 3
+
+
+def _has_seen_images(network: nn.Module) -> bool | None:
+    """Tell whether any BatchNorm layer has statistics. Without such layers, that cannot be known."""
+    norms = [layer for layer in network.modules() if isinstance(layer, _BatchNorm)]
+    if not norms:
+        return None
+    return not all(is_fresh(layer) for layer in norms)
 
 
 def _output(place: Place, tensor: Tensor, size: int) -> _Output | None:
     """Say how to read ``tensor``, which came from one square image, as a map. Return None if it is not one."""
     if not tensor.is_floating_point() or tensor.shape[:1] != (1,):
         return None
-    if tensor.dim() == 4:
-        channels_last = tensor.shape[1] == tensor.shape[2] != tensor.shape[3]
-        return _Output(place, 0, channels_last) if channels_last or 1 < tensor.shape[2] == tensor.shape[3] else None
-    count = tensor.shape[1] if tensor.dim() == 3 else 0
-    for side in range(math.isqrt(count), 1, -1):
-        if size % side == 0 and count - side**2 <= _MOST_EXTRA_TOKENS:
-            return _Output(place, size // side, False)
+    if tensor.dim() == 4:  # the two equal sides are the map's
+        _, first, second, third = tensor.shape
+        if first == second and second != third:
+            return _Output(place, token_stride=0, channels_last=True)
+        if second == third and second > 1:
+            return _Output(place, token_stride=0, channels_last=False)
+    if tensor.dim() == 3:
+        tokens = tensor.shape[1]
+        for side in range(math.isqrt(tokens), 1, -1):
+            if size % side == 0 and tokens - side**2 <= _MOST_EXTRA_TOKENS:
+                return _Output(place, token_stride=size // side, channels_last=False)
     return None
 
 
 def _as_map(tensor: Tensor, output: _Output, size: Sequence[int]) -> Tensor:
+    """Return a network's output for images of this (height, width) as a map (N, D, h, w)."""
     if not output.token_stride:
         return tensor.permute(0, 3, 1, 2) if output.channels_last else tensor
     rows, cols = (side // output.token_stride for side in size)

@@ -47,9 +47,11 @@ class PixelViT(Encoder):
 
     def create_model(self, pretrained: bool) -> nn.Module:
         model: Any = super().create_model(pretrained)
-        attention, width = model.blocks[0].attn, model.embed_dim
+        attention = model.blocks[0].attn
+        width = model.embed_dim
         with torch.no_grad():
-            attention.qkv.weight[2 * width :] = attention.proj.weight[:] = torch.eye(width)
+            attention.qkv.weight[2 * width :] = torch.eye(width)  # the values' part
+            attention.proj.weight[:] = torch.eye(width)
         model.distance_bias = None
         if self.options["pos_embed"] == "none":
             # Flat, because vectors get no weight decay.
@@ -58,14 +60,20 @@ class PixelViT(Encoder):
         return model
 
     def _intermediates(self, images: Tensor, indices: list[int] | None) -> list[Any]:
+        tokens = self.model.forward_features(images, attn_mask=self._attention_bias(images))
+        return [tokens.mT.unflatten(2, images.shape[2:])]
+
+    def _attention_bias(self, images: Tensor) -> Tensor | None:
+        """Return the learned bias (1, heads, pixels, pixels) between each two pixels, if the model has one."""
+        if self.model.distance_bias is None:
+            return None
         height, width = images.shape[2:]
-        bias = None
-        if self.model.distance_bias is not None:
-            size = self.options["img_size"]
-            rows, cols = (_distances(length, images.device).clamp(max=size - 1) for length in (height, width))
-            table = _BIAS_SCALE * self.model.distance_bias.view(-1, size, size)
-            bias = table[:, rows][..., cols].transpose(2, 3).reshape(1, -1, height * width, height * width)
-        return [self.model.forward_features(images, attn_mask=bias).mT.unflatten(2, (height, width))]
+        size = self.options["img_size"]
+        row_distances = _distances(height, images.device).clamp(max=size - 1)
+        col_distances = _distances(width, images.device).clamp(max=size - 1)
+        table = _BIAS_SCALE * self.model.distance_bias.view(-1, size, size)
+        bias = table[:, row_distances][..., col_distances]  # (heads, row, other row, column, other column)
+        return bias.transpose(2, 3).reshape(1, -1, height * width, height * width)
 
 
 def _distances(length: int, device: torch.device) -> Tensor:

@@ -25,10 +25,10 @@ class TransformersEncoder(ModuleEncoder):
 
     Args:
         name: A model on the hub, or a folder that holds one.
-        pretrained: Whether to start from its weights.
+        pretrained: Whether to start from the model's weights.
         stride: Use only the maps up to this stride.
         mean: The channel means that inputs from 0 to 1 are standardized by. By default, the model's own.
-        std: The channel deviations, likewise.
+        std: The channel deviations that inputs are standardized by. By default, the model's own.
         config: The architecture, as in the model's ``config.json``. With it, ``name`` is read only for its weights.
         pyramid: A feature pyramid on top of the maps.
     """
@@ -44,26 +44,32 @@ class TransformersEncoder(ModuleEncoder):
         pyramid: FPN | None = None,
     ) -> None:
         if config is None:
-            config, statistics = read_settings(name)
-            mean, std = statistics[0] if mean is None else mean, statistics[1] if std is None else std
-        self.config, self._network = config, [_create(name, config, pretrained)]
-        channels = config.get("num_channels")
-        super().__init__(self._network[0], stride, mean, std, channels=channels, pyramid=pyramid)
-        self.name, self.architecture, self.pretrained = name, config["model_type"], pretrained
+            config, (models_mean, models_std) = read_settings(name)
+            mean = models_mean if mean is None else mean
+            std = models_std if std is None else std
+        self.config = config
+        network = _create(name, config, pretrained)
+        self._pending = [network]  # in a list, because a module cannot have a child before its __init__ has run
+        super().__init__(network, stride, mean, std, channels=config.get("num_channels"), pyramid=pyramid)
+        self.name = name
+        self.architecture = config["model_type"]
+        self.pretrained = pretrained
 
     def create_model(self, pretrained: bool) -> nn.Module:
-        return self._network.pop()
+        return self._pending.pop()
 
     def spec_arguments(self) -> dict[str, Any]:
         return {**self.arguments(), "config": self.config}
 
     def take_channels(self, channels: int) -> None:
         convolutions = [layer for layer in self.model.modules() if isinstance(layer, nn.Conv2d)]
-        if channels in (1, self.in_channels) or self.in_channels != 3 or not convolutions:
-            return super().take_channels(channels)
+        can_widen = self.in_channels == 3 and bool(convolutions)
+        if channels in (1, self.in_channels) or not can_widen:
+            super().take_channels(channels)
+            return
         self._widen(convolutions[:1], channels)
         for part in (self.model.config, *self.model.modules()):
-            if getattr(part, "num_channels", None) == 3:
+            if getattr(part, "num_channels", None) == 3:  # the embeddings check their inputs against it
                 part.num_channels = channels
         self.config = {**self.config, "num_channels": channels}
 
@@ -72,7 +78,8 @@ class TransformersEncoder(ModuleEncoder):
 
     def _tensors(self, model: nn.Module, images: Tensor) -> dict[Place, Tensor]:
         accepted = inspect.signature(model.forward).parameters
-        options: dict[str, Any] = {"output_hidden_states": "depths" in self.config or "patch_size" not in self.config}
+        has_stages = "depths" in self.config or "patch_size" not in self.config  # unlike a plain ViT
+        options: dict[str, Any] = {"output_hidden_states": has_stages}
         if "interpolate_pos_encoding" in accepted:
             options["interpolate_pos_encoding"] = True
         if "noise" in accepted:  # an MAE would shuffle its tokens
@@ -92,26 +99,36 @@ def read_settings(name: str) -> tuple[dict[str, Any], tuple[Sequence[float], Seq
             name, "preprocessor_config.json", _raise_exceptions_for_missing_entries=False
         )
         processor = transformers.ImageProcessingMixin.get_image_processor_dict(name)[0] if has_processor else {}
-    statistics = processor.get("image_mean", IMAGENET_DEFAULT_MEAN), processor.get("image_std", IMAGENET_DEFAULT_STD)
-    plain = {key: value for key, value in settings.items() if not _NOT_ARCHITECTURE.search(key)}
-    return plain, statistics if processor.get("do_normalize", True) else ([0.0], [1.0])
+    if not processor.get("do_normalize", True):
+        return _architecture_in(settings), ([0.0], [1.0])
+    mean = processor.get("image_mean", IMAGENET_DEFAULT_MEAN)
+    std = processor.get("image_std", IMAGENET_DEFAULT_STD)
+    return _architecture_in(settings), (mean, std)
+
+
+def _architecture_in(settings: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if not _NOT_ARCHITECTURE.search(key)}
 
 
 def _create(name: str, settings: dict[str, Any], pretrained: bool) -> nn.Module:
+    """Build the model that ``settings`` describe, with the weights of ``name`` if it is to be pretrained."""
     with _reading(name) as transformers:
-        own = {key: value for key, value in settings.items() if not _NOT_ARCHITECTURE.search(key)}
-        kind = transformers.CONFIG_MAPPING[own.pop("model_type")]
+        architecture = _architecture_in(settings)
+        kind = transformers.CONFIG_MAPPING[architecture.pop("model_type")]
         # A model that wraps another can ask for that one's download.
         if kind.sub_configs or kind.model_type.startswith("timm"):
             raise UserError(f"{name} is a {kind.model_type}, and not a plain backbone. Name the backbone in it.")
-        config = kind(**{**own, **({"mask_ratio": 0.0} if "mask_ratio" in own else {})})
+        if "mask_ratio" in architecture:  # an MAE would drop most of its tokens
+            architecture["mask_ratio"] = 0.0
+        config = kind(**architecture)
         if transformers.MODEL_MAPPING[kind].main_input_name != "pixel_values":
             raise UserError(f"{name} is a {kind.model_type}, which does not take images. Name a vision model.")
         if not pretrained:
             return transformers.AutoModel.from_config(config, trust_remote_code=False)
         options = {"config": config, "dtype": torch.float32, "trust_remote_code": False, "output_loading_info": True}
         model, report = transformers.AutoModel.from_pretrained(name, **options)
-    if missing := sorted(key for key in report["missing_keys"] if not re.search("pooler|mask_token", key)):
+    missing = sorted(key for key in report["missing_keys"] if not re.search("pooler|mask_token", key))
+    if missing:
         raise UserError(f"{name} lacks {len(missing)} of its model's tensors, such as {missing[0]}. Use another model.")
     return model
 

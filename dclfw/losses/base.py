@@ -37,40 +37,43 @@ class DenseLoss(Component, nn.Module):
         """Create any state for projections of width ``dim``."""
 
     def compute(self, pairs: Pairs) -> Tensor:
-        """The loss, a scalar. Features come in at least float32, and autocast is off."""
+        """Return the loss, a scalar. Features come in at least float32, and autocast is off."""
         raise NotImplementedError
 
     def update(self, targets: Sequence[Patches]) -> None:
         """Update any state from the target side's projections, once per training batch, after the loss."""
 
     def forward(self, pairs: Pairs) -> Tensor:
+        pairs = pairs._replace(anchor=_widened(pairs.anchor), target=_widened(pairs.target))
+        if pairs.own_view is not None:
+            pairs = pairs._replace(own_view=_widened(pairs.own_view))
         with torch.autocast(pairs.anchor.features.device.type, enabled=False):
-            anchor, target, own = (side and _widened(side) for side in (*pairs[:2], pairs.own_view))
-            return self.compute(pairs._replace(anchor=anchor, target=target, own_view=own))  # type: ignore[arg-type]
+            return self.compute(pairs)
 
     def collapsed(self, pairs: Pairs, length: float = 1.0) -> Tensor:
-        """The loss if every projection were the same vector."""
-        anchor, target = (
-            side._replace(
-                features=torch.full_like(side.features, length * side.features.shape[-1] ** -0.5, dtype=torch.float32)
-            )
-            for side in pairs[:2]
-        )
-        return self(pairs._replace(anchor=anchor, target=target, own_view=pairs.own_view and anchor))
+        """Return the loss that ``pairs`` would have if every projection were the same vector of this ``length``."""
+        pairs = pairs._replace(anchor=_constant(pairs.anchor, length), target=_constant(pairs.target, length))
+        if pairs.own_view is not None:
+            pairs = pairs._replace(own_view=pairs.anchor)
+        return self(pairs)
 
     def total(self, *sums: Tensor) -> tuple[Tensor, ...]:
-        """Sums over this rank's batch, turned into sums over the global batch while training."""
+        """Return sums over this rank's batch as sums over the global batch. In eval mode they stay as they are."""
         return distributed.sum_over_ranks(*sums) if self.training else sums
 
 
 def ratio(numerator: Tensor, denominator: Tensor) -> Tensor:
-    """``numerator / denominator``, where the mean of nothing is a 0 that stays attached to the graph."""
+    """Return ``numerator / denominator``, where the mean of nothing is a 0 that stays attached to the graph."""
     return numerator * (denominator > 0) / torch.where(denominator > 0, denominator, 1)
 
 
 def per_anchor(function: Callable[[Pairs], Tensor], pairs: Pairs) -> Tensor:
-    """``function(pairs)``, which gives (N, M, ...) and may make B dense. A sparse B is taken in blocks of rows."""
-    anchors, step = pairs.anchor.valid.shape[1], max(1, _BLOCK // pairs.target.valid.numel())
+    """Return ``function(pairs)``, which is (N, M, ...) and may make B dense.
+
+    A large sparse B is taken in blocks of rows, and each block is computed again for the gradient.
+    """
+    anchors = pairs.anchor.valid.shape[1]
+    step = max(1, _BLOCK // pairs.target.valid.numel())
     if not pairs.matrix.is_sparse or anchors <= step:
         return function(pairs)
 
@@ -82,4 +85,11 @@ def per_anchor(function: Callable[[Pairs], Tensor], pairs: Pairs) -> Tensor:
 
 
 def _widened(patches: Patches) -> Patches:
+    """Return the patches with features in at least float32."""
     return patches._replace(features=patches.features.to(torch.promote_types(patches.features.dtype, torch.float32)))
+
+
+def _constant(patches: Patches, length: float) -> Patches:
+    """Return the patches with one vector of this length in place of every feature."""
+    value = length * patches.features.shape[-1] ** -0.5
+    return patches._replace(features=torch.full_like(patches.features, value, dtype=torch.float32))

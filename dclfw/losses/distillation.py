@@ -18,7 +18,7 @@ class DistillationLoss(DenseLoss):
     Args:
         student_temperature: tau_s.
         teacher_temperature: tau_t at the start.
-        final_teacher_temperature: Where it rises to, linearly. None keeps it constant.
+        final_teacher_temperature: The value that tau_t rises to, linearly. None keeps tau_t constant.
         warmup: The share of the run that the rise takes.
         center_momentum: The old center's weight in each update.
     """
@@ -39,15 +39,16 @@ class DistillationLoss(DenseLoss):
         check_range("Each temperature", min(student_temperature, teacher_temperature, final), open_low=True)
         check_range("warmup", warmup, 0, 1)
         check_range("center_momentum", center_momentum, 0, 1)
-        self.student_temperature, self.teacher_temperatures = student_temperature, (teacher_temperature, final)
-        self.warmup, self.center_momentum = warmup, center_momentum
+        self.student_temperature = student_temperature
+        self.teacher_temperatures = (teacher_temperature, final)
+        self.warmup = warmup
+        self.center_momentum = center_momentum
 
     def build(self, dim: int) -> None:
         self.register_buffer("center", torch.zeros(dim))
 
     def compute(self, pairs: Pairs) -> Tensor:
-        first, final = self.teacher_temperatures
-        temperature = first + (final - first) * (min(1, pairs.anchor.progress / self.warmup) if self.warmup else 1)
+        temperature = self._teacher_temperature(pairs.anchor.progress)
         teacher = ((pairs.target.features - self.center) / temperature).softmax(dim=-1)
         student = (pairs.anchor.features / self.student_temperature).log_softmax(dim=-1)
         entropies = -(student * pairs.spread(teacher)).sum(dim=(1, 2))
@@ -58,6 +59,11 @@ class DistillationLoss(DenseLoss):
         sums = [(side.features * side.valid[..., None]).sum(dim=(0, 1), dtype=dtype) for side in targets]
         counts = [side.valid.sum(dtype=dtype) for side in targets]
         total, count = self.total(torch.stack(sums).sum(dim=0), torch.stack(counts).sum())
-        self.center = torch.lerp(
-            self.center, total / count.clamp(min=1), (1 - self.center_momentum) * (count > 0).to(dtype)
-        )
+        # Without a valid patch the center stays. An `if` would wait for the device.
+        step = (1 - self.center_momentum) * (count > 0).to(dtype)
+        self.center = torch.lerp(self.center, total / count.clamp(min=1), step)
+
+    def _teacher_temperature(self, progress: float) -> float:
+        first, final = self.teacher_temperatures
+        risen = min(1, progress / self.warmup) if self.warmup else 1
+        return first + (final - first) * risen

@@ -31,11 +31,11 @@ class InfoNCELoss(DenseLoss):
 
     Args:
         negatives: What k runs over besides the positives: the target patches of the same "image", or of the whole
-            "batch" on all devices, those and the batch's other patches in the anchor's own view ("views"), or a
-            "queue" of targets from earlier batches.
+            "batch" on all devices; for "views", the batch's targets and its other patches in the anchor's own view; or
+            a "queue" of targets from earlier batches.
         temperature: Divides the cosines.
         queue_size: The queue's length.
-        queue_patches: How many random patches of each image enter the queue. By default their mean does.
+        queue_patches: How many random patches of each image enter the queue. By default, the image's mean enters.
     """
 
     def __init__(
@@ -48,11 +48,13 @@ class InfoNCELoss(DenseLoss):
         super().__init__()
         check_choice("InfoNCE's negatives", negatives, ("image", "batch", "views", "queue"))
         check_range("temperature", temperature, open_low=True)
-        self.negatives, self.temperature = negatives, temperature
         check_range("queue_size", queue_size, 1)
         if queue_patches is not None:
             check_range("queue_patches", queue_patches, 1)
-        self.queue_size, self.queue_patches = queue_size, queue_patches
+        self.negatives = negatives
+        self.temperature = temperature
+        self.queue_size = queue_size
+        self.queue_patches = queue_patches
         self.queue: Queue | None = None
         self._has_had_negatives = False
 
@@ -63,7 +65,8 @@ class InfoNCELoss(DenseLoss):
     def update(self, targets: Sequence[Patches]) -> None:
         if self.queue is None:
             return
-        for features, valid in ((side.features, side.valid) for side in targets):
+        for target in targets:
+            features, valid = target.features, target.valid
             if self.queue_patches is None:
                 self.queue.push((features * valid[..., None]).sum(dim=1), valid.any(dim=1))
             else:  # the same cells on every rank
@@ -79,35 +82,46 @@ class InfoNCELoss(DenseLoss):
         return self.negatives == "views"
 
     def compute(self, pairs: Pairs) -> Tensor:
-        target, present = F.normalize(pairs.target.features, dim=-1), pairs.target.valid
         if self.negatives == "image":
             self._check_negatives(pairs)
-        elif self.negatives != "queue":
-            others, present = self._whole_batch(target, present)
-
-        def sums(pairs: Pairs) -> Tensor:
-            """Return the logarithms of each anchor's sum over its positives, and over all that it is set against."""
-            anchor = F.normalize(pairs.anchor.features, dim=-1) / self.temperature
-            weights, logits = _relative_weights(pairs), anchor @ target.mT
-            safe = torch.where(weights > 0, weights, 1) if weights.requires_grad else weights
-            positives = torch.where(weights > 0, logits + safe.log(), _ABSENT).logsumexp(dim=-1)
-            if self.negatives == "queue":
-                assert self.queue is not None, "build() creates the queue"
-                return torch.stack([positives, torch.logaddexp(positives, self.queue.logsumexp(anchor))], dim=-1)
-            logits = logits if self.negatives == "image" else anchor @ others.T
-            return torch.stack([positives, logits.masked_fill(~present[:, None], _ABSENT).logsumexp(dim=-1)], dim=-1)
-
-        positives, everything = per_anchor(sums, pairs).unbind(dim=-1)
+        targets = F.normalize(pairs.target.features, dim=-1)
+        of_batch = None
+        if self.negatives in ("batch", "views"):
+            of_batch = self._whole_batch(targets, pairs.target.valid)
+        log_sums = per_anchor(lambda block: self._log_sums(block, targets, of_batch), pairs)
+        positives, everything = log_sums.unbind(dim=-1)
         if self.reads_own_view and pairs.own_view is not None:
             everything = torch.logaddexp(everything, self._over_own_view(pairs.anchor, pairs.own_view))
         return ratio(*self.total(*_sum_over_images(everything - positives, pairs)))
 
-    def _over_own_view(self, anchor: Patches, own: Patches) -> Tensor:
+    def _log_sums(self, pairs: Pairs, targets: Tensor, of_batch: tuple[Tensor, Tensor] | None) -> Tensor:
+        """Return (N, M, 2): the logarithms of each anchor's sums over its positives, and over all that k runs over.
+
+        Args:
+            pairs: The anchors, and their rows of B.
+            targets: (N, M', D), the targets at unit length.
+            of_batch: What :meth:`_whole_batch` gives for them, if k runs over the whole batch.
+        """
+        anchors = F.normalize(pairs.anchor.features, dim=-1) / self.temperature
+        logits = anchors @ targets.mT
+        positives = _weighted_logsumexp(logits, _relative_weights(pairs))
+        if self.negatives == "queue":
+            assert self.queue is not None, "build() creates the queue"
+            everything = torch.logaddexp(positives, self.queue.logsumexp(anchors))
+        elif of_batch is None:
+            everything = logits.masked_fill(~pairs.target.valid[:, None], _ABSENT).logsumexp(dim=-1)
+        else:
+            others, valid = of_batch
+            everything = (anchors @ others.T).masked_fill(~valid, _ABSENT).logsumexp(dim=-1)
+        return torch.stack([positives, everything], dim=-1)
+
+    def _over_own_view(self, anchor: Patches, own_view: Patches) -> Tensor:
         """Return the logarithm of each anchor's sum over the batch's patches of its own view, but for itself."""
-        others, present = self._whole_batch(F.normalize(own.features, dim=-1), own.valid)
+        others, valid = self._whole_batch(F.normalize(own_view.features, dim=-1), own_view.valid)
         logits = (F.normalize(anchor.features, dim=-1) / self.temperature).flatten(0, 1) @ others.T
-        logits = logits.masked_fill(~present, _ABSENT)
-        logits.diagonal(len(logits) * distributed.rank() if self.training else 0).fill_(_ABSENT)
+        logits = logits.masked_fill(~valid, _ABSENT)
+        first_of_rank = len(logits) * distributed.rank() if self.training else 0
+        logits.diagonal(first_of_rank).fill_(_ABSENT)
         return logits.logsumexp(dim=-1).view(anchor.valid.shape)
 
     def collapsed(self, pairs: Pairs, length: float = 1.0) -> Tensor:
@@ -116,11 +130,13 @@ class InfoNCELoss(DenseLoss):
         positives = per_anchor(lambda block: _relative_weights(block).sum(dim=-1), pairs)
         return ratio(*_sum_over_images((self.queue_size / positives).log1p(), pairs))  # the queue would collapse too
 
-    def _whole_batch(self, target: Tensor, valid: Tensor) -> tuple[Tensor, Tensor]:
-        target, present = target.flatten(0, 1), valid.flatten().to(target.dtype)
+    def _whole_batch(self, features: Tensor, valid: Tensor) -> tuple[Tensor, Tensor]:
+        """Return all patches of the batch as rows (R, D), and which are valid (R,). Training gathers all ranks'."""
+        rows = features.flatten(0, 1)
+        valid = valid.flatten()
         if self.training:
-            target, present = distributed.gather_rows(target), distributed.gather_rows(present)
-        return target, present[None] > 0
+            return distributed.gather_rows(rows), distributed.gather_rows(valid.to(rows.dtype)) > 0
+        return rows, valid
 
     def _check_negatives(self, pairs: Pairs) -> None:
         # Looking at B's values makes the host wait for the device, so look only until they have passed once.
@@ -130,18 +146,28 @@ class InfoNCELoss(DenseLoss):
             self._has_had_negatives = True
 
 
+def _weighted_logsumexp(logits: Tensor, weights: Tensor) -> Tensor:
+    """Return log sum_j w_j e^(logit_j) over the last dimension."""
+    is_positive = weights > 0
+    if weights.requires_grad:  # the logarithm's gradient at 0 would be NaN, even in a branch that is not taken
+        weights = torch.where(is_positive, weights, 1)
+    return torch.where(is_positive, logits + weights.log(), _ABSENT).logsumexp(dim=-1)
+
+
 def _relative_weights(pairs: Pairs) -> Tensor:
+    """Return B (N, M, M') over each row's maximum."""
     weights = pairs.weights(torch.promote_types(pairs.anchor.features.dtype, torch.float32))
     return ratio(weights, weights.amax(dim=-1, keepdim=True))
 
 
 def _has_a_negative(pairs: Pairs) -> Tensor:
+    """Return (N, M), True for the anchors whose image has a valid target of less than their largest weight."""
     weights = pairs.weights()
     return (pairs.target.valid[:, None] & (weights < weights.amax(dim=-1, keepdim=True))).any(dim=-1)
 
 
 def _sum_over_images(losses: Tensor, pairs: Pairs) -> tuple[Tensor, Tensor]:
-    """The sum of each image's mean over its anchors that have a positive, and the number of images with any."""
+    """Return the sum of each image's mean over its anchors with a positive, and the number of images with any."""
     paired = pairs.degrees(losses.dtype) > 0
     per_image = ratio(torch.where(paired, losses, 0).sum(dim=1), paired.sum(dim=1))
     return per_image.sum(), paired.any(dim=1).sum().to(losses.dtype)

@@ -9,42 +9,55 @@ from dclfw.core.types import Pairs
 
 
 def unit_moments(pairs: Pairs) -> tuple[Tensor, Tensor, Tensor]:
-    """With the valid patches at unit length as the rows of A and A': sum_ij B_ij a_i . a'_j, A^T A and A'^T A'."""
-    anchor, target = pairs[:2]
+    """Return sum_ij B_ij a_i . a'_j, A^T A and A'^T A'. The rows of A and A' are the valid patches at unit length."""
+    anchor, target = pairs.anchor, pairs.target
     matrix = pairs.matrix.to(anchor.features.dtype).expand(len(anchor.valid), -1, -1)
     return _UnitMoments.apply(anchor.features, target.features, anchor.valid, target.valid, matrix)
 
 
 class _UnitMoments(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, anchor: Tensor, target: Tensor, *constants: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        *valids, matrix = constants
-        anchor_scale, target_scale = (
-            valid[..., None] / side.norm(dim=-1, keepdim=True).clamp(min=1e-12)
-            for side, valid in zip((anchor, target), valids, strict=True)
-        )
-        anchor, target = (anchor * anchor_scale).contiguous(), (target * target_scale).contiguous()
+    def forward(
+        ctx: Any, anchor: Tensor, target: Tensor, anchor_valid: Tensor, target_valid: Tensor, matrix: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        anchor_scale = _unit_scale(anchor, anchor_valid)
+        target_scale = _unit_scale(target, target_valid)
+        anchor = (anchor * anchor_scale).contiguous()
+        target = (target * target_scale).contiguous()
         ctx.save_for_backward(anchor, target, anchor_scale, target_scale, matrix)
-        return (anchor @ target.mT).mul_(matrix).sum(), _gram(anchor.flatten(0, 1)), _gram(target.flatten(0, 1))
+        attraction = (anchor @ target.mT).mul_(matrix).sum()
+        return attraction, _gram(anchor.flatten(0, 1)), _gram(target.flatten(0, 1))
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, attraction: Tensor, first: Tensor, second: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(
+        ctx: Any, attraction_grad: Tensor, anchor_moment_grad: Tensor, target_moment_grad: Tensor
+    ) -> tuple[Tensor | None, ...]:
         anchor, target, anchor_scale, target_scale, matrix = ctx.saved_tensors
 
-        def gradient(unit: Tensor, scale: Tensor, moment: Tensor, weights: Tensor, other: Tensor) -> Tensor:
-            grad = (unit @ (moment + moment.T)).baddbmm_(attraction * weights, other)
+        def gradient(unit: Tensor, scale: Tensor, moment_grad: Tensor, weights: Tensor, other: Tensor) -> Tensor:
+            grad = (unit @ (moment_grad + moment_grad.T)).baddbmm_(attraction_grad * weights, other)
             along = (grad[..., None, :] @ unit[..., None, :].mT)[..., 0]  # a change of length changes nothing
             return grad.addcmul_(unit, along, value=-1).mul_(scale)
 
-        sides = (anchor, anchor_scale, first, matrix, target), (target, target_scale, second, matrix.mT, anchor)
+        anchor_grad = target_grad = None
         with torch.autocast(anchor.device.type, enabled=False):
-            grads = [gradient(*side) if ctx.needs_input_grad[place] else None for place, side in enumerate(sides)]
-        return *grads, None, None, None
+            if ctx.needs_input_grad[0]:
+                anchor_grad = gradient(anchor, anchor_scale, anchor_moment_grad, matrix, target)
+            if ctx.needs_input_grad[1]:
+                target_grad = gradient(target, target_scale, target_moment_grad, matrix.mT, anchor)
+        return anchor_grad, target_grad, None, None, None
+
+
+def _unit_scale(features: Tensor, valid: Tensor) -> Tensor:
+    """Return the factors (N, M, 1) that bring valid features to unit length, and the others to 0."""
+    return valid[..., None] / features.norm(dim=-1, keepdim=True).clamp(min=1e-12)
 
 
 def _gram(rows: Tensor) -> Tensor:
-    """rows^T rows, whose lower left quarter is copied from its upper right."""
+    """Return rows^T rows. It is symmetric, so its lower left quarter is copied from its upper right."""
     half = rows.shape[1] // 2
-    upper, corner = rows[:, :half].T @ rows, rows[:, half:].T @ rows[:, half:]
-    return torch.cat([upper, torch.cat([upper[:, half:].T, corner], dim=1)])
+    upper = rows[:, :half].T @ rows
+    lower_right = rows[:, half:].T @ rows[:, half:]
+    lower = torch.cat([upper[:, half:].T, lower_right], dim=1)
+    return torch.cat([upper, lower])

@@ -16,7 +16,8 @@ class MSELoss(DenseLoss):
     stops_gradient = True
 
     def compute(self, pairs: Pairs) -> Tensor:
-        anchor, positives = pairs.anchor.features, pairs.spread(F.normalize(pairs.target.features, dim=-1))
+        anchor = pairs.anchor.features
+        positives = pairs.spread(F.normalize(pairs.target.features, dim=-1))
         # Dividing the products, and not the anchors, by their lengths spares the gradient several large tensors.
         cosines = ((anchor * positives).sum(dim=2) / anchor.norm(dim=2).clamp_min(1e-12)).sum(dim=1)
         return -2 * ratio(cosines, pairs.degrees(anchor.dtype).sum(dim=1)).mean()

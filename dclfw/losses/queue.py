@@ -26,10 +26,11 @@ class Queue(nn.Module):
         vectors = F.normalize(vectors.to(self.keys.dtype), dim=-1) * valid[:, None]
         vectors = distributed.gather_rows(vectors)[: len(self.keys)]
         kept, oldest = self.keys.split([len(self.keys) - len(vectors), len(vectors)])
-        self.keys = torch.cat([torch.where(vectors.any(dim=1, keepdim=True), vectors, oldest), kept])
+        is_valid = vectors.any(dim=1, keepdim=True)  # the invalid vectors are 0, which spares a second gather
+        self.keys = torch.cat([torch.where(is_valid, vectors, oldest), kept])
 
     def logsumexp(self, queries: Tensor) -> Tensor:
-        """log sum_k e^(q . k) for each of ``queries`` (..., D), without ever holding all of the products."""
+        """Return log sum_k e^(q . k) for each of ``queries`` (..., D), without holding all products at once."""
         return _BlockedLogSumExp.apply(queries.flatten(0, -2), self.keys.to(queries.dtype)).view(queries.shape[:-1])
 
 
@@ -39,14 +40,18 @@ class _BlockedLogSumExp(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, queries: Tensor, keys: Tensor) -> Tensor:
         top = queries.new_full((len(queries), 1), -torch.inf)
-        total, mean_key = torch.zeros_like(top), torch.zeros_like(queries)
+        # Both sums are relative to e^top, the largest term so far.
+        total = torch.zeros_like(top)
+        key_sum = torch.zeros_like(queries)
         for block in keys.split(_BLOCK):
             logits = queries @ block.T
-            previous, top = top, torch.maximum(top, logits.amax(dim=1, keepdim=True))
-            weights, rescale = logits.sub_(top).exp_(), (previous - top).exp()
+            previous_top = top
+            top = torch.maximum(top, logits.amax(dim=1, keepdim=True))
+            weights = logits.sub_(top).exp_()
+            rescale = (previous_top - top).exp()
             total = total * rescale + weights.sum(dim=1, keepdim=True)
-            mean_key.mul_(rescale).addmm_(weights, block)
-        ctx.save_for_backward(mean_key / total)
+            key_sum.mul_(rescale).addmm_(weights, block)
+        ctx.save_for_backward(key_sum / total)
         return (top + total.log())[:, 0]
 
     @staticmethod

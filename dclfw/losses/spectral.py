@@ -1,6 +1,6 @@
 """The spectral contrastive loss (HaoChen et al., 2021; the paper's Eq. 1)."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -14,6 +14,21 @@ from dclfw.losses.moments import unit_moments
 
 SpectralNegatives = Literal["image", "batch"]
 Normalization = Literal["sphere", "ball", "none"]
+
+
+class _Sums(NamedTuple):
+    """The sums over the global batch that the loss is made of."""
+
+    weight: Tensor
+    """Of B."""
+    left_out: Tensor
+    """Of (u . u')^2, over the pairs that are excluded from the negatives."""
+    left_out_count: Tensor
+    attraction: Tensor
+    """Of u . u+, weighted by B."""
+    repulsion: Tensor
+    """Of (u . u')^2, over all pairs that could be negatives."""
+    count: Tensor
 
 
 class SpectralLoss(DenseLoss):
@@ -41,53 +56,87 @@ class SpectralLoss(DenseLoss):
         check_choice("The spectral loss's negatives", negatives, ("image", "batch"))
         check_choice("normalize", normalize, ("sphere", "ball", "none"))
         check_range("mu", mu, open_low=True)
-        self.negatives, self.mu, self.normalize, self.exclude_positives = negatives, mu, normalize, exclude_positives
+        self.negatives = negatives
+        self.mu = mu
+        self.normalize = normalize
+        self.exclude_positives = exclude_positives
 
     def compute(self, pairs: Pairs) -> Tensor:
-        dtype, dim = pairs.anchor.features.dtype, pairs.anchor.features.shape[2]
-        counting = torch.float64 if self.exclude_positives else dtype  # large counts must then cancel exactly
-        anchors, targets = (side.valid.sum(dim=1).to(counting) for side in pairs[:2])
-        sums: tuple[Tensor, ...] = (pairs.degrees(dtype).sum(), *self._left_out(pairs))
         ranks = distributed.world_size() if self.training else 1
-        if self.negatives == "batch" and ranks * max(side.valid.numel() for side in pairs[:2]) >= dim:
-            *totals, first, second, anchors, targets = self.total(
-                *sums, *self._moments(pairs), anchors.sum(), targets.sum()
-            )
-            repulsion, count = (first * second).sum(), anchors * targets
+        vectors = ranks * max(pairs.anchor.valid.numel(), pairs.target.valid.numel())
+        if self.negatives == "image":
+            sums = self._sums_within_images(pairs)
+        elif vectors >= pairs.anchor.features.shape[2]:
+            sums = self._sums_by_moments(pairs)
         else:
-            anchor, target = self._embed(pairs.anchor), self._embed(pairs.target)
-            sums += ((anchor * pairs.spread(target)).sum(),)
-            if self.negatives == "image":
-                *totals, repulsion, count = self.total(*sums, _squares_within_images(anchor, target), anchors @ targets)
-            else:  # fewer vectors than dimensions, as in an image-level term: their products are the smaller matrix
-                others = distributed.gather_rows(target) if self.training else target
-                squares = (anchor.flatten(0, 1) @ others.flatten(0, 1).T).square().sum()
-                *totals, repulsion, anchors, targets = self.total(*sums, squares, anchors.sum(), targets.sum())
-                count = anchors * targets
-        weight, left_out, left_out_count, attraction = totals
-        return (self.mu * ratio(repulsion - left_out, count - left_out_count) - 2 * ratio(attraction, weight)).to(dtype)
+            sums = self._sums_by_products(pairs)
+        repulsion = ratio(sums.repulsion - sums.left_out, sums.count - sums.left_out_count)
+        loss = self.mu * repulsion - 2 * ratio(sums.attraction, sums.weight)
+        return loss.to(pairs.anchor.features.dtype)
 
     def collapsed(self, pairs: Pairs, length: float = 1.0) -> Tensor:
         return super().collapsed(pairs, self.mu**0.5)
 
+    def _sums_within_images(self, pairs: Pairs) -> _Sums:
+        """Return the sums for negatives from the same image."""
+        of_positives = self._sums_of_positives(pairs)
+        anchor = self._embed(pairs.anchor)
+        target = self._embed(pairs.target)
+        attraction = (anchor * pairs.spread(target)).sum()
+        count = self._counts(pairs.anchor) @ self._counts(pairs.target)
+        return _Sums(*self.total(*of_positives, attraction, _squares_within_images(anchor, target), count))
+
+    def _sums_by_moments(self, pairs: Pairs) -> _Sums:
+        """Return the sums for negatives from the whole batch, through each side's D x D matrix A^T A."""
+        of_positives = self._sums_of_positives(pairs)
+        counts = self._counts(pairs.anchor).sum(), self._counts(pairs.target).sum()
+        totals = self.total(*of_positives, *self._moments(pairs), *counts)
+        weight, left_out, left_out_count, attraction, anchor_moment, target_moment, anchors, targets = totals
+        repulsion = (anchor_moment * target_moment).sum()
+        return _Sums(weight, left_out, left_out_count, attraction, repulsion, anchors * targets)
+
+    def _sums_by_products(self, pairs: Pairs) -> _Sums:
+        """Return the same through all dot products, the smaller matrix if there are fewer vectors than channels."""
+        of_positives = self._sums_of_positives(pairs)
+        anchor = self._embed(pairs.anchor)
+        target = self._embed(pairs.target)
+        attraction = (anchor * pairs.spread(target)).sum()
+        others = distributed.gather_rows(target) if self.training else target
+        squares = (anchor.flatten(0, 1) @ others.flatten(0, 1).T).square().sum()
+        counts = self._counts(pairs.anchor).sum(), self._counts(pairs.target).sum()
+        totals = self.total(*of_positives, attraction, squares, *counts)
+        weight, left_out, left_out_count, attraction, repulsion, anchors, targets = totals
+        return _Sums(weight, left_out, left_out_count, attraction, repulsion, anchors * targets)
+
+    def _counts(self, patches: Patches) -> Tensor:
+        """Return each image's number of valid patches (N,)."""
+        # The positives' count is subtracted from a product of these, and large counts must then cancel exactly.
+        dtype = torch.float64 if self.exclude_positives else patches.features.dtype
+        return patches.valid.sum(dim=1).to(dtype)
+
     def _moments(self, pairs: Pairs) -> tuple[Tensor, Tensor, Tensor]:
-        """The B-weighted sum of u . u+, and each side's A^T A."""
-        few_patches = max(pairs.matrix.shape[-2:]) <= pairs.anchor.features.shape[2]  # B is no larger than they are
-        if self.normalize == "sphere" and few_patches and not (pairs.matrix.is_sparse or pairs.matrix.requires_grad):
+        """Return the B-weighted sum of u . u+, and each side's A^T A."""
+        matrix = pairs.matrix
+        is_small = max(matrix.shape[-2:]) <= pairs.anchor.features.shape[2]  # no larger than the features
+        if self.normalize == "sphere" and is_small and not matrix.is_sparse and not matrix.requires_grad:
             return unit_moments(pairs)
-        anchor, target = self._embed(pairs.anchor), self._embed(pairs.target)
+        anchor = self._embed(pairs.anchor)
+        target = self._embed(pairs.target)
         return (anchor * pairs.spread(target)).sum(), _moment(anchor.flatten(0, 1)), _moment(target.flatten(0, 1))
 
-    def _left_out(self, pairs: Pairs) -> tuple[Tensor, Tensor]:
-        """The sum of (u . u')^2 over the pairs that are not negatives, and their number."""
-        nothing = pairs.anchor.features.new_zeros(())
+    def _sums_of_positives(self, pairs: Pairs) -> tuple[Tensor, Tensor, Tensor]:
+        """Return this rank's ``weight``, ``left_out`` and ``left_out_count``."""
+        weight = pairs.degrees(pairs.anchor.features.dtype).sum()
         if not self.exclude_positives:
-            return nothing, nothing
-        anchor, target = (side._replace(features=self._embed(side)) for side in pairs[:2])
+            nothing = pairs.anchor.features.new_zeros(())
+            return weight, nothing, nothing
+        anchor = pairs.anchor._replace(features=self._embed(pairs.anchor))
+        target = pairs.target._replace(features=self._embed(pairs.target))
         positives = Pairs(anchor, target, pairs.matrix.bool())
-        return per_anchor(_squares_of_positives, positives).sum(), positives.degrees(torch.float64).sum()
+        return weight, per_anchor(_squares_of_positives, positives).sum(), positives.degrees(torch.float64).sum()
 
     def _embed(self, patches: Patches) -> Tensor:
+        """Return u (N, M, D) for the valid patches, and 0 for the others."""
         if self.normalize == "sphere":
             unit = F.normalize(patches.features, dim=-1)
         else:
@@ -98,6 +147,7 @@ class SpectralLoss(DenseLoss):
 
 
 def _squares_of_positives(pairs: Pairs) -> Tensor:
+    """Return each anchor's sum (N, M) of (u . u+)^2 over its positives."""
     products = pairs.anchor.features @ pairs.target.features.mT
     return (products.square() * (pairs.weights(products.dtype) > 0)).sum(dim=-1)
 
@@ -107,7 +157,7 @@ def _moment(rows: Tensor) -> Tensor:
 
 
 def _squares_within_images(anchor: Tensor, target: Tensor) -> Tensor:
-    """The sum of (u . u')^2 over same-image pairs, through whichever is smaller per image: D x D or M x M'."""
+    """Return the sum of (u . u')^2 over same-image pairs, through the smaller matrix: D x D or M x M'."""
     if anchor.shape[1] * target.shape[1] < anchor.shape[2] ** 2:
         return (anchor @ target.mT).square().sum()
     return (_moment(anchor) * _moment(target)).sum()

@@ -17,15 +17,15 @@ _EPSILON = 1e-4
 class VICRegLoss(DenseLoss):
     """The B-weighted squared distance of the pairs, a hinge on each channel's deviation, and the squared covariances.
 
-    Each image's paired anchors are ranked by how near their positives are. Deviations and covariances are taken over
-    the images of all devices for each rank, and are averaged over the ranks and the two sides. An anchor with several
-    positives has their mean as its other side.
+    Each image's paired anchors are sorted by how near their positives are. For each place in that order, deviations
+    and covariances are taken over the images of all devices. They are averaged over the places and the two sides. An
+    anchor with several positives has their mean as its other side.
 
     Args:
         invariance: The weight of the distance.
-        variance: That of the hinge, which is 0 from a deviation of 1 on.
-        covariance: That of the covariances.
-        rank_by: Whether anchors are ranked by the distance of the "features" or of the boxes' "position".
+        variance: The weight of the hinge, which is 0 from a deviation of 1 on.
+        covariance: The weight of the covariances.
+        rank_by: Whether anchors are sorted by the distance of the "features" or of the boxes' "position".
     """
 
     def __init__(
@@ -38,26 +38,44 @@ class VICRegLoss(DenseLoss):
         super().__init__()
         check_range("Each of the VICReg loss's weights", min(invariance, variance, covariance))
         check_choice("rank_by", rank_by, ("features", "position"))
-        self.invariance, self.variance, self.covariance, self.rank_by = invariance, variance, covariance, rank_by
+        self.invariance = invariance
+        self.variance = variance
+        self.covariance = covariance
+        self.rank_by = rank_by
 
     def compute(self, pairs: Pairs) -> Tensor:
         anchor, target = pairs.anchor.features, pairs.target.features
+        dim = anchor.shape[2]
         degrees = pairs.degrees(anchor.dtype)[..., None]
-        positives, lengths = pairs.spread(target), pairs.spread(target.square().sum(dim=-1, keepdim=True))
-        distances = (degrees * anchor.square() - 2 * anchor * positives).sum(dim=-1, keepdim=True) + lengths
-        invariance = ratio(*self.total(distances.sum() / anchor.shape[2], degrees.sum()))
-        positives, gaps = ratio(positives, degrees), ratio(distances, degrees).detach()
-        if self.rank_by == "position":
-            own, other = (geometry.centers(side.boxes).to(anchor.dtype) for side in pairs[:2])
-            gaps = (own - ratio(pairs.spread(other), degrees)).norm(dim=-1, keepdim=True).detach()
-        order = gaps.masked_fill(degrees == 0, torch.inf).argsort(dim=1, stable=True)
-        ranked = torch.cat([anchor, positives, (degrees > 0).to(anchor.dtype)], dim=-1).take_along_dim(order, dim=1)
-        ranked = (distributed.gather_rows(ranked) if self.training else ranked).transpose(0, 1)
-        *sides, present = ranked.split(anchor.shape[2], dim=-1)
-        return self.invariance * invariance + sum(self._spread_out(side, present) for side in sides) / 2
+        # sum_j B_ij |a_i - t_j|^2, multiplied out so that no tensor has a vector for every pair.
+        positive_sums = pairs.spread(target)
+        squared_lengths = pairs.spread(target.square().sum(dim=-1, keepdim=True))
+        distances = (degrees * anchor.square() - 2 * anchor * positive_sums).sum(dim=-1, keepdim=True) + squared_lengths
+        invariance = ratio(*self.total(distances.sum() / dim, degrees.sum()))
 
-    def _spread_out(self, rows: Tensor, present: Tensor) -> Tensor:
-        """Return the weighted hinge and covariances of rows (ranks, images, D), over the ranks that two images have."""
+        # The three parts are one tensor, so that they are sorted and gathered at once.
+        is_paired = (degrees > 0).to(anchor.dtype)
+        rows = torch.cat([anchor, ratio(positive_sums, degrees), is_paired], dim=-1)
+        rows = rows.take_along_dim(self._order(pairs, distances, degrees), dim=1)
+        if self.training:
+            rows = distributed.gather_rows(rows)
+        anchors, positives, present = rows.transpose(0, 1).split(dim, dim=-1)
+        spread = self._hinge_and_covariances(anchors, present) + self._hinge_and_covariances(positives, present)
+        return self.invariance * invariance + spread / 2
+
+    @torch.no_grad()
+    def _order(self, pairs: Pairs, distances: Tensor, degrees: Tensor) -> Tensor:
+        """Return each image's anchors (N, M, 1), from the nearest to its positives to those without any."""
+        if self.rank_by == "position":
+            anchor_centers = geometry.centers(pairs.anchor.boxes).to(degrees.dtype)
+            target_centers = geometry.centers(pairs.target.boxes).to(degrees.dtype)
+            gaps = (anchor_centers - ratio(pairs.spread(target_centers), degrees)).norm(dim=-1, keepdim=True)
+        else:
+            gaps = ratio(distances, degrees)
+        return gaps.masked_fill(degrees == 0, torch.inf).argsort(dim=1, stable=True)
+
+    def _hinge_and_covariances(self, rows: Tensor, present: Tensor) -> Tensor:
+        """Return the weighted terms of rows (places, images, D), averaged over the places that two images fill."""
         count = present.sum(dim=1, keepdim=True)
         rows = (rows - ratio((rows * present).sum(dim=1, keepdim=True), count)) * present
         rows = rows / (count - 1).clamp(min=1).sqrt()

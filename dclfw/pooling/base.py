@@ -3,10 +3,10 @@
 from functools import cached_property
 from typing import ClassVar
 
-from torch import nn
+from torch import Tensor, nn
 
 from dclfw.core import geometry
-from dclfw.core.types import Encoding, Pairs, Patches
+from dclfw.core.types import Encoding, Pairs, Patches, View
 from dclfw.encoders.encodings import Encodings
 
 _MOST_MISSING = 0.5  # the share of a valid patch that may have no data
@@ -25,22 +25,24 @@ class Side:
 
     def __init__(self, encodings: Encodings, heads: nn.ModuleDict, view: int, partner: int, progress: float) -> None:
         self.encoding: Encoding = encodings[view]
-        self.patches: Patches = heads["sampler"](self.encoding, encodings.views[partner])._replace(progress=progress)
-        if (seen := encodings.views[view]).missing is not None:
-            shares = geometry.box_means(seen.missing, geometry.relative_to(self.patches.boxes, seen.boxes[:, None]))
-            self.patches = self.patches._replace(valid=self.patches.valid & (shares[..., 0] <= _MOST_MISSING))
+        patches: Patches = heads["sampler"](self.encoding, encodings.views[partner])
+        valid = _valid_with_data(patches, encodings.views[view])
+        self.patches = patches._replace(valid=valid, progress=progress)
         self._projector = heads["projector"]
 
     @cached_property
     def projections(self) -> Patches:
+        """The view's patches after the projector."""
         return self.project(self.patches)
 
     def project(self, patches: Patches) -> Patches:
-        return patches._replace(features=self._projector(patches)[0])
+        """Return any patches after this network's projector."""
+        features, _ = self._projector(patches)
+        return patches._replace(features=features)
 
 
 class Pooling:
-    """Decides what a term's strategy and loss see. As it stands, it pools nothing."""
+    """Decides what a term's strategy and loss see. By default, it pools nothing."""
 
     whole_images: ClassVar[bool] = False
     """Whether each image ends as one vector."""
@@ -54,9 +56,17 @@ class Pooling:
         return anchor.projections, target.projections
 
     def finish(self, pairs: Pairs) -> Pairs:
-        """Return the pairs that the diagnostics read, given those whose anchors have been through the predictor."""
+        """Return the pairs that the diagnostics read, given the pairs after the predictor."""
         return pairs
 
     def for_loss(self, pairs: Pairs) -> Pairs:
         """Return the finished pairs as the loss is to score them."""
         return pairs
+
+
+def _valid_with_data(patches: Patches, view: View) -> Tensor:
+    """Return ``patches.valid``, less the patches in which most pixels have no data."""
+    if view.missing is None:
+        return patches.valid
+    missing_shares = geometry.box_means(view.missing, view.locate(patches.boxes))[..., 0]
+    return patches.valid & (missing_shares <= _MOST_MISSING)

@@ -9,13 +9,13 @@ class PositivePooling(Pooling):
     """Give each anchor one target: its positives, pooled by the aggregator of an ``AggregatingViT``."""
 
     def project(self, pairs: Pairs, anchor: Side, target: Side) -> tuple[Patches, Patches]:
-        own, other = anchor.encoding, target.encoding
-        if own.aggregator is None or own.view.number != other.view.number:
+        student, teacher = anchor.encoding, target.encoding
+        if student.aggregator is None or student.view.number != teacher.view.number:
             raise UserError(
                 'pool: positives needs an AggregatingViT, and views that are paired with themselves ("each").'
             )
-        pooled = pairs.target._replace(features=other.aggregator(pairs.target.features, pairs.weights()))
-        normed = pairs.anchor._replace(features=own.aggregator.norm(pairs.anchor.features))
+        pooled = pairs.target._replace(features=teacher.aggregator(pairs.target.features, pairs.weights()))
+        normed = pairs.anchor._replace(features=student.aggregator.norm(pairs.anchor.features))
         return anchor.project(normed), target.project(pooled)
 
     def for_loss(self, pairs: Pairs) -> Pairs:

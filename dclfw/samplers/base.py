@@ -23,7 +23,7 @@ class Sampler(Component, nn.Module):
     """Whether the patches depend on the other view. If not, they are taken and projected once per view."""
 
     stride: int | None = None
-    """If set, the model makes ``level`` that of the encoder's map whose stride is nearest."""
+    """If set, the model sets ``level`` to the encoder's map whose stride is nearest to this one."""
 
     def __init__(self, level: int = -1) -> None:
         super().__init__()
@@ -39,10 +39,10 @@ class Sampler(Component, nn.Module):
         return channels[self.level]
 
     def forward(self, encoding: Encoding, partner: View) -> Patches:
-        """The patches of ``encoding``, for pairing with those of the view ``partner``."""
+        """Return the patches of ``encoding``, for pairing with the patches of the view ``partner``."""
         raise NotImplementedError
 
 
 def as_rows(maps: Tensor) -> Tensor:
-    """(N, D, H, W) to (N, H * W, D), in row-major order."""
+    """Return maps (N, D, H, W) as features (N, H * W, D), in row-major order."""
     return maps.flatten(2).mT

@@ -17,7 +17,7 @@ class GridSampler(Sampler):
 
 
 def grid_patches(encoding: Encoding, level: int = -1) -> Patches:
-    """Every cell of one feature map."""
+    """Return every cell of one feature map as a patch."""
     maps = encoding.maps[level]
     grid = (maps.shape[2], maps.shape[3])
     boxes = geometry.cell_boxes(encoding.view.boxes, grid)

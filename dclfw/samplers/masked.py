@@ -11,5 +11,7 @@ class MaskedSampler(Sampler):
     aligns = False
 
     def forward(self, encoding: Encoding, partner: View) -> Patches:
-        patches, mask = grid_patches(encoding, self.level), encoding.view.mask
-        return patches if mask is None else patches._replace(valid=mask.flatten(1))
+        patches = grid_patches(encoding, self.level)
+        if encoding.view.mask is None:
+            return patches
+        return patches._replace(valid=encoding.view.mask.flatten(1))

@@ -28,8 +28,9 @@ class OverlapSampler(Sampler):
         self.size = size
 
     def forward(self, encoding: Encoding, partner: View) -> Patches:
-        view, maps = encoding.view, encoding.maps[self.level]
-        if self.size is None and view.boxes is partner.boxes:
+        view = encoding.view
+        maps = encoding.maps[self.level]
+        if self.size is None and view.boxes is partner.boxes:  # a view that is paired with itself
             return grid_patches(encoding, self.level)
         grid = (maps.shape[2], maps.shape[3]) if self.size is None else (self.size, self.size)
         common, meets = geometry.intersection(view.boxes, partner.boxes)

@@ -17,6 +17,6 @@ class PooledSampler(Sampler):
 
 
 def whole_view(features: Tensor, view: View) -> Patches:
-    """``features`` (N, D) as one patch that covers the view."""
+    """Return ``features`` (N, D) as one patch that covers the view."""
     valid = torch.ones(len(features), 1, dtype=torch.bool, device=features.device)
     return Patches(features[:, None], geometry.ordered(view.boxes)[:, None], valid, None, view)

@@ -9,7 +9,8 @@ from dclfw.core import geometry
 from dclfw.core.types import Encoding, Patches, View
 from dclfw.samplers.base import Sampler
 
-_SIZE = 7
+_SIZE = 7  # the side of the grid that a box is read on
+_CONVOLUTIONS = 4
 _MOST_CELLS = 12  # a box goes to the finest level on which sqrt(w h) is at most this: 48 pixels for P2, 96 for P3
 
 
@@ -27,8 +28,10 @@ class RegionSampler(Sampler):
         super().__init__()
         check_range("RegionSampler's widths", min(dim, hidden), 1)
         self.dim = dim
-        blocks = [(nn.Conv2d(dim, dim, 3, padding=1, bias=False), nn.BatchNorm2d(dim), nn.ReLU()) for _ in range(4)]
-        self.convs = nn.Sequential(*(nn.Sequential(*block) for block in blocks))
+        self.convs = nn.Sequential()
+        for _ in range(_CONVOLUTIONS):
+            conv = nn.Conv2d(dim, dim, 3, padding=1, bias=False)
+            self.convs.append(nn.Sequential(conv, nn.BatchNorm2d(dim), nn.ReLU()))
         self.fc = nn.Linear(dim * _SIZE**2, hidden)
 
     def build(self, channels: tuple[int, ...]) -> int:
@@ -36,25 +39,31 @@ class RegionSampler(Sampler):
 
     def forward(self, encoding: Encoding, partner: View) -> Patches:
         view = encoding.view
-        if view.regions is None or 0 not in (view.number, partner.number) or view.number == partner.number:
+        earlier, later = sorted((view.number, partner.number))
+        if view.regions is None or earlier != 0 or later == 0:
             raise UserError("RegionSampler needs data.regions, and pairs the first view with each of the others.")
         if not encoding.pyramid or encoding.pyramid[0].shape[1] != self.dim:
             raise UserError(f"RegionSampler needs a pyramid of its own width: --model.encoder.pyramid.dim {self.dim}.")
-        boxes = view.regions[:, max(view.number, partner.number) - 1]
-        features = self.fc(self.convs(read_regions(encoding.pyramid, view, boxes)).flatten(1)).relu()
+        boxes = view.regions[:, later - 1]
+        regions = read_regions(encoding.pyramid, view, boxes)
+        features = self.fc(self.convs(regions).flatten(1)).relu()
         valid = torch.ones(boxes.shape[:2], dtype=torch.bool, device=boxes.device)
         return Patches(features.unflatten(0, boxes.shape[:2]), boxes, valid, None, view)
 
 
 def read_regions(pyramid: tuple[Tensor, ...], view: View, boxes: Tensor) -> Tensor:
-    """RoIAlign of source ``boxes`` (N, R, 4), each on its own level: (N * R, D, 7, 7)."""
-    inside = geometry.ordered(geometry.relative_to(boxes, view.boxes[:, None])).float()
-    crops, placed = [], torch.zeros_like(inside[..., 0], dtype=torch.bool)
-    for maps in pyramid:
-        cells = torch.stack([inside[..., side] * maps.shape[3 - side % 2] for side in range(4)], dim=-1)
-        here = ~placed & ((geometry.sizes(cells).prod(dim=-1).sqrt() <= _MOST_CELLS) | (maps is pyramid[-1]))
-        placed = placed | here
+    """Return the RoIAlign (N * R, D, 7, 7) of source ``boxes`` (N, R, 4), each on the level that suits its size."""
+    x0, y0, x1, y1 = geometry.ordered(view.locate(boxes)).float().unbind(dim=-1)
+    is_placed = torch.zeros_like(x0, dtype=torch.bool)
+    by_level = []
+    for level, maps in enumerate(pyramid):
+        height, width = maps.shape[2:]
+        in_cells = torch.stack([x0 * width, y0 * height, x1 * width, y1 * height], dim=-1)
+        is_here = ~is_placed
+        if level < len(pyramid) - 1:  # the coarsest level takes all that are left
+            is_here &= geometry.sizes(in_cells).prod(dim=-1).sqrt() <= _MOST_CELLS
+        is_placed = is_placed | is_here
         # Other levels' boxes are emptied, not removed: that costs no time, and keeps shapes independent of the boxes.
-        read = roi_align(maps.float(), list(cells * here[..., None]), _SIZE, aligned=True)
-        crops.append(read * here.view(-1, 1, 1, 1))
-    return torch.stack(crops).sum(dim=0)
+        regions = roi_align(maps.float(), list(in_cells * is_here[..., None]), _SIZE, aligned=True)
+        by_level.append(regions * is_here.view(-1, 1, 1, 1))
+    return torch.stack(by_level).sum(dim=0)

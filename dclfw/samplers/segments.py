@@ -10,20 +10,24 @@ from dclfw.base.errors import check_range
 from dclfw.core import geometry
 from dclfw.core.types import Encoding, Patches, View
 from dclfw.data.side.maps import SideMap
-from dclfw.data.side.superpixels import SegmentChoice, check_whole
+from dclfw.data.side.superpixels import SegmentChoice, check_integers
 from dclfw.samplers.base import Sampler, as_rows
 
 _POINTS = 4  # along each side of a cell, at which the segments' shares of it are counted
-_MULTIPLIER, _MODULUS = 1_103_515_245, 2**31 - 1
+
+# The constants of an integer hash, which stands in for a random generator.
+_MULTIPLIER = 1_103_515_245
+_MODULUS = 2**31 - 1
+_HASH_ROUNDS = 3
 
 
 class SegmentSampler(Sampler):
-    """Take some of a view's segments, each as the mean of the cells that it covers. Its box is that around it.
+    """Take some of a view's segments, each as the mean of the cells that it covers, with its bounding box.
 
     Args:
-        count: The most segments of a view. If it has more, they are drawn at random.
-        map: The side map that holds them. By default "segments" or, if the data has no maps, "superpixels".
-        superpixels: About how many of those an image is cut into.
+        count: How many segments are taken at most. If a view has more, they are drawn at random.
+        map: The side map that holds the segments. By default "segments" or, if the data has no maps, "superpixels".
+        superpixels: About how many superpixels an image is cut into.
         level: Which feature map to read: -1 is the coarsest.
     """
 
@@ -32,39 +36,58 @@ class SegmentSampler(Sampler):
     def __init__(self, count: int = 16, map: str | None = None, superpixels: int = 64, level: int = -1) -> None:
         super().__init__(level)
         check_range("SegmentSampler's count", count, 1)
-        self.count, self.segments = count, SegmentChoice(map, superpixels)
+        self.count = count
+        self.segments = SegmentChoice(map, superpixels)
 
     def wanted_maps(self, given: Collection[str]) -> dict[str, SideMap]:
+        """Return the superpixels for the data to compute, unless one of the ``given`` maps holds the segments."""
         return self.segments.wanted(given)
 
     def forward(self, encoding: Encoding, partner: View) -> Patches:
-        view, maps = encoding.view, encoding.maps[self.level]
-        name, points = self.segments.among(view.maps or ()), (_POINTS * maps.shape[2], _POINTS * maps.shape[3])
-        boxes = geometry.cell_boxes(view.boxes, points)
-        pixels = check_whole(name, view.map(name))
-        rows, cols = (
-            (2 * torch.arange(count, device=maps.device) + 1) * length // (2 * count)
-            for count, length in zip(points, pixels.shape[1:], strict=True)
-        )
-        ids = pixels[:, rows[:, None], cols].flatten(1).long()
+        view = encoding.view
+        maps = encoding.maps[self.level]
+        name = self.segments.among(view.maps or ())
+        points = (_POINTS * maps.shape[2], _POINTS * maps.shape[3])
+        ids = _read_on_grid(check_integers(name, view.map(name)), points)
         chosen = self._choose(ids, view)
-        inside = (ids[:, None] == chosen[..., None]) & (chosen[..., None] >= 0)
-        shares = F.avg_pool2d(inside.unflatten(2, points).float(), _POINTS).flatten(2)
-        features = (shares / shares.sum(dim=2, keepdim=True).clamp(min=1e-12)).to(maps.dtype) @ as_rows(maps)
-        low = boxes[:, None, :, :2].masked_fill(~inside[..., None], 1).amin(dim=2)
-        high = boxes[:, None, :, 2:].masked_fill(~inside[..., None], 0).amax(dim=2)
-        around = geometry.ordered(torch.cat([low, high], dim=-1))
-        return Patches(features, around, inside.any(dim=2), None, view, map_values={name: chosen})
+        inside = (ids[:, None] == chosen[..., None]) & (chosen[..., None] >= 0)  # (N, count, points)
+        cell_shares = F.avg_pool2d(inside.unflatten(2, points).float(), _POINTS).flatten(2)
+        weights = cell_shares / cell_shares.sum(dim=2, keepdim=True).clamp(min=1e-12)
+        features = weights.to(maps.dtype) @ as_rows(maps)
+        boxes = _bounding_boxes(geometry.cell_boxes(view.boxes, points), inside)
+        return Patches(features, boxes, inside.any(dim=2), None, view, map_values={name: chosen})
 
     def _choose(self, ids: Tensor, view: View) -> Tensor:
-        """Return (N, count) different ids, with -1 where there are no more.
+        """Return (N, count) different ids of each image, with -1 where there are no more.
 
-        The lots follow from the view's random box, so a teacher draws the same segments, as does any number of ranks.
+        The ids with the highest hashes win. A hash follows from the id and the view's random box, so a teacher draws
+        the same segments, as does any number of ranks.
         """
         ids = ids.sort(dim=1).values
-        is_first = (ids != F.pad(ids, (1, 0), value=-1)[:, :-1]) & (ids >= 0)
-        lots = (ids % _MODULUS + (view.boxes.double().sum(dim=1, keepdim=True) * 2**24).long()) % _MODULUS
-        for _ in range(3):
-            lots = ((lots ^ (lots >> 15)) * _MULTIPLIER + 1) % _MODULUS
-        best = torch.where(is_first, lots, -1).topk(min(self.count, ids.shape[1]), dim=1)
+        previous = F.pad(ids, (1, 0), value=-1)[:, :-1]
+        is_candidate = (ids != previous) & (ids >= 0)
+        seeds = (view.boxes.double().sum(dim=1, keepdim=True) * 2**24).long()
+        hashes = (ids % _MODULUS + seeds) % _MODULUS
+        for _ in range(_HASH_ROUNDS):
+            hashes = ((hashes ^ (hashes >> 15)) * _MULTIPLIER + 1) % _MODULUS
+        best = torch.where(is_candidate, hashes, -1).topk(min(self.count, ids.shape[1]), dim=1)
         return torch.where(best.values >= 0, ids.gather(1, best.indices), -1)
+
+
+def _read_on_grid(pixels: Tensor, grid: tuple[int, int]) -> Tensor:
+    """Return the values (N, rows * cols) of maps (N, H, W) at the centers of a grid's cells."""
+
+    def centers(count: int, length: int) -> Tensor:
+        return (2 * torch.arange(count, device=pixels.device) + 1) * length // (2 * count)
+
+    rows = centers(grid[0], pixels.shape[1])
+    cols = centers(grid[1], pixels.shape[2])
+    return pixels[:, rows[:, None], cols].flatten(1).long()
+
+
+def _bounding_boxes(boxes: Tensor, inside: Tensor) -> Tensor:
+    """Return the box (N, M, 4) around those of ``boxes`` (N, P, 4) that are ``inside`` (N, M, P) each segment."""
+    outside = ~inside[..., None]
+    low = boxes[:, None, :, :2].masked_fill(outside, 1).amin(dim=2)
+    high = boxes[:, None, :, 2:].masked_fill(outside, 0).amax(dim=2)
+    return geometry.ordered(torch.cat([low, high], dim=-1))

@@ -1,4 +1,4 @@
-"""B = 1."""
+"""The strategy whose B is all ones."""
 
 from torch import Tensor
 

@@ -22,7 +22,7 @@ NO_COORDINATES = (
 class PairStrategy(Component, nn.Module):
     """Decides which patches are positive pairs. A subclass implements :meth:`matrix`.
 
-    Any parameters of it that are not frozen are trained through B, which must then be floating point.
+    A strategy's parameters that are not frozen are trained through B, which must then be floating point.
     """
 
     aligned: bool = True
@@ -33,17 +33,20 @@ class PairStrategy(Component, nn.Module):
     """False if every patch of an image is always a positive of every other."""
 
     needs_coordinates: bool = True
-    """Whether it is only right if a box is the same place in both views. It then refuses views of different images."""
+    """Whether the strategy relies on a box being the same place in both views. If so, it refuses different images."""
 
     checks_size: ClassVar[bool] = False
     """Whether :meth:`matrix` itself refuses to build a B that would not fit."""
 
+    _shapes_tried: frozenset[tuple[int, ...]] = frozenset()
+    _has_warned_of_no_gradient = False
+
     def wanted_maps(self, given: Collection[str]) -> Mapping[str, SideMap]:
-        """Return any side maps that the data is to compute for this strategy, given the names of those that it has."""
+        """Return any side maps that the data is to compute for this strategy, given the names of the data's maps."""
         return {}
 
     def matrix(self, anchor: Patches, target: Patches) -> Tensor:
-        """B, where B_ij > 0 makes target patch j a positive of anchor patch i, with that weight.
+        """Return B, where B_ij > 0 makes target patch j a positive of anchor patch i, with that weight.
 
         Args:
             anchor: The student's patches, with detached backbone features.
@@ -55,32 +58,20 @@ class PairStrategy(Component, nn.Module):
         raise NotImplementedError("a strategy must define matrix(self, anchor, target)")
 
     def forward(self, anchor: Patches, target: Patches) -> Pairs:
-        """The pairs of :meth:`matrix`, checked against the contract."""
+        """Return the pairs of :meth:`matrix`, checked against the contract."""
         name = type(self).__name__
-        is_whole = anchor.valid.shape[1] == target.valid.shape[1] == 1
-        if self.needs_coordinates and not is_whole and not anchor.shares_coordinates(target):
+        are_whole_images = anchor.valid.shape[1] == target.valid.shape[1] == 1
+        if self.needs_coordinates and not are_whole_images and not anchor.shares_coordinates(target):
             raise UserError(NO_COORDINATES.format(name))
         learns = torch.is_grad_enabled() and any(parameter.requires_grad for parameter in self.parameters())
         with torch.set_grad_enabled(learns), torch.autocast(anchor.features.device.type, enabled=False):
             self._check_size(anchor, target)
-            try:
-                matrix = self.matrix(_plain(anchor), _plain(target))
-            except (UserError, torch.OutOfMemoryError):
-                raise
-            except Exception as error:
-                frames = traceback.extract_tb(error.__traceback__)
-                frame = frames[min(1, len(frames) - 1)]
-                raise UserError(
-                    f"Strategy {name} raised {type(error).__name__} at {frame.filename}:{frame.lineno}: {error}"
-                ) from error
-        matrix = _checked(name, matrix, anchor, target)
-        matrix = matrix if learns else matrix.detach()
-        if learns and not matrix.requires_grad and self._is_first("no gradient"):
-            log.warning(
-                "%s has parameters, but its B has no gradient, so they cannot learn. Return weights that change "
-                "smoothly with them, or freeze them with requires_grad_(False).",
-                name,
-            )
+            returned = self._call_matrix(anchor, target)
+        matrix = _checked(name, returned, anchor, target)
+        if not learns:
+            matrix = matrix.detach()
+        elif not matrix.requires_grad:
+            self._warn_of_no_gradient()
         if matrix.is_cpu or not self.training:  # looking at values would make a training step wait for its device
             _check_weights(name, matrix)
         matrix = matrix.to(anchor.features.device)
@@ -88,19 +79,41 @@ class PairStrategy(Component, nn.Module):
             matrix = matrix * (anchor.valid[:, :, None] & target.valid[:, None, :])
         return Pairs(anchor, target, matrix, self.aligned)
 
-    def _check_size(self, anchor: Patches, target: Patches) -> None:
-        shape = (*anchor.valid.shape, target.valid.shape[1])
-        if not (self.checks_size or size.fits(shape, anchor.valid.device) or shape in vars(self).get("_met", ())):
-            size.check_by_trial(type(self).__name__, self.matrix, _plain(anchor), _plain(target))
-            self._is_first(shape)
+    def _call_matrix(self, anchor: Patches, target: Patches) -> object:
+        """Call :meth:`matrix`, and turn a plugin's exception into a message that names the plugin's line."""
+        try:
+            return self.matrix(_detached(anchor), _detached(target))
+        except (UserError, torch.OutOfMemoryError):
+            raise
+        except Exception as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            frame = frames[min(1, len(frames) - 1)]  # the first frame is this method's
+            place = f"{frame.filename}:{frame.lineno}"
+            raise UserError(
+                f"Strategy {type(self).__name__} raised {type(error).__name__} at {place}: {error}"
+            ) from error
 
-    def _is_first(self, occasion: object) -> bool:
-        met = vars(self).setdefault("_met", set())
-        return occasion not in met and not met.add(occasion)
+    def _check_size(self, anchor: Patches, target: Patches) -> None:
+        """Refuse patches whose B would not fit into memory. Each large shape costs one trial call."""
+        shape = size.per_image_shape(anchor, target)
+        if self.checks_size or shape in self._shapes_tried or size.fits(shape, anchor.valid.device):
+            return
+        size.check_by_trial(type(self).__name__, self.matrix, _detached(anchor), _detached(target))
+        self._shapes_tried |= {shape}
+
+    def _warn_of_no_gradient(self) -> None:
+        if self._has_warned_of_no_gradient:
+            return
+        self._has_warned_of_no_gradient = True
+        log.warning(
+            "%s has parameters, but its B has no gradient, so they cannot learn. Return weights that change "
+            "smoothly with them, or freeze them with requires_grad_(False).",
+            type(self).__name__,
+        )
 
 
 def grid_of(strategy: PairStrategy, patches: Patches) -> tuple[int, int]:
-    """The patches' grid, or the reason why this strategy cannot be used on them."""
+    """Return the patches' grid, or say why the strategy cannot be used on patches without one."""
     if patches.grid is None:
         raise UserError(
             f"{type(strategy).__name__} needs patches on a grid, but this recipe's sampler gives an unordered set. "
@@ -109,15 +122,17 @@ def grid_of(strategy: PairStrategy, patches: Patches) -> tuple[int, int]:
     return patches.grid
 
 
-def _plain(patches: Patches) -> Patches:
+def _detached(patches: Patches) -> Patches:
+    """Return the patches as a strategy gets them: without a gradient, and in at least float32."""
     features = patches.features.detach()
     return patches._replace(features=features.to(torch.promote_types(features.dtype, torch.float32)))
 
 
 def _checked(name: str, matrix: object, anchor: Patches, target: Patches) -> Tensor:
+    """Return what the strategy ``name`` gave as a dense or a coalesced COO tensor, if it has the shape of a B."""
     if not isinstance(matrix, Tensor):
         raise UserError(f"Strategy {name} returned {type(matrix).__name__}. matrix() must return a torch.Tensor.")
-    per_image = (*anchor.valid.shape, target.valid.shape[1])
+    per_image = size.per_image_shape(anchor, target)
     if matrix.shape not in (per_image, per_image[1:]):
         raise UserError(
             f"Strategy {name} returned shape {tuple(matrix.shape)}. B must be (M, M') = {per_image[1:]} "
@@ -132,9 +147,11 @@ def _checked(name: str, matrix: object, anchor: Patches, target: Patches) -> Ten
 
 
 def _check_weights(name: str, matrix: Tensor) -> None:
-    if matrix.dtype != torch.bool:
-        values = matrix.values() if matrix.is_sparse else matrix
-        if values.is_complex() or not values.isfinite().all():
-            raise UserError(f"Strategy {name} returned NaN, infinite or complex weights. B must be real and finite.")
-        if (values < 0).any():
-            raise UserError(f"Strategy {name} returned negative weights. B must be Boolean or non-negative.")
+    """Refuse a B with weights that are not real, finite and non-negative."""
+    if matrix.dtype == torch.bool:
+        return
+    values = matrix.values() if matrix.is_sparse else matrix
+    if values.is_complex() or not values.isfinite().all():
+        raise UserError(f"Strategy {name} returned NaN, infinite or complex weights. B must be real and finite.")
+    if (values < 0).any():
+        raise UserError(f"Strategy {name} returned negative weights. B must be Boolean or non-negative.")

@@ -24,4 +24,4 @@ class Circulant(PairStrategy):
 
     def matrix(self, anchor: Patches, target: Patches) -> Tensor:
         rows, cols = grid_of(self, anchor)
-        return window_matrix((1, rows * cols), self.radius, True, anchor.valid.device)
+        return window_matrix((1, rows * cols), self.radius, circular=True, device=anchor.valid.device)

@@ -24,7 +24,8 @@ class Distance(PairStrategy):
         self.threshold = threshold
 
     def matrix(self, anchor: Patches, target: Patches) -> Tensor:
-        first, second = anchor.boxes[:, :, None], target.boxes[:, None, :]
+        first = anchor.boxes[:, :, None]
+        second = target.boxes[:, None, :]
         distance = (geometry.centers(first) - geometry.centers(second)).norm(dim=-1)
         diagonal = torch.maximum(geometry.sizes(first).norm(dim=-1), geometry.sizes(second).norm(dim=-1))
         return distance < self.threshold * diagonal

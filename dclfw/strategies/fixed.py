@@ -14,6 +14,8 @@ from dclfw.core.types import Patches
 from dclfw.strategies.base import PairStrategy
 
 _WORDS = {"true": "1", "false": "0"}
+_DELIMITERS = ";\t,"  # the comma is last, because it may be a decimal mark beside the others
+_AMBIGUOUS_COMMA = re.compile(r"[1-9]\d{0,2},\d{3}")
 
 
 class Fixed(PairStrategy):
@@ -42,6 +44,7 @@ class Fixed(PairStrategy):
 
 
 def _read_matrix(path: Path) -> Tensor:
+    """Return a file's square matrix of weights, as Booleans if all are 0 or 1."""
     matrix = _read_npy(path) if path.suffix.lower() == ".npy" else _read_csv(path)
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
         raise UserError(f"{path} must hold a square matrix, but its shape is {matrix.shape}.")
@@ -63,25 +66,28 @@ def _read_npy(path: Path) -> np.ndarray:
 
 
 def _read_csv(path: Path) -> np.ndarray:
+    """Read a table of numbers as a spreadsheet or ``np.savetxt`` writes it."""
     text = read_text(path)
-    delimiter = next((mark for mark in ";\t," if mark in text), " ")
+    delimiter = next((mark for mark in _DELIMITERS if mark in text), " ")
     rows: list[list[float]] = []
     for line, cells in enumerate(csv.reader(text.splitlines(), delimiter=delimiter, skipinitialspace=True), start=1):
         while cells and not cells[-1].strip():
             cells.pop()
-        if not cells or cells[0].lower().startswith(("# ", "sep=")):
+        if not cells or cells[0].lower().startswith(("# ", "sep=")):  # a comment, or Excel's note of the delimiter
             continue
-        rows.append([_number(cell, f"{path}, line {line}, column {column}") for column, cell in enumerate(cells, 1)])
-        if len(rows[-1]) != len(rows[0]):
-            raise UserError(f"{path}, line {line}: {len(rows[-1])} values, but the first row has {len(rows[0])}.")
+        row = [_number(cell, f"{path}, line {line}, column {column}") for column, cell in enumerate(cells, start=1)]
+        if rows and len(row) != len(rows[0]):
+            raise UserError(f"{path}, line {line}: {len(row)} values, but the first row has {len(rows[0])}.")
+        rows.append(row)
     if not rows:
         raise UserError(f"{path} is empty. It must hold a square matrix.")
     return np.array(rows, dtype=np.float32)
 
 
 def _number(cell: str, place: str) -> float:
+    """Return a cell's value. ``place`` names the cell in messages."""
     cell = cell.strip()
-    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", cell):
+    if _AMBIGUOUS_COMMA.fullmatch(cell):
         raise UserError(f"{place}: '{cell}' could have a decimal or a thousands comma. Write it with a decimal point.")
     try:
         return float(_WORDS.get(cell.lower(), cell.replace(",", ".")))

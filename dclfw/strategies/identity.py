@@ -1,4 +1,4 @@
-"""B = I."""
+"""The strategy whose B is the identity matrix."""
 
 from torch import Tensor
 
@@ -11,4 +11,4 @@ class Identity(PairStrategy):
     """Pair each patch with the same region in the other view."""
 
     def matrix(self, anchor: Patches, target: Patches) -> Tensor:
-        return window_matrix((1, anchor.valid.shape[1]), 0, False, anchor.valid.device)
+        return window_matrix((1, anchor.valid.shape[1]), radius=0, circular=False, device=anchor.valid.device)

@@ -23,7 +23,7 @@ class LookAlike(TopK):
     Args:
         k: How many positives each patch keeps, its own region included.
         within: The strategy that gives the candidates. By default, a 7 x 7 window.
-        by: What is compared: mean "color", the target side's backbone "features", or those of a frozen "reference".
+        by: What is compared: mean "color", the target side's backbone "features", or a frozen "reference" encoder's.
         warmup: The share of the run, from its start, in which the nearest candidates are kept instead. Features that
             are still being trained say little at first.
         reference: The frozen encoder, for ``by="reference"``.
@@ -45,8 +45,10 @@ class LookAlike(TopK):
                 "LookAlike's `by: reference` and its `reference` encoder go together. Give both, as in "
                 "--model.strategy.by reference --model.strategy.reference '{name: resnet18, pretrained: true}'."
             )
-        self.by, self.warmup = by, warmup
-        self.needs_coordinates |= warmup > 0
+        self.by = by
+        self.warmup = warmup
+        if warmup > 0:  # the nearest candidates are found by their boxes
+            self.needs_coordinates = True
         self.reference = None if reference is None else reference.requires_grad_(False).eval()
 
     def train(self, mode: bool = True) -> Self:
@@ -58,14 +60,15 @@ class LookAlike(TopK):
     def likeness(self, anchor: Patches, target: Patches) -> Tensor:
         if anchor.progress >= self.warmup and self.by == "features":
             return super().likeness(anchor, target)
-        first = self._described(anchor)
-        return -torch.cdist(first, first if target is anchor else self._described(target), compute_mode=_EXACT)
+        first = self._descriptors(anchor)
+        second = first if target is anchor else self._descriptors(target)
+        return -torch.cdist(first, second, compute_mode=_EXACT)
 
-    def _described(self, patches: Patches) -> Tensor:
+    def _descriptors(self, patches: Patches) -> Tensor:
+        """Return a vector for each patch (N, M, D), such that patches which look alike have close vectors."""
         if patches.progress < self.warmup:
             return geometry.centers(patches.boxes)
         if self.reference is None or patches.view is None:
             return patches.colors()
-        view = patches.view
-        maps = self.reference.feature_map(view.images if view.original is None else view.original)
-        return F.normalize(geometry.box_means(maps, geometry.relative_to(patches.boxes, view.boxes[:, None])), dim=-1)
+        maps = self.reference.feature_map(patches.view.uncolored_images())
+        return F.normalize(geometry.box_means(maps, patches.view.locate(patches.boxes)), dim=-1)

@@ -30,23 +30,29 @@ class Nearest(PairStrategy):
         check_choice("Nearest's by", by, ("features", "position"))
         if keep is not None:
             check_range("Nearest's keep", keep, 1)
-        self.mutual, self.by, self.keep, self.needs_coordinates = mutual, by, keep, by == "position"
+        self.mutual = mutual
+        self.by = by
+        self.keep = keep
+        self.needs_coordinates = by == "position"
 
     def matrix(self, anchor: Patches, target: Patches) -> Tensor:
-        if self.by == "position":
-            likeness = -(geometry.centers(anchor.boxes)[:, :, None] - geometry.centers(target.boxes)[:, None]).norm(
-                dim=-1
-            )
-        else:
-            likeness = F.normalize(anchor.features, dim=-1) @ F.normalize(target.features, dim=-1).mT
-        likeness = likeness.masked_fill(~target.valid[:, None], -torch.inf)
-        rows, cols = (torch.arange(count, device=likeness.device) for count in likeness.shape[1:])
-        pairs = likeness.argmax(dim=2, keepdim=True) == cols
-        if self.mutual or self.keep is not None:
+        likeness = self._likeness(anchor, target).masked_fill(~target.valid[:, None], -torch.inf)
+        anchors = torch.arange(likeness.shape[1], device=likeness.device)[:, None]
+        targets = torch.arange(likeness.shape[2], device=likeness.device)
+        pairs = likeness.argmax(dim=2, keepdim=True) == targets
+        if self.mutual or self.keep is not None:  # both compare anchors with each other
             likeness = likeness.masked_fill(~anchor.valid[..., None], -torch.inf)
         if self.mutual:
-            pairs &= likeness.argmax(dim=1, keepdim=True) == rows[:, None]
+            pairs &= likeness.argmax(dim=1, keepdim=True) == anchors
         if self.keep is not None:
-            best = likeness.masked_fill(~pairs, -torch.inf).amax(dim=2).topk(min(self.keep, len(rows))).indices
-            pairs &= (best[:, None] == rows[:, None]).any(dim=2, keepdim=True)
+            likeness_of_match = likeness.masked_fill(~pairs, -torch.inf).amax(dim=2)
+            kept = likeness_of_match.topk(min(self.keep, len(anchors))).indices
+            pairs &= (kept[:, None] == anchors).any(dim=2, keepdim=True)
         return pairs
+
+    def _likeness(self, anchor: Patches, target: Patches) -> Tensor:
+        """Return (N, M, M'), larger for patches that are nearer to each other."""
+        if self.by == "position":
+            offsets = geometry.centers(anchor.boxes)[:, :, None] - geometry.centers(target.boxes)[:, None]
+            return -offsets.norm(dim=-1)
+        return F.normalize(anchor.features, dim=-1) @ F.normalize(target.features, dim=-1).mT

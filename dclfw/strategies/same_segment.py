@@ -7,7 +7,7 @@ from torch import Tensor
 from dclfw.base.errors import UserError
 from dclfw.core.types import Patches
 from dclfw.data.side.maps import SideMap
-from dclfw.data.side.superpixels import SegmentChoice, check_whole
+from dclfw.data.side.superpixels import SegmentChoice, check_integers
 from dclfw.strategies.base import NO_COORDINATES, PairStrategy
 
 
@@ -16,9 +16,9 @@ class SameSegment(PairStrategy):
 
     Args:
         map: The side map that holds the segments. By default "segments" or, if the data has no maps, "superpixels".
-        superpixels: About how many of those an image is cut into.
+        superpixels: About how many superpixels an image is cut into.
         ignore: The value that marks pixels of no segment. Negative values always do.
-        within: A strategy whose pairs are the candidates. By default all patches of the two views are.
+        within: A strategy whose pairs are the candidates. By default, any two patches are candidates.
     """
 
     needs_coordinates = False
@@ -31,7 +31,9 @@ class SameSegment(PairStrategy):
         within: PairStrategy | None = None,
     ) -> None:
         super().__init__()
-        self.segments, self.ignore, self.within = SegmentChoice(map, superpixels), ignore, within
+        self.segments = SegmentChoice(map, superpixels)
+        self.ignore = ignore
+        self.within = within
         self.aligned = within is not None and within.aligned
 
     def wanted_maps(self, given: Collection[str]) -> dict[str, SideMap]:
@@ -41,6 +43,11 @@ class SameSegment(PairStrategy):
         name = self.segments.among(anchor.maps)
         if name == self.segments.computed and not anchor.shares_coordinates(target):
             raise UserError(NO_COORDINATES.format("SameSegment with superpixels"))
-        own, other = check_whole(name, anchor.maps[name])[:, :, None], target.maps[name][:, None]
-        same = (own == other) & (own >= 0) & (own != (-1 if self.ignore is None else self.ignore))
-        return same if self.within is None else self.within(anchor, target).weights() * same
+        anchor_segments = check_integers(name, anchor.maps[name])[:, :, None]
+        target_segments = target.maps[name][:, None]
+        same = (anchor_segments == target_segments) & (anchor_segments >= 0)
+        if self.ignore is not None:
+            same &= anchor_segments != self.ignore
+        if self.within is None:
+            return same
+        return self.within(anchor, target).weights() * same

@@ -6,13 +6,19 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from dclfw.base.errors import UserError
-from dclfw.core.types import Patches, View
+from dclfw.core.types import Patches
 
 _BYTES = 16  # for each entry: B in float32, and the tensors of its size that a strategy and a loss make
 _SURELY_FITS = 2**26  # entries
 _TRIAL_SIDE = 48  # of a grid that is large enough for a shared B to be built sparse
+
+
+def per_image_shape(anchor: Patches, target: Patches) -> tuple[int, ...]:
+    """Return (N, M, M'), the shape of a B that differs from image to image."""
+    return (*anchor.valid.shape, target.valid.shape[1])
 
 
 def fits(shape: Sequence[int], device: torch.device) -> bool:
@@ -21,26 +27,35 @@ def fits(shape: Sequence[int], device: torch.device) -> bool:
 
 
 def check_fits(name: str, shape: Sequence[int], device: torch.device) -> None:
-    """Refuse a dense B of this shape if it does not fit."""
-    if not fits(shape, device):
-        smaller = "smaller batches (--data.batch_size and --data.monitor_batch_size), " * (len(shape) == 3)
-        raise UserError(
-            f"{name} would build a dense B of {' x '.join(map(str, shape))}. That is {4e-9 * math.prod(shape):.3g} GB, "
-            f"training takes about {_BYTES // 4} times as much, and the device has {memory_of(device) / 1e9:.3g} GB. "
-            f"Use {smaller}smaller views, a coarser map, or a sparse B that all images share, as Neighborhood's is."
-        )
+    """Refuse a dense B of this shape if it does not fit. ``name`` says what would build it."""
+    if fits(shape, device):
+        return
+    remedies = "smaller views, a coarser map, or a sparse B that all images share, as Neighborhood's is"
+    if len(shape) == 3:
+        remedies = f"smaller batches (--data.batch_size and --data.monitor_batch_size), {remedies}"
+    entry_bytes = torch.float32.itemsize
+    gigabytes = entry_bytes * math.prod(shape) / 1e9
+    raise UserError(
+        f"{name} would build a dense B of {' x '.join(map(str, shape))}. That is {gigabytes:.3g} GB, training takes "
+        f"about {_BYTES // entry_bytes} times as much, and the device has {memory_of(device) / 1e9:.3g} GB. "
+        f"Use {remedies}."
+    )
 
 
 def check_by_trial(name: str, matrix: Callable[[Patches, Patches], Any], anchor: Patches, target: Patches) -> None:
-    """Learn from a corner of one image whether ``matrix`` gives a B for each image, or a dense one, and check that."""
+    """Call ``matrix`` on a corner of one image to learn what kind of B it gives, and check that kind at full size."""
     try:
         with torch.no_grad(), torch.random.fork_rng([]):
-            found = matrix(_corner(anchor), _corner(target))
-        dimensions = found.dim() * (found.dim() == 3 or found.layout == torch.strided)
-    except Exception:  # it may need the whole grid, and any real fault shows in the real call
+            trial = matrix(_corner(anchor), _corner(target))
+    except Exception:  # the strategy may need the whole grid, and any real fault shows in the real call
         return
-    if dimensions in (2, 3):
-        check_fits(name, (*anchor.valid.shape, target.valid.shape[1])[-dimensions:], anchor.valid.device)
+    if not isinstance(trial, Tensor):
+        return
+    shape = per_image_shape(anchor, target)
+    if trial.dim() == 3:
+        check_fits(name, shape, anchor.valid.device)
+    elif trial.dim() == 2 and trial.layout == torch.strided:
+        check_fits(name, shape[1:], anchor.valid.device)
 
 
 def memory_of(device: torch.device) -> int:
@@ -50,17 +65,15 @@ def memory_of(device: torch.device) -> int:
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
-def of_images(view: View, images: slice) -> View:
-    """Return the view of some of a batch's images."""
-    tensors: dict[str, Any] = {
-        name: value[images] for name, value in view._asdict().items() if isinstance(value, torch.Tensor)
-    }
-    return view._replace(**tensors, maps=view.maps and {name: own[images] for name, own in view.maps.items()})
-
-
 def _corner(patches: Patches) -> Patches:
+    """Return the first image's top left patches, at most ``_TRIAL_SIDE`` squared of them."""
+    first = patches.of_images(slice(1))
     rows, cols = patches.grid or (1, patches.valid.shape[1])
-    grid = min(rows, _TRIAL_SIDE), min(cols, _TRIAL_SIDE**2 // min(rows, _TRIAL_SIDE))
-    parts = (part[:1].unflatten(1, (rows, cols))[:, : grid[0], : grid[1]].flatten(1, 2) for part in patches[:3])
-    view = patches.view and of_images(patches.view, slice(1))
-    return Patches(*parts, patches.grid and grid, view, patches.progress)  # type: ignore[call-arg]
+    kept_rows = min(rows, _TRIAL_SIDE)
+    kept_cols = min(cols, _TRIAL_SIDE**2 // kept_rows)
+
+    def cut(values: Tensor) -> Tensor:
+        return values.unflatten(1, (rows, cols))[:, :kept_rows, :kept_cols].flatten(1, 2)
+
+    grid = None if patches.grid is None else (kept_rows, kept_cols)
+    return Patches(cut(first.features), cut(first.boxes), cut(first.valid), grid, first.view, first.progress)

@@ -24,17 +24,21 @@ class TopK(PairStrategy):
     def __init__(self, k: int = 4, within: PairStrategy | None = None, include_self: bool = False) -> None:
         super().__init__()
         check_range("TopK's k", k, 1)
-        self.k, self.within, self.include_self = k, within or Neighborhood(3), include_self
-        self.aligned, self.needs_coordinates = self.within.aligned, self.within.needs_coordinates
+        self.k = k
+        self.within = within or Neighborhood(3)
+        self.include_self = include_self
+        self.aligned = self.within.aligned
+        self.needs_coordinates = self.within.needs_coordinates
 
     def matrix(self, anchor: Patches, target: Patches) -> Tensor:
         candidates = self.within(anchor, target).weights()
         if self.aligned and not self.include_self:
             candidates.diagonal(dim1=1, dim2=2).zero_()
-        likeness = self.likeness(target if self.aligned else anchor, target).masked_fill(candidates == 0, -torch.inf)
+        compared = target if self.aligned else anchor
+        likeness = self.likeness(compared, target).masked_fill(candidates == 0, -torch.inf)
         best = likeness.topk(min(self.k, likeness.shape[-1])).indices
         return candidates * torch.zeros_like(candidates).scatter_(-1, best, 1)
 
     def likeness(self, anchor: Patches, target: Patches) -> Tensor:
-        """(N, M, M'), larger for patches that are more alike."""
+        """Return (N, M, M'), larger for patches that are more alike."""
         return F.normalize(anchor.features, dim=-1) @ F.normalize(target.features, dim=-1).mT

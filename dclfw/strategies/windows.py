@@ -1,4 +1,4 @@
-"""Windows on a grid of any size."""
+"""The B of a square window, on a grid of any size."""
 
 import functools
 
@@ -10,12 +10,15 @@ from dclfw.strategies import size
 
 
 def window_matrix(grid: tuple[int, int], radius: int, circular: bool, device: torch.device) -> Tensor:
-    """:func:`geometry.window`, which is sparse where the grid is large and the window a small part of it."""
-    patches, reach = grid[0] * grid[1], min(2 * radius + 1, grid[0]) * min(2 * radius + 1, grid[1])
-    if patches <= sparse.LARGE or not sparse.pays(reach, patches):
-        size.check_fits(f"A window of {reach} patches", (patches, patches), device)
-        return geometry.window(grid, radius, circular, device)
-    return _sparse_window(grid, radius, circular, device)
+    """Return :func:`geometry.window`, as a sparse matrix if the grid is large and the window a small part of it."""
+    rows, cols = grid
+    patches = rows * cols
+    side = 2 * radius + 1
+    reach = min(side, rows) * min(side, cols)
+    if patches > sparse.LARGE and sparse.pays(reach, patches):
+        return _sparse_window(grid, radius, circular, device)
+    size.check_fits(f"A window of {reach} patches", (patches, patches), device)
+    return geometry.window(grid, radius, circular, device)
 
 
 @functools.lru_cache(maxsize=8)

@@ -1,7 +1,7 @@
 """One loss term: sampler, strategy, heads and loss."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -28,10 +28,14 @@ from dclfw.strategies.identity import Identity
 
 ViewPairs = Literal["each", "multicrop"] | Sequence[tuple[int, int]]
 Pooling = Literal["view", "positives"]
+"""The names that a term's ``pool`` takes."""
+
 _POOLINGS = {"view": ViewPooling, "positives": PositivePooling}
 
 
 class TermOutput(NamedTuple):
+    """What a term computes on one batch."""
+
     loss: Tensor
     """The mean over the term's view pairs, before the term's weight."""
     pairs: Pairs
@@ -69,36 +73,50 @@ class Term(Component, nn.Module):
     ) -> None:
         super().__init__()
         check_range("A term's weight", weight)
-        self.loss, self.views, self.weight, self.pool = loss, views, weight, pool
-        if pool is not None:
-            check_choice("A term's pool", pool, _POOLINGS)
-        self.pooling = base.Pooling() if pool is None else _POOLINGS[pool]()
-        self.strategy = strategy or Identity()
-        by_index = self.strategy.aligned and not self.pooling.whole_images
-        self.sampler = sampler or (OverlapSampler() if by_index else GridSampler())
-        self.projector, self.predictor = projector or MLP(hidden=(2048,)), predictor or Head()
-        self.share_projector = share_projector
-        self.teacher: Any = None
-        self.dim = 0
         if share_projector and projector is not None:
             raise UserError("A term with share_projector cannot have a projector of its own. Remove one of the two.")
+        self.loss = loss
+        self.views = views
+        self.weight = weight
+        self.pool = pool
+        self.pooling = _pooling_named(pool)
+        self.strategy = strategy or Identity()
+        self.sampler = sampler or self._default_sampler()
+        self.projector = projector or MLP(hidden=(2048,))
+        self.predictor = predictor or Head()
+        self.share_projector = share_projector
+        self.teacher: Any = None
+        """The teacher's counterpart of :meth:`averaged`, if the model has a teacher."""
+        self.dim = 0
+        """The width of the projections, once the term is built."""
+        self._check_choice_of_pairs()
+
+    def _default_sampler(self) -> Sampler:
+        if self.strategy.aligned and not self.pooling.whole_images:
+            return OverlapSampler()
+        return GridSampler()
+
+    def _check_choice_of_pairs(self) -> None:
+        """Refuse a strategy that has nothing to choose from, or that leaves the loss no negatives."""
         whole_images = self.pooling.whole_images or isinstance(self.sampler, PooledSampler)
         if whole_images and type(self.strategy) is not Identity:
             raise UserError(
                 f"{type(self.strategy).__name__} has nothing to choose from: this term compares whole images, one "
                 "vector each. Keep Identity, or start from a dense recipe such as methods/spectral_pixcontrast."
             )
-        if loss.needs_image_negatives and (whole_images or not self.strategy.leaves_negatives):
+        if self.loss.needs_image_negatives and (whole_images or not self.strategy.leaves_negatives):
             raise UserError(NO_NEGATIVES)
 
     def build(self, channels: tuple[int, ...], with_teacher: bool, main: "Term") -> None:
         """Create the layers for an encoder whose maps have these widths. ``main`` is built first."""
         width = self.sampler.build(channels)
         if self.share_projector:
-            self.projector, self.dim = main.projector, main.dim
+            self.projector = main.projector
+            self.dim = main.dim
         else:
             self.dim = self.projector.build(width)
-        if (predicted := self.predictor.build(self.dim)) != self.dim:
+        predicted = self.predictor.build(self.dim)
+        if predicted != self.dim:
             raise UserError(f"The predictor gives {predicted} channels but the projector {self.dim}. Make them equal.")
         self.loss.build(self.dim)
         if with_teacher:
@@ -112,60 +130,69 @@ class Term(Component, nn.Module):
 
     def view_pairs(self, count: int) -> Sequence[tuple[int, int]]:
         """Return the (anchor, target) indices for a batch of ``count`` views."""
-        if self.views == "each" or (count == 1 and self.views in (None, "multicrop")):
+        if self.views == "each":
             return [(index, index) for index in range(count)]
         if self.views is None or self.views == "multicrop":
-            anchors = range(count if self.views else GLOBAL_VIEWS)
+            if count == 1:
+                return [(0, 0)]
+            anchors = range(GLOBAL_VIEWS if self.views is None else count)
             return [(anchor, target) for anchor in anchors for target in range(GLOBAL_VIEWS) if anchor != target]
-        if (
-            isinstance(self.views, str)
-            or not self.views
-            or not all(0 <= i < count for pair in self.views for i in pair)
-        ):
+        if isinstance(self.views, str) or not _are_in_range(self.views, count):
             raise UserError(f"A term pairs the views {self.views}, but the data has views 0 to {count - 1}.")
         return self.views
 
     def forward(self, student: Encodings, teacher: Encodings | None, progress: float) -> TermOutput:
+        """Return the loss on a batch. In training mode, also update the loss's state, such as a queue."""
         all_pairs = self.pairs(student, teacher, progress)
         loss = torch.stack([self.loss(self.pooling.for_loss(pairs)) for pairs in all_pairs]).mean()
         if self.training:
-            self.loss.update(list({id(pairs.target): pairs.target.detach() for pairs in all_pairs}.values()))
+            self.loss.update(_distinct_targets(all_pairs))
         return TermOutput(loss, all_pairs[0])
 
     def pairs(self, student: Encodings, teacher: Encodings | None, progress: float) -> list[Pairs]:
         """Return the projections and B of each view pair."""
-        anchors: dict[tuple[int, int], Side] = {}
-        targets = anchors if teacher is None else {}
-        heads, result = self.averaged(), []
+        anchor_side = self._sides(student, self.averaged(), progress)
+        target_side = anchor_side if teacher is None else self._sides(teacher, self.teacher, progress)
+        all_pairs = []
         for first, second in self.view_pairs(len(student.views)):
-            own, other = (
-                ((first, second), (second, first)) if self.sampler.uses_partner else ((first,) * 2, (second,) * 2)
-            )
-            if own not in anchors:
-                anchors[own] = Side(student, heads, *own, progress)
-            if other not in targets:
-                targets[other] = Side(teacher or student, heads if teacher is None else self.teacher, *other, progress)
-            pairs = self._paired(anchors[own], targets[other], same_view=first == second)
+            pairs = self._paired(anchor_side(first, second), target_side(second, first), same_view=first == second)
             if self.loss.reads_own_view and first != second:
-                if own not in targets:
-                    targets[own] = Side(teacher or student, self.teacher, *own, progress)
-                pairs = pairs._replace(own_view=targets[own].projections)
-            stopped = self.loss.stops_gradient and teacher is None
-            result.append(pairs._replace(target=pairs.target.detach()) if stopped else pairs)
-        return result
+                pairs = pairs._replace(own_view=target_side(first, second).projections)
+            if self.loss.stops_gradient and teacher is None:
+                pairs = pairs._replace(target=pairs.target.detach())
+            all_pairs.append(pairs)
+        return all_pairs
+
+    def _sides(self, encodings: Encodings, heads: nn.ModuleDict, progress: float) -> Callable[[int, int], Side]:
+        """Return a function from a view's index and its partner's to one network's ``Side``. It makes each once."""
+        made: dict[tuple[int, int], Side] = {}
+
+        def side(view: int, partner: int) -> Side:
+            if not self.sampler.uses_partner:
+                partner = view
+            if (view, partner) not in made:
+                made[view, partner] = Side(encodings, heads, view, partner, progress)
+            return made[view, partner]
+
+        return side
 
     def _paired(self, anchor_side: Side, target_side: Side, same_view: bool) -> Pairs:
         """Choose B on the backbone's patches, and then put the heads' outputs in their place."""
-        patches = self.pooling.for_strategy(anchor_side.patches), self.pooling.for_strategy(target_side.patches)
-        self._check_alignment(*patches, same_view)
-        pairs = self.strategy(*patches)
+        anchor = self.pooling.for_strategy(anchor_side.patches)
+        target = self.pooling.for_strategy(target_side.patches)
+        self._check_alignment(anchor, target, same_view)
+        pairs = self.strategy(anchor, target)
         anchor, target = self.pooling.project(pairs, anchor_side, target_side)
         predicted, mixing = self.predictor(anchor)
-        anchor, mixing = anchor._replace(features=predicted), None if mixing is None else mixing.detach()
-        return self.pooling.finish(pairs._replace(anchor=anchor, target=target, mixing=mixing))
+        if mixing is not None:
+            mixing = mixing.detach()
+        pairs = pairs._replace(anchor=anchor._replace(features=predicted), target=target, mixing=mixing)
+        return self.pooling.finish(pairs)
 
     def _check_alignment(self, anchor: Patches, target: Patches, same_view: bool) -> None:
-        strategy, sampler = type(self.strategy).__name__, type(self.sampler).__name__
+        """Refuse patches on which the strategy would pair the wrong regions."""
+        strategy = type(self.strategy).__name__
+        sampler = type(self.sampler).__name__
         if not anchor.shares_coordinates(target) and self.sampler.uses_partner:
             raise UserError(NO_COORDINATES.format(strategy if self.strategy.aligned else sampler))
         if not self.strategy.aligned or self.pooling.whole_images:
@@ -180,3 +207,25 @@ class Term(Component, nn.Module):
                 f"{strategy} pairs patches by index, but the two views have {anchor.valid.shape[1]} and "
                 f"{target.valid.shape[1]} patches. Give the sampler a size, or use views of one size."
             )
+
+
+def _pooling_named(pool: Pooling | None) -> base.Pooling:
+    if pool is None:
+        return base.Pooling()
+    check_choice("A term's pool", pool, _POOLINGS)
+    return _POOLINGS[pool]()
+
+
+def _are_in_range(view_pairs: Sequence[tuple[int, int]], count: int) -> bool:
+    """Tell whether there is a pair, and whether all pairs are among ``count`` views."""
+    indices = [index for pair in view_pairs for index in pair]
+    return bool(indices) and all(0 <= index < count for index in indices)
+
+
+def _distinct_targets(all_pairs: Sequence[Pairs]) -> list[Patches]:
+    """Return the detached targets. Projections that several view pairs share enter a queue or a center once."""
+    targets: list[Patches] = []
+    for pairs in all_pairs:
+        if not any(pairs.target is earlier for earlier in targets):
+            targets.append(pairs.target)
+    return [target.detach() for target in targets]
