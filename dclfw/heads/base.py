@@ -7,7 +7,7 @@ from dclfw.core.types import Patches
 
 
 class Head(Component, nn.Module):
-    """A projector or a predictor. As it stands, it passes features through unchanged."""
+    """A projector or a predictor. By default, it passes features through unchanged."""
 
     def build(self, dim: int) -> int:
         """Create the layers for inputs of width ``dim``, and return the width of the outputs."""
@@ -17,5 +17,9 @@ class Head(Component, nn.Module):
         """Change the gradients before an optimizer step, given the share of training that is done."""
 
     def forward(self, patches: Patches) -> tuple[Tensor, Tensor | None]:
-        """New features (N, M, D'), and the matrix P, (M, M) or (N, M, M), if output i mixes patches j by P_ij."""
+        """Return new features (N, M, D'), and the mixing matrix P or None.
+
+        A head whose output i mixes the patches j by the weights P_ij returns P, as (M, M) or (N, M, M). No valid
+        patch's output may depend on an invalid patch.
+        """
         return patches.features, None

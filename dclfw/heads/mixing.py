@@ -19,7 +19,8 @@ class _Mixer(Head):
     def __init__(self, layers: int) -> None:
         super().__init__()
         check_range(f"{type(self).__name__}'s layers", layers, 0, 2)
-        self.layers, self.transform = layers, Head()
+        self.layers = layers
+        self.transform = Head()
 
     def build(self, dim: int) -> int:
         if self.layers:
@@ -27,13 +28,15 @@ class _Mixer(Head):
         return self.transform.build(dim)
 
     def weights(self, patches: Patches) -> Tensor:
+        """Return P, as (M, M) or (N, M, M), before its rows are scaled to a sum of 1."""
         raise NotImplementedError
 
     def forward(self, patches: Patches) -> tuple[Tensor, Tensor | None]:
         weights = self.weights(patches) * patches.valid[:, None]
         # Each loss normalizes its inputs, so a row's scale changes nothing but the weight it has in the diagnostics.
         weights = weights / weights.sum(dim=-1, keepdim=True).clamp(min=1e-6)
-        values = F.normalize(self.transform(patches)[0], dim=-1)
+        transformed, _ = self.transform(patches)
+        values = F.normalize(transformed, dim=-1)
         return weights.to(values.dtype) @ values, weights
 
 
@@ -52,12 +55,14 @@ class Propagation(_Mixer):
 
     def weights(self, patches: Patches) -> Tensor:
         unit = F.normalize(patches.features, dim=-1)
-        # Below 1 the power's gradient is infinite at 0.
-        return ((unit @ unit.mT).clamp(min=0) + (1e-6 if self.gamma < 1 else 0)) ** self.gamma
+        cosines = (unit @ unit.mT).clamp(min=0)
+        if self.gamma < 1:  # the power's gradient is then infinite at 0
+            cosines = cosines + 1e-6
+        return cosines**self.gamma
 
 
 class WindowAverage(_Mixer):
-    """The mean over a square window, as in the paper's Table 3. At the border it is over the patches that exist.
+    """The mean over a square window, as in the paper's Table 3. At the border, the window is cut off.
 
     Args:
         size: The window's side, which is odd, or "all" for the whole map.
@@ -77,4 +82,6 @@ class WindowAverage(_Mixer):
         return geometry.window(patches.grid, radius, device=patches.valid.device).to(torch.float32)
 
     def forward(self, patches: Patches) -> tuple[Tensor, Tensor | None]:
-        return self.transform(patches) if self.size == 1 else super().forward(patches)
+        if self.size == 1:
+            return self.transform(patches)
+        return super().forward(patches)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from dclfw.base.errors import UserError, check_choice, check_range
 from dclfw.core.types import Patches
 from dclfw.heads.base import Head
+from dclfw.heads.batch_norm import BatchNorm, masked_batch_norm
 
 _NORMS = {"batch": nn.BatchNorm1d, "layer": nn.LayerNorm, "none": nn.Identity}
 _ACTIVATIONS = {"relu": nn.ReLU, "gelu": nn.GELU}
@@ -17,9 +18,9 @@ class MLP(Head):
     """Linear layers applied to each patch alike, which is a stack of 1 x 1 convolutions.
 
     Args:
-        dim: The output's width. None is that of a frozen teacher's features.
+        dim: The output's width. With None, it is the width of a frozen teacher's features.
         hidden: The hidden layers' widths. With none, the head is one linear layer.
-        norm: The normalization after each hidden layer.
+        norm: The normalization after each hidden layer. BatchNorm takes its statistics from the valid patches alone.
         activation: The activation after each hidden layer.
         final_norm: Whether the output is normalized too.
     """
@@ -33,8 +34,9 @@ class MLP(Head):
         final_norm: bool = False,
     ) -> None:
         super().__init__()
-        for width in (*hidden, 1 if dim is None else dim):
-            check_range("An MLP's width", width, 1)
+        for width in (*hidden, dim):
+            if width is not None:
+                check_range("An MLP's width", width, 1)
         check_choice("An MLP's norm", norm, _NORMS)
         check_choice("An MLP's activation", activation, _ACTIVATIONS)
         self.dim, self.hidden = dim, tuple(hidden)
@@ -55,6 +57,13 @@ class MLP(Head):
         return self.dim
 
     def forward(self, patches: Patches) -> tuple[Tensor, Tensor | None]:
-        if self.training and patches.valid.numel() == 1 and self.norm == "batch" and (self.hidden or self.final_norm):
+        has_batch_norm = any(isinstance(layer, BatchNorm) for layer in self.layers)
+        if self.training and has_batch_norm and patches.valid.numel() == 1:
             raise UserError("BatchNorm cannot train on one vector. Raise --data.batch_size to at least 2.")
-        return self.layers(patches.features.flatten(0, 1)).unflatten(0, patches.valid.shape), None
+        rows = patches.features.flatten(0, 1)
+        for layer in self.layers:
+            if isinstance(layer, BatchNorm):
+                rows = masked_batch_norm(layer, rows, patches.valid.flatten())
+            else:
+                rows = layer(rows)
+        return rows.unflatten(0, patches.valid.shape), None

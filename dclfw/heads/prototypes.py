@@ -22,7 +22,7 @@ class Prototypes(Head):
         bottleneck: The width of the unit vector.
         train_gain: Whether each prototype's length is learned, in place of being 1.
         freeze: The share of the run, from its start, in which the prototypes get no gradient.
-        freeze_fully: Whether the optimizer then skips them. If not, their gradient is 0 and they still decay.
+        freeze_fully: Whether the optimizer skips frozen prototypes. If not, their gradient is 0 but they still decay.
         norm: The normalization after each hidden layer. BatchNorm keeps a short run from starting near collapse.
     """
 
@@ -39,7 +39,8 @@ class Prototypes(Head):
         super().__init__()
         check_range("The number of prototypes", count, 2)
         check_range("freeze", freeze, 0, 1)
-        self.mlp, self.freeze = MLP(bottleneck, hidden, norm=norm, activation="gelu"), freeze
+        self.mlp = MLP(bottleneck, hidden, norm=norm, activation="gelu")
+        self.freeze = freeze
         self.freeze_fully = freeze_fully
         self.directions = nn.Parameter(torch.empty(count, bottleneck).uniform_(-1, 1) / bottleneck**0.5)
         self.gain = nn.Parameter(torch.ones(count), requires_grad=train_gain)
@@ -54,10 +55,14 @@ class Prototypes(Head):
 
     def before_step(self, progress: float) -> None:
         if self.freeze_fully and progress < self.freeze:
-            self.directions.grad = self.gain.grad = None
+            self.directions.grad = None
+            self.gain.grad = None
 
     def forward(self, patches: Patches) -> tuple[Tensor, Tensor | None]:
         prototypes = F.normalize(self.directions, dim=-1) * self.gain[:, None]
         if patches.progress < self.freeze:
             prototypes = prototypes.detach() + 0 * prototypes  # DDP wants a gradient for every parameter
-        return F.normalize(self.mlp(patches)[0], dim=-1) @ prototypes.T, None
+        bottleneck, _ = self.mlp(patches)
+        # An invalid patch's vector can be 0, and in float16 the usual epsilon would be 0 too.
+        epsilon = max(1e-12, torch.finfo(bottleneck.dtype).tiny)
+        return F.normalize(bottleneck, dim=-1, eps=epsilon) @ prototypes.T, None

@@ -1,12 +1,14 @@
 """``pool: view``, which makes a term compare whole views."""
 
+import torch
+
 from dclfw.core.types import Pairs, Patches
 from dclfw.pooling.base import Pooling
 from dclfw.samplers.pooled import whole_view
 
 
 class ViewPooling(Pooling):
-    """Average each side's outputs over the view, after the heads."""
+    """Average each side's outputs over the view's valid patches, after the heads."""
 
     whole_images = True
 
@@ -18,6 +20,11 @@ class ViewPooling(Pooling):
 
 
 def _mean(patches: Patches) -> Patches:
+    """Return the mean of each image's valid patches as one patch, which is invalid if the image has none."""
     if patches.view is None:
         return patches
-    return whole_view(patches.features.mean(dim=1), patches.view)._replace(progress=patches.progress)
+    features, valid = patches.features, patches.valid
+    sums = (features * valid[..., None]).sum(dim=1, dtype=torch.promote_types(features.dtype, torch.float32))
+    means = sums / valid.sum(dim=1, keepdim=True).clamp(min=1)
+    pooled = whole_view(means.to(features.dtype), patches.view)
+    return pooled._replace(valid=valid.any(dim=1, keepdim=True), progress=patches.progress)
