@@ -1,6 +1,6 @@
 """From a source's images to batches of views."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -22,10 +22,33 @@ from dclfw.data.source import ImageSource, Picture, as_float, check_same_shape, 
 from dclfw.data.views.crop import Crop, Window
 from dclfw.data.views.placement import Placement
 
-_REPLACEMENTS = 100
+_REPLACEMENTS = 100  # that are tried for one unreadable image
+
+# An image has a random generator for each purpose, so that one purpose's draws never shift another's.
+_FOR_VIEWS = 1
+_FOR_REPLACEMENT = 2
+_FOR_PARTNER = 4
 
 Extras = Callable[[ImageSource, int], dict[str, Tensor]]
 """Gives further tensors of one image, by name."""
+
+
+class _Plan(NamedTuple):
+    """All that is drawn for one view."""
+
+    crop: Crop
+    window: Window
+    color: Tensor | None
+    mask: Tensor | None
+
+
+class _Sample(NamedTuple):
+    """One image's part of a batch. Its tensors have no batch dimension yet."""
+
+    image_id: int
+    views: list[View]
+    labels: Tensor | None
+    extras: dict[str, Tensor]
 
 
 class Batches(Dataset[Batch]):
@@ -39,7 +62,7 @@ class Batches(Dataset[Batch]):
         label_size: The (height, width) that labels are brought to. None keeps their own.
         placement: Where the views lie, if not just where their crops fall.
         replace: Whether another image takes the place of one that cannot be read. If not, the batch is smaller.
-        reduce: Whether a JPEG is decoded at a smaller size where every view of it still has all of its pixels.
+        reduce: Whether a JPEG is decoded at a smaller size if every view still gets all of its pixels.
         extras: What else the batches carry.
         maps: The side maps that the views carry, by name.
         partners: The images that second views are taken from, if not the first view's.
@@ -61,88 +84,124 @@ class Batches(Dataset[Batch]):
         partners: Partners | None = None,
         replacements: Sequence[int] | None = None,
     ) -> None:
-        self.replacements = replacements or range(len(source))
-        self.extras, self.maps, self.partners = extras, maps or {}, partners
-        self.placement, self.replace, self.reduce = placement or Placement(), replace, reduce
-        self.source, self.crops, self.seed, self.label_size = source, crops, seed, label_size
+        self.source = source
+        self.crops = crops
+        self.seed = seed
         self.with_labels = with_labels and source.labelled
+        self.label_size = label_size
+        self.placement = placement or Placement()
+        self.replace = replace
+        self.reduce = reduce
+        self.extras = extras
+        self.maps = maps or {}
+        self.partners = partners
+        self.replacements = replacements or range(len(source))
 
     def __getitem__(self, request: BatchRequest) -> Batch:
         skipped: list[str] = []
-        found = [
-            self._sample(*wanted, self.replace, skipped) for wanted in zip(request.indices, request.visits, strict=True)
-        ]
-        filler = request.filler or not any(found)
-        samples = list(filter(None, found if any(found) else [self._sample(request.indices[0], 0, True, skipped)]))
-        indices, own_views, labels, own_extras = zip(*samples, strict=True)
-        views = tuple(_stacked(same, number) for number, same in enumerate(zip(*own_views, strict=True)))
-        ids = torch.tensor([-1 if filler else index for index in indices])
-        extras = {name: _stack(own[name] for own in own_extras) for name in own_extras[0]}
-        return Batch(views, ids, _stack(labels) if self.with_labels else None, tuple(skipped), extras or None)
-
-    def _sample(self, index: int, visit: int, replace: bool, skipped: list[str]) -> tuple[Any, ...] | None:
-        """Return an image's index, views, labels and extras. A replacement follows from the index and the visit."""
-        source = self.source.at_visit(self.seed, visit)
-        for attempt in range(_REPLACEMENTS):
+        samples = []
+        for index, visit in zip(request.indices, request.visits, strict=True):
+            if self.replace:
+                samples.append(self._sample_or_replacement(index, visit, skipped))
+                continue
             try:
-                views, missing = self._views(source, index, visit)
-                labels = self._labels(source, index, missing) if self.with_labels else None
-                return index, views, labels, self.extras(source, index) if self.extras else {}
+                samples.append(self._sample(index, visit))
             except UnreadableImageError as error:
                 skipped.append(str(error))
-            if not replace:
-                return None
-            rng = np.random.default_rng((self.seed, visit, index, 2, attempt))
+        is_filler = request.filler
+        if not samples:  # the other ranks still expect a batch from this one
+            samples.append(self._sample_or_replacement(request.indices[0], 0, skipped))
+            is_filler = True
+        return _collated(samples, is_filler, skipped)
+
+    def _sample_or_replacement(self, index: int, visit: int, skipped: list[str]) -> _Sample:
+        """Load an image, or else a random other one. The reason for each failure is added to ``skipped``."""
+        for attempt in range(_REPLACEMENTS):
+            try:
+                return self._sample(index, visit)
+            except UnreadableImageError as error:
+                skipped.append(str(error))
+            rng = np.random.default_rng((self.seed, visit, index, _FOR_REPLACEMENT, attempt))
             index = self.replacements[int(rng.integers(len(self.replacements)))]
         raise UserError(f"{_REPLACEMENTS} images in a row cannot be read. The last: {skipped[-1]}")
 
+    def _sample(self, index: int, visit: int) -> _Sample:
+        """Load one image's views, labels and extras."""
+        source = self.source.at_visit(self.seed, visit)
+        views, missing = self._views(source, index, visit)
+        labels = self._labels(source, index, missing) if self.with_labels else None
+        extras = {} if self.extras is None else self.extras(source, index)
+        return _Sample(index, views, labels, extras)
+
     def _views(self, source: ImageSource, index: int, visit: int) -> tuple[list[View], Tensor | None]:
-        """Return one image's views, without the batch dimension, and where it has no data (1, H, W) if anywhere."""
+        """Return one image's views, and its pixels without data (1, H, W) if it has any."""
         picture = source.picture(index)
-        rng = np.random.default_rng((self.seed, visit, index, 1))
-        first = self.crops[0].draw(rng, *picture.size)
-        plans, notes = [_plan(rng, self.crops[0], first)], []
+        plans, notes = self._plans(index, visit, picture.size)
+        partner_view = None
+        if self.partners is not None:
+            partner_view = self._partner_view(self.partners, source, index, visit, plans.pop(1), picture.size)
+        maps = {name: read(source, index) for name, read in self.maps.items()}
+        views, missing = self._cut(picture, plans, maps)
+        if partner_view is not None:
+            views.insert(1, partner_view)
+        return self.placement.annotate(views, notes), missing
+
+    def _plans(self, index: int, visit: int, size: tuple[int, int]) -> tuple[list[_Plan], list[Any]]:
+        """Draw each view of an image of this (width, height). Return the plans, and the placement's notes."""
+        rng = np.random.default_rng((self.seed, visit, index, _FOR_VIEWS))
+        first = self.crops[0].draw(rng, *size)
+        plans = [_plan(rng, self.crops[0], first)]
+        notes = []
         for crop in self.crops[1:]:
-            draw = partial(crop.draw, rng, *picture.size, first)
-            window, note = self.placement.place(rng, index, first, draw, picture.size)
+            window, note = self.placement.place(rng, index, first, partial(crop.draw, rng, *size, first), size)
             plans.append(_plan(rng, crop, window))
             notes.append(note)
-        others = [] if self.partners is None else [self._partner_view(source, index, visit, plans.pop(1), picture.size)]
-        views, missing = self._cut(picture, plans, {name: read(source, index) for name, read in self.maps.items()})
-        return self.placement.annotate([views[0], *others, *views[1:]], notes), missing
+        return plans, notes
 
-    def _partner_view(self, source: ImageSource, index: int, visit: int, plan: "_Plan", size: tuple[int, int]) -> View:
-        """Return the view that ``plan`` has for an image of ``size``, of that image's partner."""
-        assert self.partners is not None
-        rng, is_registered = np.random.default_rng((self.seed, visit, index, 4)), self.partners.registered
-        other, place = self.partners.pick(rng, source, index)
-        picture = other.picture(place)
-        if is_registered:
-            check_same_shape(picture.size, name_of(other, place), size, name_of(source, index))
+    def _partner_view(
+        self, partners: Partners, source: ImageSource, index: int, visit: int, plan: _Plan, size: tuple[int, int]
+    ) -> View:
+        """Cut a view from an image's partner. ``plan`` was drawn for the image itself, which has this ``size``."""
+        rng = np.random.default_rng((self.seed, visit, index, _FOR_PARTNER))
+        partner_source, partner_index = partners.pick(rng, source, index)
+        picture = partner_source.picture(partner_index)
+        if partners.registered:
+            check_same_shape(picture.size, name_of(partner_source, partner_index), size, name_of(source, index))
             plan = plan._replace(window=plan.window.within(size, picture.size))
         elif picture.size != size:
             plan = plan._replace(window=plan.crop.draw(rng, *picture.size))
-        is_copy = other is not source  # another picture of the same place, to which the image's maps apply
-        # Each image numbers its superpixels anew, so a frame of the same place gets those of the first view too.
-        maps = {
-            name: read(source, index if is_copy or (is_registered and isinstance(read, Superpixels)) else place)
-            for name, read in self.maps.items()
-        }
+
+        maps = {}
+        for name, read in self.maps.items():
+            # A picture from another source has no maps of its own. And each image numbers its superpixels anew, so a
+            # frame of the same place needs the first view's.
+            takes_images_map = partner_source is not source or (partners.registered and isinstance(read, Superpixels))
+            maps[name] = read(source, index if takes_images_map else partner_index)
         (view,), missing = self._cut(picture, [plan], maps)
+
         labels = None
-        if self.with_labels:
-            labels = self._labels(other, place, missing) if other.labelled else self._labels(source, index, None)
-        return view._replace(is_partner=True, own_coordinates=not is_registered, labels=labels)
+        if self.with_labels and partner_source.labelled:
+            labels = self._labels(partner_source, partner_index, missing)
+        elif self.with_labels:
+            labels = self._labels(source, index, None)
+        return view._replace(is_partner=True, own_coordinates=not partners.registered, labels=labels)
 
     def _cut(
-        self, picture: Picture, plans: Sequence["_Plan"], maps: Mapping[str, Tensor]
+        self, picture: Picture, plans: Sequence[_Plan], maps: Mapping[str, Tensor]
     ) -> tuple[list[View], Tensor | None]:
-        image = picture.decode(min(plan.crop.shrink(plan.window) for plan in plans) if self.reduce else 1)
-        whole = filled(image)
-        missing = None if whole is image else image.isnan().any(dim=0, keepdim=True)
-        return [_view(plan, whole, missing, picture.size, maps) for plan in plans], missing
+        """Decode a picture. Return its planned views, and its pixels without data (1, H, W) if it has any."""
+        shrink = 1.0
+        if self.reduce:
+            shrink = min(plan.crop.shrink(plan.window) for plan in plans)
+        decoded = picture.decode(shrink)
+        image = filled(decoded)
+        missing = None
+        if image is not decoded:
+            missing = decoded.isnan().any(dim=0, keepdim=True)
+        return [_view(plan, image, missing, picture.size, maps) for plan in plans], missing
 
     def _labels(self, source: ImageSource, index: int, missing: Tensor | None) -> Tensor:
+        """Return a whole image's labels at ``label_size``. Its ``missing`` pixels are ignored."""
         labels = source.labels(index)
         if missing is not None:
             labels = labels.masked_fill(missing[0], IGNORE)
@@ -152,65 +211,82 @@ class Batches(Dataset[Batch]):
 
 
 def finish(batch: Batch, crops: Sequence[Crop]) -> Batch:
-    """The batch as a model takes it: pixels from 0 to 1, with their color changes applied."""
+    """Return the batch as a model takes it: pixels from 0 to 1, with their color changes applied."""
     views = []
     for view, crop in zip(batch.views, crops, strict=True):
-        images = original = as_float(view.images)
+        original = as_float(view.images)
+        images = original
         if crop.color is not None and view.color is not None:
-            with torch.autocast(images.device.type, enabled=False):
-                images = crop.color.apply(images, view.color.to(images.dtype))
+            with torch.autocast(original.device.type, enabled=False):
+                images = crop.color.apply(original, view.color.to(original.dtype))
         views.append(view._replace(images=images, color=None, original=original))
     return batch._replace(views=tuple(views))
 
 
-class _Plan(NamedTuple):
-    """All that is drawn for one view."""
-
-    crop: Crop
-    window: Window
-    color: Tensor | None
-    mask: Tensor | None
-
-
 def _plan(rng: np.random.Generator, crop: Crop, window: Window) -> _Plan:
-    color = None if crop.color is None else torch.tensor(crop.color.draw(rng), dtype=torch.float32)
-    size = crop.size or (window.height, window.width)
-    return _Plan(crop, window, color, None if crop.mask is None else torch.from_numpy(crop.mask.draw(rng, *size)))
+    """Draw the color changes and the mask of a view whose window is settled."""
+    color = mask = None
+    if crop.color is not None:
+        color = torch.tensor(crop.color.draw(rng), dtype=torch.float32)
+    if crop.mask is not None:
+        height, width = crop.size or (window.height, window.width)
+        mask = torch.from_numpy(crop.mask.draw(rng, height, width))
+    return _Plan(crop, window, color, mask)
 
 
 def _view(
     plan: _Plan, image: Tensor, missing: Tensor | None, full_size: tuple[int, int], maps: Mapping[str, Tensor]
 ) -> View:
+    """Cut a planned view from an image that may have been decoded at less than its ``full_size``."""
     size = image.shape[2], image.shape[1]
     window = plan.window.within(full_size, size)
     view = View(plan.crop.cut(image, window), torch.tensor(window.box(*size)), plan.color, mask=plan.mask)
-    view = view._replace(maps={name: cut_map(own, view) for name, own in maps.items()} or None)
-    return view if missing is None else view._replace(missing=plan.crop.cut(missing.float(), window))
+    if maps:
+        view = view._replace(maps={name: cut_map(whole, view) for name, whole in maps.items()})
+    if missing is not None:
+        view = view._replace(missing=plan.crop.cut(missing.float(), window))
+    return view
+
+
+def _collated(samples: Sequence[_Sample], is_filler: bool, skipped: Sequence[str]) -> Batch:
+    """Stack the samples into a batch."""
+    first = samples[0]
+    views = tuple(_stacked([sample.views[number] for sample in samples], number) for number in range(len(first.views)))
+    ids = torch.tensor([-1 if is_filler else sample.image_id for sample in samples])
+    labels = [sample.labels for sample in samples if sample.labels is not None]
+    extras = {name: _stack([sample.extras[name] for sample in samples]) for name in first.extras}
+    return Batch(views, ids, _stack(labels) if labels else None, tuple(skipped), extras or None)
 
 
 def _stacked(views: Sequence[View], number: int) -> View:
+    """Stack the same view of each image. ``number`` is that view's place in the batch."""
     if any(view.missing is not None for view in views):
-        views = [
-            view._replace(missing=torch.zeros(1, *view.images.shape[1:])) if view.missing is None else view
-            for view in views
-        ]
-    columns = dict(zip(View._fields, zip(*views, strict=True), strict=True))
-    tensors: dict[str, Any] = {
-        name: _stack(values) for name, values in columns.items() if isinstance(values[0], Tensor)
-    }
-    maps = {name: _stack_maps(name, [own[name] for own in columns["maps"]]) for name in views[0].maps or ()}
-    return views[0]._replace(**tensors, number=number, maps=maps or None)
+        views = [_with_missing(view) for view in views]
+    first = views[0]
+    tensors = [view.tensors() for view in views]
+    fields: dict[str, Any] = {name: _stack([of_view[name] for of_view in tensors]) for name in tensors[0]}
+    if first.maps:
+        fields["maps"] = {name: _stack_maps(name, [view.map(name) for view in views]) for name in first.maps}
+    return first._replace(**fields, number=number)
+
+
+def _with_missing(view: View) -> View:
+    """Return one image's view with a ``missing`` field, which is all zeros if every pixel has data."""
+    if view.missing is not None:
+        return view
+    return view._replace(missing=torch.zeros(1, *view.images.shape[1:]))
 
 
 def _stack_maps(name: str, maps: Sequence[Tensor]) -> Tensor:
-    if len({(own.dtype, own.shape[:-2]) for own in maps}) > 1:
+    if len({(pixels.dtype, pixels.shape[:-2]) for pixels in maps}) > 1:
         raise UserError(f"The files of the map '{name}' differ in their number type or channels. Save them all alike.")
     return torch.stack(list(maps))
 
 
-def _stack(tensors: Iterable[Tensor]) -> Tensor:
-    tensors = list(tensors)
-    if len(shapes := {tuple(tensor.shape) for tensor in tensors}) > 1:
+def _stack(tensors: list[Tensor]) -> Tensor:
+    """Stack tensors of one shape. Where 8-bit and floating-point images meet, all become floats."""
+    shapes = {tuple(tensor.shape) for tensor in tensors}
+    if len(shapes) > 1:
         raise UserError(f"One batch has images of shapes {sorted(shapes)}. Give each view a size.")
     if len({tensor.dtype for tensor in tensors}) > 1:
         tensors = [as_float(tensor) for tensor in tensors]

@@ -1,4 +1,4 @@
-"""Loader processes."""
+"""The DataLoader, and how its worker processes start and stop."""
 
 import gc
 import os
@@ -19,11 +19,14 @@ T = TypeVar("T")
 def loader(
     batches: Dataset[T], order: Iterable[BatchRequest], workers: int, persistent: bool = False, pinned: bool = False
 ) -> DataLoader[T]:
-    """The batch for each request, in order."""
-    options: dict[str, Any] = {"persistent_workers": persistent, "worker_init_fn": _start_worker} if workers else {}
-    if workers and sys.platform == "linux":
-        # Forked workers inherit plugins that were loaded from a file, which new interpreters could not import.
-        options["multiprocessing_context"] = "fork"
+    """Return a loader that gives the batch for each request, in order."""
+    options: dict[str, Any] = {}
+    if workers:
+        options["persistent_workers"] = persistent
+        options["worker_init_fn"] = _start_worker
+        if sys.platform == "linux":
+            # Forked workers inherit plugins that were loaded from a file, which new interpreters could not import.
+            options["multiprocessing_context"] = "fork"
     return DataLoader(
         batches,
         batch_size=None,
@@ -43,7 +46,10 @@ def _start_worker(worker: int) -> None:
 
 
 def _stop_only_for_the_parent() -> None:
-    """A scheduler sends SIGTERM to every process of a job. Workers must outlive it, so that the run can save."""
+    """Make this worker ignore SIGTERM, unless its parent sent it.
+
+    A scheduler sends SIGTERM to every process of a job. Workers must outlive it, so that the run can save.
+    """
 
     def wait() -> None:
         while signal.sigwaitinfo({signal.SIGTERM}).si_pid != os.getppid():

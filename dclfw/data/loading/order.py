@@ -19,58 +19,83 @@ class BatchRequest(NamedTuple):
 
 
 class _Order(DistributedSampler[BatchRequest], SequentialSampler):  # type: ignore[misc]
-    """These bases tell Lightning to leave an order alone: not to shard it again, nor replace it for overfit_batches."""
+    """The base of both orders.
+
+    Its own bases tell Lightning to leave an order alone: not to shard it again, nor replace it for overfit_batches.
+    """
 
 
 class TrainingOrder(_Order):
     """Shuffled passes over the images, cut into epochs and global batches, of which each rank takes its slice.
 
-    ``images`` is their number, or their indices. The global batches depend on ``batch_size * ranks`` alone, not on how
-    that product is made up.
+    The global batches depend on ``batch_size * ranks`` alone, not on how that product is made up.
+
+    Args:
+        images: The number of images, or their indices.
+        batch_size: The images in one rank's batch.
+        epoch_size: The images in an epoch. By default, an epoch is one pass.
+        seed: The seed of the shuffles.
+        rank: This process's rank.
+        ranks: The number of processes.
     """
 
     def __init__(
         self, images: int | Sequence[int], batch_size: int, epoch_size: int | None, seed: int, rank: int, ranks: int
     ) -> None:
         self._indices = range(images) if isinstance(images, int) else images
-        self.images = images = len(self._indices)
-        self.batch_size, self.seed, self.rank, self.num_replicas = batch_size, seed, rank, ranks
-        self.steps = max(1, (epoch_size or images) // (batch_size * ranks))
+        self.images = len(self._indices)
+        self.batch_size = batch_size
+        self.seed = seed
+        self.rank = rank
+        self.num_replicas = ranks
+        epoch_size = epoch_size or self.images
+        self.steps = max(1, epoch_size // (batch_size * ranks))
         # An ordinary epoch is one pass less its last, partial batch. Other epochs go on where the previous one ended.
-        self._stride = max(epoch_size or images, batch_size * ranks)
+        self._stride = max(epoch_size, batch_size * ranks)
         self.epoch = 0
-        self._resumed = (0, 0)
+        self._resumed_epoch = 0
+        self._resumed_step = 0
         self.repeats = False
         """Whether every epoch is the first one again."""
 
     def resume_at(self, epoch: int, step: int) -> None:
         """Begin with this epoch, and leave out its batches before ``step``."""
-        self.epoch, self._resumed = epoch, (epoch, step)
+        self.epoch = epoch
+        self._resumed_epoch = epoch
+        self._resumed_step = step
 
     def __len__(self) -> int:
         return self.steps
 
     def __iter__(self) -> Iterator[BatchRequest]:  # type: ignore[override]
-        shuffled: dict[int, np.ndarray] = {}
-        start = (0 if self.repeats else self.epoch * self._stride) + self.rank * self.batch_size
-        for step in range(self._resumed[1] if self.epoch == self._resumed[0] else 0, self.steps):
-            first = start + step * self.batch_size * self.num_replicas
-            places = [divmod(position, self.images) for position in range(first, first + self.batch_size)]
-            for visit in {visit for visit, _ in places} - shuffled.keys():
-                shuffled[visit] = np.random.default_rng((self.seed, visit)).permutation(self.images)
-            indices = [self._indices[int(shuffled[visit][place])] for visit, place in places]
-            yield BatchRequest(indices, [visit for visit, _ in places])
+        # A position counts through one pass over the images after another. Its pass is the image's visit.
+        epoch_start = 0 if self.repeats else self.epoch * self._stride
+        first_step = self._resumed_step if self.epoch == self._resumed_epoch else 0
+        passes: dict[int, np.ndarray] = {}
+        for step in range(first_step, self.steps):
+            batch_start = epoch_start + (step * self.num_replicas + self.rank) * self.batch_size
+            indices, visits = [], []
+            for position in range(batch_start, batch_start + self.batch_size):
+                visit, place = divmod(position, self.images)
+                if visit not in passes:
+                    passes[visit] = np.random.default_rng((self.seed, visit)).permutation(self.images)
+                indices.append(self._indices[int(passes[visit][place])])
+                visits.append(visit)
+            yield BatchRequest(indices, visits)
 
 
 class FixedOrder(_Order):
     """The same batches on any number of ranks, dealt out whole, so that no measure depends on the world size."""
 
     def __init__(self, indices: Sequence[int], batch_size: int, rank: int = 0, ranks: int = 1) -> None:
-        self.rank, self.num_replicas, self.epoch = rank, ranks, 0
+        self.rank = rank
+        self.num_replicas = ranks
+        self.epoch = 0
         count = math.ceil(len(indices) / batch_size)
         parts = [indices[first::count] for first in range(count)]
         requests = [BatchRequest(part, [0] * len(part)) for part in parts]
-        requests += [BatchRequest(indices[:1], [0], filler=True)] * (-count % ranks)
+        while len(requests) % ranks:  # every rank must get as many batches
+            requests.append(BatchRequest(indices[:1], [0], filler=True))
         self._requests = requests[rank::ranks]
 
     def __len__(self) -> int:

@@ -1,4 +1,4 @@
-"""Whole images, or a frozen network's maps of them, for the loader to put beside a batch's views."""
+"""Whole images, for the loader to put beside a batch's views."""
 
 from torch import Tensor
 
@@ -17,6 +17,8 @@ class WholeImages:
         return {"whole_images": self.image(source, index)}
 
     def image(self, source: ImageSource, index: int) -> Tensor:
+        """Return one whole image (C, H, W) at the size, in its source's dtype."""
         picture = source.picture(index)
-        image = filled(picture.decode(self._crop.shrink(Window(0, 0, *picture.size))))
+        shrink = self._crop.shrink(Window(0, 0, *picture.size))
+        image = filled(picture.decode(shrink))
         return self._crop.cut(image, Window(0, 0, image.shape[2], image.shape[1]))

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from dclfw.base.errors import UserError
 from dclfw.core import geometry
+from dclfw.core.pixel_values import LARGEST_NUMBER
 from dclfw.core.types import View
 from dclfw.data.files import arrays, decode
 from dclfw.data.files.source import Paths
@@ -18,7 +19,7 @@ from dclfw.data.source import ImageSource, check_same_shape
 SideMap = Callable[[ImageSource, int], Tensor]
 """Gives the map of a whole image at any resolution: integers (H, W), or floats (C, H, W)."""
 
-_LARGEST = 1e30  # beyond which a number marks a pixel without data
+_FIRST_COLOR = 0x1000000  # a color's integer is this plus 0xRRGGBB, so that it is never a gray's level
 
 
 class MapFiles:
@@ -28,49 +29,81 @@ class MapFiles:
         self.paths = paths
 
     def __call__(self, source: ImageSource, index: int) -> Tensor:
-        found, image = read_map(self.paths[index]), source.path(index)  # type: ignore[attr-defined]
-        check_same_shape(found.shape[:-3:-1], self.paths[index], decode.upright_size(image), image)
-        return found
+        pixels = read_map(self.paths[index])
+        image = source.file_of(index)
+        assert image is not None, "map files are found by their images' files"
+        height, width = pixels.shape[-2:]
+        check_same_shape((width, height), self.paths[index], decode.upright_size(image), image)
+        return pixels
 
 
 def read_map(path: Path) -> Tensor:
-    """Return a file's own numbers. Each color of a picture is one integer, and a JPEG's inexact ones are floats."""
-    with decode.blaming(path):
-        is_array = arrays.is_array(path)
-    if is_array:
-        raster = decode.read_raster(path)
-        numbers, nodata = raster.numbers[: len(raster.numbers) - raster.extra], raster.nodata
-    else:
-        with decode.opened(path) as file:
-            numbers, nodata = np.moveaxis(np.atleast_3d(np.array(decode.upright(file))), -1, 0), None
-        numbers = numbers[:3] if len(numbers) > 2 else numbers[:1]  # without alpha
-    if numbers.dtype == np.uint8 and len(numbers) == 3 and not np.ptp(numbers, axis=0).any():
+    """Return a file's own numbers: integers (H, W), or floats (C, H, W) with NaN where there is no data.
+
+    Each color of a picture is one integer. A JPEG's numbers are inexact, so they are floats.
+    """
+    numbers, nodata = _read_channels(path)
+    is_in_color = numbers.dtype == np.uint8 and len(numbers) == 3
+    if is_in_color and not np.ptp(numbers, axis=0).any():  # a gray picture that was saved as RGB
         numbers = numbers[:1]
+        is_in_color = False
     if numbers.dtype.kind == "f" or path.suffix.lower() in decode.JPEG:
-        is_known = (np.abs(numbers.astype(np.float64)) < _LARGEST) & (numbers != nodata)
+        is_known = (np.abs(numbers.astype(np.float64)) < LARGEST_NUMBER) & (numbers != nodata)
         return torch.from_numpy(np.where(is_known, numbers, math.nan).astype(np.float32))
-    if numbers.dtype == np.uint8 and len(numbers) == 3:
-        # A gray has its level, as it does in a file that has no other colors.
-        numbers = np.where(np.ptp(numbers, axis=0), 2**24 + np.tensordot([2**16, 2**8, 1], numbers, 1), numbers[:1])
+    if is_in_color:
+        numbers = _colors_as_integers(numbers)
     if len(numbers) > 1:
         raise UserError(f"{path} has {len(numbers)} channels of integers. Save one number for each pixel, or floats.")
     return torch.from_numpy(numbers[0].astype(np.int64))
 
 
+def _read_channels(path: Path) -> tuple[np.ndarray, float | None]:
+    """Return a file's numbers (C, H, W) without any alpha channel, and the number that marks no data."""
+    with decode.blaming(path):
+        is_array = arrays.is_array(path)
+    if is_array:
+        raster = decode.read_raster(path)
+        return raster.numbers[: len(raster.numbers) - raster.extra], raster.nodata
+    with decode.opened(path) as file:
+        numbers = np.moveaxis(np.atleast_3d(np.array(decode.upright(file))), -1, 0)
+    channels = 3 if len(numbers) >= 3 else 1
+    return numbers[:channels], None
+
+
+def _colors_as_integers(colors: np.ndarray) -> np.ndarray:
+    """Return RGB (3, H, W) as integers (1, H, W). A gray has its level, as in a file that has no other colors."""
+    is_gray = np.ptp(colors, axis=0) == 0
+    codes = _FIRST_COLOR + np.tensordot([0x10000, 0x100, 1], colors, 1)
+    return np.where(is_gray, colors[:1], codes)
+
+
 def cut_map(whole: Tensor, view: View) -> Tensor:
     """Return the part of a map that one image's view shows, pixel for pixel."""
-    (height, width), (x0, y0, x1, y1) = view.images.shape[-2:], view.boxes.tolist()
-    if not whole.is_floating_point():
-        rows, cols = _nearest(y0, y1, height, whole.shape[0]), _nearest(x0, x1, width, whole.shape[1])
-        return whole[rows[:, None], cols]
-    sides = torch.tensor(whole.shape[:0:-1]).repeat(2)
-    around = geometry.ordered(view.boxes) * sides
-    around = torch.cat([around[:2].floor(), around[2:].ceil()]).clamp(max=sides)
+    height, width = view.images.shape[-2:]
+    if whole.is_floating_point():
+        return _resampled(whole, view.boxes, (height, width))
+    x0, y0, x1, y1 = view.boxes.tolist()
+    rows = _nearest(y0, y1, height, whole.shape[0])
+    cols = _nearest(x0, x1, width, whole.shape[1])
+    return whole[rows[:, None], cols]
+
+
+def _resampled(whole: Tensor, box: Tensor, size: tuple[int, int]) -> Tensor:
+    """Return the floats (C, H, W) under ``box`` at a (height, width). NaN pixels are left out of each mean."""
+    height, width = whole.shape[1:]
+    sides = torch.tensor([width, height, width, height])
+    # Only the whole pixels around the box are resampled.
+    in_pixels = geometry.ordered(box) * sides
+    around = torch.cat([in_pixels[:2].floor(), in_pixels[2:].ceil()]).clamp(max=sides)
     left, top, right, bottom = around.int().tolist()
-    part, box = whole[None, :, top:bottom, left:right], geometry.relative_to(view.boxes, around / sides)[None]
-    sums, known = (geometry.resample(x, box, (height, width))[0] for x in (part.nan_to_num(), ~part.isnan()))
-    return sums / known
+    part = whole[None, :, top:bottom, left:right]
+    box_in_part = geometry.relative_to(box, around / sides)[None]
+    sums = geometry.resample(part.nan_to_num(), box_in_part, size)
+    known_shares = geometry.resample(~part.isnan(), box_in_part, size)
+    return (sums / known_shares)[0]
 
 
 def _nearest(start: float, end: float, count: int, length: int) -> Tensor:
-    return ((start + (torch.arange(count) + 0.5) / count * (end - start)) * length).long().clamp(0, length - 1)
+    """Return the pixels, of ``length``, at the centers of ``count`` equal steps between two shares."""
+    shares = start + (torch.arange(count) + 0.5) / count * (end - start)
+    return (shares * length).long().clamp(0, length - 1)

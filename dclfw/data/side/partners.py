@@ -30,12 +30,17 @@ class Partners:
     """
 
     def __init__(self, table: np.ndarray, registered: bool = False, source: ImageSource | None = None) -> None:
-        self.table, self.registered, self.source = table, registered, source
+        self.table = table
+        self.registered = registered
+        self.source = source
 
     def pick(self, rng: np.random.Generator, source: ImageSource, index: int) -> tuple[ImageSource, int]:
         """Draw an image's partner, and return its source and its index there."""
         choices = self.table[index]
-        return source if self.source is None else self.source, int(rng.choice(choices[choices >= 0]))
+        partner = int(rng.choice(choices[choices >= 0]))
+        if self.source is None:
+            return source, partner
+        return self.source, partner
 
 
 class Partner(Component):
@@ -51,7 +56,7 @@ class Partner(Component):
         raise NotImplementedError
 
     def locate(self, root: Path, masks: MaskOptions) -> list[Companions]:
-        """Learn the images' folder and how their masks are read. Return any files there that are not to be images."""
+        """Learn the images' folder and how their masks are read. Return the partner's files, which are no images."""
         return []
 
 
@@ -59,66 +64,103 @@ class NearbyFrame(Partner):
     """Take the second view from a nearby frame. Files of one folder whose names differ in their last number are a clip.
 
     Args:
-        gap: The most frames that it is before or after the first view's.
+        gap: How many frames the second view may be before or after the first.
         still: Whether the camera stands still, so that all frames share their coordinates.
     """
 
     def __init__(self, gap: int = 2, still: bool = False) -> None:
         check_range("NearbyFrame's gap", gap, 1, 1000)
-        self.gap, self.still = gap, still
+        self.gap = gap
+        self.still = still
 
     def among(self, source: ImageSource) -> Partners:
         if not isinstance(source, FileSource):
             raise UserError("NearbyFrame finds an image's clip by its file's name, so it needs a folder of images.")
-        clips = defaultdict(list)
-        for index in range(len(source)):
-            path = source.path(index)
-            start, number, end = match.groups() if (match := _LAST_NUMBER.fullmatch(path.stem)) else (path.stem, 0, "")
-            clips[path.parent, start.casefold(), end.casefold()].append((int(number), index))
-        table, offsets = np.empty((len(source), 2 * self.gap), np.int32), np.r_[-self.gap : 0, 1 : self.gap + 1]
-        for clip in clips.values():
-            frames = np.array([index for _, index in sorted(clip)])
-            padded = np.pad(frames, self.gap, constant_values=-1)
-            table[frames] = padded[self.gap + np.arange(len(frames))[:, None] + offsets] if len(clip) > 1 else frames
-        lone = [clip[0][1] for clip in clips.values() if len(clip) == 1]
-        if lone and not distributed.rank():
+        table = np.empty((len(source), 2 * self.gap), np.int32)
+        lone_frames = []
+        for frames in _clips(source):
+            if len(frames) > 1:
+                table[frames] = self._neighbors(frames)
+            else:
+                table[frames] = frames[0]
+                lone_frames.append(frames[0])
+        if lone_frames and distributed.rank() == 0:
             log.warning(
                 "%d of %d images, such as %s, are alone in their clip, and so are their own partners. A clip's frames "
                 "are in one folder, and their names differ only in their last number.",
-                *(len(lone), len(source), name_of(source, lone[0])),
+                len(lone_frames),
+                len(source),
+                name_of(source, lone_frames[0]),
             )
         return Partners(table, self.still)
+
+    def _neighbors(self, frames: list[int]) -> np.ndarray:
+        """Return the frames (frames, 2 * gap) before and after each frame of a clip, with -1 beyond its ends."""
+        padded = np.pad(frames, self.gap, constant_values=-1)
+        offsets = [offset for offset in range(-self.gap, self.gap + 1) if offset != 0]
+        return padded[self.gap + np.arange(len(frames))[:, None] + offsets]
+
+
+def _clips(source: FileSource) -> list[list[int]]:
+    """Return the indices of each clip's frames, in the order of the frames' numbers."""
+    numbered = defaultdict(list)
+    for index in range(len(source)):
+        path = source.path(index)
+        match = _LAST_NUMBER.fullmatch(path.stem)
+        start, number, end = match.groups() if match else (path.stem, "0", "")
+        numbered[path.parent, start.casefold(), end.casefold()].append((int(number), index))
+    return [[index for _, index in sorted(frames)] for frames in numbered.values()]
 
 
 class Registered(Partner):
     """Take the second view from another picture of the same place, such as that of another date or sensor.
 
     Args:
-        images: A folder or a pattern with a picture of each image's name. It has the same channels and value range.
-        masks: The same for their masks. By default those among ``images`` count, or else the first images' masks.
+        images: A folder or a pattern with a picture of each image's name, of the same channels and value range.
+        masks: A folder or a pattern with those pictures' masks. By default, any masks among ``images`` are used, or
+            else each picture gets its image's mask.
     """
 
+    _mask_files: Companions | None
+
     def __init__(self, images: str, masks: str | None = None) -> None:
-        self.images, self.masks = images, masks
+        self.images = images
+        self.masks = masks
         self.locate(Path(), MaskOptions())
 
     def locate(self, root: Path, masks: MaskOptions) -> list[Companions]:
-        self._options, self._files = masks, Companions(self.images, root, "--data.partner.images")
-        self._masks = None if self.masks is None else Companions(self.masks, root, "--data.partner.masks")
-        return [self._files, *filter(None, [self._masks])]
+        self._mask_options = masks
+        self._files = Companions(self.images, root, "--data.partner.images")
+        self._mask_files = None
+        if self.masks is None:
+            return [self._files]
+        self._mask_files = Companions(self.masks, root, "--data.partner.masks")
+        return [self._files, self._mask_files]
 
     def among(self, source: ImageSource) -> Partners:
-        masks, folder = {}, self._files.folder
-        if folder is not None and self._masks is None:
-            masks = {str(folder / image): str(folder / own) for image, own in SortedFiles(folder, {}).masks.items()}
-        paths = self._files.of(source, sorted(set(self._files.files) - set(masks.values())))
-        partners = FileSource(paths)
-        if source.labelled and (self._masks or masks):
-            own = Paths(masks.get(str(paths[index]), "") for index in range(len(paths)))
-            own = self._masks.of(source) if self._masks else own
-            if not own.present().all():
-                raise UserError(f"{paths[int(own.present().argmin())]} has no mask, although other partners have one.")
-            mask_set = source.mask_set() or MaskSet(own[0].parent, own, self._options, ())  # type: ignore[attr-defined]
-            partners = MaskedSource(paths, own, mask_set)
-        partners.reading = source.reading  # type: ignore[attr-defined]
-        return Partners(np.arange(len(source))[:, None], True, partners)
+        found_masks = self._masks_among_pictures()
+        pictures = self._files.of(source, sorted(set(self._files.files) - set(found_masks.values())))
+        assert isinstance(source, FileSource), "or else its pictures could not have been found"
+        partners = FileSource(pictures)
+        if source.labelled and self._mask_files is not None:
+            partners = self._masked(source, pictures, self._mask_files.of(source))
+        elif source.labelled and found_masks:
+            masks = Paths(found_masks.get(str(pictures[index]), "") for index in range(len(pictures)))
+            partners = self._masked(source, pictures, masks)
+        partners.reading = source.reading
+        return Partners(np.arange(len(source))[:, None], registered=True, source=partners)
+
+    def _masks_among_pictures(self) -> dict[str, str]:
+        """Return each picture's mask, if the pictures' folder has masks and the user has named no others."""
+        folder = self._files.folder
+        if folder is None or self._mask_files is not None:
+            return {}
+        return {str(folder / image): str(folder / mask) for image, mask in SortedFiles(folder, {}).masks.items()}
+
+    def _masked(self, source: FileSource, pictures: Paths, masks: Paths) -> MaskedSource:
+        """Return the pictures with their masks, which are read like the masks of ``source``."""
+        has_mask = masks.present()
+        if not has_mask.all():
+            raise UserError(f"{pictures[int(has_mask.argmin())]} has no mask, although other partners have one.")
+        mask_set = source.mask_set() or MaskSet(masks[0].parent, masks, self._mask_options, ())
+        return MaskedSource(pictures, masks, mask_set)

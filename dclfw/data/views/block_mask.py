@@ -7,8 +7,8 @@ import numpy as np
 from dclfw.base.errors import check_range
 from dclfw.core.component import Component
 
-_ATTEMPTS = 10
-_ASPECT = 0.3
+_ATTEMPTS = 10  # to place one block
+_SMALLEST_ASPECT = 0.3  # of a block's height to its width. The largest is its inverse.
 
 
 class BlockMask(Component):
@@ -25,27 +25,37 @@ class BlockMask(Component):
         check_range("A mask's probability", probability, 0, 1)
         check_range("A mask's largest ratio", ratio[1], 0, 1)
         check_range("A mask's smallest ratio", ratio[0], 0, ratio[1])
-        self.patch, self.probability, self.ratio = patch, probability, ratio
+        self.patch = patch
+        self.probability = probability
+        self.ratio = ratio
 
     def draw(self, rng: np.random.Generator, height: int, width: int) -> np.ndarray:
-        """(rows, cols), True where a view of this many pixels is hidden."""
+        """Return a mask (rows, cols) for a view of this many pixels, True where a patch is hidden."""
         mask = np.zeros((height // self.patch, width // self.patch), dtype=bool)
-        budget = int(mask.size * rng.uniform(*self.ratio)) if rng.random() < self.probability else 0
-        while (left := budget - int(mask.sum())) > 0 and self._add_block(rng, mask, left):
-            pass
+        if rng.random() >= self.probability:
+            return mask
+        wanted = int(mask.size * rng.uniform(*self.ratio))
+        while mask.sum() < wanted:
+            if not _add_block(rng, mask, wanted - int(mask.sum())):
+                break
         return mask
 
-    def _add_block(self, rng: np.random.Generator, mask: np.ndarray, left: int) -> bool:
-        rows, cols = mask.shape
-        smallest = (min(rows, cols) // 3) ** 2
-        for _ in range(_ATTEMPTS):
-            area = smallest + rng.random() * (left - smallest)
-            aspect = math.exp(rng.uniform(math.log(_ASPECT), -math.log(_ASPECT)))
-            down, across = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
-            if down <= rows and across <= cols:
-                top, start = rng.integers(rows - down + 1), rng.integers(cols - across + 1)
-                block = mask[top : top + down, start : start + across]
-                if 0 < (~block).sum() <= left:
-                    block[:] = True
-                    return True
-        return False
+
+def _add_block(rng: np.random.Generator, mask: np.ndarray, most: int) -> bool:
+    """Hide a random rectangle that has at ``most`` so many new patches, and tell whether one was found."""
+    rows, cols = mask.shape
+    smallest = (min(rows, cols) // 3) ** 2
+    for _ in range(_ATTEMPTS):
+        area = smallest + rng.random() * (most - smallest)
+        aspect = math.exp(rng.uniform(math.log(_SMALLEST_ASPECT), -math.log(_SMALLEST_ASPECT)))
+        height = round(math.sqrt(area * aspect))
+        width = round(math.sqrt(area / aspect))
+        if height > rows or width > cols:
+            continue
+        top = rng.integers(rows - height + 1)
+        left = rng.integers(cols - width + 1)
+        block = mask[top : top + height, left : left + width]
+        if 0 < (~block).sum() <= most:
+            block[:] = True
+            return True
+    return False

@@ -27,24 +27,30 @@ class Window(NamedTuple):
     mirrored: bool = False
 
     def box(self, width: int, height: int) -> tuple[float, float, float, float]:
-        """The crop in shares of an image of this size, with x0 > x1 if it is mirrored."""
+        """Return the crop in shares of an image of this size, with x0 > x1 if it is mirrored."""
         x0, x1 = self.left / width, (self.left + self.width) / width
         y0, y1 = self.top / height, (self.top + self.height) / height
         return (x1, y0, x0, y1) if self.mirrored else (x0, y0, x1, y1)
 
     def within(self, size: tuple[int, int], reduced: tuple[int, int]) -> "Window":
-        """The nearest window in a copy of the image that has the ``reduced`` width and height."""
-        across, down = reduced[0] / size[0], reduced[1] / size[1]
-        left, top = round(self.left * across), round(self.top * down)
-        right, bottom = round((self.left + self.width) * across), round((self.top + self.height) * down)
-        left, top = min(left, reduced[0] - 1), min(top, reduced[1] - 1)
-        return Window(left, top, max(1, right - left), max(1, bottom - top), self.mirrored)
+        """Return the nearest window in a copy of the image that has the ``reduced`` width and height."""
+        left, width = _rescaled(self.left, self.width, size[0], reduced[0])
+        top, height = _rescaled(self.top, self.height, size[1], reduced[1])
+        return Window(left, top, width, height, self.mirrored)
 
     def overlap(self, other: "Window") -> float:
-        """The common area as a share of the smaller window."""
+        """Return the common area as a share of the smaller window."""
         across = min(self.left + self.width, other.left + other.width) - max(self.left, other.left)
         down = min(self.top + self.height, other.top + other.height) - max(self.top, other.top)
         return max(across, 0) * max(down, 0) / min(self.width * self.height, other.width * other.height)
+
+
+def _rescaled(start: int, extent: int, length: int, new_length: int) -> tuple[int, int]:
+    """Return an interval's start and extent, of at least one pixel, after its axis has got another length."""
+    factor = new_length / length
+    new_start = min(round(start * factor), new_length - 1)
+    new_end = round((start + extent) * factor)
+    return new_start, max(1, new_end - new_start)
 
 
 class Crop(Component):
@@ -55,7 +61,7 @@ class Crop(Component):
         scale: The range of the crop's share of the image's area. None takes the whole image.
         ratio: The range of the crop's width over its height.
         flip: The probability of a horizontal flip.
-        min_overlap: Redraw the crop until this share of the smaller of it and the first view is common to both.
+        min_overlap: The crop is redrawn until it and the first view have this share of the smaller one in common.
         interpolation: How the crop is resized.
         color: Color changes, which are applied later, on the training device.
         mask: Hides some of the view's patches from the student.
@@ -87,12 +93,17 @@ class Crop(Component):
         check_range("min_overlap", min_overlap, 0, 1)
         check_range("A view's count", count)
         check_choice("interpolation", interpolation, ("bilinear", "bicubic"))
-        self.scale, self.ratio, self.flip, self.min_overlap = scale, ratio, flip, min_overlap
-        self.interpolation, self.color, self.count = interpolation, color, count
+        self.scale = scale
+        self.ratio = ratio
+        self.flip = flip
+        self.min_overlap = min_overlap
+        self.interpolation = interpolation
+        self.color = color
+        self.count = count
         self.mask = mask
 
     def draw(self, rng: np.random.Generator, width: int, height: int, first: Window | None = None) -> Window:
-        """A random window in an image of this size. ``first`` is the first view's window."""
+        """Return a random window in an image of this size. ``first`` is the first view's window."""
         window = self._place(rng, width, height)
         if first is not None:
             for _ in range(_OVERLAP_ATTEMPTS):
@@ -102,11 +113,13 @@ class Crop(Component):
         return window._replace(mirrored=bool(rng.random() < self.flip))
 
     def shrink(self, window: Window) -> float:
-        """The factor by which the image could be smaller and still have all of the view's pixels in the window."""
-        return 1 if self.size is None else min(window.height / self.size[0], window.width / self.size[1])
+        """Return the factor by which the image could shrink while the window keeps as many pixels as the view."""
+        if self.size is None:
+            return 1
+        return min(window.height / self.size[0], window.width / self.size[1])
 
     def cut(self, image: Tensor, window: Window) -> Tensor:
-        """The view's pixels (C, H, W), in the image's dtype."""
+        """Return the view's pixels (C, H, W), in the image's dtype."""
         pixels = image[:, window.top : window.top + window.height, window.left : window.left + window.width]
         if self.size is not None and pixels.shape[1:] != self.size:
             batch = pixels[None]
@@ -116,19 +129,24 @@ class Crop(Component):
         return pixels.flip(-1) if window.mirrored else pixels
 
     def _place(self, rng: np.random.Generator, width: int, height: int) -> Window:
+        """Draw a window as torchvision's ``RandomResizedCrop`` does."""
         if self.scale is None:
             return Window(0, 0, width, height)
         for _ in range(_SHAPE_ATTEMPTS):
             area = width * height * rng.uniform(*self.scale)
             ratio = math.exp(rng.uniform(math.log(self.ratio[0]), math.log(self.ratio[1])))
-            across, down = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))
+            across = round(math.sqrt(area * ratio))
+            down = round(math.sqrt(area / ratio))
             if 0 < across <= width and 0 < down <= height:
-                return Window(int(rng.integers(width - across + 1)), int(rng.integers(height - down + 1)), across, down)
+                left = int(rng.integers(width - across + 1))
+                top = int(rng.integers(height - down + 1))
+                return Window(left, top, across, down)
+        # No shape fitted, so take the largest central window whose ratio is allowed.
         across = max(1, min(width, round(height * self.ratio[1])))
         down = max(1, min(height, round(width / self.ratio[0])))
         return Window((width - across) // 2, (height - down) // 2, across, down)
 
 
 def byol_crops(size: int | tuple[int, int] = 224) -> list[Crop]:
-    """The two views of BYOL (Grill et al., 2020)."""
+    """Return the two views of BYOL (Grill et al., 2020)."""
     return [Crop(size, color=Color(blur=1.0)), Crop(size, color=Color(blur=0.1, solarize=0.2))]

@@ -11,7 +11,7 @@ from dclfw.data.views.crop import Window
 
 
 class Placement:
-    """Decides where the views after the first lie, and what they carry. As it stands, it leaves that to their crops."""
+    """Decides where the views after the first lie, and what they carry. By default, their crops alone decide."""
 
     def for_source(self, source: ImageSource) -> "Placement":
         """Return the placement for these images, with whatever it needs to know of them."""
@@ -24,7 +24,7 @@ class Placement:
         return crop(), None
 
     def annotate(self, views: list[View], notes: Sequence[Any]) -> list[View]:
-        """Return one image's views with what the notes on all but the first add to them."""
+        """Return one image's views with what the ``notes`` add. Each view after the first has one note."""
         return views
 
     def finish(self, view: View) -> View:

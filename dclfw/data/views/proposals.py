@@ -1,12 +1,11 @@
-"""Selective search (Uijlings et al., 2013) through OpenCV, computed once per image and kept on disk."""
+"""Selective search (Uijlings et al., 2013) through OpenCV, computed once per image and kept in the cache."""
 
-import hashlib
-import os
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
-import filelock
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -14,110 +13,154 @@ from torch import Tensor
 from tqdm import tqdm
 
 from dclfw.base.distributed import available_cores
-from dclfw.base.errors import UnreadableImageError, UserError, optional
-from dclfw.base.files import replacing
+from dclfw.base.errors import UnreadableImageError, optional
 from dclfw.data.source import ImageSource
-from dclfw.storage.cache import CACHE_VERSION, cache_dir
+from dclfw.storage.cache import CACHE_VERSION, Cache, digest
 
-_SCALE, _SIGMA = 300, 0.9  # of the first segmentation
-_CHUNK = 16  # images per cache file
+_CHUNK = 16  # images per cache entry
+
+# The settings of the segmentation that the search starts from.
+_SCALE = 300
+_SIGMA = 0.9
+
+# SoCo's rules for a box that may hold an object.
+_SHORTEST_SIDE = 32  # in pixels
+_LARGEST_ASPECT = 3
+_SIZE_RANGE = (0.3, 0.8)  # of the square root of its share of the image
 
 
 class Proposals:
-    """Each image's boxes (P, 4), in shares of the image."""
+    """Each image's boxes (P, 4), in shares of the image.
+
+    Args:
+        rows: One row for each box, of its image's index and its four coordinates, in the images' order.
+        images: The number of images.
+    """
 
     def __init__(self, rows: np.ndarray, images: int) -> None:
-        self._boxes, self._starts = rows[:, 1:].astype(np.float32), np.searchsorted(rows[:, 0], np.arange(images + 1))
+        self._boxes = rows[:, 1:].astype(np.float32)
+        self._starts = np.searchsorted(rows[:, 0], np.arange(images + 1))
 
     def __getitem__(self, index: int) -> np.ndarray:
         return self._boxes[self._starts[index] : self._starts[index + 1]]
 
 
-def find_proposals(source: ImageSource, side: int | None, cache: str | None) -> Proposals:
-    """The filtered proposals of every image. Those not yet in the cache are computed on the job's cores."""
-    directory = Path(cache).expanduser() if cache else cache_dir() / "proposals"
+def find_proposals(source: ImageSource, side: int | None, folder: str | None) -> Proposals:
+    """Return the filtered proposals of every image. Those not yet in the cache are computed on the job's cores.
+
+    Args:
+        source: The images.
+        side: The longer side that an image is shrunk to for the search, if any.
+        folder: Where the proposals are kept, if not in the cache's own folder.
+    """
+    cache = Cache("proposals", folder)
     chunks = [range(first, min(first + _CHUNK, len(source))) for first in range(0, len(source), _CHUNK)]
-    paths = [directory / f"{_fingerprint(source, chunk, side)}.npy" for chunk in chunks]
+    names = {chunk: _entry_name(source, chunk, side) for chunk in chunks}
 
-    def compute(path: Path, chunk: range) -> int:
-        found = [(index - chunk[0], _image_or_blank(source, index)) for index in chunk]
-        rows = [
-            (offset, *box) for offset, image in found for box in keep_objects(search(image, side), *image.shape[:0:-1])
-        ]
-        with replacing(path) as file:
-            np.save(file, np.array(rows, dtype=np.float32))
-        return len(chunk)
+    def fetch(chunk: range) -> np.ndarray:
+        rows = cache.fetch(names[chunk], partial(_search_chunk, source, chunk, side)).astype(np.float64)
+        rows[:, 0] += chunk.start
+        return rows
 
-    if not all(path.is_file() for path in paths):
-        opencv = optional("cv2", "soco", "Selective search")
-        threads = opencv.getNumThreads()
-        opencv.setNumThreads(1)  # its own pool would come on top of ours
-        try:
-            directory.mkdir(parents=True, exist_ok=True)
-            with filelock.FileLock(directory / ".lock"), ThreadPoolExecutor(available_cores()) as pool:
-                missing = {path: chunk for path, chunk in zip(paths, chunks, strict=True) if not path.is_file()}
-                with tqdm(desc="Selective search", total=sum(map(len, missing.values())), unit="image") as progress:
-                    for done in pool.map(compute, missing, missing.values()):
-                        progress.update(done)
-        except OSError as error:
-            raise UserError(f"Cannot write to {directory}: {error.strerror}. Set --data.regions.cache_dir.") from error
-        finally:
-            opencv.setNumThreads(threads)
-    rows = [
-        np.load(path).astype(np.float64) + np.eye(5)[0] * chunk[0] for path, chunk in zip(paths, chunks, strict=True)
-    ]
-    return Proposals(np.concatenate(rows), len(source))
+    computed = {}
+    missing = [chunk for chunk in chunks if not cache.has(names[chunk])]
+    if missing:
+        total = sum(map(len, missing))
+        with _search_threads() as pool, tqdm(desc="Selective search", total=total, unit="image") as progress:
+            for chunk, rows in zip(missing, pool.map(fetch, missing), strict=True):
+                computed[chunk] = rows
+                progress.update(len(chunk))
+    all_rows = [computed[chunk] if chunk in computed else fetch(chunk) for chunk in chunks]
+    return Proposals(np.concatenate(all_rows), len(source))
 
 
 def search(image: Tensor, side: int | None = None) -> np.ndarray:
-    """Every region's box (P, 4), in shares of the image, which is first shrunk to a longer side of ``side``."""
-    pixels = image.float() if image.dtype == torch.uint8 else image.float().clamp(0, 1) * 255
-    pixels = pixels if len(pixels) == 3 else pixels.mean(dim=0).expand(3, -1, -1)
-    if side is not None and (shrink := side / max(pixels.shape[1:])) < 1:
-        size = [max(1, round(length * shrink)) for length in pixels.shape[1:]]
-        pixels = F.interpolate(pixels[None], size, mode="bilinear", antialias=True)[0]
-    height, width = pixels.shape[1:]
-    searcher = _opencv().segmentation.createSelectiveSearchSegmentation()
-    searcher.setBaseImage(pixels.round().byte().flip(0).permute(1, 2, 0).contiguous().numpy())  # BGR
+    """Return every region's box (P, 4), in shares of the image, which is first shrunk to a longer side of ``side``."""
+    pixels = _for_opencv(image, side)
+    height, width = pixels.shape[:2]
+    searcher = _opencv("cv2.ximgproc").segmentation.createSelectiveSearchSegmentation()
+    searcher.setBaseImage(pixels)
     searcher.switchToSingleStrategy(_SCALE, _SIGMA)
-    found = np.unique(np.reshape(searcher.process(), (-1, 4)), axis=0)  # sorted, as OpenCV's order is random
-    return np.concatenate([found[:, :2], found[:, :2] + found[:, 2:]], axis=1) / (width, height, width, height)
+    rectangles = np.unique(np.reshape(searcher.process(), (-1, 4)), axis=0)  # sorted, as OpenCV's order is random
+    corners, sizes = rectangles[:, :2], rectangles[:, 2:]
+    return np.concatenate([corners, corners + sizes], axis=1) / (width, height, width, height)
 
 
 def keep_objects(boxes: np.ndarray, width: int, height: int) -> np.ndarray:
-    """SoCo's filter by side, shape and share of the image. If nothing is left, the last rules are dropped in turn."""
+    """Filter boxes by side, shape and size, as SoCo does. While no box is left, the last rule is dropped."""
     across, down = ((boxes[:, 2:] - boxes[:, :2]) * (width, height)).T
-    share = np.sqrt(across * down / (width * height))
+    size = np.sqrt(across * down / (width * height))
     rules = [
-        np.minimum(across, down) >= 32,
-        (across <= 3 * down) & (down <= 3 * across),
-        (share >= 0.3) & (share <= 0.8),
+        np.minimum(across, down) >= _SHORTEST_SIDE,
+        (across <= _LARGEST_ASPECT * down) & (down <= _LARGEST_ASPECT * across),
+        (size >= _SIZE_RANGE[0]) & (size <= _SIZE_RANGE[1]),
     ]
-    for count in (3, 2, 1):
-        if (kept := np.all(rules[:count], axis=0)).any():
+    while rules:
+        kept = np.all(rules, axis=0)
+        if kept.any():
             return boxes[kept]
+        rules.pop()
     return np.array([[0.0, 0.0, 1.0, 1.0]])
+
+
+def _search_chunk(source: ImageSource, chunk: range, side: int | None) -> np.ndarray:
+    """Return a cache entry: one row for each box, of its image's place in the chunk and its four coordinates."""
+    rows = []
+    for place, index in enumerate(chunk):
+        image = _image_or_blank(source, index)
+        height, width = image.shape[1:]
+        for box in keep_objects(search(image, side), width, height):
+            rows.append((place, *box))
+    return np.array(rows, dtype=np.float32)
 
 
 def _image_or_blank(source: ImageSource, index: int) -> Tensor:
     try:
         return source.image(index)
-    except UnreadableImageError:  # the loader skips it, and says so
-        return torch.zeros(3, 32, 32)
+    except UnreadableImageError:  # the loader skips the image, and says so
+        return torch.zeros(3, _SHORTEST_SIDE, _SHORTEST_SIDE)
 
 
-def _fingerprint(source: ImageSource, chunk: range, side: int | None) -> str:
-    """Changes with the images: by their files' names, sizes and times, or without files by their pixels."""
-    digest = hashlib.sha256(f"{CACHE_VERSION} {side}".encode())
+def _for_opencv(image: Tensor, side: int | None) -> np.ndarray:
+    """Return an image (C, H, W) as 8-bit BGR (H, W, 3), with a longer side of at most ``side``."""
+    pixels = image.float()
+    if image.dtype != torch.uint8:
+        pixels = pixels.clamp(0, 1) * 255
+    if len(pixels) != 3:
+        pixels = pixels.mean(dim=0).expand(3, -1, -1)
+    longer_side = max(pixels.shape[1:])
+    if side is not None and side < longer_side:
+        shrink = side / longer_side
+        size = [max(1, round(length * shrink)) for length in pixels.shape[1:]]
+        pixels = F.interpolate(pixels[None], size, mode="bilinear", antialias=True)[0]
+    return pixels.round().byte().flip(0).permute(1, 2, 0).contiguous().numpy()
+
+
+def _entry_name(source: ImageSource, chunk: range, side: int | None) -> str:
+    """Return a name that changes with the images: with their files' paths, sizes and times, or else their pixels."""
+    parts: list[str | bytes] = [f"{CACHE_VERSION} {side}"]
     for index in chunk:
-        if hasattr(source, "path") and (path := source.path(index).absolute()).is_file():
-            status = path.stat()
-            digest.update(os.fsencode(f"{path} {status.st_size} {status.st_mtime_ns}"))
+        file = source.file_of(index)
+        if file is not None and file.is_file():
+            status = file.stat()
+            parts.append(f"{file.absolute()} {status.st_size} {status.st_mtime_ns}")
         else:
-            digest.update(source.image(index).numpy().tobytes())
-    return digest.hexdigest()[:32]
+            parts.append(source.image(index).numpy().tobytes())
+    return f"{digest(parts)}.npy"
 
 
-def _opencv() -> Any:
-    optional("cv2", "soco", "Selective search")
-    return optional("cv2.ximgproc", "soco", "Selective search")
+@contextmanager
+def _search_threads() -> Iterator[ThreadPoolExecutor]:
+    """Give a pool with a thread for each core. OpenCV's own threads, which would come on top, are off meanwhile."""
+    opencv = _opencv("cv2")
+    threads = opencv.getNumThreads()
+    opencv.setNumThreads(1)
+    try:
+        with ThreadPoolExecutor(available_cores()) as pool:
+            yield pool
+    finally:
+        opencv.setNumThreads(threads)
+
+
+def _opencv(module: str) -> Any:
+    return optional(module, "soco", "Selective search")

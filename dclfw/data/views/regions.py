@@ -18,7 +18,8 @@ from dclfw.data.views.placement import Placement
 from dclfw.data.views.proposals import Proposals, find_proposals
 
 _CROP_ATTEMPTS = 5
-_CUTOUT_AREA = (0.1, 0.3)
+_JITTER_PROBABILITY = 0.5
+_CUTOUT_AREA = (0.1, 0.3)  # as shares of the box
 _MEAN_COLOR = (0.485, 0.456, 0.406)  # what is 0 after ImageNet's standardization
 
 
@@ -39,7 +40,7 @@ class Regions(Component, Placement):
     with the first. ``cutouts`` is (N, R, 4).
 
     Args:
-        count: Proposals per pair of views. Too few are made up with repeats.
+        count: Proposals per pair of views. If there are too few, some are repeated.
         jitter: How far half of the first view's boxes are moved and resized, as a share of their size.
         cutout: The chance that a square of a box is blanked in the other view.
         search_side: Shrink images to this longer side for the search, which is quicker and finds fewer boxes.
@@ -61,8 +62,11 @@ class Regions(Component, Placement):
         check_range("The regions' cutout", cutout, 0, 1)
         if search_side is not None:
             check_range("search_side", search_side, 32)
-        self.count, self.jitter, self.cutout = count, jitter, cutout
-        self.search_side, self.cache_dir = search_side, cache_dir
+        self.count = count
+        self.jitter = jitter
+        self.cutout = cutout
+        self.search_side = search_side
+        self.cache_dir = cache_dir
 
     def for_source(self, source: ImageSource) -> Self:
         regions = copy.copy(self)
@@ -78,10 +82,13 @@ class Regions(Component, Placement):
     def annotate(self, views: list[View], notes: Sequence[Shared]) -> list[View]:
         if not notes:
             return views
-        _, *boxes = zip(*notes, strict=True)
-        in_first, in_others, cutouts = (torch.tensor(np.stack(part), dtype=torch.float32) for part in boxes)
-        others = (view._replace(regions=in_others, cutouts=own) for view, own in zip(views[1:], cutouts, strict=True))
-        return [views[0]._replace(regions=in_first), *others]
+        in_first = _as_tensor([note.in_first for note in notes])
+        in_others = _as_tensor([note.in_other for note in notes])
+        cutouts = _as_tensor([note.cutouts for note in notes])
+        annotated = [views[0]._replace(regions=in_first)]
+        for view, its_cutouts in zip(views[1:], cutouts, strict=True):
+            annotated.append(view._replace(regions=in_others, cutouts=its_cutouts))
+        return annotated
 
     def finish(self, view: View) -> View:
         if view.cutouts is None:
@@ -97,44 +104,69 @@ class Regions(Component, Placement):
         size: tuple[int, int],
     ) -> Shared:
         """Draw the other view with ``crop`` until it meets some of ``proposals``. ``size`` is (width, height)."""
-        whole = _frame(first, size)
+        first_frame = _frame(first, size)
         for attempt in range(_CROP_ATTEMPTS):
-            frame = _frame(window := crop(), size)
-            met = proposals[_has_area(_clipped(_clipped(proposals, whole), frame))]
-            if len(met) >= (1 if attempt else 2):
+            window = crop()
+            frame = _frame(window, size)
+            in_both = proposals[_has_area(_clipped(_clipped(proposals, first_frame), frame))]
+            enough = 2 if attempt == 0 else 1
+            if len(in_both) >= enough:
                 break
-        if len(met):
-            chosen = rng.permutation(len(met))[: self.count]
-            met = met[np.concatenate([chosen, rng.choice(chosen, self.count - len(chosen))])]
-            in_first, in_other = self._jittered(rng, _clipped(met, whole), whole), _clipped(met, frame)
-        else:
-            in_first, in_other = np.tile(whole, (self.count, 1)), np.tile(frame, (self.count, 1))
+        if len(in_both):
+            chosen = self._choose(rng, in_both)
+            in_first = self._jittered(rng, _clipped(chosen, first_frame), first_frame)
+            in_other = _clipped(chosen, frame)
+        else:  # the whole views stand in for the regions
+            in_first = np.tile(first_frame, (self.count, 1))
+            in_other = np.tile(frame, (self.count, 1))
         return Shared(window, in_first, in_other, self._cutouts(rng, in_other, frame))
 
+    def _choose(self, rng: np.random.Generator, boxes: np.ndarray) -> np.ndarray:
+        """Return ``count`` of the boxes, with repeats only if there are too few."""
+        distinct = rng.permutation(len(boxes))[: self.count]
+        repeats = rng.choice(distinct, self.count - len(distinct))
+        return boxes[np.concatenate([distinct, repeats])]
+
     def _jittered(self, rng: np.random.Generator, boxes: np.ndarray, frame: np.ndarray) -> np.ndarray:
-        amounts = rng.uniform(-self.jitter, self.jitter, boxes.shape) * (rng.random((len(boxes), 1)) < 0.5)
+        """Return the boxes, some of them moved and resized within ``frame``."""
+        amounts = rng.uniform(-self.jitter, self.jitter, boxes.shape)
+        amounts[rng.random(len(boxes)) >= _JITTER_PROBABILITY] = 0
         sizes = boxes[:, 2:] - boxes[:, :2]
         corners = boxes[:, :2] + amounts[:, :2] * sizes
         return _clipped(np.concatenate([corners, corners + sizes * (1 + amounts[:, 2:])], axis=1), frame)
 
     def _cutouts(self, rng: np.random.Generator, boxes: np.ndarray, frame: np.ndarray) -> np.ndarray:
+        """Return a square around a random point of each box. A box without a cutout gets an empty square."""
         view_size = frame[2:] - frame[:2]  # squares are square in the view, not in the source
         areas = ((boxes[:, 2:] - boxes[:, :2]) / view_size).prod(axis=1) * rng.uniform(*_CUTOUT_AREA, len(boxes))
-        halves = (np.sqrt(areas) * (rng.random(len(boxes)) < self.cutout))[:, None] * view_size / 2
+        areas[rng.random(len(boxes)) >= self.cutout] = 0
+        halves = np.sqrt(areas)[:, None] * view_size / 2
         centers = rng.uniform(boxes[:, :2], boxes[:, 2:])
         return np.concatenate([centers - halves, centers + halves], axis=1)
 
 
 def cut_out(images: Tensor, frames: Tensor, cutouts: Tensor) -> Tensor:
     """Blank the source boxes ``cutouts`` (N, R, 4) in ``images``, whose own boxes are ``frames``."""
-    x0, y0, x1, y1 = geometry.ordered(geometry.relative_to(cutouts, frames[:, None]))[..., None, None].unbind(dim=2)
-    y, x = ((torch.arange(length, device=images.device) + 0.5) / length for length in images.shape[2:])
-    blank = (((x > x0) & (x < x1)) & ((y[:, None] > y0) & (y[:, None] < y1))).any(dim=1, keepdim=True)
+    channels, height, width = images.shape[1:]
+    in_view = geometry.ordered(geometry.relative_to(cutouts, frames[:, None]))
+    x0, y0, x1, y1 = in_view[..., None, None].unbind(dim=2)
+    x = (torch.arange(width, device=images.device) + 0.5) / width
+    y = (torch.arange(height, device=images.device)[:, None] + 0.5) / height
+    in_columns = (x > x0) & (x < x1)
+    in_rows = (y > y0) & (y < y1)
+    is_blank = (in_columns & in_rows).any(dim=1, keepdim=True)
     color = torch.tensor(_MEAN_COLOR, dtype=images.dtype).to(images.device, non_blocking=True)[:, None, None]
-    return torch.where(blank, color if images.shape[1] == 3 else color.mean(), images)
+    if channels != 3:
+        color = color.mean()
+    return torch.where(is_blank, color, images)
+
+
+def _as_tensor(boxes: Sequence[np.ndarray]) -> Tensor:
+    return torch.tensor(np.stack(boxes), dtype=torch.float32)
 
 
 def _frame(window: Window, size: tuple[int, int]) -> np.ndarray:
+    """Return a window as an ordered box, in shares of the image."""
     return np.array(window._replace(mirrored=False).box(*size))
 
 

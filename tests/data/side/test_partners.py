@@ -9,13 +9,16 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from pair_measures import measure_pairs
 from PIL import Image
 
+import dclfw
 from dclfw import Crop, FolderData, NearbyFrame, Registered, Retrieved, TensorSource, UserError
 from dclfw.datamodules.retrieved import nearest_others
-from support import coordinate_image, metrics, miniature
+from support import UNMEASURED, coordinate_image, metrics, miniature
 
 VIEWS = {"crop": Crop(16, count=2)}
+OVERLAPPING = {"crop": Crop(16, scale=(0.7, 1), count=2)}
 
 
 def save(path, pixels):
@@ -36,12 +39,6 @@ def write_video(path, levels, rate=10):
         for level in levels:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.full((32, 48, 3), level, np.uint8))))
         container.mux(stream.encode())
-
-
-def inspected(cli, root, *flags, status=0):
-    small = ("--model.encoder.name", "test_resnet", "--data.root", root, "--json")
-    result = cli("inspect", "--config", "folder", *small, *flags, status=status)
-    return result.err if status else json.loads(result.out)
 
 
 def test_a_frames_partners_are_the_near_frames_of_its_clip(caplog):
@@ -93,36 +90,47 @@ def test_a_registered_view_is_cut_by_its_box_from_the_other_picture():
     torch.testing.assert_close(second.images[:, :2].float().mean(dim=(2, 3)) / 255, centers, atol=0.005, rtol=0)
 
 
-@pytest.mark.parametrize(("masks", "alpha"), [(None, 0), ("later/masks", 1), ("changes", 1)])
-def test_alpha_uses_a_registered_partners_mask_if_it_has_one(cli, masks, alpha):
+def write_registered(masks):
+    levels = {"set/images": 9, "set/masks": 1, "later/images": 9}
+    if masks:
+        levels[masks] = 2
     for name in ("train/0", "train/1", "val/0", "val/1"):
-        for folder, level in {
-            "set/images": 9,
-            "set/masks": 1,
-            "later/images": 9,
-            **({masks: 2} if masks else {}),
-        }.items():
+        for folder, level in levels.items():
             save(f"{folder}/{name}.png", level)
-    flags = ("--data.partner", "Registered", "--data.partner.images", "later")
-    assert (
-        inspected(cli, "set", *flags, *("--data.partner.masks", masks) * (masks == "changes"))["pairs/alpha"] == alpha
-    )
 
 
-def test_alpha_uses_each_frames_own_mask_and_only_some_strategies_take_frames(cli):
+@pytest.mark.parametrize(("masks", "alpha"), [(None, 0), ("later/masks", 1)])
+def test_alpha_uses_a_registered_partners_mask_if_it_has_one(masks, alpha):
+    write_registered(masks)
+    data = FolderData("set", views=OVERLAPPING, partner=Registered("later"))
+    assert measure_pairs(data, dclfw.Distance())[0] == alpha
+
+
+def test_a_flag_names_a_registered_partners_masks(cli):
+    write_registered("changes")
+    data = ("--config", "folder", "--data.root", "set", "--model.encoder.name", "test_resnet")
+    partner = ("--data.partner", "Registered", "--data.partner.images", "later", "--data.partner.masks", "changes")
+    assert json.loads(cli("inspect", *data, *partner, "--json").out)["pairs/alpha"] == 1
+
+
+def test_alpha_uses_each_frames_own_mask_and_only_some_strategies_take_frames():
+    def alpha(strategy, partner):
+        return measure_pairs(FolderData("set", views=OVERLAPPING, partner=partner), strategy)[0]
+
     for split, number in np.ndindex(2, 4):
         for kind, level in {"images": 9, "masks": number}.items():
             save(f"set/{kind}/{('train', 'val')[split]}/{number}.png", level)
-    frames = ("--data.partner", "NearbyFrame", "--model.strategy")
-    assert inspected(cli, "set", *frames, "Nearest(mutual=true)")["pairs/alpha"] == 1
-    assert inspected(cli, "set", *frames, "Identity", "--data.partner.still", "true")["pairs/alpha"] == 1
-    assert inspected(cli, "set", "--model.strategy", "Nearest")["pairs/alpha"] == 0
-    for strategy in ("Identity", "Distance", "Nearest(by=position)", "SameSegment", "TopK(2, Distance())"):
-        assert "needs both views in the coordinates of one image" in inspected(cli, "set", *frames, strategy, status=2)
+    assert alpha(dclfw.Nearest(mutual=True), NearbyFrame()) == 1
+    assert alpha(dclfw.Identity(), NearbyFrame(still=True)) == 1
+    assert alpha(dclfw.Nearest(), None) == 0
+    by_position = dclfw.Distance(), dclfw.Nearest(by="position"), dclfw.TopK(2, dclfw.Distance())
+    for strategy in (dclfw.Identity(), dclfw.SameSegment(), *by_position):
+        with pytest.raises(UserError, match="coordinates of one image"):
+            alpha(strategy, NearbyFrame())
 
 
 def test_a_method_with_an_image_term_trains_on_frames(cli, masked_folder):
-    cli("fit", *miniature("densecl", masked_folder, {"data.partner": "NearbyFrame"}), "--run_dir", "a")
+    cli("fit", *miniature("densecl", masked_folder, {"data.partner": "NearbyFrame"}), *UNMEASURED, "--run_dir", "a")
     assert 0 < metrics("a")[0]["pairs/alpha"] < 1
 
 
@@ -135,12 +143,14 @@ def test_nearest_others_against_a_loop():
         assert found[row].tolist() == sorted(set(range(600)) - {3, row}, key=lambda other: -cosines[other])[:4]
 
 
-def test_a_retrieved_partner_looks_like_its_image(models, monkeypatch):
+def test_a_retrieved_partner_looks_like_its_image_and_is_found_once(models, monkeypatch):
+    monkeypatch.setenv("DCLFW_CACHE", "cache")
     source = TensorSource(torch.eye(3).repeat(2, 1)[..., None, None] * 0.9 + 0.1 * torch.rand(6, 3, 32, 32))
     partner = Retrieved(str(models / "vit"), count=1)
     assert partner.among(source).table.flatten().tolist() == [3, 4, 5, 0, 1, 2]
-    monkeypatch.setattr("dclfw.datamodules.retrieved._features", None)
-    assert partner.among(source).table.flatten().tolist() == [3, 4, 5, 0, 1, 2]
+    (entry,) = Path("cache").rglob("*.npy")
+    np.save(entry, np.load(entry)[::-1])
+    assert partner.among(source).table.flatten().tolist() == [2, 1, 0, 5, 4, 3]
 
 
 def test_a_touched_video_keeps_its_frames_names_in_any_folder():

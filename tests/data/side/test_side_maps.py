@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from pair_measures import measure_pairs
 from PIL import Image
 
 from dclfw import Crop, Encoding, FolderData, Patches, SameSegment, SegmentSampler, TensorSource, UserError, View, runs
@@ -17,10 +18,11 @@ from dclfw.data.loading.batches import Batches, finish
 from dclfw.data.loading.order import BatchRequest
 from dclfw.data.side.maps import read_map
 from dclfw.data.side.superpixels import Superpixels
+from dclfw.data.source import identity_of
 from support import MINIATURE, coordinate_image, write_folder
 
 SMALL = {key: value for key, value in MINIATURE.items() if not key.startswith("vars.")}
-SMALL |= {"model.encoder.name": "test_resnet"}
+SMALL |= {"model.encoder.name": "test_resnet", "probe.every_n_epochs": 0, "trainer.num_sanity_val_steps": 0}
 
 
 def save(path, numbers):
@@ -140,28 +142,51 @@ def test_with_the_labels_as_segments_alpha_is_close_to_0(cli, masked_folder):
     found = json.loads(cli(*command, *flags, "--data.maps.segments", masked_folder / "masks").out)
     assert found["pairs/alpha"] < 0.01
     assert found["pairs/per_patch"] > 4
-    assert "The views carry these side maps: segments." in found["notes"]
-    assert (
-        "Say which holds the segments"
-        in cli(*command, *flags, "--data.maps.sam", masked_folder / "masks", status=2).err
-    )
+    assert any("side maps: segments" in note for note in found["notes"])
 
 
-def test_superpixels_follow_edges_and_are_computed_once(monkeypatch):
+def test_a_map_of_another_name_is_not_taken_for_the_segments():
+    with pytest.raises(UserError, match=r"--model\.strategy\.map sam"):
+        SameSegment().wanted_maps(["sam"])
+
+
+def test_superpixels_follow_edges_and_are_kept_under_the_images_identity(monkeypatch):
+    monkeypatch.setenv("DCLFW_CACHE", "cache")
     image = torch.zeros(1, 3, 60, 400)
     image[:, 0, :, :170] = 1
-    found = Superpixels(12)(TensorSource(image), 0)
+    source = TensorSource(image)
+    found = Superpixels(12)(source, 0)
     edge = round(170 / 400 * found.shape[1])
     assert set(found[:, : edge - 2].unique().tolist()).isdisjoint(found[:, edge + 2 :].unique().tolist())
     assert 6 <= len(found.unique()) <= 18
-    monkeypatch.setattr(Superpixels, "_of", None)
-    assert torch.equal(Superpixels(12)(TensorSource(image), 0), found)
+
+    identity = identity_of(source, 0)
+    entry = Path(f"cache/superpixels/1-12/{identity[:2]}/{identity}.npz")
+    with np.load(entry) as kept:
+        assert (kept["segments"].dtype, kept["segments"].tolist()) == (np.int16, found.tolist())
+    assert entry.stat().st_size < found.numel(), "it is compressed"
+    np.savez_compressed(entry, segments=np.int16([[7]]))
+    assert Superpixels(12)(source, 0).tolist() == [[7]]
+    monkeypatch.setenv("DCLFW_CACHE", str(entry / "below a file"))
+    assert torch.equal(Superpixels(12)(source, 0), found)
+
+
+def test_superpixels_of_an_image_that_changes_at_each_visit_are_not_kept(monkeypatch):
+    class Changing(TensorSource):
+        def at_visit(self, seed, visit):
+            return Changing(torch.rand(1, 3, 16, 16))
+
+    monkeypatch.setenv("DCLFW_CACHE", "cache")
+    assert Superpixels(4)(Changing(torch.rand(1, 3, 16, 16)), 0).shape == (16, 16)
+    assert [path for path in Path("cache").rglob("*") if path.is_file()] == []
 
 
 def test_more_superpixels_give_fewer_pairs(masked_folder):
-    overrides = {**SMALL, "data.root": masked_folder, "model.strategy": "SameSegment"}
-    few, many = runs.inspect("folder", overrides, sweep="superpixels=4,100").metrics["pairs/per_patch"]
-    assert few > 2 * many > 0
+    def per_patch(count):
+        data = FolderData(masked_folder, views={"crop": Crop(48, count=2)}, monitor_size=2)
+        return measure_pairs(data, SameSegment(superpixels=count))[1]
+
+    assert per_patch(4) > 2 * per_patch(100) > 0
 
 
 def test_patches_of_no_segment_have_no_pair():
@@ -170,9 +195,10 @@ def test_patches_of_no_segment_have_no_pair():
     assert matrix.nonzero().tolist() == [[0, 0], [0, 2], [2, 0], [2, 2], [4, 4]]
 
 
+@pytest.mark.slow
 def test_a_run_goes_on_with_moved_maps_but_not_with_changed_ones(masked_folder):
     shutil.copytree(masked_folder / "masks", "maps")
-    overrides = {**SMALL, "data.root": masked_folder, "model.strategy": "SameSegment", "probe.every_n_epochs": 0}
+    overrides = {**SMALL, "data.root": masked_folder, "model.strategy": "SameSegment"}
     runs.fit("folder", {**overrides, "data.maps.segments": "maps"}, "a")
     os.rename("maps", "moved")  # noqa: PTH104
     longer = {**overrides, "data.maps.segments": "moved", "trainer.max_epochs": 2}
