@@ -34,10 +34,11 @@ def test_leading_values_equal_the_dense_solvers(name, aligned):
 
 
 def test_a_weighted_product_is_solved_from_its_factors(monkeypatch):
-    down, across = (part + part.T for part in (torch.rand(5, 5).double(), torch.rand(7, 7).double()))
+    bands = [torch.rand(side, side).double() * geometry.window((1, side), 1) for side in (9, 11)]
+    down, across = (band + band.T for band in bands)
     expected = graph.spectrum(torch.kron(down, across))[:9]
-    monkeypatch.setattr(sparse, "undirected", None)
-    torch.testing.assert_close(graph.leading_spectrum(torch.kron(down, across), 9, grid=(5, 7)), expected)
+    monkeypatch.setattr(sparse, "_ROUNDS", 0)  # so the iterative solver would give NaN
+    torch.testing.assert_close(graph.leading_spectrum(torch.kron(down, across), 9, grid=(9, 11)), expected)
 
 
 def test_a_solver_that_runs_out_gives_no_number(monkeypatch):

@@ -15,9 +15,9 @@ def view(size):
 @pytest.mark.parametrize(
     ("name", "options", "stride", "size", "side"),
     [
-        ("resnet18", {}, None, 64, 2),
-        ("resnet18", {}, 16, 64, 4),
-        ("resnet10t", {}, 32, 64, 2),
+        ("test_resnet", {}, None, 64, 2),
+        ("test_resnet", {}, 16, 64, 4),
+        ("resnet10t", {"channels": (8, 8, 8, 8)}, 32, 64, 2),
         ("convnext_atto", {}, None, 64, 2),
         ("mobilenetv3_small_050", {}, 8, 64, 8),
         ("vit_tiny_patch16_224", SMALL_VIT, None, 48, 3),
@@ -36,11 +36,13 @@ def test_any_timm_model_gives_maps_and_trains_exactly_what_it_uses(name, options
 
 
 def test_features_are_timms_own_on_imagenet_normalized_images():
-    encoder, plain, inputs = Encoder("resnet18").eval(), timm.create_model("resnet18", num_classes=0).eval(), view(64)
+    narrow, inputs = {"channels": (8, 16, 24, 32)}, view(64)
+    encoder = Encoder("resnet18", options=narrow).eval()
+    plain = timm.create_model("resnet18", num_classes=0, **narrow).eval()
     plain.load_state_dict(encoder.model.state_dict())
     mean, std = (torch.tensor(values)[:, None, None] for values in ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)))
     torch.testing.assert_close(encoder(inputs).maps[-1], plain.forward_features((inputs.images - mean) / std))
-    assert encoder.feature_map(inputs.images).shape == (2, 256, 4, 4)
+    assert encoder.feature_map(inputs.images).shape == (2, 24, 4, 4)
 
 
 def test_a_transformers_pooled_feature_is_its_class_token():
@@ -59,7 +61,7 @@ def test_a_transformers_pooled_feature_is_its_class_token():
 )
 def test_mistakes_are_named(arguments, message):
     with pytest.raises(UserError, match=message):
-        Encoder(**arguments)
+        Encoder(**{"name": "test_resnet", **arguments})
 
 
 def test_calibration_is_undone_and_spares_trained_layers():

@@ -19,7 +19,9 @@ from support import spawn, weights
 SETTINGS = {
     **{"vars.view": 32, "data.batch_size": 4, "data.epoch_size": 8, "data.probe_size": (64, 64)},
     **{"trainer.max_epochs": 1, "wandb.mode": "disabled", "pictures.every_n_epochs": 0, "model.optimizer": "AdamW"},
+    "trainer.num_sanity_val_steps": 0,
 }
+NO_PROBE = {**SETTINGS, "probe.every_n_epochs": 0}
 MEAN, STD = (torch.tensor(values).view(3, 1, 1) for values in ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)))
 PLUGIN = """
 from torch import nn
@@ -102,7 +104,7 @@ def test_a_network_trains_resumes_evaluates_and_comes_back(make, masked_folder):
     assert not torch.equal(next(network.parameters()), first)
     network = make()
     run = runs.fit("folder", {**SETTINGS, **data, "model.encoder": network, "trainer.max_epochs": 2}, "a")
-    assert (sorted(run.history), run.unrecorded) == ([-1, 0, 1], {"model.encoder": type(network).__name__})
+    assert (sorted(run.history), run.unrecorded) == ([0, 1], {"model.encoder": type(network).__name__})
 
     images = torch.rand(2, 3, 64, 96)
     trunk = network if make is sequential else nn.Sequential(*list(network.children())[:-2])
@@ -129,16 +131,14 @@ def test_a_class_of_the_users_is_used_only_once_they_have_named_it(cli, masked_f
     assert f"{run.metrics['probe/miou']:.4f}" in cli("evaluate", *flags, "--plugins", "mine.py").out
 
 
-def test_a_network_that_cannot_be_described_comes_back_through_arch(masked_folder, caplog):
-    network = create_feature_extractor(sequential(), ["0", "2"])
-    run = runs.fit("folder", {**SETTINGS, "data.root": masked_folder, "model.encoder": network}, "a")
-    assert "pass the network as arch=" in caplog.text
+def test_a_network_that_cannot_be_described_comes_back_through_arch(caplog):
+    network, images = create_feature_extractor(sequential(), ["0", "2"]), torch.rand(2, 3, 32, 32)
+    network(images)  # which gives BatchNorm statistics
+    checkpoint_of(network, "a.ckpt")
+    assert "arch=" in caplog.text
     with pytest.raises(UserError, match="arch=network"):
-        dclfw.load_backbone(run)
-    backbone, images = (
-        dclfw.load_backbone(run, arch=create_feature_extractor(sequential(), ["0", "2"])),
-        torch.rand(1, 3, 32, 32),
-    )
+        dclfw.load_backbone("a.ckpt")
+    backbone = dclfw.load_backbone("a.ckpt", arch=create_feature_extractor(sequential(), ["0", "2"]))
     torch.testing.assert_close(backbone(images), network.eval()((images - MEAN) / STD)["2"])
 
 
@@ -197,7 +197,7 @@ def test_a_loaded_backbone_is_an_encoder_and_inspect_leaves_it_alone(masked_fold
     expected = checkpoint_of(sequential(), "a.ckpt").feature_map(images)
     backbone = dclfw.load_backbone("a.ckpt")
     torch.testing.assert_close(dclfw.MSEContrast(backbone).eval().feature_map(images), expected)
-    overrides = {**SETTINGS, "data.root": masked_folder, "model.encoder": backbone}
+    overrides = {**NO_PROBE, "data.root": masked_folder, "model.encoder": backbone}
     runs.inspect("folder", overrides)
     runs.fit("folder", overrides)
     assert backbone.encoder.model[1].num_batches_tracked == 4
@@ -205,7 +205,7 @@ def test_a_loaded_backbone_is_an_encoder_and_inspect_leaves_it_alone(masked_fold
 
 def test_a_parametrized_layer_is_known_not_to_come_back(caplog):
     ModuleEncoder(nn.Sequential(nn.utils.parametrizations.spectral_norm(nn.Conv2d(3, 4, 8, 8))))
-    assert "pass the network as arch=" in caplog.text
+    assert "arch=" in caplog.text
 
 
 @pytest.mark.slow

@@ -6,9 +6,9 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-import dclfw
 from dclfw import DistillationLoss, InfoNCELoss, MSELoss, Pairs, SpectralLoss, UserError
 from dclfw.losses import base
+from dclfw.losses.moments import unit_moments
 from loss_loops import KINDS, assert_same, infonce_loop, mse_loop, spectral_loop
 from support import grid_patches, random_pairs
 
@@ -151,7 +151,17 @@ def test_blocks_of_rows_give_the_dense_loss(loss, monkeypatch):
 
 
 @pytest.mark.parametrize("kind", ["shared", "weighted"])
-def test_the_one_node_spectral_loss_equals_the_loop(kind, monkeypatch):
-    monkeypatch.setattr(dclfw.SpectralLoss, "_embed", None)  # which every other path needs
-    pairs = random_pairs(0, kind, dim=7)
-    assert_same(dclfw.SpectralLoss(mu=3)(pairs), spectral_loop(pairs, "batch", 3, "sphere", False), pairs)
+def test_the_usual_spectral_loss_with_its_own_gradient_equals_the_loop(kind):
+    pairs = random_pairs(0, kind, dim=7)  # more channels than an image has patches, and fewer than the batch has
+    assert_same(SpectralLoss(mu=3)(pairs), spectral_loop(pairs, "batch", 3, "sphere", False), pairs)
+
+
+@pytest.mark.parametrize("kind", ["shared", "weighted"])
+def test_the_unit_moments_gradient_is_the_numerical_one(kind):
+    pairs = random_pairs(0, kind, images=2, anchors=3, targets=4, dim=3)
+
+    def moments(anchor, target):
+        sides = pairs.anchor._replace(features=anchor), pairs.target._replace(features=target)
+        return unit_moments(Pairs(*sides, pairs.matrix))
+
+    assert torch.autograd.gradcheck(moments, (pairs.anchor.features, pairs.target.features))

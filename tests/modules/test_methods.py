@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import itertools
 
 import pytest
@@ -11,6 +12,27 @@ import torch.nn.functional as F
 from dclfw import DistillationLoss, Encoding, Pairs, SegmentSampler, View, runs
 from dclfw.core import geometry
 from support import METHODS, MINIATURE, recipe
+
+# With these, one miniature of each method serves all tests.
+FLAGS = {
+    "pixpro": {"model.terms.instance.weight": 2},
+    "pixcontrast": {"model.predictor.size": 3},
+    "vicregl": {"model.strategy.keep": 5, "model.terms.features.strategy.keep": 5, "model.projector": "Head"},
+}
+
+
+@pytest.fixture(scope="module")
+def method(masked_folder):
+    """A function from a method's name to a copy of its miniature, and one training batch."""
+
+    @functools.cache
+    def built(name):
+        with torch.random.fork_rng([]):
+            torch.manual_seed(0)
+            return recipe(name, masked_folder, FLAGS.get(name))
+
+    return lambda name: copy.deepcopy(built(name))
+
 
 # Each of these writes a method's loss from its paper, out of the model's bare layers.
 
@@ -59,7 +81,7 @@ def pixpro(model, views):
     return total
 
 
-def pixcontrast_3x3(model, views):
+def pixcontrast(model, views):
     directions = []
     for images in pixel_sides(model, views):
         losses = []
@@ -191,18 +213,10 @@ def selfpatch(model, views):
 
 
 @pytest.mark.parametrize(
-    ("name", "formula", "flags"),
-    [
-        ("pixpro", pixpro, {"model.terms.instance.weight": 2}),
-        ("pixcontrast", pixcontrast_3x3, {"model.predictor.size": 3}),
-        *(
-            (formula.__name__, formula, {})
-            for formula in (spectral_global, densecl, dupr, soco, ibot, pqcl, adclr, selfpatch)
-        ),
-    ],
+    "formula", [pixpro, pixcontrast, spectral_global, densecl, dupr, soco, ibot, pqcl, adclr, selfpatch]
 )
-def test_a_recipes_loss_is_its_papers(name, formula, flags, masked_folder):
-    model, batch = recipe(name, masked_folder, flags)
+def test_a_recipes_loss_is_its_papers(method, formula):
+    model, batch = method(formula.__name__)
     for parameter in model.parameters():  # so that student and teacher differ, and no layer is still at zero
         parameter.data += 0.05 * torch.randn_like(parameter)
     model.progress = 0.5
@@ -218,8 +232,8 @@ def test_a_recipes_loss_is_its_papers(name, formula, flags, masked_folder):
 
 
 @pytest.mark.parametrize("name", ["densecl", "ibot"])
-def test_only_training_changes_queues_and_centers(name, masked_folder):
-    model, batch = recipe(name, masked_folder)
+def test_only_training_changes_queues_and_centers(method, name):
+    model, batch = method(name)
     before = copy.deepcopy({key: value for key, value in model.state_dict().items() if ".loss." in key})
     assert len(before) == 2
     for training in (False, True):
@@ -227,10 +241,27 @@ def test_only_training_changes_queues_and_centers(name, masked_folder):
         assert [torch.equal(model.state_dict()[key], value) for key, value in before.items()] == [not training] * 2
 
 
-@pytest.mark.parametrize("name", METHODS)
-def test_a_training_step_reads_no_value_on_the_host(masked_folder, monkeypatch, name):
+@pytest.mark.parametrize(
+    ("name", "passes"), [("ibot", [8, 8]), ("selfpatch", [8, 8]), ("pixpro", [4, 4]), ("densecl", [4])]
+)
+def test_the_student_encodes_each_anchor_view_once_and_a_vit_two_at_a_time(method, name, passes):
+    (model, batch), sizes = method(name), []
+    model.encoder.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0].images)))
+    model(batch)
+    assert sizes == passes
+
+
+# Meta tensors are slow, so a few methods with different losses, samplers and heads stand for all in the quick suite.
+@pytest.mark.parametrize(
+    "name",
+    [
+        name if name in ("spectral_pixcontrast", "detcon", "ibot") else pytest.param(name, marks=pytest.mark.slow)
+        for name in METHODS
+    ],
+)
+def test_a_training_step_reads_no_value_on_the_host(method, monkeypatch, name):
     """Meta tensors have no values, so anything that would wait for a GPU raises."""
-    model, batch = recipe(name, masked_folder)
+    model, batch = method(name)
     model(batch)  # the checks that are made once
     model.to("meta")
     monkeypatch.setattr(torch.Tensor, "new_tensor", None)  # which waits for its copy to the device
@@ -241,8 +272,8 @@ def test_a_training_step_reads_no_value_on_the_host(masked_folder, monkeypatch, 
     assert [key for key, value in model.named_parameters() if value.requires_grad and value.grad is None] == []
 
 
-def test_detcons_loss_is_lightlys(lightly, masked_folder):
-    model, batch = recipe("detcon", masked_folder, {"data.maps.segments": masked_folder / "masks"})
+def test_detcons_loss_is_lightlys(lightly, method):
+    model, batch = method("detcon")
     term = model.eval().terms["main"]
     there, back = term.pairs(*model.encodings(batch), 0.5)
     # Every segment is made valid, as lightly has no other kind. Each image's views then share 3 of their 5.
@@ -262,7 +293,7 @@ def test_detcons_loss_is_lightlys(lightly, masked_folder):
     torch.testing.assert_close(ours, theirs)
     torch.testing.assert_close(torch.autograd.grad(ours, inputs), torch.autograd.grad(theirs, inputs))
     assert there.own_view.features is back.target.features
-    assert torch.equal(there.anchor.maps["segments"], there.own_view.maps["segments"])
+    torch.testing.assert_close(there.anchor.map_values, there.own_view.map_values)
 
 
 def test_a_segment_is_the_mean_of_its_cells():
@@ -277,9 +308,8 @@ def test_a_segment_is_the_mean_of_its_cells():
     assert patches.boxes[0, ids.index(9)].tolist() == pytest.approx([0, 0, 0.2, 0.5], abs=1e-6)
 
 
-def test_vicregls_loss_is_lightlys(lightly, masked_folder):
-    flags = {"model.strategy.keep": 5, "model.terms.features.strategy.keep": 5, "model.projector": "Head"}
-    model, batch = recipe("vicregl", masked_folder, flags)
+def test_vicregls_loss_is_lightlys(lightly, method):
+    model, batch = method("vicregl")
     # With no head and unit features, the nearest by cosine are the nearest by distance, which lightly takes.
     maps = [F.normalize(torch.randn(4, model.encoder.channels[-1], 3, 3)).double().requires_grad_() for _ in range(2)]
     model.encoder.encode = lambda views, index: Encoding(views[index], (maps[index],), maps[index].mean(dim=(2, 3)))
@@ -293,11 +323,15 @@ def test_vicregls_loss_is_lightlys(lightly, masked_folder):
 
 @pytest.mark.parametrize(
     ("name", "decayed"),
-    [("ibot", ["encoder.mask_token", "terms.main.projector.gain"]), ("selfpatch", ["encoder.aggregator.token"])],
+    [
+        ("ibot", ["encoder.mask_token", "terms.main.projector.gain"]),
+        pytest.param("selfpatch", ["encoder.aggregator.token"], marks=pytest.mark.slow),
+    ],
 )
-def test_tokens_and_gains_decay_and_frozen_prototypes_stand_still(masked_folder, name, decayed):
-    flags = {**MINIATURE, "data.root": masked_folder, "probe.every_n_epochs": 0}
-    model = recipe(name, masked_folder, {"model.projector.freeze": 1})[0]
+def test_tokens_and_gains_decay_and_frozen_prototypes_stand_still(method, masked_folder, name, decayed):
+    flags = {**MINIATURE, "data.root": masked_folder, "probe.every_n_epochs": 0, "trainer.num_sanity_val_steps": 0}
+    model = method(name)[0]
+    model.terms["main"].projector.freeze = 1
     before = model.terms["main"].projector.directions.detach().clone()
     runs.fit([f"methods/{name}", "cpu"], {**flags, "model": model})
     names = {parameter: key for key, parameter in model.named_parameters()}
@@ -306,14 +340,14 @@ def test_tokens_and_gains_decay_and_frozen_prototypes_stand_still(masked_folder,
     assert torch.equal(model.terms["main"].projector.directions, before)
 
 
-def test_densecl_zeroes_no_batchnorm(masked_folder):
+def test_densecl_zeroes_no_batchnorm(method):
     for name, zeroed in (("densecl", False), ("pixpro", True)):
-        layers = recipe(name, masked_folder)[0].encoder.modules()
+        layers = method(name)[0].encoder.modules()
         assert any(isinstance(x, torch.nn.BatchNorm2d) and not x.weight.any() for x in layers) == zeroed
 
 
-def test_ibot_resizes_its_positions_without_antialiasing(masked_folder):
-    encoder = recipe("ibot", masked_folder)[0].encoder
+def test_ibot_resizes_its_positions_without_antialiasing(method):
+    encoder = method("ibot")[0].encoder
     table = encoder.model.pos_embed[0, 1:].T.reshape(1, -1, 3, 3)
     tokens = encoder._with_positions(torch.zeros(1, 2, 2, table.shape[1]))
     torch.testing.assert_close(tokens[:, 1:], rows(F.interpolate(table, (2, 2), mode="bicubic")))

@@ -39,7 +39,8 @@ def test_the_imagenet_recipe_takes_steps(cli, real_data):
 
 def test_quick_takes_a_folder_with_fewer_images_than_its_batch(cli, masked_folder):
     small = ("--data.root", masked_folder, "--data.probe_size", "[32, 32]", "--model.encoder.name", "test_resnet")
-    cli("fit", "--config", "folder", "--config", "quick", *small, "--trainer.max_steps", 2, "--run_dir", "a")
+    short = ("--trainer.max_steps", 2, "--probe.every_n_epochs", 0)
+    cli("fit", "--config", "folder", "--config", "quick", *small, *short, "--run_dir", "a")
     rows = metrics("a")
     assert rows[0]["val/loss"] != rows[-1]["val/loss"]
     assert rows[0]["pairs/k"] == 1

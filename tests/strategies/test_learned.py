@@ -6,11 +6,24 @@ from pathlib import Path
 
 import pytest
 import torch
+from pair_measures import measure_pairs
 
 import dclfw
 from dclfw import Nearest, PairStrategy, UserError, runs
 from dclfw.testing import check_strategy
-from support import REPO, SMALL, TINY, TWO, assert_same_runs, grid_patches, metrics, random_pairs, spawn, weights
+from support import (
+    BARE,
+    REPO,
+    SMALL_BARE,
+    TINY,
+    TWO,
+    assert_same_runs,
+    grid_patches,
+    metrics,
+    random_pairs,
+    spawn,
+    weights,
+)
 
 PLUGINS = {
     re.search(r"class (\w+)", text)[1]: text
@@ -40,29 +53,34 @@ def test_every_loss_has_the_right_gradient_for_a_b_with_zeros(loss):
     assert torch.autograd.gradcheck(lambda x: loss.double()(pairs._replace(matrix=pairs.matrix * x.exp())), [scales])
 
 
-def test_a_learned_window_shrinks_and_resumes_exactly(cli):
+def test_a_learned_window_shrinks_and_is_inspected_as_learned(cli):
     plugin("LearnedWindow")
-    command = ("fit", *TINY, *WINDOW, "--trainer.max_epochs", 3, "--probe.every_n_epochs", 0)
-    cli(*command, "--run_dir", "a")
+    cli("fit", *TINY, *WINDOW, "--probe.every_n_epochs", 0, "--run_dir", "a")
     widths, mus = ([row[key] for row in metrics("a").values()] for key in ("strategy/log_width", "pairs/mu_k1"))
     assert widths[0] == 0 > widths[-1]
     assert mus[-1] > mus[0]
+    found = json.loads(cli("inspect", *TINY, *WINDOW, "--ckpt_path", "a/checkpoints/last.ckpt", "--json").out)
+    assert (*found["parameters"]["log_width"], found["pairs/mu_k1"]) == pytest.approx((widths[-1], mus[-1]))
+
+
+@pytest.mark.slow
+def test_a_learned_window_resumes_exactly(cli):
+    plugin("LearnedWindow")
+    cli("fit", *BARE, *WINDOW, "--trainer.max_epochs", 2, "--run_dir", "a")
 
     class Interrupt(dclfw.Diagnostic):
         def on_train_epoch_start(self, trainer, module):
-            if trainer.current_epoch == 2 and Path("cut").exists():
+            if trainer.current_epoch == 1 and Path("cut").exists():
                 raise ZeroDivisionError
 
     Path("cut").touch()
-    overrides = {**SMALL, "plugins": ["my_pairs.py"], "model.strategy": "LearnedWindow", "trainer.max_epochs": 3}
-    overrides |= {"probe.every_n_epochs": 0, "trainer.callbacks": [Interrupt()]}
+    overrides = {**SMALL_BARE, "plugins": ["my_pairs.py"], "model.strategy": "LearnedWindow"}
+    overrides |= {"trainer.max_epochs": 2, "trainer.callbacks": [Interrupt()]}
     with pytest.raises(ZeroDivisionError):
         runs.fit("synthetic", overrides, "b")
     Path("cut").unlink()
     runs.fit("synthetic", overrides, "b")
     torch.testing.assert_close(weights("a"), weights("b"), atol=0, rtol=0)
-    found = json.loads(cli("inspect", *TINY, *WINDOW, "--ckpt_path", "a/checkpoints/last.ckpt", "--json").out)
-    assert (*found["parameters"]["log_width"], found["pairs/mu_k1"]) == pytest.approx((widths[-1], mus[-1]))
 
 
 @pytest.mark.slow
@@ -75,25 +93,17 @@ def test_a_learned_window_on_two_processes(cli):
     assert weights("two")["terms.main.strategy.log_width"] != 0
 
 
-@pytest.mark.parametrize(
-    ("name", "flags", "built_in"),
-    [
-        ("OneSegment", ("--data.maps.segments", "masks"), "SameSegment"),
-        ("SimilarDepth", ("--data.maps.depth", "masks"), "Neighborhood(5)"),
-        ("MutualNearest", ("--data.partner", "NearbyFrame"), "Nearest(mutual=true)"),
-    ],
-)
-def test_the_manuals_plugins_give_the_pairs_that_they_promise(cli, masked_folder, name, flags, built_in):
-    plugin(name)
-    command = ("inspect", "--config", "folder", "--data.root", masked_folder, "--model.encoder.name", "test_resnet")
-    own, other = (
-        json.loads(cli(*command, *flags, "--plugins", "my_pairs.py", "--model.strategy", each, "--json").out)
-        for each in (name, built_in)
-    )
-    if name == "SimilarDepth":
-        assert own["pairs/alpha"] < other["pairs/alpha"] / 2
-    else:
-        assert (own["pairs/alpha"], own["pairs/per_patch"]) == (other["pairs/alpha"], other["pairs/per_patch"])
+def test_the_manuals_plugins_give_the_pairs_that_they_promise(masked_folder):
+    def measured(strategy, **options):
+        torch.manual_seed(0)
+        data = dclfw.FolderData(masked_folder, views={"crop": dclfw.Crop(64, count=2)}, **options)
+        return measure_pairs(data, strategy)
+
+    segments, depth = {"segments": "masks"}, {"depth": "masks"}
+    assert measured(plugin("OneSegment")(), maps=segments) == measured(dclfw.SameSegment(), maps=segments)
+    assert measured(plugin("SimilarDepth")(), maps=depth)[0] < measured(dclfw.Neighborhood(5), maps=depth)[0] / 2
+    frames = dclfw.NearbyFrame()
+    assert measured(plugin("MutualNearest")(), partner=frames) == measured(Nearest(mutual=True), partner=frames)
 
 
 def test_the_manuals_plugins_are_short():

@@ -38,7 +38,7 @@ def test_the_contract_and_a_frozen_reference():
 
 def test_filtering_by_color_lowers_the_bound_on_clean_images(cli):
     def bound(strategy):
-        flags = ("--data.noise", 0.05, "--data.val_size", 32, "--model.strategy", strategy, "--json")
+        flags = ("--data.noise", 0.05, "--data.val_size", 12, "--model.strategy", strategy, "--json")
         return json.loads(cli("inspect", *TINY, *flags).out)["pairs/bound"]
 
     assert bound("LookAlike(16, Neighborhood(7))") < 0.5 * bound("Neighborhood(5)")

@@ -40,7 +40,7 @@ def test_built_ins_keep_the_contract(strategy):
     check_strategy(strategy)
 
 
-@pytest.mark.parametrize(("size", "circular"), itertools.product([1, 3, 5, 9], [False, True]))
+@pytest.mark.parametrize(("size", "circular"), list(itertools.product([1, 3, 5, 9], [False, True])))
 def test_neighborhood_against_a_loop(size, circular):
     rows, cols = 4, 6
     expected = torch.zeros(24, 24, dtype=torch.bool)
