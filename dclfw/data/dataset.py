@@ -138,8 +138,8 @@ def _image_and_target(item: Any) -> tuple[Any, Any]:
             image = item  # so that the error says what the item is
         return image, _first_of(item, _MASK_KEYS)
     if isinstance(item, tuple | list):
-        image, target, *_ = *item, None, None
-        return image, target
+        parts = iter(item)
+        return next(parts, None), next(parts, None)
     return item, None
 
 

@@ -106,7 +106,7 @@ class FolderData(DenseDataModule):
         self.images = ImageSet(folder, with_masks=self.monitor_root is None, beside=self._partner_files)
 
     @cached_property
-    def channels(self) -> int | None:
+    def channels(self) -> int | None:  # type: ignore[override]
         """The images' number of channels, which may take a sample of the files to find."""
         train, _ = file_sources(self.sources)
         return train.reading.channels

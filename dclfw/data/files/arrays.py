@@ -50,7 +50,7 @@ def _read_png(path: Path) -> Raster:
     import imagecodecs  # which few runs need
 
     numbers = np.moveaxis(imagecodecs.png_decode(path.read_bytes()), -1, 0)
-    return Raster(numbers, alpha_channels=1 if len(numbers) in (2, 4) else 0)
+    return Raster(numbers, extra=1 if len(numbers) in (2, 4) else 0)
 
 
 READERS = {

@@ -145,13 +145,13 @@ def raster_of(file: Image.Image) -> Raster:
     mode = "RGBA" if image.has_transparency_data else "RGB"
     if image.mode != mode:
         image = image.convert(mode)
-    return Raster(np.moveaxis(np.array(image), -1, 0), alpha_channels=mode.count("A"))
+    return Raster(np.moveaxis(np.array(image), -1, 0), extra=mode.count("A"))
 
 
 def numbers_of(raster: Raster, channels: int | None, nodata: float | None = None) -> Tensor:
     """Return a raster's numbers (C, H, W), with NaN for no data. Alpha is dropped, unless ``channels`` counts it."""
     image = as_tensor(raster.numbers)
-    if raster.alpha_channels and channels != len(image):
+    if raster.extra and channels != len(image):
         image = _without_alpha(image, raster)
     if image.is_floating_point():
         return without_nodata(image, raster.nodata, nodata)
@@ -244,7 +244,7 @@ def _reason(error: Exception) -> str:
 
 def _without_alpha(image: Tensor, raster: Raster) -> Tensor:
     """Return the color channels of a raster's image, as they were before any multiplication by alpha."""
-    colors = image[: -raster.alpha_channels]
+    colors = image[: -raster.extra]
     if not (raster.premultiplied and image.is_floating_point()):
         return colors
     alpha = image[-1:]

@@ -14,7 +14,7 @@ class Raster(NamedTuple):
 
     numbers: np.ndarray
     """(C, H, W), of the file's own type."""
-    alpha_channels: int = 0
+    extra: int = 0
     """How many of the last channels are alpha. A fourth channel after RGB counts as alpha too."""
     nodata: float | None = None
     """The number that the file declares to mark pixels without data."""

@@ -210,7 +210,7 @@ class CocoLayout(Layout):
             source = self.images(split)
             if source is not None:
                 used_by_folder[source.folder].update(map(os.fsdecode, source.names()))
-        left_out = defaultdict(list)
+        left_out: dict[str, list[str]] = defaultdict(list)
         for folder, used in used_by_folder.items():
             for reason, paths in unused(folder, used, "images that no annotation file lists").items():
                 left_out[reason] += [path for path in paths if not path.endswith(".coco.json")]

@@ -157,7 +157,7 @@ class VocLayout(Layout):
         return f"Pascal VOC, in {', '.join(year.folder.resolve().name for year in self._years)}"
 
     def left_out(self) -> dict[str, list[str]]:
-        left_out = defaultdict(list)
+        left_out: dict[str, list[str]] = defaultdict(list)
         for year in self._years:
             listed = set()
             for task, split in product(_TASKS, ("trainval", "trainaug", "test")):
