@@ -1,54 +1,77 @@
-"""Reading a constructor's type hints, checking a value against one, and putting one into words."""
+"""The one checker of types, for Python calls, configs and flags: whether a value fits a hint, and the refusal."""
 
-import functools
 import inspect
 import numbers
 import os
 import reprlib
-import sys
 import types
 import typing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, MutableMapping, MutableSequence, Sequence, Sized
 from typing import Any, Literal
 
 from dclfw.base.errors import UserError
+from dclfw.base.signatures import parameters_of as parameters_of
+
+LISTS = (tuple, list, Sequence, MutableSequence, Collection, Iterable)
+MAPPINGS = (dict, Mapping, MutableMapping)
 
 _WORDS: dict[Any, str] = {
-    **{bool: "true or false", int: "a whole number", float: "a number", str: "text"},
-    **{type(None): "null", Callable: "a function", dict: "a mapping", Any: "anything"},
+    bool: "true or false",
+    int: "a whole number",
+    float: "a number",
+    str: "text",
+    type(None): "null",
+    Callable: "a function",
+    dict: "a mapping",
+    Any: "anything",
 }
 
 
-def parameters_of(cls: type) -> dict[str, inspect.Parameter]:
-    """Return a constructor's parameters with their types resolved, those that ``**kwargs`` hands on included."""
-    return _parameters_of(cls)
+class StandIn:
+    """A value in a config that takes the place of an object, which may not exist yet."""
 
-
-@functools.cache
-def _parameters_of(cls: Any) -> dict[str, inspect.Parameter]:
-    found: dict[str, inspect.Parameter] = {}
-    for owner in cls.__mro__:
-        if "__init__" not in vars(owner) or owner is object:
-            continue
-        init = inspect.unwrap(vars(owner)["__init__"])
-        parameters = list(inspect.signature(init).parameters.values())[1:]
-        for parameter in parameters:
-            if parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL):
-                found.setdefault(parameter.name, parameter.replace(annotation=_resolved(parameter.annotation, owner)))
-        if all(parameter.kind != parameter.VAR_KEYWORD for parameter in parameters):
-            break
-    return {name: parameter for name, parameter in found.items() if name not in getattr(cls, "preset", ())}
-
-
-def options_of(hint: Any) -> tuple[Any, ...]:
-    """Return the members of a union, or any other hint alone."""
-    return typing.get_args(hint) if typing.get_origin(hint) in (typing.Union, types.UnionType) else (hint,)
+    def fits(self, hint: Any) -> bool:
+        """Tell whether the object fits ``hint``, which is not a union."""
+        raise NotImplementedError
 
 
 def check_type(name: str, value: Any, hint: Any) -> None:
-    """Refuse a Python value that cannot stand for ``hint``. A list may stand for a tuple, and a path for text."""
-    if not _fits(value, hint):
+    """Refuse a Python value that does not fit ``hint``. The message calls the value ``name``."""
+    if not fits(value, hint):
         raise wrong_type(name, value, hint)
+
+
+def fits(value: Any, hint: Any, exact: bool = False) -> bool:
+    """Tell whether ``value`` can stand for ``hint``. A list can stand for a tuple, and a path for text.
+
+    Args:
+        value: The value.
+        hint: The type hint.
+        exact: Whether the value was written in a config or a flag, where 2.0 or true is no whole number, and 1 is not
+            true. Python code may compute its values, so by default every kind of number counts.
+    """
+    options = options_of(hint)
+    if len(options) > 1:
+        return any(fits(value, option, exact) for option in options)
+    if is_untyped(hint):
+        return True
+    if isinstance(value, StandIn):
+        return value.fits(hint)
+    kind = kind_of(hint)
+    if kind is Literal:
+        return _fits_choices(value, typing.get_args(hint), exact)
+    if kind in (bool, int, float):
+        return _is_exactly(value, kind) if exact else _counts_as(value, kind)
+    if kind in (str, os.PathLike):
+        return isinstance(value, str | os.PathLike)
+    if kind in MAPPINGS:
+        return hasattr(value, "items") and all(fits(item, entry_hint(hint), exact) for _, item in value.items())
+    if kind in LISTS:
+        return _fits_list(value, hint, exact)
+    if kind is Callable:
+        is_network = hasattr(value, "forward")  # which is callable, but is mostly given to the wrong argument
+        return callable(value) and (exact or not is_network)
+    return isinstance(value, kind)
 
 
 def wrong_type(name: str, value: Any, hint: Any) -> UserError:
@@ -62,62 +85,112 @@ def wrong_type(name: str, value: Any, hint: Any) -> UserError:
     return UserError(f"{name} must be {_in_words(hint)}, not {given}.")
 
 
-def _fits(value: Any, hint: Any) -> bool:
-    if len(options := options_of(hint)) > 1:
-        return any(_fits(value, option) for option in options)
-    kind, inner = typing.get_origin(hint) or hint, typing.get_args(hint)
-    if kind is Literal:  # the constructor names the choices
-        return isinstance(value, tuple(map(type, inner)))
+def options_of(hint: Any) -> tuple[Any, ...]:
+    """Return the members of a union, or any other hint alone."""
+    if typing.get_origin(hint) in (typing.Union, types.UnionType):
+        return typing.get_args(hint)
+    return (hint,)
+
+
+def kind_of(hint: Any) -> Any:
+    """Return the class that a hint asks for, without its arguments: ``list`` for ``list[int]``."""
+    if isinstance(hint, typing.NewType):
+        return kind_of(hint.__supertype__)
+    if typing.is_typeddict(hint):
+        return dict
+    return typing.get_origin(hint) or hint
+
+
+def is_untyped(hint: Any) -> bool:
+    """Tell whether a hint rules nothing out: it is absent, ``Any``, a protocol, or a name that was not resolved."""
+    kind = kind_of(hint)
+    if kind is Literal or len(options_of(hint)) > 1:
+        return False
+    if kind in (Any, object, inspect.Parameter.empty) or not isinstance(kind, type):
+        return True
+    return typing.Protocol in kind.__bases__
+
+
+def entry_hint(hint: Any) -> Any:
+    """Return the hint of a mapping's values."""
+    inner = typing.get_args(hint)
+    return inner[1] if inner else Any
+
+
+def item_hints(hint: Any, length: int) -> Sequence[Any]:
+    """Return a hint for each item of a list of this length. A tuple of fixed length has its own number of them."""
+    inner = typing.get_args(hint)
+    if _has_fixed_length(hint):
+        return inner
+    return [inner[0] if inner else Any] * length
+
+
+def _fits_choices(value: Any, choices: tuple[Any, ...], exact: bool) -> bool:
+    if exact:
+        return any(type(value) is type(choice) and value == choice for choice in choices)
+    # The constructor names the choices itself.
+    return any(isinstance(value, type(choice)) for choice in choices)
+
+
+def _is_exactly(value: Any, kind: type) -> bool:
+    if isinstance(value, bool):
+        return kind is bool
+    return isinstance(value, kind) or (kind is float and isinstance(value, int))
+
+
+def _counts_as(value: Any, kind: type) -> bool:
     if kind is bool:
         return not isinstance(value, str)
-    if kind in (int, float):
-        is_number = isinstance(value, numbers.Real) or getattr(value, "shape", None) == ()
-        return is_number and (kind is float or not value % 1 > 0)
-    if kind is str:
-        return isinstance(value, str | os.PathLike)
-    if kind in (dict, Mapping):
-        return hasattr(value, "items") and all(_fits(item, inner[1]) for _, item in value.items() if inner)
-    if kind in (tuple, list, Sequence):
-        if isinstance(value, str | dict) or not hasattr(value, "__len__"):
-            return False
-        hints = inner if _has_fixed_length(hint) else [inner[0] if inner else Any] * len(value)
-        return len(value) == len(hints) and all(map(_fits, value, hints))
-    if kind is Callable:
-        return callable(value) and not hasattr(value, "forward")
-    if kind in (Any, inspect.Parameter.empty) or not isinstance(kind, type) or getattr(kind, "_is_protocol", False):
-        return True
-    return isinstance(value, kind)
+    is_scalar_array = getattr(value, "shape", None) == ()
+    if not (isinstance(value, numbers.Real) or is_scalar_array):
+        return False
+    # Infinity and NaN pass here, so that the constructor can name the range.
+    has_fraction = kind is int and value % 1 > 0
+    return not has_fraction
+
+
+def _fits_list(value: Any, hint: Any, exact: bool) -> bool:
+    if isinstance(value, str | dict):
+        return False
+    if not isinstance(value, Sized):
+        return isinstance(value, kind_of(hint))  # an iterator, whose items must not be used up
+    hints = item_hints(hint, len(value))
+    if len(hints) != len(value):
+        return False
+    items = typing.cast(Iterable[Any], value)
+    return all(fits(item, item_hint, exact) for item, item_hint in zip(items, hints, strict=True))
 
 
 def _in_words(hint: Any) -> str:
-    words = list(dict.fromkeys(word for option in options_of(hint) for word in _words_for(option)))
-    return f"{', '.join(words[:-1])} or {words[-1]}" if len(words) > 1 else words[0]
+    words: list[str] = []
+    for option in options_of(hint):
+        words += [word for word in _words_for(option) if word not in words]
+    if len(words) == 1:
+        return words[0]
+    return f"{', '.join(words[:-1])} or {words[-1]}"
 
 
 def _words_for(hint: Any) -> list[str]:
-    kind, inner = typing.get_origin(hint) or hint, typing.get_args(hint)
+    kind = kind_of(hint)
+    inner = typing.get_args(hint)
     if kind is Literal:
         return [repr(choice) for choice in inner]
-    if kind in (dict, Mapping) and inner and inner[1] is not Any:
-        return [f"a mapping from names to {_in_words(inner[1])} each"]
-    if kind in (tuple, list, Sequence) or getattr(kind, "__name__", "") == "Iterable":
+    if kind in MAPPINGS and entry_hint(hint) is not Any:
+        return [f"a mapping from names to {_in_words(entry_hint(hint))} each"]
+    if kind in LISTS and not inner:
+        return ["a list"]
+    if kind in LISTS:
         count = f"{len(inner)} values" if _has_fixed_length(hint) else "values"
-        return [f"a list of {count} (each {_in_words(inner[0])})" if inner else "a list"]
-    return [_WORDS.get(kind) or _with_article(getattr(kind, "__name__", str(kind)))]
+        return [f"a list of {count} (each {_in_words(inner[0])})"]
+    if kind in _WORDS:
+        return [_WORDS[kind]]
+    return [_with_article(kind.__name__ if isinstance(kind, type) else str(kind))]
 
 
 def _has_fixed_length(hint: Any) -> bool:
-    return typing.get_origin(hint) is tuple and ... not in typing.get_args(hint)
+    inner = typing.get_args(hint)
+    return typing.get_origin(hint) is tuple and bool(inner) and ... not in inner
 
 
 def _with_article(name: str) -> str:
     return f"an {name}" if name[:1].lower() in "aeio" else f"a {name}"
-
-
-def _resolved(annotation: Any, owner: type) -> Any:
-    """Return an annotation as a type, also if its module postpones annotations."""
-    holder = types.SimpleNamespace(__annotations__={"value": annotation})
-    try:
-        return typing.get_type_hints(holder, vars(sys.modules[owner.__module__]))["value"]
-    except (NameError, TypeError, KeyError):
-        return annotation

@@ -13,6 +13,7 @@ _WORDS = {"true": True, "false": False, "null": None}
 
 
 def is_call(value: object) -> bool:
+    """Tell whether ``value`` is text that begins with a name and a parenthesis."""
     return isinstance(value, str) and re.match(r"\s*[A-Za-z_][\w.]*\(", value) is not None
 
 
@@ -21,7 +22,7 @@ def parse_call(text: str) -> dict[str, Any]:
     try:
         call = ast.parse(text.strip(), mode="eval").body
         if isinstance(call, ast.Call):
-            return _value(call)
+            return _call(call)
     except UserError:
         raise
     except (SyntaxError, ValueError, RecursionError):
@@ -32,13 +33,26 @@ def parse_call(text: str) -> dict[str, Any]:
 def _value(node: ast.expr) -> Any:
     if isinstance(node, ast.Name):
         return _WORDS.get(node.id, node.id)
-    if not isinstance(node, ast.Call):
-        return ast.literal_eval(node)
+    if isinstance(node, ast.Call):
+        return _call(node)
+    return ast.literal_eval(node)
+
+
+def _call(node: ast.Call) -> dict[str, Any]:
     name = ast.unparse(node.func)
-    if not re.fullmatch(r"[\w.]+", name) or any(keyword.arg is None for keyword in node.keywords):
-        raise ValueError(name)
-    names = list(parameters_of(find_class(name, Component, name))) if node.args else []
-    if len(node.args) > len(names):
-        raise UserError(f"{name} takes {len(names)} argument(s), not {len(node.args)}. See `dclfw plugins {name}`.")
-    given = [*zip(names, node.args, strict=False), *((keyword.arg, keyword.value) for keyword in node.keywords)]
-    return {"class_path": name, **{str(key): _value(value) for key, value in given}}
+    if not re.fullmatch(r"[\w.]+", name):
+        raise ValueError(f"{name} is not a name.")
+    part: dict[str, Any] = {"class_path": name}
+    if node.args:
+        parameters = list(parameters_of(find_class(name, Component, name)))
+        if len(node.args) > len(parameters):
+            raise UserError(
+                f"{name} takes {len(parameters)} argument(s), not {len(node.args)}. See `dclfw plugins {name}`."
+            )
+        for parameter, argument in zip(parameters, node.args, strict=False):
+            part[parameter] = _value(argument)
+    for keyword in node.keywords:
+        if keyword.arg is None:
+            raise ValueError("A mapping cannot be unpacked.")
+        part[keyword.arg] = _value(keyword.value)
+    return part

@@ -1,5 +1,6 @@
 """Python objects among a config's values, and what ``config.yaml`` can record of them."""
 
+import copy
 import hashlib
 import os
 import sys
@@ -10,14 +11,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dclfw.base.type_hints import parameters_of
+from dclfw.base.type_hints import StandIn, fits, parameters_of
 from dclfw.core.component import Component, class_path
 
 MARK = "<live "
 _MOST_VALUES = 1024  # of a list or tensor that is written out
+_READ_BACK_AS_THEY_WERE = (torch.bool, torch.int64, torch.float32)
+_DIGEST_LENGTH = 12
 
 
-class Live:
+class Live(StandIn):
     """An object that is used as it is. Copies of a config share it."""
 
     def __init__(self, value: Any) -> None:
@@ -25,6 +28,20 @@ class Live:
 
     def __deepcopy__(self, memo: object) -> "Live":
         return self
+
+    def fits(self, hint: Any) -> bool:
+        return fits(self.value, hint)
+
+
+class Spelled(Live):
+    """An object that a config gives by a plain ``spelling``, as it gives a tensor by a list or a function by a name."""
+
+    def __init__(self, value: Any, spelling: Any) -> None:
+        super().__init__(value)
+        self.spelling = spelling
+
+    def fits(self, hint: Any) -> bool:
+        return fits(self.value, hint, exact=True)
 
 
 def wrapped(value: Any) -> Any:
@@ -37,66 +54,95 @@ def wrapped(value: Any) -> Any:
         return [wrapped(item) for item in value]
     if type(value) is dict:
         return {key: wrapped(item) for key, item in value.items()}
-    return value if value is None or isinstance(value, bool | int | float | str | Live) else Live(value)
+    if value is None or isinstance(value, bool | int | float | str | Live):
+        return value
+    return Live(value)
+
+
+def unwrapped(value: Any) -> Any:
+    """Return ``value`` with each :class:`Live` in it replaced by its object."""
+    if isinstance(value, Live):
+        return value.value
+    if isinstance(value, dict):
+        return {key: unwrapped(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [unwrapped(item) for item in value]
+    return value
 
 
 def places(config: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Live]]:
     """Yield each live object of ``config`` with the keys and indices that lead to it."""
     if isinstance(config, Live):
         yield path, config
-    elif isinstance(config, dict | list):
-        for key, child in config.items() if isinstance(config, dict) else enumerate(config):
+    elif isinstance(config, dict):
+        for key, child in config.items():
             yield from places(child, (*path, key))
+    elif isinstance(config, list):
+        for index, child in enumerate(config):
+            yield from places(child, (*path, index))
 
 
 def put(target: Any, config: Any, convert: Callable[[Live], Any]) -> Any:
     """Set ``convert(live)`` in ``target`` at each place where ``config`` has a live object. Return ``target``."""
-    for (*parents, last), found in list(places(config)):
+    for (*parents, last), live in list(places(config)):
         node = target
         for key in parents:
             node = node[key]
-        node[last] = convert(found)
+        node[last] = convert(live)
     return target
 
 
-def unwrapped(value: Any) -> Any:
-    """Undo :func:`wrapped`."""
-    if isinstance(value, dict):
-        return {key: unwrapped(item) for key, item in value.items()}
-    return [*map(unwrapped, value)] if isinstance(value, list) else value.value if isinstance(value, Live) else value
-
-
-def record(found: Live) -> Any:
+def record(live: Live) -> Any:
     """Describe a live object for ``config.yaml``. What cannot be written there gets a text that starts with MARK."""
-    value = found.value
+    if isinstance(live, Spelled):
+        spelling = {"value": copy.deepcopy(live.spelling)}
+        return put(spelling, spelling, record)["value"]
+    value = live.value
     if isinstance(value, Tensor | np.ndarray):
-        if (
-            isinstance(value, Tensor)
-            and value.numel() <= _MOST_VALUES
-            and value.dtype in (torch.bool, torch.int64, torch.float32)
-        ):
-            return value.to_dense().tolist()
-        digest = hashlib.sha256()
-        for row in value.detach().cpu().to_dense() if isinstance(value, Tensor) else np.atleast_1d(value):
-            digest.update((row.double().numpy() if isinstance(row, Tensor) else row).tobytes())  # a row at a time
-        return f"{MARK}{type(value).__name__} of shape {tuple(value.shape)}, {digest.hexdigest()[:12]}>"
-    if not isinstance(value, Component):
-        return f"{MARK}{getattr(value, '__name__', type(value).__name__)}>"
-    defaults = {name: p.default for name, p in parameters_of(type(value)).items() if p.default is not p.empty}
-    arguments = wrapped({**defaults, **value.arguments()})
-    home = sys.modules.get(type(value).__module__)
-    importable = type(value).__module__ != "__main__" and getattr(home, type(value).__name__, None) is type(value)
-    name = class_path(type(value)) if importable else f"{MARK}{type(value).__name__}>"
-    return {"class_path": name, "init_args": put(arguments, arguments, record)}
+        return _record_array(value)
+    if isinstance(value, Component):
+        return _record_component(value)
+    name = getattr(value, "__name__", type(value).__name__)  # a function has a name of its own
+    return f"{MARK}{name}>"
 
 
 def unrecorded(node: Any, key: str = "") -> dict[str, str]:
-    """Return what a recorded config holds only the name of, by key."""
-    if isinstance(node, dict | list):
-        children = node.items() if isinstance(node, dict) else (("", child) for child in node)
-        found = (
-            unrecorded(child, key if name in ("", "init_args", "class_path") else f"{key}.{name}")
-            for name, child in children
-        )
-        return {path: what for part in found for path, what in part.items()}
-    return {key[1:]: node[len(MARK) : -1]} if isinstance(node, str) and node.startswith(MARK) else {}
+    """Return the names of the objects that a recorded config could not hold, by their keys."""
+    if isinstance(node, str) and node.startswith(MARK):
+        return {key.removeprefix("."): node.removeprefix(MARK).removesuffix(">")}
+    names = {}
+    if isinstance(node, list):
+        for child in node:
+            names.update(unrecorded(child, key))
+    elif isinstance(node, dict):
+        for name, child in node.items():
+            child_key = key if name in ("init_args", "class_path") else f"{key}.{name}"
+            names.update(unrecorded(child, child_key))
+    return names
+
+
+def _record_array(array: Tensor | np.ndarray) -> Any:
+    """Return a small tensor as a list, and any other array as its shape and a digest."""
+    digest = hashlib.sha256()
+    if isinstance(array, np.ndarray):
+        for row in np.atleast_1d(array):
+            digest.update(row.tobytes())
+    elif array.numel() <= _MOST_VALUES and array.dtype in _READ_BACK_AS_THEY_WERE:
+        return array.to_dense().tolist()
+    else:
+        for row in array.detach().cpu().to_dense():  # a row at a time, as all of it in float64 may be large
+            digest.update(row.double().numpy().tobytes())
+    return f"{MARK}{type(array).__name__} of shape {tuple(array.shape)}, {digest.hexdigest()[:_DIGEST_LENGTH]}>"
+
+
+def _record_component(component: Component) -> dict[str, Any]:
+    cls = type(component)
+    parameters = parameters_of(cls).values()
+    defaults = {
+        parameter.name: parameter.default for parameter in parameters if parameter.default is not parameter.empty
+    }
+    arguments = wrapped({**defaults, **component.arguments()})
+    module = sys.modules.get(cls.__module__)
+    is_importable = cls.__module__ != "__main__" and getattr(module, cls.__name__, None) is cls
+    name = class_path(cls) if is_importable else f"{MARK}{cls.__name__}>"
+    return {"class_path": name, "init_args": put(arguments, arguments, record)}

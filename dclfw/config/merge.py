@@ -4,16 +4,17 @@ While merging, a class is ``{"class_path": name, **arguments}``, however it was 
 ``init_args``, or under dotted keys. So ``${model.strategy.size}`` means what ``--model.strategy.size`` does.
 """
 
+import copy
 from collections.abc import Callable, Collection
 from typing import Any
 
-from omegaconf import OmegaConf
+from omegaconf import MISSING, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from dclfw.base.errors import UserError, log
 
 Config = dict[str, Any]
-Accepted = Callable[[str, str], Collection[str]]
+KeptArguments = Callable[[str, str], Collection[str]]
 """Takes a key and the name of its new class, and returns the arguments of the old class that stay."""
 
 EMPTY: Any = ...
@@ -22,29 +23,40 @@ PARTS = ("strategy", "sampler", "projector", "predictor", "loss", "optimizer", "
 _SECTIONS = (*PARTS, "encoder", "model", "data", "callbacks", "logger", "plugins")  # which may be a name or a list
 
 
-def merge(config: Config, layer: Config, accepted: Accepted = lambda key, name: (), prefix: str = "") -> None:
+def _keep_nothing(key: str, name: str) -> Collection[str]:
+    return ()
+
+
+def merge(config: Config, layer: Config, kept: KeptArguments = _keep_nothing, prefix: str = "") -> None:
     """Merge ``layer`` into ``config``. Mappings merge, lists are replaced, and ``key+`` appends.
 
     Naming another class drops the old one's arguments, so that none is carried over by accident. Only those that
-    ``accepted`` names are kept.
+    ``kept`` names stay. ``prefix`` is the dotted key of ``config``, with a dot at its end.
     """
-    for key, value in sorted(layer.items(), key=lambda item: item[0] != "class_path"):
+    class_first = sorted(layer.items(), key=lambda item: item[0] != "class_path")
+    for key, value in class_first:
         name, _, rest = str(key).partition(".")
-        value = {rest: value} if rest else value
-        if name == "init_args" and (isinstance(value, dict | None) or value is EMPTY):
-            merge(config, value if isinstance(value, dict) else {}, accepted, prefix)
+        if rest:
+            value = {rest: value}
+        if name == "init_args" and isinstance(value, dict):
+            merge(config, value, kept, prefix)
+        elif name == "init_args" and (value is None or value is EMPTY):
+            continue
         elif name == "class_path":
             if value is not EMPTY:
-                _choose_class(config, str(value), accepted, prefix.removesuffix("."))
+                _choose_class(config, str(value), kept, prefix.removesuffix("."))
         elif name.endswith("+"):
-            old, new = config.get(name[:-1]), _merged(None, value, accepted, prefix + name)
-            config[name[:-1]] = [*as_list(old), *as_list(new)]
+            list_name = name.removesuffix("+")
+            added = _merged(None, value, kept, prefix + name)
+            config[list_name] = as_list(config.get(list_name)) + as_list(added)
         else:
-            config[name] = _merged(config.get(name), value, accepted, prefix + name)
+            config[name] = _merged(config.get(name), value, kept, prefix + name)
 
 
 def resolve(config: Config) -> Config:
     """Return ``config`` with every ``${...}`` replaced."""
+    if not _needs_resolving(config):  # OmegaConf is slow
+        return copy.deepcopy(config)
     try:
         resolved: Any = OmegaConf.to_container(OmegaConf.create(config), resolve=True, throw_on_missing=True)
     except OmegaConfBaseException as error:
@@ -64,47 +76,79 @@ def escaped(value: Any) -> Any:
 
 def flat(node: Any, key: str = "") -> dict[str, Any]:
     """Return settings by their dotted keys, as flags name them."""
-    if not isinstance(node, dict):
-        plain = node.replace(r"\${", "${") if isinstance(node, str) else node
-        return {key.removeprefix(".").replace(".init_args", ""): plain}
-    return {path: value for name, child in node.items() for path, value in flat(child, f"{key}.{name}").items()}
+    if isinstance(node, dict):
+        settings = {}
+        for name, child in node.items():
+            settings.update(flat(child, f"{key}.{name}"))
+        return settings
+    flag = key.removeprefix(".").replace(".init_args", "")
+    return {flag: node.replace(r"\${", "${") if isinstance(node, str) else node}
 
 
-def _merged(old: Any, new: Any, accepted: Accepted, key: str) -> Any:
+def as_list(value: Any) -> list[Any]:
+    """Return a setting that may be nothing, one item or several, as a new list."""
+    if value is None:
+        return []
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _needs_resolving(value: Any) -> bool:
+    """Tell whether ``value`` holds a reference, OmegaConf's mark of a missing value, or an object that YAML lacks."""
+    if isinstance(value, dict):
+        return any(_needs_resolving(item) for item in value.values())
+    if isinstance(value, list):
+        return any(_needs_resolving(item) for item in value)
+    if isinstance(value, str):
+        return "${" in value or value == MISSING
+    return not isinstance(value, int | float | None)
+
+
+def _merged(old: Any, new: Any, kept: KeptArguments, key: str) -> Any:
+    """Return the value of ``key`` after a layer has set it to ``new``."""
     if new is EMPTY:
-        kept = old if isinstance(old, dict) or key.rpartition(".")[2] in _SECTIONS else None
-        if kept is not None and "." in key:
-            log.warning("%s is empty in a config, and so stays as it was. To remove it, write null.", key)
-        return kept
+        return _after_empty(old, key)
     if isinstance(new, list):
-        return [_merged(None, item, accepted, key) for item in new]
+        return [_merged(None, item, kept, key) for item in new]
     if isinstance(new, str) and "${" in new:
         return new.replace(".init_args.", ".")
     if isinstance(new, str) and isinstance(old, dict):
         new = {"class_path": new}
     if not isinstance(new, dict):
         return new
-    if isinstance(old, list) and old and "class_path" not in new:
-        return [*old[:-1], _merged(old[-1], new, accepted, key)]
-    if isinstance(old, str) and "${" in old:
-        raise UserError(f"{key} is the reference {old}. Set the key that it refers to, or replace it as a whole.")
-    if old is not None and not isinstance(old, dict | list | str | int | float) and "class_path" not in new:
-        raise UserError(
-            f"{key} is a live object, so {key}.{next(iter(new), '')} cannot be set. Give that to its constructor."
-        )
-    node = old if isinstance(old, dict) else {"class_path": old} if isinstance(old, str) else {}
-    merge(node, new, accepted, f"{key}.")
+    if isinstance(old, list) and old and "class_path" not in new:  # arguments for the item that was added last
+        return [*old[:-1], _merged(old[-1], new, kept, key)]
+    node = _as_mapping(old, new, key)
+    merge(node, new, kept, f"{key}.")
     return node
 
 
-def _choose_class(node: Config, name: str, accepted: Accepted, key: str) -> None:
-    if str(node.get("class_path")).rpartition(".")[2] != name.rpartition(".")[2]:
-        kept = accepted(key, name) if node else ()
-        for argument in node.keys() - set(kept):
+def _after_empty(old: Any, key: str) -> Any:
+    is_section = isinstance(old, dict) or key.rpartition(".")[2] in _SECTIONS
+    if not is_section:
+        return None
+    if old is not None and "." in key:
+        log.warning("%s is empty in a config, and so stays as it was. To remove it, write null.", key)
+    return old
+
+
+def _as_mapping(old: Any, new: Config, key: str) -> Config:
+    """Return the mapping that stands for the value ``old``, so that ``new`` can be merged into it."""
+    if isinstance(old, dict):
+        return old
+    if isinstance(old, str) and "${" in old:
+        raise UserError(f"{key} is the reference {old}. Set the key that it refers to, or replace it as a whole.")
+    if isinstance(old, str):
+        return {"class_path": old}
+    is_live = not isinstance(old, list | int | float | None)
+    if is_live and "class_path" not in new:
+        argument = next(iter(new), "")
+        raise UserError(f"{key} is a live object, so {key}.{argument} cannot be set. Give that to its constructor.")
+    return {}
+
+
+def _choose_class(node: Config, name: str, kept: KeptArguments, key: str) -> None:
+    is_another = str(node.get("class_path")).rpartition(".")[2] != name.rpartition(".")[2]
+    if node and is_another:
+        for argument in node.keys() - set(kept(key, name)):
             del node[argument]
     node["class_path"] = name
-
-
-def as_list(value: Any) -> list[Any]:
-    """Return a setting that may be nothing, one item or several, as a new list."""
-    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]

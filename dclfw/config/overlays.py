@@ -8,14 +8,14 @@ from dclfw.config.merge import EMPTY, Config
 
 def with_overlays(layers: Sequence[Config]) -> list[Config]:
     """Follow each layer that says ``overlay: NAME`` with what the layers up to it have under ``overlays.NAME``."""
-    found = []
+    expanded = []
     offered: list[tuple[str, Config]] = []
     for layer in layers:
-        name = layer.pop("overlay", None)
+        overlay = layer.pop("overlay", None)
         offered.extend(_take_overlays(layer).items())
-        found.append(layer)
-        found.extend(values for own_name, values in offered if own_name == name)
-    return found
+        expanded.append(layer)
+        expanded.extend(values for name, values in offered if name == overlay)
+    return expanded
 
 
 def _take_overlays(layer: Config) -> dict[str, Config]:

@@ -1,5 +1,7 @@
 """Finding and reading YAML configs."""
 
+import copy
+import functools
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,7 @@ _PACKAGE = Path(__file__).parent.parent
 _BUILT_IN = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 _MAX_BYTES = 2**18
 _MAX_VALUES = 10_000
+_REMEMBERED_TEXTS = 64  # parsing is slow, and a study reads the same few files for each of its runs
 
 
 def recipes() -> dict[str, Path]:
@@ -27,10 +30,12 @@ def recipes() -> dict[str, Path]:
 
 def find_config(name: str, beside: Path = Path()) -> Path:
     """Return the file at this path or, if there is none, the recipe of this name."""
-    if (path := beside / Path(name).expanduser()).is_file():
+    path = beside / Path(name).expanduser()
+    if path.is_file():
         return path
     known = recipes()
-    if (stem := name.removesuffix(".yaml")) in known:
+    stem = name.removesuffix(".yaml")
+    if stem in known:
         return known[stem]
     raise UserError(f"The config {name} is neither a file nor a recipe. {did_you_mean(stem, known)}")
 
@@ -41,22 +46,12 @@ def read_layers(path: Path, including: tuple[Path, ...] = ()) -> list[dict[str, 
         raise UserError(f"{path} extends itself. Remove it from `extends`.")
     content = read_config(path)
     layers = []
-    for base in map(str, as_list(content.pop("extends", None))):
-        layers += read_layers(find_config(base, path.parent), (*including, path.resolve()))
+    for base in as_list(content.pop("extends", None)):
+        layers += read_layers(find_config(str(base), path.parent), (*including, path.resolve()))
     if "plugins" in content:
-        beside = [(name, path.parent / name) for name in map(str, as_list(content["plugins"]))]
-        content["plugins"] = [str(file) if file.is_file() else name for name, file in beside]
-    _mark_empty(content, yaml.compose(read_text(path), yaml.SafeLoader))
+        content["plugins"] = [_plugin_beside(path, str(name)) for name in as_list(content["plugins"])]
+    _mark_empty(content, _syntax_tree(read_text(path)))
     return [*layers, content]
-
-
-def _mark_empty(content: Any, node: yaml.Node | None) -> None:
-    """Tell a key with nothing after it, as when its lines are commented out, from one that says null."""
-    for key, child in node.value if isinstance(node, yaml.MappingNode) and isinstance(content, dict) else ():
-        if isinstance(key, yaml.ScalarNode) and key.value in content:
-            if content[key.value] is None and child.value == "":
-                content[key.value] = EMPTY
-            _mark_empty(content[key.value], child)
 
 
 def read_config(path: Path) -> dict[str, Any]:
@@ -69,17 +64,44 @@ def read_config(path: Path) -> dict[str, Any]:
 def parse_yaml(text: str, origin: str) -> dict[str, Any]:
     """Parse a YAML mapping into plain values, with its ``${...}`` left unresolved."""
     try:
-        root = yaml.compose(text, yaml.SafeLoader)
+        root = _syntax_tree(text)
         if root is None:
             return {}
         if not isinstance(root, yaml.MappingNode):
             raise UserError(f"{origin} must be a mapping, with keys such as model, data and trainer.")
         _refuse_explosion(root, origin)
-        content: Any = OmegaConf.to_container(OmegaConf.create(text))
+        return copy.deepcopy(_values(text))
     except (yaml.YAMLError, OmegaConfBaseException, RecursionError) as error:
         reason = " ".join(str(error).replace('in "<unicode string>",', "at").split())
         raise UserError(f"{origin} is not valid YAML: {reason}") from error
-    return content
+
+
+@functools.lru_cache(_REMEMBERED_TEXTS)
+def _syntax_tree(text: str) -> yaml.Node | None:
+    return yaml.compose(text, yaml.SafeLoader)
+
+
+@functools.lru_cache(_REMEMBERED_TEXTS)
+def _values(text: str) -> Any:
+    """Parse as OmegaConf does, which reads 1e-3 as a number and refuses a key that is given twice."""
+    return OmegaConf.to_container(OmegaConf.create(text))
+
+
+def _plugin_beside(config: Path, name: str) -> str:
+    """Return the path of a plugin file that lies beside a config, and any other plugin's name as it is."""
+    path = config.parent / name
+    return str(path) if path.is_file() else name
+
+
+def _mark_empty(content: Any, node: yaml.Node | None) -> None:
+    """Tell a key with nothing after it, as when its lines are commented out, from one that says null."""
+    if not isinstance(node, yaml.MappingNode) or not isinstance(content, dict):
+        return
+    for key, child in node.value:
+        if isinstance(key, yaml.ScalarNode) and key.value in content:
+            if content[key.value] is None and child.value == "":
+                content[key.value] = EMPTY
+            _mark_empty(content[key.value], child)
 
 
 def _refuse_explosion(root: yaml.Node, origin: str) -> None:

@@ -1,84 +1,117 @@
 """Loading plugins, and finding classes by name."""
 
+import functools
 import importlib
 import importlib.metadata
 import importlib.util
+import inspect
+import os
 import re
 import sys
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from types import ModuleType
+from typing import Any
 
 from torch import nn
 
-import dclfw
 from dclfw.base.errors import UserError, did_you_mean, log
-from dclfw.config.trust import allow_import, remember, remembered
+from dclfw.config.trust import allow_import, check_allowed, remember, remembered
 from dclfw.core import blueprint
-from dclfw.core.component import class_path, subclasses
+from dclfw.core.component import class_path, public_classes, subclasses
+from dclfw.encoders.base import Encoder
 
 ENTRY_POINTS = "dclfw.plugins"
+_FILE_PREFIX = "dclfw_plugin_"
 
 
 def load_plugins(names: Sequence[str]) -> list[str]:
     """Import the built-in parts, the installed plugins, and these files or modules. Return the names to save."""
-    for name in dclfw.__all__:  # type: ignore[attr-defined]
-        getattr(dclfw, name)
-    for entry_point in importlib.metadata.entry_points(group=ENTRY_POINTS):
+    public_classes()
+    for entry_point in _installed_plugins():
         try:
             entry_point.load()
         except Exception as error:
             log.warning("The installed plugin '%s' failed to load and is left out: %r", entry_point.name, error)
-    loaded: dict[str, str] = {}
+    sources: dict[str, str] = {}  # the file or the name of each module
     for name in names:
         if name.endswith(".py") or "/" in name:
             path = Path(name).expanduser().resolve()
             # The module's name goes into checkpoints, so it must not depend on where the file is.
-            module = "dclfw_plugin_" + re.sub(r"\W", "_", path.stem, flags=re.ASCII)
-            if loaded.setdefault(module, str(path)) != str(path):
-                raise UserError(f"The plugins {loaded[module]} and {path} have the same file name. Rename one.")
+            module = _FILE_PREFIX + re.sub(r"\W", "_", path.stem, flags=re.ASCII)
+            if sources.setdefault(module, str(path)) != str(path):
+                raise UserError(f"The plugins {sources[module]} and {path} have the same file name. Rename one.")
             _import_file(path, module)
         else:
             _import_module(name)
-            loaded[name] = name
-    for value in (value for module in loaded for value in vars(sys.modules[module]).values()):
-        if isinstance(value, type) and issubclass(value, nn.Module):
-            blueprint.trust(value)
-    remember(loaded.values())
-    return list(loaded.values())
+            sources[name] = name
+    for module in sources:
+        _trust_networks(sys.modules[module])
+    remember(sources.values())
+    return list(sources.values())
 
 
 def plugin_modules() -> set[str]:
     """Return the modules that plugins were loaded as, and those that the user has named before."""
-    installed = {entry_point.module for entry_point in importlib.metadata.entry_points(group=ENTRY_POINTS)}
-    return {*installed, *remembered(), *(name for name in sys.modules if name.startswith("dclfw_plugin_"))}
+    installed = {entry_point.module for entry_point in _installed_plugins()}
+    from_files = {name for name in sys.modules if name.startswith(_FILE_PREFIX)}
+    return installed | from_files | remembered()
 
 
 def classes_of(base: type) -> list[type]:
-    """Return the public classes that can stand where ``base`` is asked for, by name."""
-    found: set[type] = {cls for cls in subclasses(base) if not cls.__name__.startswith("_") and _is_current(cls)}
-    return sorted(found, key=lambda cls: (cls.__name__, cls.__module__))
+    """Return the public classes that can stand where ``base`` is asked for, in the order of their names."""
+    classes: set[type] = {cls for cls in subclasses(base) if not cls.__name__.startswith("_") and _is_current(cls)}
+    return sorted(classes, key=lambda cls: (cls.__name__, cls.__module__))
 
 
 def find_class(name: str, base: type, key: str) -> type:
     """Find the subclass of ``base`` with this short or dotted name. ``key`` says where the config asks for it."""
-    module, _, short = name.rpartition(".")
-    any_network = base is dclfw.Encoder
-    if module:
-        allow_import(module)
-        found = getattr(sys.modules.get(module) or _import_module(module), short, None)
-        if isinstance(found, type) and issubclass(found, nn.Module if any_network else base):
-            return found
-        raise UserError(f"{key}: {name} is not a {base.__name__} class. See `dclfw plugins`.")
+    if "." not in name:
+        cls = _find_by_short_name(name, base, key)
+        check_allowed(cls.__module__)
+        return cls
+    named = import_object(name, key)
+    if isinstance(named, type) and issubclass(named, nn.Module if base is Encoder else base):
+        return named
+    raise UserError(f"{key}: {name} is not a {base.__name__} class. See `dclfw plugins`.")
+
+
+def import_object(path: str, key: str) -> Any:
+    """Return what a dotted name in a config stands for. Each import that a config's value asks for is made here."""
+    module_name, _, name = path.rpartition(".")
+    allow_import(module_name)
+    module = sys.modules.get(module_name) or _import_module(module_name)
+    try:
+        named = getattr(module, name)
+    except AttributeError:
+        raise UserError(f"{key}: {module_name} has no '{name}'. See `dclfw plugins`.") from None
+    if inspect.isclass(named) or inspect.isroutine(named):
+        check_allowed(str(named.__module__))  # an allowed module may have imported it from any other
+    return named
+
+
+def shortest_path(cls: type) -> str:
+    """Return the dotted name of a class in the outermost package that exports it."""
+    parts = cls.__module__.split(".")
+    for length in range(1, len(parts)):
+        package = ".".join(parts[:length])
+        if package in sys.modules and vars(sys.modules[package]).get(cls.__name__) is cls:
+            return f"{package}.{cls.__name__}"
+    return f"{cls.__module__}.{cls.__name__}"
+
+
+def _find_by_short_name(name: str, base: type, key: str) -> type:
     known = classes_of(base)
-    known += [cls for cls in blueprint.own_classes() if any_network and _is_current(cls) and cls not in known]
+    if base is Encoder:  # a plugin's plain network is wrapped as one
+        known += [cls for cls in blueprint.own_classes() if _is_current(cls) and cls not in known]
     matches = [cls for cls in known if cls.__name__ == name]
     if len(matches) > 1:
         raise UserError(f"{key}: '{name}' is ambiguous. Write one of {', '.join(map(class_path, matches))}.")
     if not matches:
-        hint = did_you_mean(name, (cls.__name__ for cls in known if cls is not base or len(known) == 1))
-        raise UserError(f"{key}: there is no {base.__name__} '{name}'. {hint} Load your own with --plugins FILE.")
+        suggestion = did_you_mean(name, [cls.__name__ for cls in known if cls is not base] or [base.__name__])
+        raise UserError(f"{key}: there is no {base.__name__} '{name}'. {suggestion} Load your own with --plugins FILE.")
     return matches[0]
 
 
@@ -87,15 +120,37 @@ def _is_current(cls: type) -> bool:
     return getattr(sys.modules.get(cls.__module__), cls.__name__, None) is cls
 
 
+def _installed_plugins() -> importlib.metadata.EntryPoints:
+    """Return the installed plugins. The search reads all packages' metadata, so it is repeated only on a change."""
+    folders = tuple((folder, Path(folder).stat().st_mtime_ns) for folder in sys.path if os.access(folder, os.F_OK))
+    return _entry_points_in(folders)
+
+
+@functools.lru_cache(maxsize=8)
+def _entry_points_in(folders: tuple[tuple[str, int], ...]) -> importlib.metadata.EntryPoints:
+    """Search for the plugins. ``folders``, which is ``sys.path`` with its times of change, is only the cache's key."""
+    return importlib.metadata.entry_points(group=ENTRY_POINTS)
+
+
+def _trust_networks(module: ModuleType) -> None:
+    """Let checkpoints be rebuilt with the networks of a plugin."""
+    for value in vars(module).values():
+        if isinstance(value, type) and issubclass(value, nn.Module):
+            blueprint.trust(value)
+
+
 def _import_file(path: Path, name: str) -> None:
+    """Run a file as the module ``name``, unless that has been done since the file was last edited."""
     spec = importlib.util.spec_from_file_location(name, path)
     if not path.is_file() or spec is None:
         raise UserError(f"The plugin {path} is not a Python file that exists. Check --plugins.")
-    source, known = path.read_bytes(), sys.modules.get(name)
-    if getattr(known, "__file__", None) == str(path) and getattr(known, "__source__", source) == source:
+    source = path.read_bytes()
+    loaded = vars(sys.modules[name]) if name in sys.modules else {}
+    if loaded.get("__file__") == str(path) and loaded.get("__source__", source) == source:
         return
-    sys.modules[name] = module = importlib.util.module_from_spec(spec)
-    vars(module)["__source__"] = source  # so that a file which is edited between two calls is loaded again
+    module = importlib.util.module_from_spec(spec)
+    vars(module)["__source__"] = source
+    sys.modules[name] = module
     if str(path.parent) not in sys.path:
         sys.path.append(str(path.parent))  # it may import its neighbors
     try:
@@ -106,7 +161,7 @@ def _import_file(path: Path, name: str) -> None:
         raise
 
 
-def _import_module(name: str) -> object:
+def _import_module(name: str) -> ModuleType:
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))  # as `python -m dclfw` would have it
     with _blaming(name):
@@ -115,6 +170,7 @@ def _import_module(name: str) -> object:
 
 @contextmanager
 def _blaming(plugin: str) -> Iterator[None]:
+    """Turn an exception in the block into a ``UserError`` that names the plugin and its line."""
     try:
         yield
     except Exception as error:

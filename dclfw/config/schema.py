@@ -1,38 +1,59 @@
-"""Checking a merged config against the classes' signatures, and writing it in the form that jsonargparse reads."""
+"""Reading a merged config's values by the type hints of the classes that take them.
 
-import argparse
+The functions here say what a value means under a hint: the text "3" is a number, and a name is a class. A value that
+means nothing is left as it is. Whether the result fits is decided by ``base.type_hints`` alone.
+"""
+
+import dataclasses
 import inspect
-import re
+import math
 import typing
-from collections.abc import Collection, Mapping
-from contextlib import suppress
-from typing import Any
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, Literal
 
-import jsonargparse
-import torch
 from lightning import Callback, LightningDataModule
 from lightning.pytorch.loggers import Logger
 
+from dclfw.base import type_hints
 from dclfw.base.errors import UserError, did_you_mean
-from dclfw.base.type_hints import check_type, options_of, parameters_of, wrong_type
-from dclfw.config import live
-from dclfw.config.registry import classes_of, find_class
+from dclfw.base.type_hints import StandIn, fits, is_untyped, kind_of, options_of, parameters_of
+from dclfw.config import live, torch_names, values
+from dclfw.config.registry import classes_of, find_class, import_object, shortest_path
+from dclfw.config.specs import Spec, built
 from dclfw.config.trust import allow_import
 from dclfw.core.component import Component
 from dclfw.optim.optimizers import Optimizer
-from dclfw.optim.schedule import Schedule
-from dclfw.optim.torch_optim import TorchOptimizer, TorchSchedule
 from dclfw.teachers.base import TargetSide
 
 _PLUGGABLE = (Component, LightningDataModule, Callback, Logger)
 _DEFAULT_CLASSES = {Optimizer: "dclfw.AdamW", TargetSide: "dclfw.Teacher"}
-_TORCH_WRAPPERS: dict[type, Any] = {Optimizer: TorchOptimizer, Schedule: TorchSchedule}
-_NOT_A_NUMBER = re.compile(r"[+-]?\.?nan", re.IGNORECASE)
 
-with suppress(ValueError):  # the user's program may have registered it
-    jsonargparse.typing.register_type(
-        torch.Tensor, torch.Tensor.tolist, torch.tensor, (TypeError, ValueError, RuntimeError)
-    )
+
+def checked(value: Any, hint: Any, key: str) -> Any:
+    """Return the value of the argument ``key`` as its hint has it, with a ``Spec`` for each class, or refuse it."""
+    if value is None:
+        return None
+    if _is_nan(value) and str not in options_of(hint):
+        raise UserError(f"{key} is NaN. Give it a number.")
+    reading = _read(value, hint, key)
+    if not fits(reading, hint, exact=True):
+        raise type_hints.wrong_type(key, live.unwrapped(value), hint)
+    return reading
+
+
+def instantiated(value: Any, hint: Any) -> Any:
+    """Make the object that a value describes. It is checked first, if that has not been done."""
+    return built(checked(value, hint, "value"))
+
+
+def arguments(node: Any, cls: Callable[..., Any], key: str) -> dict[str, Any]:
+    """Check the arguments of a class that is already chosen, and return them."""
+    given = _given_arguments(node, cls, key)
+    declared = _declared_parameters(cls)  # only these are asked for, as it may fill in those of its parents
+    for name, parameter in parameters_of(cls).items():
+        if name in declared and parameter.default is parameter.empty and name not in given:
+            raise UserError(f"{cls.__name__} needs '{name}'. Give it as --{key}.{name} VALUE.")
+    return given
 
 
 def check_keys(node: Mapping[str, Any], known: Collection[str], key: str, owner: str) -> None:
@@ -42,131 +63,212 @@ def check_keys(node: Mapping[str, Any], known: Collection[str], key: str, owner:
             raise UserError(f"{key}{name}: {owner} has no '{name}'. {did_you_mean(str(name), known)}")
 
 
-def arguments(node: Any, cls: type, key: str) -> dict[str, Any]:
-    """Check the arguments of a class that is already chosen, and return them."""
+def _given_arguments(node: Any, cls: Callable[..., Any], key: str) -> dict[str, Any]:
     if not isinstance(node, dict) or "class_path" in node:
         raise UserError(f"{key} must be a mapping of arguments. Set one as --{key}.NAME VALUE.")
-    parameters = parameters_of(cls)
-    check_keys(node, parameters, f"{key}.", cls.__name__)
-    own = inspect.signature(cls.__init__).parameters  # type: ignore[misc]
-    for name, parameter in parameters.items():
-        if name in own and parameter.default is parameter.empty and name not in node:  # it may fill in its parents'
-            raise UserError(f"{cls.__name__} needs '{name}'. Give it as --{key}.{name} VALUE.")
-    return {name: checked(value, parameters[name].annotation, f"{key}.{name}") for name, value in node.items()}
+    hints = {name: parameter.annotation for name, parameter in parameters_of(cls).items()}
+    if not _takes_any_keyword(cls):
+        check_keys(node, hints, f"{key}.", cls.__name__)
+    return {name: checked(value, hints.get(name, Any), f"{key}.{name}") for name, value in node.items()}
 
 
-def checked(value: Any, hint: Any, key: str) -> Any:
-    """Check the value of the argument ``key`` against its type, and return it with every class spelled out."""
-    options = options_of(hint)
-    if isinstance(value, live.Live):
-        check_type(key, value.value, hint)
-    if value is None or isinstance(value, live.Live) or (bool in options and str(value).lower() in ("true", "false")):
+def _declared_parameters(cls: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    constructor = inspect.getattr_static(cls, "__init__") if inspect.isclass(cls) else cls
+    return inspect.signature(constructor).parameters
+
+
+def _takes_any_keyword(cls: Callable[..., Any]) -> bool:
+    """Tell whether a class may hand ``**kwargs`` to another library, as Lightning's loggers and strategies do."""
+    if isinstance(cls, type) and issubclass(cls, (Component, LightningDataModule, Callback)):
+        return False
+    return any(parameter.kind is parameter.VAR_KEYWORD for parameter in _declared_parameters(cls).values())
+
+
+def _is_nan(value: Any) -> bool:
+    if isinstance(value, str):
+        return value.lower().lstrip("+-.") == "nan"
+    return isinstance(value, float) and math.isnan(value)
+
+
+def _read(value: Any, hint: Any, key: str) -> Any:
+    """Return what ``value`` means under ``hint``, or ``value`` itself if it means nothing."""
+    if value is None or isinstance(value, StandIn):
         return value
-    if _NOT_A_NUMBER.fullmatch(str(value)) and str not in options:
-        raise UserError(f"{key} is NaN. Give it a number.")
-    for option in options:
-        origin, inner = typing.get_origin(option), typing.get_args(option)
-        if origin is dict and isinstance(value, dict) and _is_pluggable(inner[1]):
-            # A later config removes an entry by setting it to null.
-            return {name: checked(item, inner[1], f"{key}.{name}") for name, item in value.items() if item is not None}
-        if isinstance(value, list) and inner and _is_pluggable(inner[0]):
-            return [checked(item, inner[0], key) for item in value]
-    if base := next(filter(_is_pluggable, options), None):
-        return _class_spec(value, base, key)
-    if hint is inspect.Parameter.empty or "Any" in str(hint):  # jsonargparse builds any class that it finds in here
-        _allow_classes(value)
-    if not any(live.places(value)):
-        _parsed(_nested(value), hint, key)
-    elif "class_path" not in str(value):
-        check_type(key, live.unwrapped(value), hint)
-    return _nested(value)
+    if len(options_of(hint)) > 1:
+        return _read_union(value, options_of(hint), key)
+    if is_untyped(hint):
+        return _read_untyped(value, key)
+    kind = kind_of(hint)
+    if kind in (bool, int, float, Literal):
+        return _read_scalar(value, hint)
+    if kind in (str, type(None)):
+        return value
+    if kind in type_hints.LISTS:
+        return _read_list(values.parsed(value), hint, key)
+    if kind in type_hints.MAPPINGS:
+        return _read_mapping(values.parsed(value), type_hints.entry_hint(hint), key)
+    if kind in (Callable, type):
+        return _read_callable(value, hint, key)
+    if issubclass(kind, values.CONVERTIBLE):
+        return values.converted(value, kind)
+    if not isinstance(value, str | dict):
+        return value
+    if issubclass(kind, _PLUGGABLE):
+        return _read_part(value, kind, key)
+    return _read_other_object(value, kind, key)
 
 
-def instantiated(value: Any, hint: Any) -> Any:
-    """Make the object that a checked value describes."""
-    parser, parsed = _parsed(live.unwrapped(value), hint, "value")
-    return parser.instantiate(parsed).value
+def _read_union(value: Any, options: tuple[Any, ...], key: str) -> Any:
+    """Return the reading under the first option that the value fits."""
+    word = values.parsed(value)
+    if isinstance(word, bool | None) and type(word) in options:  # and so it is no class's name
+        return word
+    for option in sorted(options, key=is_untyped):
+        try:
+            reading = _read(value, option, key)
+        except UserError:
+            if isinstance(value, str) and str in options:  # the text only looked like a name
+                continue
+            raise
+        if isinstance(reading, Spec) or fits(reading, option, exact=True):
+            return reading
+    return value
 
 
-def _parsed(value: Any, hint: Any, key: str) -> tuple[jsonargparse.ArgumentParser, jsonargparse.Namespace]:
-    """Parse one value alone, so that a failure is known to be this argument's."""
-    parser = jsonargparse.ArgumentParser(exit_on_error=False)
-    try:
-        parser.add_argument("--value", type=Any if isinstance(hint, str) or hint is inspect.Parameter.empty else hint)
-    except ValueError:  # jsonargparse has no rule for this type, and will say so if that matters
-        parser.add_argument("--value", type=Any)
-    try:
-        return parser, parser.parse_object({"value": value})
-    except argparse.ArgumentError as error:
-        bases = [base for option in options_of(hint) for base in (option, *typing.get_args(option))]
-        for item in value if isinstance(value, list) else [value]:
-            for base in bases if isinstance(item, dict) and "class_path" in item else ():
-                short = item["class_path"].rpartition(".")[2]
-                if isinstance(base, type) and any(cls.__name__ == short for cls in classes_of(base)):
-                    arguments(
-                        item["init_args"], find_class(item["class_path"], base, key), key
-                    )  # one of these is wrong
-        raise wrong_type(key, value, hint) from error
+def _read_scalar(value: Any, hint: Any) -> Any:
+    if isinstance(value, str) and not fits(value, hint, exact=True):
+        value = values.parsed(value)
+    if kind_of(hint) is float and type(value) is int:
+        return float(value)
+    return value
 
 
-def _class_spec(node: Any, base: type, key: str) -> dict[str, Any]:
-    """Return ``class_path`` and ``init_args`` for a name, or for a mapping of arguments with or without a name."""
-    if not isinstance(node, str | dict):
-        raise UserError(f"{key} must name a {base.__name__}, not {node!r}. See `dclfw plugins`.")
-    node = {"class_path": node} if isinstance(node, str) else dict(node)
+def _read_list(value: Any, hint: Any, key: str) -> Any:
+    if not isinstance(value, list | tuple):
+        return value
+    hints = type_hints.item_hints(hint, len(value))
+    if len(hints) != len(value):
+        return value
+    items = [_read(item, item_hint, key) for item, item_hint in zip(value, hints, strict=True)]
+    return tuple(items) if kind_of(hint) is tuple else items
+
+
+def _read_mapping(value: Any, hint: Any, key: str) -> Any:
+    if not isinstance(value, dict):
+        return value
+    if isinstance(hint, type) and issubclass(hint, _PLUGGABLE):
+        # A later config removes an entry by setting it to null.
+        value = {name: item for name, item in value.items() if item is not None}
+    return {name: _read(item, hint, f"{key}.{name}") for name, item in value.items()}
+
+
+def _read_part(value: str | dict[str, Any], base: type, key: str) -> Spec:
+    """Read a pluggable part, which is a name, or a mapping of arguments with or without a name."""
+    node = _flat_node(value)
     if base in _DEFAULT_CLASSES:
         node.setdefault("class_path", _DEFAULT_CLASSES[base])
-    if "class_path" not in node and len(classes_of(base)) > 1 and not node.keys() <= parameters_of(base).keys():
-        if not any(node.keys() <= parameters_of(cls).keys() for cls in classes_of(base)):
-            arguments(node, base, key)
+    if "class_path" not in node:
+        _refuse_missing_class(node, base, key)
+        return _spec(base, node, key)
+    node = torch_names.spelled_out(node, base, key)
+    return _spec(find_class(node["class_path"], base, key), node, key)
+
+
+def _refuse_missing_class(node: dict[str, Any], base: type, key: str) -> None:
+    """Refuse arguments that ``base`` does not take and one of its subclasses does."""
+    if node.keys() <= parameters_of(base).keys():
+        return
+    if any(node.keys() <= parameters_of(cls).keys() for cls in classes_of(base)):
         raise UserError(f"{key} has arguments but no class. Name one first, as --{key} NAME (see `dclfw plugins`).")
-    if base in _TORCH_WRAPPERS and "class_path" in node:
-        node = _with_torch_wrapped(node, base, key)
-    cls = find_class(node.pop("class_path"), base, key) if "class_path" in node else base
-    extra = {"dict_kwargs": node.pop("dict_kwargs")} if "dict_kwargs" in node else {}
-    return {"class_path": f"{cls.__module__}.{cls.__name__}", "init_args": arguments(node, cls, key), **extra}
 
 
-def _with_torch_wrapped(node: dict[str, Any], base: type, key: str) -> dict[str, Any]:
-    """Rewrite a class of ``torch.optim`` and its arguments as the ``name`` and ``options`` of dclfw's wrapper."""
-    wrapper, path = _TORCH_WRAPPERS[base], node["class_path"]
-    if path.startswith("torch.") or (path in wrapper.classes and all(c.__name__ != path for c in classes_of(base))):
-        node = {**node, "class_path": wrapper.__name__, "name": path.rpartition(".")[2]}
-    if node["class_path"].rpartition(".")[2] != wrapper.__name__ or node.get("name") not in wrapper.classes:
-        return node
-    own, known = {"class_path", *parameters_of(wrapper)}, parameters_of(wrapper.classes[node["name"]])
-    check_type(f"{key}.options", node.get("options"), dict | None)
-    options = {**(node.get("options") or {}), **{name: value for name, value in node.items() if name not in own}}
-    check_keys(options, {*known, *own} - {"class_path", "params", "optimizer"}, f"{key}.", node["name"])
-    for name, value in options.items():
-        if name == "schedulers":
-            check_type(f"{key}.{name}", value, list[dict])
-            options[name] = [
-                _class_spec(item, base, f"{key}.{name}")["init_args"] if "class_path" in item else item
-                for item in value
-            ]
-        elif name in known:
-            checked(value, known[name].annotation, f"{key}.{name}")
-    return {**{name: value for name, value in node.items() if name in own}, "options": options}
+def _read_other_object(value: str | dict[str, Any], base: type, key: str) -> Any:
+    """Read an object of any other class, such as one of Lightning's profilers, a dataclass or ``torch.float16``."""
+    node = _flat_node(value)
+    if "class_path" not in node:
+        takes_them = dataclasses.is_dataclass(base) or node.keys() <= parameters_of(base).keys()
+        return _spec(base, node, key) if takes_them else value
+    name = node["class_path"]
+    if "." not in name:
+        if all(cls.__name__ != name for cls in classes_of(base)):
+            return value
+        name = shortest_path(find_class(name, base, key))
+    named = import_object(name, key)
+    if isinstance(named, type) and issubclass(named, base):
+        return _spec(named, node, key, name)
+    return live.Spelled(named, name)
+
+
+def _read_callable(value: Any, hint: Any, key: str) -> Any:
+    """Read a function or a class by its dotted name, or a class with arguments."""
+    if isinstance(value, str) and "." in value:
+        return live.Spelled(import_object(value, key), value)
+    if not isinstance(value, dict) or "." not in str(value.get("class_path")):
+        return value
+    node = _flat_node(value)
+    named = import_object(node["class_path"], key)
+    if not isinstance(named, type):
+        return value
+    result = typing.get_args(hint)[-1] if typing.get_args(hint) else Any
+    if not is_untyped(result) and fits(Spec(named, {}), result):  # as in `Callable[[Parameters], Optimizer]`
+        del node["class_path"]
+        return Spec(named, _given_arguments(node, named, key), is_partial=True)
+    return _spec(named, node, key)
+
+
+def _read_untyped(value: Any, key: str) -> Any:
+    value = values.parsed(value)
+    _allow_classes(value)
+    return _with_specs(value, key)
 
 
 def _allow_classes(value: Any) -> None:
-    if isinstance(value, dict) and (module := str(value.get("class_path")).rpartition(".")[0]):
-        allow_import(module, always=())
-    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        _allow_classes(item)
-
-
-def _nested(value: Any) -> Any:
-    """Put the arguments of the classes that jsonargparse finds by itself under ``init_args``."""
+    """Refuse each class in an untyped value that a saved config may not name. No hint limits what it could be."""
+    if isinstance(value, dict):
+        module = str(value.get("class_path")).rpartition(".")[0]
+        if module:
+            allow_import(module, always=())
+        value = list(value.values())
     if isinstance(value, list):
-        return [_nested(item) for item in value]
-    if not isinstance(value, dict):
+        for item in value:
+            _allow_classes(item)
+
+
+def _with_specs(value: Any, key: str) -> Any:
+    """Return an untyped value with a spec for each mapping in it that has a dotted ``class_path``."""
+    if isinstance(value, list):
+        return [_with_specs(item, key) for item in value]
+    if not isinstance(value, dict) or isinstance(value, Spec):
         return value
-    nested = {name: _nested(item) for name, item in value.items()}
-    outer = {name: nested.pop(name) for name in ("class_path", "dict_kwargs") if name in nested}
-    return {**outer, "init_args": nested} if "class_path" in outer else {**nested, **outer}
+    if "." not in str(value.get("class_path")):
+        return {name: _with_specs(item, f"{key}.{name}") for name, item in value.items()}
+    node = _flat_node(value)
+    named = import_object(node["class_path"], key)
+    if not (inspect.isclass(named) or inspect.isfunction(named)):
+        raise UserError(f"{key}: {node['class_path']} is not a class.")
+    return _spec(named, node, key, node["class_path"])
 
 
-def _is_pluggable(hint: Any) -> bool:
-    return isinstance(hint, type) and issubclass(hint, _PLUGGABLE)
+def _flat_node(value: str | dict[str, Any]) -> dict[str, Any]:
+    """Return a class as ``{"class_path": name, **arguments}``, also if it is a bare name or has ``init_args``."""
+    if isinstance(value, str):
+        return {"class_path": value}
+    node = dict(value)
+    if isinstance(node.get("init_args"), dict):
+        node.update(node.pop("init_args"))
+    if "class_path" in node:
+        node["class_path"] = str(node["class_path"])
+    return node
+
+
+def _spec(cls: Callable[..., Any], node: dict[str, Any], key: str, saved_as: str | None = None) -> Spec:
+    """Return the spec of a chosen class. ``saved_as`` is its name in config.yaml, by default where it is defined."""
+    if inspect.isabstract(cls):
+        raise UserError(f"{key}: {cls.__name__} is abstract. Name one of its subclasses.")
+    given = {name: value for name, value in node.items() if name not in ("class_path", "dict_kwargs")}
+    spec = Spec(cls, arguments(given, cls, key))
+    if saved_as is not None:
+        spec["class_path"] = saved_as
+    if node.get("dict_kwargs"):  # for a constructor's `**kwargs`
+        spec["dict_kwargs"] = checked(node["dict_kwargs"], dict[str, Any], f"{key}.dict_kwargs")
+    return spec

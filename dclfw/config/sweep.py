@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 from dclfw.base.errors import UserError
 
-_MOST = 200
+_MOST_VALUES = 200
 _FORM = "Write it as KEY=FIRST:LAST:STEP or KEY=A,B,C, such as --sweep size=1:27:2."
 
 
 class Sweep(NamedTuple):
+    """A dotted key, and the texts that it is set to in turn."""
+
     key: str
     texts: list[str]
 
@@ -29,11 +31,15 @@ def parse_sweep(text: str) -> Sweep:
     key = key.replace(".init_args", "") if "." in key else f"model.strategy.{key}"
     if ":" not in values:
         return Sweep(key, [value.strip() for value in values.split(",")])
+    bounds = values.split(":")
     try:
-        first, last, step = map(Decimal, [*values.split(":"), "1"][:3])  # decimals, so that 0.1 steps land on 0.3
+        # Decimals, so that steps of 0.1 land on 0.3.
+        first = Decimal(bounds[0])
+        last = Decimal(bounds[1])
+        step = Decimal(bounds[2] if len(bounds) > 2 else 1)
         count = int((last - first) / step) + 1 if step > 0 and last >= first else 0
     except (InvalidOperation, OverflowError, ValueError):
         raise UserError(f"--sweep {text} is not a range of numbers. {_FORM}") from None
-    if not 0 < count <= _MOST:
-        raise UserError(f"--sweep {text} has {count} values, and must have 1 to {_MOST}. {_FORM}")
+    if not 0 < count <= _MOST_VALUES:
+        raise UserError(f"--sweep {text} has {count} values, and must have 1 to {_MOST_VALUES}. {_FORM}")
     return Sweep(key, [str(first + index * step) for index in range(count)])

@@ -3,7 +3,7 @@
 import inspect
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -15,7 +15,7 @@ from dclfw.core.blueprint import blueprint_of, from_blueprint
 
 
 class Component:
-    """Base of every configurable part. Subclasses write an ordinary ``__init__`` and nothing else."""
+    """The base of every configurable part. Subclasses write an ordinary ``__init__`` and nothing else."""
 
     preset: ClassVar[tuple[str, ...]] = ()
     """Arguments of a parent class that this class fills in itself, although it hands ``**kwargs`` on."""
@@ -24,17 +24,18 @@ class Component:
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)
-        self.__dict__["_given"] = (args, kwargs)
-        if cls.__module__.startswith("dclfw.") and (args or kwargs):  # a plugin's hints are its author's business
+        vars(self)["_given"] = (args, kwargs)  # past nn.Module's __setattr__, which needs its __init__ to have run
+        if cls.__module__.startswith("dclfw."):  # a plugin's hints are its author's business
+            parameters = parameters_of(cls)
             for name, value in self.arguments().items():
-                if name in parameters_of(cls):
-                    check_type(f"{cls.__name__}'s {name}", value, parameters_of(cls)[name].annotation)
+                if name in parameters:
+                    check_type(f"{cls.__name__}'s {name}", value, parameters[name].annotation)
         return self
 
     def arguments(self) -> dict[str, Any]:
-        """The arguments that this object was constructed with, by name."""
+        """Return the arguments that this object was constructed with, by name."""
         args, kwargs = self._given
-        names = list(inspect.signature(type(self).__init__).parameters)[1:]
+        _self, *names = inspect.signature(type(self).__init__).parameters
         return {**dict(zip(names, args, strict=False)), **kwargs}
 
     def spec_arguments(self) -> dict[str, Any]:
@@ -43,16 +44,31 @@ class Component:
 
 
 def subclasses(base: type) -> Iterator[type]:
-    """``base`` and every imported class below it. Importing a class is all that registering it takes."""
+    """Yield ``base`` and every imported class below it. Importing a class is all that registering it takes."""
     yield base
     child: type
     for child in base.__subclasses__():
         yield from subclasses(child)
 
 
-def class_path(cls: type) -> str:
-    """The dotted name of a class. Built-in classes go by their public name, which survives a move between files."""
-    if cls.__module__.startswith("dclfw.") and cls.__name__ in sys.modules["dclfw"].__all__:
+def public_class(name: str) -> type | None:
+    """Return the class that the package ``dclfw`` exports under this name, and import it if that is its first use."""
+    package = sys.modules["dclfw"]
+    # The names in lower case are functions, and submodules that are slow to import.
+    if name in package.__all__ and name[0].isupper():
+        return getattr(package, name)
+    return None
+
+
+def public_classes() -> list[type]:
+    """Import and return all of the classes that the package ``dclfw`` exports."""
+    classes = [public_class(name) for name in sys.modules["dclfw"].__all__]
+    return [cls for cls in classes if cls is not None]
+
+
+def class_path(cls: Callable[..., Any]) -> str:
+    """Return the dotted name of a class. A built-in class has its public name, which survives a move between files."""
+    if cls.__module__.startswith("dclfw.") and public_class(cls.__name__) is cls:
         return f"dclfw.{cls.__name__}"
     return f"{cls.__module__}.{cls.__qualname__}"
 
@@ -96,10 +112,10 @@ def from_spec(spec: Any) -> Any:
 
 
 def component_class(path: str) -> type[Component]:
-    """The imported component with this dotted name or, failing that, the only one with its last part."""
+    """Return the imported component with this dotted name or, failing that, the only one with its last part."""
     name = path.rpartition(".")[2]
     if path == f"dclfw.{name}":
-        getattr(sys.modules["dclfw"], name, None)  # built-in classes are imported on first use
+        public_class(name)  # which imports it
     named = {class_path(cls): cls for cls in subclasses(Component) if cls.__name__ == name}
     if path in named:
         return named[path]

@@ -37,13 +37,19 @@ class FineTuning(Component):
         head_warmup: float = 0.0,
         lora_rank: int | None = None,
     ) -> None:
-        for name, count in {"last_blocks": last_blocks, "lora_rank": lora_rank}.items():
-            check_range(name, 1 if count is None else count, 1)
+        if last_blocks is not None:
+            check_range("last_blocks", last_blocks, 1)
+        if lora_rank is not None:
+            check_range("lora_rank", lora_rank, 1)
         check_range("The fine-tuning's rate", rate)
         check_range("layer_decay", layer_decay, 0, 1, open_low=True)
         check_range("head_warmup", head_warmup, 0, 1)
-        self.last_blocks, self.rate, self.layer_decay = last_blocks, rate, layer_decay
-        self.freeze_batchnorm, self.head_warmup, self.lora_rank = freeze_batchnorm, head_warmup, lora_rank
+        self.last_blocks = last_blocks
+        self.rate = rate
+        self.layer_decay = layer_decay
+        self.freeze_batchnorm = freeze_batchnorm
+        self.head_warmup = head_warmup
+        self.lora_rank = lora_rank
 
     def apply(self, encoder: Encoder, follower: Encoder | None, levels: Collection[int]) -> None:
         """Freeze the early blocks, and add the adapters.
@@ -53,47 +59,62 @@ class FineTuning(Component):
             follower: Its moving average, if it has one.
             levels: The maps that the terms read. The last blocks are those before the coarsest of them.
         """
-        if (last := max(encoder.strides[level] for level in levels)) < encoder.strides[-1]:
+        stride = max(encoder.strides[level] for level in levels)
+        if stride < encoder.strides[-1]:
             encoder.freeze_unused(levels)
-            log.warning("No term reads %s beyond stride %d, so its later stages are not trained.", encoder.name, last)
-        depths = depths_from_end(encoder.model)
+            log.warning("No term reads %s beyond stride %d, so its later stages are not trained.", encoder.name, stride)
         if self.last_blocks is not None:
-            if self.last_blocks > (count := max(depths.values(), default=0) + 1):
-                raise UserError(
-                    f"last_blocks is {self.last_blocks}, but {encoder.name} has {count}, its stem included."
-                )
-            for parameter, depth in depths.items():
-                if depth >= self.last_blocks:
-                    freeze(parameter)
+            _freeze_early_blocks(encoder, self.last_blocks)
         if self.lora_rank is not None:
             lora.add_adapters(encoder.model, None if follower is None else follower.model, self.lora_rank)
 
     def rates(self, encoder: Encoder) -> dict[Tensor, float]:
         """Return the share of the learning rate for each of the encoder's parameters that does not get all of it."""
-        shares = {
-            tensor: self.rate * self.layer_decay**depth for tensor, depth in depths_from_end(encoder.model).items()
-        }
-        return {tensor: share for tensor, share in shares.items() if share != 1}
+        shares = {}
+        for parameter, depth in depths_from_end(encoder.model).items():
+            share = self.rate * self.layer_decay**depth
+            if share != 1:
+                shares[parameter] = share
+        return shares
 
     def hold_statistics(self, encoder: Encoder, student: Encoder) -> None:
         """Put the BatchNorm layers that keep their statistics into eval mode. Those that are frozen always do."""
-        for layer, own in zip(encoder.model.modules(), student.model.modules(), strict=True):
-            is_frozen = isinstance(own, _BatchNorm) and own.affine and not own.weight.requires_grad
-            if is_frozen or (self.freeze_batchnorm and isinstance(own, _BatchNorm)):
+        for layer, students_layer in zip(encoder.model.modules(), student.model.modules(), strict=True):
+            if not isinstance(students_layer, _BatchNorm):
+                continue
+            is_frozen = students_layer.affine and not students_layer.weight.requires_grad
+            if is_frozen or self.freeze_batchnorm:
                 layer.eval()
 
     def before_step(self, encoder: Encoder, progress: float) -> None:
         """Drop the encoder's gradients during the heads' warm-up, so that the optimizer leaves it alone."""
-        for parameter in encoder.model.parameters() if progress < self.head_warmup else ():
-            parameter.grad = None
+        if progress < self.head_warmup:
+            for parameter in encoder.model.parameters():
+                parameter.grad = None
 
 
 def depths_from_end(network: nn.Module) -> dict[Tensor, int]:
     """Return how many blocks follow each trained parameter. A layer between blocks counts with the one before."""
-    blocks, places = [""], {}
+    current_block = None
+    last_index = 0  # the stem's
+    block_indices: dict[Tensor, int] = {}
     for name, parameter in network.named_parameters():
-        if parameter.requires_grad:
-            if (block := _BLOCK.match(name)) and block[0] != blocks[-1]:
-                blocks.append(block[0])
-            places[parameter] = len(blocks)
-    return {parameter: len(blocks) - place for parameter, place in places.items()}
+        if not parameter.requires_grad:
+            continue
+        block = _BLOCK.match(name)
+        if block and block[0] != current_block:
+            current_block = block[0]
+            last_index += 1
+        block_indices[parameter] = last_index
+    return {parameter: last_index - index for parameter, index in block_indices.items()}
+
+
+def _freeze_early_blocks(encoder: Encoder, last_blocks: int) -> None:
+    """Freeze all of the encoder that comes before its last blocks."""
+    depths = depths_from_end(encoder.model)
+    blocks = max(depths.values(), default=0) + 1
+    if last_blocks > blocks:
+        raise UserError(f"last_blocks is {last_blocks}, but {encoder.name} has {blocks}, its stem included.")
+    for parameter, depth in depths.items():
+        if depth >= last_blocks:
+            freeze(parameter)

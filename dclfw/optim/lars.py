@@ -8,7 +8,10 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.optim.optimizer import Optimizer, ParamsT
+
+_EPSILON = 1e-8
 
 
 class LARSOptimizer(Optimizer):
@@ -17,7 +20,9 @@ class LARSOptimizer(Optimizer):
     Tensors of one dimension, which are biases and norms' scales, are neither scaled nor decayed.
     """
 
-    def __init__(self, params: ParamsT, lr: float, momentum: float = 0.9, weight_decay: float = 0, trust: float = 1e-3):
+    def __init__(
+        self, params: ParamsT, lr: float, momentum: float = 0.9, weight_decay: float = 0, trust: float = 1e-3
+    ) -> None:
         super().__init__(params, {"lr": lr, "momentum": momentum, "weight_decay": weight_decay, "trust": trust})
 
     @torch.no_grad()
@@ -25,18 +30,17 @@ class LARSOptimizer(Optimizer):
         with torch.enable_grad():
             loss = closure() if closure else None
         for group in self.param_groups:
-            for scaled in (True, False):
-                if weights := [w for w in group["params"] if w.grad is not None and (w.dim() > 1) == scaled]:
-                    self._update(weights, group, scaled)
+            weights = [weight for weight in group["params"] if weight.grad is not None]
+            matrices = [weight for weight in weights if weight.dim() > 1]
+            vectors = [weight for weight in weights if weight.dim() <= 1]
+            if matrices:
+                self._move(matrices, _scaled_gradients(matrices, group["weight_decay"], group["trust"]), group)
+            if vectors:
+                self._move(vectors, [vector.grad for vector in vectors], group)
         return loss
 
-    def _update(self, weights: list[Any], group: dict[str, Any], scaled: bool) -> None:
-        grads: Any = [weight.grad for weight in weights]
-        if scaled:
-            grads = torch._foreach_add(grads, weights, alpha=group["weight_decay"])
-            weight_norms, grad_norms = (torch.stack(torch._foreach_norm(tensors)) for tensors in (weights, grads))
-            scales = group["trust"] * weight_norms / (grad_norms + 1e-8)
-            torch._foreach_mul_(grads, torch.where((weight_norms > 0) & (grad_norms > 0), scales, 1).unbind())
+    def _move(self, weights: list[Tensor], grads: list[Tensor], group: dict[str, Any]) -> None:
+        """Take a step of SGD with momentum."""
         for weight in weights:
             if not self.state[weight]:
                 self.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
@@ -44,3 +48,13 @@ class LARSOptimizer(Optimizer):
         torch._foreach_mul_(velocities, group["momentum"])
         torch._foreach_add_(velocities, grads)
         torch._foreach_add_(weights, velocities, alpha=-group["lr"])
+
+
+def _scaled_gradients(weights: list[Any], weight_decay: float, trust: float) -> list[Tensor]:
+    """Return each weight's gradient with its decay, scaled to ``trust`` times the weight's norm if neither is 0."""
+    grads = list(torch._foreach_add([weight.grad for weight in weights], weights, alpha=weight_decay))
+    weight_norms = torch.stack(torch._foreach_norm(weights))
+    grad_norms = torch.stack(torch._foreach_norm(grads))
+    scales = trust * weight_norms / (grad_norms + _EPSILON)
+    torch._foreach_mul_(grads, torch.where((weight_norms > 0) & (grad_norms > 0), scales, 1).unbind())
+    return grads

@@ -7,9 +7,12 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import Optimizer, ParamsT
 
-_QUINTIC, _ITERATIONS = (3.4445, -4.775, 2.0315), 5
+_QUINTIC = (3.4445, -4.775, 2.0315)  # a Newton-Schulz step takes a singular value s to a s + b s^3 + c s^5
+_ITERATIONS = 5
+_NORM_EPSILON = 1e-7
 _ADAM_SIZE = 0.2  # the usual root mean square of Adam's update, so that both kinds of tensor share a learning rate
-_BETA2, _EPSILON = 0.999, 1e-8
+_ADAM_BETA2 = 0.999
+_ADAM_EPSILON = 1e-8
 
 
 class MuonOptimizer(Optimizer):
@@ -24,11 +27,13 @@ class MuonOptimizer(Optimizer):
         lr: float,
         momentum: float = 0.9,
         weight_decay: float = 0,
+        *,
         widest: int | None = None,
         wide_rate: float = 1,
-    ):
+    ) -> None:
         super().__init__(params, {"lr": lr, "momentum": momentum, "weight_decay": weight_decay})
-        self.widest, self.wide_rate = widest, wide_rate
+        self.widest = widest
+        self.wide_rate = wide_rate
 
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -42,37 +47,57 @@ class MuonOptimizer(Optimizer):
         return loss
 
     def _move(self, weight: Tensor, grad: Tensor, state: dict[str, Any], momentum: float, lr: float) -> None:
-        is_wide = self.widest is not None and min(len(grad), grad[0].numel()) > self.widest if grad.dim() > 1 else False
-        is_matrix = grad.dim() > 1 and len(grad) > 1 and not is_wide
+        is_wide = self._is_wide(grad)
+        is_orthogonalized = grad.dim() > 1 and len(grad) > 1 and not is_wide
         if not state:
-            state.update(mean=torch.zeros_like(grad), square=None if is_matrix else torch.zeros_like(grad), steps=0)
+            state["mean"] = torch.zeros_like(grad)
+            state["square"] = None if is_orthogonalized else torch.zeros_like(grad)
+            state["steps"] = 0
         state["steps"] += 1
-        mean = state["mean"].lerp_(grad, 1 - momentum)
-        if is_matrix:
-            matrix = grad.lerp(mean, momentum).flatten(1)
-            weight.sub_(
-                orthogonalized(matrix).mul_(_ADAM_SIZE * max(matrix.shape) ** 0.5).reshape(grad.shape), alpha=lr
-            )
-            return
-        # With as few passes and new tensors as may be, because a wide matrix does not fit into a processor's cache.
-        root = (1 - _BETA2 ** state["steps"]) ** 0.5
-        square = state["square"].mul_(_BETA2).addcmul_(grad, grad, value=1 - _BETA2)
-        size = square.rsqrt().reciprocal_().add_(_EPSILON * root)  # a CPU's sqrt is very slow on dead units' zeros
-        weight.addcdiv_(
-            mean, size, value=-lr * (self.wide_rate if is_wide else 1) * root / (1 - momentum ** state["steps"])
-        )
+        state["mean"].lerp_(grad, 1 - momentum)
+        if is_orthogonalized:
+            nesterov = grad.lerp(state["mean"], momentum).flatten(1)
+            update = orthogonalized(nesterov).mul_(_ADAM_SIZE * max(nesterov.shape) ** 0.5)
+            weight.sub_(update.reshape(grad.shape), alpha=lr)
+        else:
+            _adam_step(weight, grad, state, momentum, lr * self.wide_rate if is_wide else lr)
+
+    def _is_wide(self, tensor: Tensor) -> bool:
+        """Tell whether a tensor, as a matrix with a row for each output, has both sides beyond ``widest``."""
+        if self.widest is None or tensor.dim() <= 1:
+            return False
+        return min(len(tensor), tensor[0].numel()) > self.widest
+
+
+def _adam_step(weight: Tensor, grad: Tensor, state: dict[str, Any], momentum: float, lr: float) -> None:
+    """Take Adam's step. The state's mean gradient is already up to date."""
+    # With as few passes and new tensors as may be, because a wide matrix does not fit into a processor's cache.
+    mean_correction = 1 - momentum ** state["steps"]
+    size_correction = (1 - _ADAM_BETA2 ** state["steps"]) ** 0.5
+    square = state["square"].mul_(_ADAM_BETA2).addcmul_(grad, grad, value=1 - _ADAM_BETA2)
+    size = square.rsqrt().reciprocal_()  # a CPU's sqrt is very slow on dead units' zeros
+    size.add_(_ADAM_EPSILON * size_correction)
+    weight.addcdiv_(state["mean"], size, value=-lr * size_correction / mean_correction)
 
 
 def orthogonalized(matrix: Tensor) -> Tensor:
-    """The matrix with its singular values moved near to 1, by Newton-Schulz steps on its smaller Gram matrix."""
+    """Return the matrix with its singular values moved near to 1, by Newton-Schulz steps on its smaller Gram matrix."""
     if matrix.shape[0] > matrix.shape[1]:
         return orthogonalized(matrix.T).T
-    matrix = matrix / (matrix.norm() + 1e-7)
+    matrix = matrix / (matrix.norm() + _NORM_EPSILON)
     gram = matrix @ matrix.T
-    factor = None
-    for left in reversed(range(_ITERATIONS)):
-        step = torch.addmm(gram, gram, gram, beta=_QUINTIC[1], alpha=_QUINTIC[2])
-        step.diagonal().add_(_QUINTIC[0])
-        factor = step if factor is None else step @ factor
-        gram = step @ gram @ step if left else gram
-    return factor @ matrix  # type: ignore[operator]
+    step = _newton_schulz_step(gram)
+    all_steps = step
+    for _ in range(_ITERATIONS - 1):
+        gram = step @ gram @ step
+        step = _newton_schulz_step(gram)
+        all_steps = step @ all_steps
+    return all_steps @ matrix
+
+
+def _newton_schulz_step(gram: Tensor) -> Tensor:
+    """Return a I + b G + c G^2, by which one step multiplies the matrix whose Gram matrix is G."""
+    a, b, c = _QUINTIC
+    step = torch.addmm(gram, gram, gram, beta=b, alpha=c)
+    step.diagonal().add_(a)
+    return step

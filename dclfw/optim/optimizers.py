@@ -1,4 +1,4 @@
-"""Optimizer settings as components."""
+"""The settings of an optimizer, from which the torch optimizer of a run is built."""
 
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
@@ -19,6 +19,8 @@ Overrides = Mapping[Tensor, Mapping[str, float]]
 """The settings of the parameters that have their own, by the keys that their group is to hold them under."""
 
 _OWN_DECAY = "own_weight_decay"
+_BELOW_ONE = 1 - 1e-9
+_CLIP_EPSILON = 1e-6  # as in torch's clip_grad_norm_
 
 
 class ParameterGroup(Component):
@@ -32,13 +34,16 @@ class ParameterGroup(Component):
 
     def __init__(self, match: str, lr: float | None = None, weight_decay: float | None = None) -> None:
         self.match = match
-        self.settings = {
-            key: value for key, value in {OWN_RATE: lr, _OWN_DECAY: weight_decay}.items() if value is not None
-        }
-        for value in self.settings.values():
-            check_range("A parameter group's lr and weight_decay", value)
+        self.settings: dict[str, float] = {}
+        if lr is not None:
+            check_range("A parameter group's lr", lr)
+            self.settings[OWN_RATE] = lr
+        if weight_decay is not None:
+            check_range("A parameter group's weight_decay", weight_decay)
+            self.settings[_OWN_DECAY] = weight_decay
 
     def matches(self, name: str) -> bool:
+        """Tell whether the parameter with this name belongs to the group."""
         return fnmatchcase(name, self.match) or fnmatchcase(name, f"{self.match}.*")
 
 
@@ -67,15 +72,21 @@ class Optimizer(Component):
         groups: list[ParameterGroup] | None = None,
         decay_also: list[str] | None = None,
     ) -> None:
-        self.groups, self._decayed = list(groups or ()), [ParameterGroup(match) for match in decay_also or ()]
-        self.lr, self.weight_decay, self.decay_vectors = lr, weight_decay, decay_vectors
+        self.lr = lr
+        self.weight_decay = weight_decay
         self.final_weight_decay = weight_decay if final_weight_decay is None else final_weight_decay
-        self.reference_batch, self.clip_per_tensor = reference_batch, clip_per_tensor
-        for name in ("lr", "weight_decay", "final_weight_decay"):
-            check_range(name, getattr(self, name))
-        for name in ("reference_batch", "clip_per_tensor"):
-            if getattr(self, name) is not None:
-                check_range(name, getattr(self, name), open_low=True)
+        self.reference_batch = reference_batch
+        self.decay_vectors = decay_vectors
+        self.clip_per_tensor = clip_per_tensor
+        self.groups = list(groups or ())
+        self._decayed_vectors = [ParameterGroup(match) for match in decay_also or ()]
+        check_range("lr", lr)
+        check_range("weight_decay", weight_decay)
+        check_range("final_weight_decay", self.final_weight_decay)
+        if reference_batch is not None:
+            check_range("reference_batch", reference_batch, open_low=True)
+        if clip_per_tensor is not None:
+            check_range("clip_per_tensor", clip_per_tensor, open_low=True)
 
     def create(self, groups: Groups) -> torch.optim.Optimizer:
         """Create the torch optimizer. Its learning rate and weight decay are set anew before every step."""
@@ -83,38 +94,49 @@ class Optimizer(Component):
 
     def overrides(self, parameters: Mapping[str, Tensor]) -> dict[Tensor, dict[str, float]]:
         """Return the settings of those of the trained ``parameters``, given by name, that belong to a group."""
-        found: dict[Tensor, dict[str, float]] = {}
+        overrides: dict[Tensor, dict[str, float]] = {}
         for group in self.groups:
-            members = [tensor for name, tensor in parameters.items() if group.matches(name) and tensor not in found]
+            members = [tensor for name, tensor in parameters.items() if group.matches(name) and tensor not in overrides]
             if not members:
                 starts = dict.fromkeys(".".join(name.split(".")[:3]) for name in parameters)
                 raise UserError(
                     f"The parameter group '{group.match}' matches no trained parameter that an earlier group has not "
                     f"taken. Their names start with: {', '.join(starts)}."
                 )
-            found |= {tensor: dict(group.settings) for tensor in members}
+            for tensor in members:
+                overrides[tensor] = dict(group.settings)
         for name, tensor in parameters.items():
-            if tensor.dim() <= 1 and any(group.matches(name) for group in self._decayed):
-                found.setdefault(tensor, {})["decayed"] = True
-        return found
+            if tensor.dim() <= 1 and any(group.matches(name) for group in self._decayed_vectors):
+                overrides.setdefault(tensor, {})["decayed"] = True
+        return overrides
 
     def build(self, parameters: Iterable[Tensor], overrides: Overrides | None = None) -> torch.optim.Optimizer:
-        """Create the optimizer, with a group of matrices and one of vectors for each different set of settings."""
-        members: dict[tuple[tuple[str, float], ...], list[Tensor]] = {(): []}
+        """Create the torch optimizer for the trained ``parameters``. However it was named, it is made here."""
+        trained = [parameter for parameter in parameters if parameter.requires_grad]
+        return self.create(self._grouped(trained, overrides or {}))
+
+    def _grouped(self, parameters: list[Tensor], overrides: Overrides) -> Groups:
+        """Return a group of matrices and one of vectors for each different set of settings."""
+        by_settings: dict[tuple[tuple[str, float], ...], list[Tensor]] = {(): []}
         for parameter in parameters:
-            if parameter.requires_grad:
-                members.setdefault(tuple((overrides or {}).get(parameter, {}).items()), []).append(parameter)
+            settings = tuple(overrides.get(parameter, {}).items())
+            by_settings.setdefault(settings, []).append(parameter)
         groups: Groups = []
-        for own, tensors in members.items():
-            groups.append({"params": [x for x in tensors if x.dim() > 1], "decayed": True, **dict(own)})
-            groups.append({"params": [x for x in tensors if x.dim() <= 1], "decayed": self.decay_vectors, **dict(own)})
-        return self.create([group for group in groups if group["params"] or not overrides])
+        for settings, tensors in by_settings.items():
+            matrices = [tensor for tensor in tensors if tensor.dim() > 1]
+            vectors = [tensor for tensor in tensors if tensor.dim() <= 1]
+            groups.append({"params": matrices, "decayed": True, **dict(settings)})
+            groups.append({"params": vectors, "decayed": self.decay_vectors, **dict(settings)})
+        if not overrides:  # a stored state then has both groups, even if one is empty
+            return groups
+        return [group for group in groups if group["params"]]
 
     def batch_factor(self, global_batch: int) -> float:
         """Return what the learning rates are multiplied by for this global batch."""
         return global_batch / self.reference_batch if self.reference_batch else 1
 
     def peak_lr(self, global_batch: int) -> float:
+        """Return the peak learning rate for this global batch."""
         return self.lr * self.batch_factor(global_batch)
 
     def prepare_step(self, optimizer: torch.optim.Optimizer, lr: float, progress: float) -> None:
@@ -123,11 +145,9 @@ class Optimizer(Component):
         for group in optimizer.param_groups:
             if OWN_RATE not in group:
                 group["lr"] = lr
-            group["weight_decay"] = group.get(_OWN_DECAY, decay) * group["decayed"]
-            grads = [parameter.grad for parameter in group["params"] if parameter.grad is not None]
-            if self.clip_per_tensor is not None and grads:
-                scales = (self.clip_per_tensor / (torch.stack(torch._foreach_norm(grads)) + 1e-6)).clamp(max=1)
-                torch._foreach_mul_(grads, scales.unbind())
+            group["weight_decay"] = group.get(_OWN_DECAY, decay) if group["decayed"] else 0.0
+            if self.clip_per_tensor is not None:
+                _clip_each(group["params"], self.clip_per_tensor)
 
 
 class AdamW(Optimizer):
@@ -140,7 +160,7 @@ class AdamW(Optimizer):
     def __init__(self, lr: float = 1e-3, betas: tuple[float, float] = (0.9, 0.999), **kwargs: Any) -> None:
         super().__init__(lr=lr, **kwargs)
         for beta in betas:
-            check_range("Each of AdamW's betas", beta, 0, 1 - 1e-9)
+            check_range("Each of AdamW's betas", beta, 0, _BELOW_ONE)
         self.betas = (betas[0], betas[1])
 
     def create(self, groups: Groups) -> torch.optim.Optimizer:
@@ -177,7 +197,8 @@ class LARS(Optimizer):
         super().__init__(lr=lr, **kwargs)
         check_range("momentum", momentum, 0, 1)
         check_range("trust", trust, open_low=True)
-        self.momentum, self.trust = momentum, trust
+        self.momentum = momentum
+        self.trust = trust
 
     def create(self, groups: Groups) -> torch.optim.Optimizer:
         return LARSOptimizer(groups, self.lr, self.momentum, trust=self.trust)
@@ -193,13 +214,20 @@ class Muon(Optimizer):
     """
 
     def __init__(
-        self, lr: float = 1e-2, momentum: float = 0.9, widest: int | None = None, wide_rate: float = 0.2, **kwargs: Any
+        self,
+        lr: float = 1e-2,
+        momentum: float = 0.9,
+        *,
+        widest: int | None = None,
+        wide_rate: float = 0.2,
+        **kwargs: Any,
     ) -> None:
-        check_range("wide_rate", wide_rate)
-        self.widest, self.wide_rate = widest, wide_rate
         super().__init__(lr=lr, **kwargs)
-        check_range("momentum", momentum, 0, 1 - 1e-9)
+        check_range("momentum", momentum, 0, _BELOW_ONE)
+        check_range("wide_rate", wide_rate)
         self.momentum = momentum
+        self.widest = widest
+        self.wide_rate = wide_rate
 
     def create(self, groups: Groups) -> torch.optim.Optimizer:
         return MuonOptimizer(groups, self.lr, self.momentum, widest=self.widest, wide_rate=self.wide_rate)
@@ -207,19 +235,38 @@ class Muon(Optimizer):
 
 def scratch_rate(optimizer: torch.optim.Optimizer, network: nn.Module) -> float:
     """Return the learning rate from which this kind of optimizer is likely to undo a trained ``network``."""
-    has_batchnorm = any(isinstance(layer, _BatchNorm) for layer in network.modules())
-    rates = {LARSOptimizer: 0.3, MuonOptimizer: 0.012 if has_batchnorm else 0.003, torch.optim.SGD: 0.02}
-    return next((rate for kind, rate in rates.items() if isinstance(optimizer, kind)), 5e-4)
+    if isinstance(optimizer, LARSOptimizer):
+        return 0.3
+    if isinstance(optimizer, MuonOptimizer):
+        has_batchnorm = any(isinstance(layer, _BatchNorm) for layer in network.modules())
+        return 0.012 if has_batchnorm else 0.003
+    if isinstance(optimizer, torch.optim.SGD):
+        return 0.02
+    return 5e-4  # Adam and its like
+
+
+def _clip_each(parameters: list[Tensor], largest_norm: float) -> None:
+    """Scale down each gradient whose norm is beyond ``largest_norm``."""
+    grads = [parameter.grad for parameter in parameters if parameter.grad is not None]
+    if grads:
+        norms = torch.stack(torch._foreach_norm(grads))
+        scales = (largest_norm / (norms + _CLIP_EPSILON)).clamp(max=1)
+        torch._foreach_mul_(grads, scales.unbind())
 
 
 def _start_late_velocities(optimizer: torch.optim.Optimizer, *args: Any) -> None:
     """Give each parameter a velocity of 0, as fused SGD fails if one gets its first gradient later than the others."""
     for group in optimizer.param_groups:
-        for weight in group["params"] if group["momentum"] else ():
+        if not group["momentum"]:
+            continue
+        for weight in group["params"]:
             if weight.requires_grad and optimizer.state[weight].get("momentum_buffer") is None:
                 optimizer.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
 
 
 def _fused(groups: Groups) -> Groups:
-    """Asked for per group, fusing leaves fp16's unscaling to Lightning, so that gradients can still be clipped."""
+    """Ask for the fused step in each group.
+
+    Asking the constructor would take fp16's unscaling away from Lightning, and gradients could not be clipped.
+    """
     return [{**group, "fused": True} for group in groups]

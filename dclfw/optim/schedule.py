@@ -14,7 +14,7 @@ OWN_RATE = "peak_lr"
 
 
 def cosine(start: float, end: float, progress: float) -> float:
-    """Half a cosine wave from ``start`` at progress 0 to ``end`` at progress 1."""
+    """Return the value on half a cosine wave, from ``start`` at progress 0 to ``end`` at progress 1."""
     return end + (start - end) * (1 + math.cos(math.pi * min(progress, 1))) / 2
 
 
@@ -31,21 +31,26 @@ class Schedule(Component):
         check_range("warmup_epochs", warmup_epochs)
         check_range("start_factor", start_factor, 0, 1)
         check_range("final_lr", final_lr)
-        self.warmup_epochs, self.start_factor, self.final_lr = warmup_epochs, start_factor, final_lr
+        self.warmup_epochs = warmup_epochs
+        self.start_factor = start_factor
+        self.final_lr = final_lr
 
     def scheduler_config(self, optimizer: torch.optim.Optimizer, factor: Callable[[], float]) -> dict[str, Any] | None:
         """Return Lightning's description of a torch scheduler, if there is one. ``factor()`` scales the peak rates."""
         return None
 
-    def set_own_rates(self, optimizer: torch.optim.Optimizer, factor: float, *position: Any) -> None:
-        """Set the rate of each group that has a peak of its own. ``position`` is the last three arguments of ``lr``."""
+    def set_own_rates(
+        self, optimizer: torch.optim.Optimizer, factor: float, step: int, total_steps: int, steps_per_epoch: float
+    ) -> None:
+        """Set the rate at ``step`` of each group that has a peak of its own. ``factor`` scales the peaks."""
         for group in optimizer.param_groups:
             if OWN_RATE in group:
-                group["lr"] = self.lr(group[OWN_RATE] * factor, *position)
+                group["lr"] = self.lr(group[OWN_RATE] * factor, step, total_steps, steps_per_epoch)
 
     def lr(self, peak: float, step: int, total_steps: int, steps_per_epoch: float) -> float:
         """Return the learning rate at ``step``."""
         warmup = min(round(self.warmup_epochs * steps_per_epoch), total_steps)
         if step < warmup:
             return peak * (self.start_factor + (1 - self.start_factor) * step / warmup)
-        return cosine(peak, min(self.final_lr, peak), (step - warmup) / max(1, total_steps - warmup))
+        progress = (step - warmup) / max(1, total_steps - warmup)
+        return cosine(peak, min(self.final_lr, peak), progress)

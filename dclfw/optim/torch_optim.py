@@ -1,7 +1,11 @@
-"""The optimizers and schedulers of ``torch.optim``, named in a config or made by a user's function."""
+"""The optimizers and schedulers that are not dclfw's own: torch's by name, and those that a user's function makes.
+
+Each is wrapped as an ``Optimizer`` or a ``Schedule``, so the rest of dclfw has one way to use them all.
+"""
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
+from types import ModuleType
 from typing import Any, Literal
 
 import torch
@@ -9,6 +13,7 @@ from torch import Tensor
 from torch.optim.lr_scheduler import CyclicLR, LRScheduler, OneCycleLR
 
 from dclfw.base.errors import UserError, check_choice, did_you_mean, log
+from dclfw.base.type_hints import check_type, parameters_of
 from dclfw.optim.optimizers import Groups, Optimizer, Overrides
 from dclfw.optim.schedule import OWN_RATE, Schedule
 
@@ -16,9 +21,13 @@ OptimizerFunction = Callable[[Iterable[Tensor]], torch.optim.Optimizer]
 SchedulerFunction = Callable[[torch.optim.Optimizer], LRScheduler | dict[str, Any]]
 
 
-def _classes_in(module: Any, base: type) -> dict[str, type]:
-    found = {name: cls for name, cls in vars(module).items() if isinstance(cls, type) and issubclass(cls, base)}
-    return {name: cls for name, cls in found.items() if cls is not base and not name.startswith("_")}
+def _classes_in(module: ModuleType, base: type) -> dict[str, type]:
+    """Return a module's public subclasses of ``base``, by name."""
+    classes = {}
+    for name, value in vars(module).items():
+        if isinstance(value, type) and issubclass(value, base) and value is not base and not name.startswith("_"):
+            classes[name] = value
+    return classes
 
 
 class TorchOptimizer(Optimizer):
@@ -43,24 +52,24 @@ class TorchOptimizer(Optimizer):
         options: dict[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
-        self.cls, self.options = _named(name, self.classes), options or {}
+        self.cls = _named(name, self.classes)
+        self.options = options or {}
         if self.cls is torch.optim.SparseAdam:
             raise UserError("SparseAdam needs sparse gradients, which no encoder has. Use Adam.")
-        _create(self.cls, [torch.zeros(1, 1)], **self.options)  # so that a wrong option shows before any training
-        defaults = inspect.signature(self.cls).parameters
-        if "weight_decay" not in defaults and weight_decay:
+        check_options(self.cls, self.options, "TorchOptimizer's options.")
+        _create(self.cls, [torch.zeros(1, 1)], **self.options)  # so that a wrong value shows before any training
+        parameters = parameters_of(self.cls)
+        has_decay = "weight_decay" in parameters
+        if weight_decay and not has_decay:
             raise UserError(f"torch.optim.{self.cls.__name__} has no weight decay. Leave weight_decay out.")
         if weight_decay is None:
-            weight_decay = defaults["weight_decay"].default if "weight_decay" in defaults else 0.0
-        lr = defaults["lr"].default if lr is None else lr
+            weight_decay = parameters["weight_decay"].default if has_decay else 0.0
+        if lr is None:
+            lr = parameters["lr"].default
         super().__init__(lr=lr, weight_decay=weight_decay, decay_vectors=decay_vectors, **kwargs)
 
     def create(self, groups: Groups) -> torch.optim.Optimizer:
-        alike: dict[Any, dict[str, Any]] = {}  # as few groups as can be, as LBFGS takes only one
-        for group in groups:
-            settings = tuple(item for item in group.items() if item[0] != "params")
-            alike.setdefault(settings, {**group, "params": []})["params"] += group["params"]
-        return _create(self.cls, [group for group in alike.values() if group["params"]], lr=self.lr, **self.options)
+        return _create(self.cls, _fewest_groups(groups), lr=self.lr, **self.options)
 
 
 class _FunctionOptimizer(Optimizer):
@@ -68,48 +77,69 @@ class _FunctionOptimizer(Optimizer):
 
     def __init__(self, function: OptimizerFunction) -> None:
         super().__init__()
-        self.function = _checked(function, "optimizer", "the parameters")
+        _check_one_argument(function, "optimizer", "the parameters")
+        self.function = function
 
-    def build(self, parameters: Iterable[Tensor], overrides: Overrides | None = None) -> torch.optim.Optimizer:
+    def _grouped(self, parameters: list[Tensor], overrides: Overrides) -> Groups:
         if overrides:
             raise UserError(
                 "An optimizer function sets its own rates, so leave out fine_tuning's rate and layer_decay."
             )
-        trained = [parameter for parameter in parameters if parameter.requires_grad]
-        optimizer = self.function(trained)
+        return [{"params": parameters}]
+
+    def create(self, groups: Groups) -> torch.optim.Optimizer:
+        parameters = groups[0]["params"]
+        optimizer = self.function(parameters)
         if not isinstance(optimizer, torch.optim.Optimizer):
             raise UserError(f"The optimizer function must return a torch optimizer, not a {type(optimizer).__name__}.")
+        left_out = set(parameters)
         for group in optimizer.param_groups:
             group[OWN_RATE] = group["lr"]
-        if left_out := set(trained).difference(*(group["params"] for group in optimizer.param_groups)):
-            log.warning("The optimizer leaves out %d of the %d tensors that it was given.", len(left_out), len(trained))
+            left_out -= set(group["params"])
+        if left_out:
+            log.warning("The optimizer leaves out %d of the %d tensors it was given.", len(left_out), len(parameters))
         return optimizer
 
     def prepare_step(self, optimizer: torch.optim.Optimizer, lr: float, progress: float) -> None:
         """Leave the weight decay and the gradients as the user's optimizer has them."""
 
 
-class _ByScheduler(Schedule):
-    """A schedule that leaves the learning rates to one of torch's schedulers."""
+class _FunctionSchedule(Schedule):
+    """Leaves the learning rates to the torch scheduler that a function makes of the optimizer.
 
-    interval: str | None = None
-    monitor = "val/loss"
+    The function may also return a mapping, as Lightning's ``configure_optimizers`` describes a scheduler. Unless that
+    names an interval, a cyclic scheduler follows the steps, and any other the epochs.
+    """
 
-    def create(self, optimizer: torch.optim.Optimizer) -> LRScheduler:
-        raise NotImplementedError
+    def __init__(self, function: SchedulerFunction) -> None:
+        super().__init__()
+        _check_one_argument(function, "schedule", "the optimizer")
+        self.function = function
 
     def scheduler_config(self, optimizer: torch.optim.Optimizer, factor: Callable[[], float]) -> dict[str, Any]:
         for group in optimizer.param_groups:
-            group["lr"] = group[OWN_RATE] = group.get(OWN_RATE, group["lr"]) * factor()
-        scheduler = self.create(optimizer)
-        interval = self.interval or ("step" if isinstance(scheduler, OneCycleLR | CyclicLR) else "epoch")
-        return {"scheduler": scheduler, "interval": interval, "monitor": self.monitor, "strict": False}
+            group[OWN_RATE] = group.get(OWN_RATE, group["lr"]) * factor()
+            group["lr"] = group[OWN_RATE]
+        result = self.function(optimizer)
+        description = result if isinstance(result, dict) else {"scheduler": result}
+        scheduler = description.get("scheduler")
+        if not isinstance(scheduler, LRScheduler):
+            raise UserError(f"The schedule function must return a torch scheduler, not a {type(scheduler).__name__}.")
+        usual_interval = "step" if isinstance(scheduler, OneCycleLR | CyclicLR) else "epoch"
+        return {
+            "scheduler": scheduler,
+            "interval": description.get("interval") or usual_interval,
+            "monitor": description.get("monitor", "val/loss"),
+            "strict": False,
+        }
 
-    def set_own_rates(self, optimizer: torch.optim.Optimizer, factor: float, *position: Any) -> None:
+    def set_own_rates(
+        self, optimizer: torch.optim.Optimizer, factor: float, step: int, total_steps: int, steps_per_epoch: float
+    ) -> None:
         """Leave the rates as the scheduler has set them."""
 
 
-class TorchSchedule(_ByScheduler):
+class TorchSchedule(_FunctionSchedule):
     """Any scheduler of ``torch.optim``. A config names it directly, as ``{class_path: StepLR, step_size: 2}``.
 
     Args:
@@ -128,34 +158,24 @@ class TorchSchedule(_ByScheduler):
         monitor: str = "val/loss",
         options: dict[str, Any] | None = None,
     ) -> None:
-        super().__init__()
+        super().__init__(self._described)
         check_choice("The schedule's interval", interval or "epoch", ("step", "epoch"))
-        self.cls, self.options = _named(name, self.classes), options or {}
-        self.interval, self.monitor = interval, monitor
+        self.cls = _named(name, self.classes)
+        self.options = options or {}
+        self.interval = interval
+        self.monitor = monitor
+        check_options(self.cls, self.options, "TorchSchedule's options.")
 
     def create(self, optimizer: torch.optim.Optimizer) -> LRScheduler:
+        """Create the torch scheduler, and those that it is made of."""
         options = dict(self.options)
         if "schedulers" in options:
             inner = [TorchSchedule(spec["name"], options=spec.get("options")) for spec in options["schedulers"]]
             options["schedulers"] = [schedule.create(optimizer) for schedule in inner]
         return _create(self.cls, optimizer=optimizer, **options)
 
-
-class _FunctionSchedule(_ByScheduler):
-    """The scheduler that a function makes of the optimizer. By default it steps by epochs, unless it is cyclic."""
-
-    def __init__(self, function: SchedulerFunction) -> None:
-        super().__init__()
-        self.function = _checked(function, "schedule", "the optimizer")
-
-    def create(self, optimizer: torch.optim.Optimizer) -> LRScheduler:
-        scheduler: Any = self.function(optimizer)
-        if isinstance(scheduler, dict):  # as Lightning's configure_optimizers describes one
-            self.interval, self.monitor = scheduler.get("interval"), scheduler.get("monitor", self.monitor)
-            scheduler = scheduler.get("scheduler")
-        if not isinstance(scheduler, LRScheduler):
-            raise UserError(f"The schedule function must return a torch scheduler, not a {type(scheduler).__name__}.")
-        return scheduler
+    def _described(self, optimizer: torch.optim.Optimizer) -> dict[str, Any]:
+        return {"scheduler": self.create(optimizer), "interval": self.interval, "monitor": self.monitor}
 
 
 def as_optimizer(optimizer: Optimizer | OptimizerFunction) -> Optimizer:
@@ -168,12 +188,43 @@ def as_schedule(schedule: Schedule | SchedulerFunction) -> Schedule:
     return schedule if isinstance(schedule, Schedule) else _FunctionSchedule(schedule)
 
 
-def _checked(function: Any, role: str, argument: str) -> Any:
+def check_options(cls: type, options: Mapping[str, Any], prefix: str, also_known: Collection[str] = ()) -> None:
+    """Refuse an option that a class of torch lacks, or one of the wrong type.
+
+    Args:
+        cls: The optimizer's or the scheduler's class.
+        options: The arguments for it.
+        prefix: What the message puts before an option's name.
+        also_known: Further names that the message may suggest.
+    """
+    hints = {name: parameter.annotation for name, parameter in parameters_of(cls).items()}
+    for name in ("params", "optimizer"):  # which dclfw gives
+        hints.pop(name, None)
+    if "schedulers" in hints:  # which dclfw makes from their descriptions
+        hints["schedulers"] = list[dict]
+    for name, value in options.items():
+        if name not in hints:
+            suggestion = did_you_mean(name, [*hints, *also_known])
+            raise UserError(f"{prefix}{name}: {cls.__name__} has no '{name}'. {suggestion}")
+        if value is not None:
+            check_type(f"{prefix}{name}", value, hints[name])
+
+
+def _fewest_groups(groups: Groups) -> Groups:
+    """Join the groups that have the same settings and drop the empty ones, as LBFGS takes only one."""
+    by_settings: dict[Any, dict[str, Any]] = {}
+    for group in groups:
+        settings = tuple(item for item in group.items() if item[0] != "params")
+        joined = by_settings.setdefault(settings, {**group, "params": []})
+        joined["params"] += group["params"]
+    return [group for group in by_settings.values() if group["params"]]
+
+
+def _check_one_argument(function: Callable[..., Any], role: str, argument: str) -> None:
     try:
         inspect.signature(function).bind(None)
     except TypeError as error:
         raise UserError(f"The {role} must be a function of {argument} alone, such as a lambda: {error}.") from error
-    return function
 
 
 def _named(name: str, classes: dict[str, type]) -> type:

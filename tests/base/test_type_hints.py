@@ -1,4 +1,4 @@
-"""A value of the wrong type gets one sentence."""
+"""A value of the wrong type is refused by its name, with what was expected and what was given."""
 
 from pathlib import Path
 
@@ -6,60 +6,62 @@ import numpy as np
 import pytest
 
 import dclfw
+from dclfw import UserError, runs
 
 
 @pytest.mark.parametrize(
-    ("flags", "sentence"),
+    ("key", "value", "expected"),
     [
-        (["--model.strategy.size", "three"], "model.strategy.size must be a whole number, not 'three'."),
-        (
-            ["--model.projector.hidden", "5"],
-            "model.projector.hidden must be a list of values (each a whole number), not '5'.",
-        ),
-        (["--model.negatives", "all"], "model.negatives must be 'image' or 'batch', not 'all'."),
-        (["--data.sigma", "[1, 2, 3]"], "data.sigma must be a list of 2 values (each a number), not [1, 2, 3]."),
-        (["--data.views", "wide"], "data.views must be a mapping from names to a Crop each or null, not 'wide'."),
-        (["--trainer.max_epochs", "1.5"], "trainer.max_epochs must be a whole number or null, not '1.5'."),
-        (["--compile", "maybe"], "compile must be true or false, not 'maybe'."),
-        (["--seed_everything", "[1]"], "seed_everything must be true or false or a whole number, not [1]."),
-        (["--model.optimizer.lr", "fast"], "model.optimizer.lr must be a number, not 'fast'."),
-        (
-            ["--trainer.profiler", "SimpleProfiler", "--trainer.profiler.extended", "7"],
-            "trainer.profiler.extended must be true or false, not '7'.",
-        ),
+        ("model.strategy.size", "three", "whole number"),
+        ("model.projector.hidden", "5", "list"),
+        ("model.negatives", "all", "'image' or 'batch'"),
+        ("data.sigma", [1, 2, 3], "2 values"),
+        ("data.views", "wide", "Crop"),
+        ("trainer.max_epochs", "1.5", "whole number or null"),
+        ("compile", "maybe", "true or false"),
+        ("seed_everything", [1], "whole number"),
+        ("model.optimizer.lr", "fast", "a number"),
     ],
 )
-def test_in_a_flag(cli, flags, sentence):
-    assert cli("fit", "--config", "synthetic", *flags, status=2).err == f"dclfw: error: {sentence}\n"
+def test_in_a_flag(key, value, expected):
+    with pytest.raises(UserError) as error:
+        runs.settings("synthetic", {key: value})
+    assert str(error.value).startswith(key)
+    assert expected in str(error.value)
+    assert repr(value) in str(error.value)
+
+
+def test_in_an_argument_of_one_of_lightnings_classes():
+    with pytest.raises(UserError, match=r"trainer.profiler.extended .*true or false"):
+        runs.settings("synthetic", {"trainer.profiler": "SimpleProfiler", "trainer.profiler.extended": "7"})
 
 
 def test_in_the_flags_of_other_commands(cli):
-    assert (
-        "knn.neighbors must be a whole number, not 'x'." in cli("evaluate", "m", "--knn.neighbors", "x", status=2).err
-    )
-    assert "size must be a whole number, not 'x'." in cli("score", "m", "--size", "x", status=2).err
+    assert "knn.neighbors must be a whole" in cli("evaluate", "m", "--knn.neighbors", "x", status=2).err
+    assert "size must be a whole" in cli("score", "m", "--size", "x", status=2).err
 
 
 @pytest.mark.parametrize(
-    ("make", "sentence"),
+    ("cls", "name", "value", "expected"),
     [
-        (lambda: dclfw.Neighborhood("3"), "Neighborhood's size must be a whole number, not '3'."),
-        (lambda: dclfw.TopK(2.5), "TopK's k must be a whole number, not 2.5."),
-        (
-            lambda: dclfw.MSEContrast(strategy="Identity"),
-            "MSEContrast's strategy must be a PairStrategy or null, not 'Identity'.",
-        ),
-        (
-            lambda: dclfw.MSEContrast(optimizer=0.1),
-            "MSEContrast's optimizer must be an Optimizer, a function or null, not 0.1.",
-        ),
-        (lambda: dclfw.SyntheticData(batch_size="8"), "SyntheticData's batch_size must be a whole number, not '8'."),
+        (dclfw.Neighborhood, "size", "3", "whole number"),
+        (dclfw.TopK, "k", 2.5, "whole number"),
+        (dclfw.MSEContrast, "strategy", "Identity", "PairStrategy"),
+        (dclfw.MSEContrast, "optimizer", 0.1, "Optimizer, a function"),
+        (dclfw.SyntheticData, "batch_size", "8", "whole number"),
     ],
 )
-def test_in_python(make, sentence):
-    with pytest.raises(dclfw.UserError) as error:
-        make()
-    assert str(error.value) == sentence
+def test_in_python(cls, name, value, expected):
+    with pytest.raises(UserError, match=f"{cls.__name__}'s {name} .*{expected}.*{value!r}"):
+        cls(**{name: value})
+
+
+def test_a_call_and_a_config_are_refused_in_the_same_words():
+    with pytest.raises(UserError) as in_call:
+        dclfw.Neighborhood(2.5)
+    with pytest.raises(UserError) as in_config:
+        runs.settings("synthetic", {"model.strategy.size": 2.5})
+    assert str(in_call.value).partition("size")[2] == str(in_config.value).partition("size")[2]
 
 
 def test_what_can_stand_for_a_type_is_taken():

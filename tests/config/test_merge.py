@@ -1,14 +1,21 @@
-"""Merging and checking configs, seen through --print_config."""
+"""Merging and checking configs, seen in the settings that flags resolve to."""
 
 from pathlib import Path
 
 import pytest
 import yaml
 
+from dclfw import runs
+from dclfw.cli.flags import parse_flags
+
 
 @pytest.fixture
-def printed(cli):
-    return lambda *args: yaml.safe_load(cli("fit", "--config", "synthetic", *args, "--print_config").out)
+def printed():
+    def settings(*args):
+        flags = parse_flags(["--config", "synthetic", *args])
+        return runs.settings(flags.configs, flags.overrides).details
+
+    return settings
 
 
 def strategy(config):
@@ -93,6 +100,7 @@ def test_files_as_windows_saves_them(printed, encoding):
         (["--trainer.precision", "bf16-true"], "bf16-mixed"),
         (["--trainer.accumulate_grad_batches", "0"], "at least 1"),
         (["--config", "detection/voc_c4"], "dclfw evaluate"),
+        (["--overlays", "false"], "has no 'overlays'"),
         (["stray"], "not a flag"),
     ],
 )
@@ -112,12 +120,13 @@ ALIASES = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" f
         ("data:\n  noise: 1\n  noise: 2", "duplicate key noise"),
         ("data: [", "not valid YAML"),
         ("- a", "must be a mapping"),
-        ("model: 3", "must name a DenseContrast"),
+        ("model: 3", "model must be a DenseContrast"),
+        ("overlay: small\noverlays: {small: {unless: [model.optimizer]}}", "has no 'unless'"),
         ("extends: a.yaml", "extends itself"),
         (ALIASES, "aliases"),
         ("#" * 10**6, "too large"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_bad_file_is_named(cli, text, message):
     Path("a.yaml").write_text(text)
@@ -131,6 +140,14 @@ def test_an_empty_section_changes_nothing_and_null_still_removes(printed):
     assert printed("-c", "base.yaml", "-c", "top.yaml", "-c", "inner.yaml") == printed("-c", "base.yaml")
     Path("null.yaml").write_text("model: {teacher: null}\ndata:\n  epoch_size:\n")
     assert printed("-c", "base.yaml", "-c", "null.yaml") == printed("--model.strategy", "Identity")
+
+
+def test_a_file_is_read_again_after_an_edit_and_no_merge_changes_it(printed):
+    Path("a.yaml").write_text("data: {noise: 0.25}")
+    assert printed("-c", "a.yaml", "--data.noise", "0.75")["data"]["init_args"]["noise"] == 0.75
+    assert printed("-c", "a.yaml")["data"]["init_args"]["noise"] == 0.25
+    Path("a.yaml").write_text("data: {noise: 0.35}")
+    assert printed("-c", "a.yaml")["data"]["init_args"]["noise"] == 0.35
 
 
 def test_flags_as_a_sweeps_agent_writes_them(printed):

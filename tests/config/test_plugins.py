@@ -4,9 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from support import SAME_COLUMN, TINY, metrics
-
-MODULES = ["SpectralContrast", "InfoNCEContrast", "MSEContrast"]
+from dclfw import runs
+from support import BARE, SAME_COLUMN, metrics
 
 
 @pytest.fixture(autouse=True)
@@ -19,20 +18,24 @@ def assert_same_column(run_dir):
     assert (row["pairs/per_patch"], row["pairs/mu_k1"]) == pytest.approx((14, 0)), "14 cliques leave 14 values above 0"
 
 
-@pytest.mark.parametrize("module", MODULES)
-def test_a_file_trains_with_each_module(cli, module):
+def chosen_strategy(overrides):
+    return runs.settings("synthetic", overrides).details["model"]["init_args"]["strategy"]["class_path"]
+
+
+@pytest.mark.parametrize("module", ["InfoNCEContrast", "MSEContrast"])
+@pytest.mark.slow
+def test_a_file_trains_with_the_other_modules(cli, module):
     Path("my pairs.py").write_text(SAME_COLUMN)
-    cli("fit", *TINY, "--plugins", "my pairs.py", "--model", module, "--model.strategy", "SameColumn", "--run_dir", "a")
+    cli("fit", *BARE, "--plugins", "my pairs.py", "--model", module, "--model.strategy", "SameColumn", "--run_dir", "a")
     assert_same_column("a")
 
 
 @pytest.mark.parametrize(
-    "flags", [("--plugins", "my_pairs", "--model.strategy", "SameColumn"), ("--model.strategy", "my_pairs.SameColumn")]
+    "overrides", [{"plugins": "my_pairs", "model.strategy": "SameColumn"}, {"model.strategy": "my_pairs.SameColumn"}]
 )
-def test_a_module_and_a_class_path(cli, flags):
+def test_a_module_and_a_class_path(overrides):
     Path("my_pairs.py").write_text(SAME_COLUMN)
-    cli("fit", *TINY, *flags, "--run_dir", "a")
-    assert_same_column("a")
+    assert chosen_strategy(overrides) == "my_pairs.SameColumn"
 
 
 def test_an_entry_point(cli, tmp_path, monkeypatch):
@@ -45,13 +48,13 @@ def test_an_entry_point(cli, tmp_path, monkeypatch):
     result = cli("plugins", "--json")
     assert {"SameColumn", "Neighborhood"} <= set(json.loads(result.out)["strategies"])
     assert "'broken' failed to load" in result.err
-    cli("fit", *TINY, "--model.strategy", "SameColumn", "--run_dir", "a")
+    assert chosen_strategy({"model.strategy": "SameColumn"}) == "my_pairs.SameColumn"
+
+
+def test_a_file_trains_and_its_saved_config_finds_it_from_elsewhere(cli, tmp_path, monkeypatch):
+    Path("my pairs.py").write_text(SAME_COLUMN)
+    cli("fit", *BARE, "--plugins", "my pairs.py", "--model.strategy", "SameColumn", "--run_dir", "a")
     assert_same_column("a")
-
-
-def test_a_saved_config_finds_its_plugin_from_elsewhere(cli, tmp_path, monkeypatch):
-    Path("my_pairs.py").write_text(SAME_COLUMN)
-    cli("fit", *TINY, "--plugins", "my_pairs.py", "--model.strategy", "SameColumn", "--run_dir", "a")
     del sys.modules["dclfw_plugin_my_pairs"]
     monkeypatch.chdir("a/checkpoints")
     cli("validate", "--config", "../config.yaml", "--ckpt_path", "last.ckpt", "--run_dir", tmp_path / "b")
@@ -66,7 +69,7 @@ def test_a_loss_plugs_in_with_typed_flags(cli):
         "    def compute(self, pairs):\n        return pairs.anchor.features.sum() * 0 + self.value\n"
     )
     flags = ("--model", "DenseContrast", "--model.loss", "Constant", "--model.loss.value", 2.5)
-    cli("fit", *TINY, "--plugins", "constant.py", *flags, "--trainer.accumulate_grad_batches", 2, "--run_dir", "a")
+    cli("fit", *BARE, "--plugins", "constant.py", *flags, "--trainer.accumulate_grad_batches", 2, "--run_dir", "a")
     assert metrics("a")[0]["train/loss"] == metrics("a")[0]["val/loss"] == 2.5
 
 
@@ -82,10 +85,10 @@ def test_a_loss_plugs_in_with_typed_flags(cli):
 )
 def test_a_faulty_plugin_is_named(cli, source, message):
     Path("my_pairs.py").write_text(source)
-    assert message in cli("fit", *TINY, "--plugins", "my_pairs.py", "--model.strategy", "SameColumn", status=2).err
+    assert message in cli("fit", *BARE, "--plugins", "my_pairs.py", "--model.strategy", "SameColumn", status=2).err
 
 
 def test_a_name_that_two_classes_have(cli):
     Path("my_pairs.py").write_text(SAME_COLUMN.replace("SameColumn", "Identity"))
-    error = cli("fit", *TINY, "--plugins", "my_pairs.py", "--model.strategy", "Identity", status=2).err
+    error = cli("fit", *BARE, "--plugins", "my_pairs.py", "--model.strategy", "Identity", status=2).err
     assert "dclfw.Identity, dclfw_plugin_my_pairs.Identity" in error

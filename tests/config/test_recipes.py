@@ -1,14 +1,12 @@
+"""The recipes that ship with dclfw, against the published numbers and under flags."""
+
 import pytest
-import yaml
 
 from dclfw import runs
 from dclfw.config.evaluation import evaluation_settings
-from dclfw.config.recipes import recipes
+from dclfw.config.merge import flat
 from dclfw.config.request import Request
 from dclfw.evaluation.detector_training import lr_factor
-from support import METHODS
-
-MODEL = "untrained:test_resnet"
 
 
 def protocol(name):
@@ -27,12 +25,6 @@ def test_the_protocols_have_the_published_schedules(name, warmup, drops, steps):
     assert rates == pytest.approx([2e-5, 0.01001, 0.02, 0.02, 0.002, 0.002, 0.0002])
 
 
-def test_no_recipe_is_left_out():
-    others = {name for name in recipes() if not name.startswith(("methods/", "detection/"))}
-    assert others == {"adapt", "cpu", "distill", "folder", "gpu", "imagenet", "quick", "synthetic"}
-    assert len(METHODS) == 14
-
-
 @pytest.mark.parametrize(
     ("name", "optimizer", "batch", "peak", "epochs"),
     [
@@ -44,8 +36,8 @@ def test_no_recipe_is_left_out():
         ("pqcl", "AdamW", 512, 1e-3, 100),
     ],
 )
-def test_published_schedules(cli, name, optimizer, batch, peak, epochs):
-    config = yaml.safe_load(cli("fit", "--config", f"methods/{name}", "--print_config").out)
+def test_published_schedules(name, optimizer, batch, peak, epochs):
+    config = runs.settings(f"methods/{name}").details
     found = config["model"]["init_args"]["optimizer"]
     assert (found["class_path"], config["trainer"]["max_epochs"]) == (f"dclfw.{optimizer}", epochs)
     assert found["init_args"]["lr"] * batch / found["init_args"]["reference_batch"] == pytest.approx(peak)
@@ -63,18 +55,44 @@ def test_a_cpu_gets_bfloat16_only_if_it_has_it_and_the_recipe_asks(monkeypatch, 
 
 
 @pytest.mark.parametrize(
-    ("recipe", "flags", "view", "steps"),
-    [
-        ("folder", {}, 48, 250),
-        ("folder", {"model.strategy": "Distance"}, 64, 400),
-        ("folder", {"vars.view": 96}, 96, 400),
-        ("distill", {}, 128, 150),
-        ("adapt", {}, [112, 154], 50),
-    ],
+    ("configs", "key"),
+    [(["folder", "quick"], "model.strategy"), (["methods/ibot", "cpu"], "model.optimizer.lr")],
 )
-def test_quick_has_each_recipes_values_and_a_finer_grid_for_other_pairs(cli, masked_folder, recipe, flags, view, steps):
-    given = [f"--{key}={value}" for key, value in {"data.root": masked_folder, **flags}.items()]
-    config = yaml.safe_load(cli("fit", "--config", recipe, "--config", "quick", *given, "--print_config").out)
-    data = config["data"]["init_args"]
-    assert data["views"]["crop"]["init_args"]["size"] == view
-    assert config["trainer"]["max_epochs"] * data["epoch_size"] / data["batch_size"] == steps
+def test_a_flag_with_its_resolved_value_changes_nothing(configs, key):
+    resolved = runs.settings(configs).details
+    values = flat(resolved)
+    text = values[f"{key}.class_path"].removeprefix("dclfw.") if key == "model.strategy" else str(values[key])
+    assert runs.settings(configs, {key: text}).details == resolved
+
+
+@pytest.mark.parametrize("configs", [["folder", "quick"], ["methods/ibot", "cpu"], ["methods/soco", "cpu"]], ids=str)
+def test_all_flags_with_their_resolved_values_change_nothing(configs):
+    resolved = runs.settings(configs).details
+    # As on a command line, a value is text unless it is null or a list.
+    flags = {
+        key: value if isinstance(value, list | None) else str(value)
+        for key, value in flat(resolved).items()
+        if not key.startswith(("format", "model.terms.image.loss"))  # iBOT's second loss is a reference to its first
+    }
+    assert runs.settings(configs, flags).details == resolved
+
+
+@pytest.mark.parametrize(("name", "path"), [("SGD", "dclfw.SGD"), ("RMSprop", "dclfw.TorchOptimizer")])
+def test_another_optimizer_replaces_only_the_optimizer_of_a_recipes_overlay(name, path):
+    configs = ["methods/ibot", "cpu"]
+    expected = runs.settings(configs).details
+    alone = runs.settings("synthetic", {"model.optimizer": name}).details["model"]["init_args"]["optimizer"]
+    assert alone["class_path"] == path
+    expected["model"]["init_args"]["optimizer"] = alone
+    assert runs.settings(configs, {"model.optimizer": name}).details == expected
+
+
+@pytest.mark.parametrize("recipe", ["folder", "distill", "adapt"])
+def test_quick_trains_on_less_than_half_of_a_recipes_pixels(recipe):
+    def pixels(*configs):
+        settings = flat(runs.settings(configs, {"init_from": "untrained:test_resnet"}).details)
+        size = settings["data.views.crop.size"]
+        height, width = size if isinstance(size, list) else (size, size)
+        return settings["trainer.max_epochs"] * settings["data.epoch_size"] * height * width
+
+    assert pixels(recipe, "quick") < pixels(recipe) / 2

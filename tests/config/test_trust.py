@@ -12,6 +12,7 @@ from support import REPO, SAME_COLUMN
         ("plugins: []", "plugins: [stranger.py]", "never named"),
         ("dclfw.Neighborhood", "stranger.SameColumn", "never named"),
         ("profiler: null", "profiler: {class_path: stranger.SameColumn}", "stranger"),
+        ("profiler: null", "profiler: {class_path: dclfw.base.files.Path}", "pathlib, which you have never named"),
         ("name: null", "name: ${oc.env:HOME}", "may not refer elsewhere"),
         ("plugins: []", "extends: other.yaml", "may not refer elsewhere"),
         ("plugins: []", "overlay: x\noverlays: {x: {plugins: [stranger.py]}}", "may not refer elsewhere"),

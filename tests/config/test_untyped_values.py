@@ -48,8 +48,8 @@ def test_a_dataset_named_in_the_users_own_config_may_be_named_by_its_run(monkeyp
     Path("my_pairs_marker.py").write_text(MARKER)
     views = {"image": {"size": None, "scale": None}}
     settings = {"data.dataset": SPEC, "data.views": views, "trainer.max_epochs": 1, "wandb.mode": "disabled"}
-    runs.fit("synthetic", {**settings, "pictures.every_n_epochs": 0}, "a")
-    assert sorted(runs.fit("a/config.yaml", {"trainer.max_epochs": 2}, "a").history) == [-1, 0, 1]
+    runs.fit("synthetic", {**settings, "pictures.every_n_epochs": 0, "trainer.num_sanity_val_steps": 0}, "a")
+    assert sorted(runs.fit("a/config.yaml", {"trainer.max_epochs": 2}, "a").history) == [0, 1]
 
 
 @pytest.mark.parametrize("extra", [SPEC, {"blueprint": SPEC}])

@@ -33,6 +33,7 @@ def fit(starts, masked_folder):
         }
         settings |= {"vars.view": 32, "data.batch_size": 4, "data.epoch_size": 8, "probe.every_n_epochs": 0}
         settings |= {"trainer.max_epochs": 1, "wandb.mode": "disabled", "pictures.every_n_epochs": 0}
+        settings |= {"trainer.num_sanity_val_steps": 0, "data.monitor_size": 2, "model.projector.hidden": [8]}
         return runs.fit("folder", {**settings, "model.optimizer": "AdamW", **overrides}, run_dir)
 
     return run

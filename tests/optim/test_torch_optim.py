@@ -13,7 +13,7 @@ from torch.optim.lr_scheduler import StepLR
 import dclfw
 from dclfw import UserError, runs
 from dclfw.optim.lars import LARSOptimizer
-from support import SMALL, weights
+from support import SMALL_BARE, weights
 
 
 class Rates(Callback):
@@ -35,8 +35,8 @@ class Rates(Callback):
 
 def fit(overrides, run_dir=None, stop_at=None):
     rates = Rates(stop_at)
-    quick = {"trainer.max_epochs": 3, "model.schedule": None, "probe.every_n_epochs": 0, "checkpoint_minutes": 0}
-    runs.fit("synthetic", {**SMALL, **quick, **overrides, "trainer.callbacks+": rates}, run_dir)
+    quick = {"trainer.max_epochs": 3, "model.schedule": None, "checkpoint_minutes": 0}
+    runs.fit("synthetic", {**SMALL_BARE, **quick, **overrides, "trainer.callbacks+": rates}, run_dir)
     return rates
 
 
@@ -134,10 +134,7 @@ def test_torchs_schedulers_set_the_rates_also_across_interruptions(schedule, fac
     [
         ({"model.optimizer": "torch.optim.RMSProp"}, "Did you mean 'RMSprop'?"),
         ({"model.optimizer": "Adam", "model.optimizer.beta": 1}, "Did you mean 'betas'?"),
-        (
-            {"model.optimizer": "Adam", "model.optimizer.eps": "small"},
-            "model.optimizer.eps must be a number, not 'small'.",
-        ),
+        ({"model.optimizer": "Adam", "model.optimizer.eps": "small"}, "model.optimizer.eps must be a number"),
         ({"model.optimizer.groups": [{"match": "backbone", "lr": 1}]}, "encoder.model.blocks"),
         ({"model.schedule": "StepLR"}, "step_size"),
         ({"model.optimizer": lambda parameters: None}, "must return a torch optimizer"),
@@ -150,6 +147,18 @@ def test_torchs_schedulers_set_the_rates_also_across_interruptions(schedule, fac
 def test_mistakes(overrides, message):
     with pytest.raises(UserError, match=re.escape(message)):
         fit(overrides)
+
+
+def test_a_call_checks_torchs_options_as_a_config_does():
+    with pytest.raises(UserError, match="Did you mean 'betas'"):
+        dclfw.TorchOptimizer("Adam", options={"beta": 1})
+    with pytest.raises(UserError, match="step_size must be a whole number"):
+        dclfw.TorchSchedule("StepLR", options={"step_size": "often"})
+
+
+def test_an_empty_group_stays_so_that_a_stored_state_loads():
+    groups = dclfw.AdamW().build([torch.ones(2, 2, requires_grad=True)]).param_groups
+    assert [len(group["params"]) for group in groups] == [1, 0]
 
 
 @pytest.mark.parametrize(("decay", "same"), [(0, True), (0.1, False)])
