@@ -22,6 +22,7 @@ from dclfw.config.recipes import find_config, read_config, read_layers, recipes
 from dclfw.config.registry import find_class, load_plugins, plugin_modules
 from dclfw.config.request import Request
 from dclfw.config.specs import Spec, with_defaults
+from dclfw.core.component import public_class
 from dclfw.encoders.base import Encoder
 from dclfw.loggers.wandb_logger import WandbOptions
 from dclfw.modules.dense_contrast import DenseContrast
@@ -133,10 +134,15 @@ def _merged(layers: list[Config]) -> Config:
     return live.put(resolve(flattened), merged, lambda value: value)
 
 
-def _kept_arguments(key: str, name: str) -> Collection[str]:
-    """Return the arguments that a new module, datamodule or encoder keeps. They hold the rest of the recipe."""
+def _kept_arguments(key: str, old_name: str | None, name: str) -> Collection[str]:
+    """Return the arguments that stay when the class ``name`` takes the place of ``old_name``."""
     base = {**_BASES, "model.encoder": Encoder}.get(key)
-    return () if base is None else parameters_of(find_class(name, base, key))
+    if base is not None:  # whose arguments hold the rest of the recipe
+        return parameters_of(find_class(name, base, key))
+    cls = public_class(name.rpartition(".")[2])
+    if old_name is None and cls is not None and schema.is_implied(cls):  # it only says what was meant before
+        return parameters_of(cls)
+    return ()
 
 
 def _follow_start(config: Config, overridden: Collection[str]) -> None:
@@ -193,7 +199,7 @@ def _check_top_level(config: Config) -> None:
         if key in config:
             raise UserError(f"{key} is an argument of the model. Write it under `model`, or as --model.{key}.")
     schema.check_keys(config, (*_KEYS, "format", "vars"), "", "the config")
-    check_format(config.get("format", FORMAT), "The config")
+    check_format(schema.checked(config.get("format", FORMAT), int, "format"), "The config")
 
 
 def _for_this_machine(trainer: Any) -> Any:

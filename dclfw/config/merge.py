@@ -14,8 +14,8 @@ from omegaconf.errors import OmegaConfBaseException
 from dclfw.base.errors import UserError, log
 
 Config = dict[str, Any]
-KeptArguments = Callable[[str, str], Collection[str]]
-"""Takes a key and the name of its new class, and returns the arguments of the old class that stay."""
+KeptArguments = Callable[[str, str | None, str], Collection[str]]
+"""Takes a key and the names of its old class, if it had one, and of its new one. Returns the arguments that stay."""
 
 EMPTY: Any = ...
 """The value of a YAML key with nothing after it. It leaves a section as it is, and is null for any other key."""
@@ -23,7 +23,7 @@ PARTS = ("strategy", "sampler", "projector", "predictor", "loss", "optimizer", "
 _SECTIONS = (*PARTS, "encoder", "model", "data", "callbacks", "logger", "plugins")  # which may be a name or a list
 
 
-def _keep_nothing(key: str, name: str) -> Collection[str]:
+def _keep_nothing(key: str, old_name: str | None, name: str) -> Collection[str]:
     return ()
 
 
@@ -149,6 +149,6 @@ def _as_mapping(old: Any, new: Config, key: str) -> Config:
 def _choose_class(node: Config, name: str, kept: KeptArguments, key: str) -> None:
     is_another = str(node.get("class_path")).rpartition(".")[2] != name.rpartition(".")[2]
     if node and is_another:
-        for argument in node.keys() - set(kept(key, name)):
+        for argument in node.keys() - set(kept(key, node.get("class_path"), name)):
             del node[argument]
     node["class_path"] = name

@@ -21,12 +21,13 @@ from dclfw.config import live, torch_names, values
 from dclfw.config.registry import classes_of, find_class, import_object, shortest_path
 from dclfw.config.specs import Spec, built
 from dclfw.config.trust import allow_import
-from dclfw.core.component import Component
-from dclfw.optim.optimizers import Optimizer
+from dclfw.core.component import Component, class_path
+from dclfw.optim.optimizers import AdamW, Optimizer
 from dclfw.teachers.base import TargetSide
+from dclfw.teachers.moving_average import Teacher
 
 _PLUGGABLE = (Component, LightningDataModule, Callback, Logger)
-_DEFAULT_CLASSES = {Optimizer: "dclfw.AdamW", TargetSide: "dclfw.Teacher"}
+_DEFAULT_CLASSES: dict[type, type] = {Optimizer: AdamW, TargetSide: Teacher}
 
 
 def checked(value: Any, hint: Any, key: str) -> Any:
@@ -61,6 +62,11 @@ def check_keys(node: Mapping[str, Any], known: Collection[str], key: str, owner:
     for name in node:
         if name not in known:
             raise UserError(f"{key}{name}: {owner} has no '{name}'. {did_you_mean(str(name), known)}")
+
+
+def is_implied(cls: type) -> bool:
+    """Tell whether arguments without a ``class_path`` can mean this class: it is a role's default, or its base."""
+    return cls in _DEFAULT_CLASSES.values() or Component in cls.__bases__
 
 
 def _given_arguments(node: Any, cls: Callable[..., Any], key: str) -> dict[str, Any]:
@@ -166,7 +172,7 @@ def _read_part(value: str | dict[str, Any], base: type, key: str) -> Spec:
     """Read a pluggable part, which is a name, or a mapping of arguments with or without a name."""
     node = _flat_node(value)
     if base in _DEFAULT_CLASSES:
-        node.setdefault("class_path", _DEFAULT_CLASSES[base])
+        node.setdefault("class_path", class_path(_DEFAULT_CLASSES[base]))
     if "class_path" not in node:
         _refuse_missing_class(node, base, key)
         return _spec(base, node, key)

@@ -56,12 +56,16 @@ def test_a_cpu_gets_bfloat16_only_if_it_has_it_and_the_recipe_asks(monkeypatch, 
 
 @pytest.mark.parametrize(
     ("configs", "key"),
-    [(["folder", "quick"], "model.strategy"), (["methods/ibot", "cpu"], "model.optimizer.lr")],
+    [
+        (["folder", "quick"], "model.strategy"),
+        (["methods/ibot", "cpu"], "model.optimizer.lr"),
+        *((["methods/pixpro"], key) for key in ("model.teacher", "model.schedule", "data.views.first.color")),
+    ],
 )
 def test_a_flag_with_its_resolved_value_changes_nothing(configs, key):
     resolved = runs.settings(configs).details
     values = flat(resolved)
-    text = values[f"{key}.class_path"].removeprefix("dclfw.") if key == "model.strategy" else str(values[key])
+    text = str(values[key]) if key in values else values[f"{key}.class_path"].removeprefix("dclfw.")
     assert runs.settings(configs, {key: text}).details == resolved
 
 
