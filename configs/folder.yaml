@@ -2,13 +2,12 @@
 vars:
   view: 64
 overlays:
-  quick: # many small crops teach most in a short time, but their 3 x 3 patches are too few for other pairs
-    vars: {view: 48}
+  quick: # many small crops teach most in a short time
     model:
       projector: {hidden: []}
     data:
-      batch_size: 32
-      epoch_size: 8000
+      batch_size: 16
+      epoch_size: 4480
       views:
         crop: {scale: [0.03, 0.12]}
 model:
