@@ -57,7 +57,7 @@ def test_it_counts_what_is_used_and_what_is_not(cli, tmp_path, sheets):
     ("write", "splits", "classes"),
     [
         (write_voc, {"train": (7, 2), "val": (2, 2)}, 21),
-        (write_coco, {"train": (4, 4), "val": (3, 3)}, 3),
+        pytest.param(write_coco, {"train": (4, 4), "val": (3, 3)}, 3, marks=pytest.mark.slow),
     ],
 )
 def test_it_describes_each_layout(tmp_path, sheets, write, splits, classes):

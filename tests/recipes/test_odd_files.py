@@ -40,13 +40,19 @@ def test_too_many_corrupt_files_stop_the_run(cli, tmp_path, workers):
     corrupt(write_folder(tmp_path / "data", {"train": 12, "val": 4}), "train/3.jpg")
     command = ("fit", *SMALL, *UNMEASURED, "--data.num_workers", workers)
     assert "1 of 16 images cannot be read" in cli(*command, status=2).err
-    corrupt(tmp_path / "data", *(f"train/{index}.jpg" for index in range(12)))
-    error = cli(*command, "--run_dir", "b", status=2).err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("workers", [0, 1])
+def test_nothing_but_corrupt_files_stops_the_loader(cli, tmp_path, workers):
+    corrupt(write_folder(tmp_path / "data", {"train": 12, "val": 4}), *(f"train/{index}.jpg" for index in range(12)))
+    error = cli("fit", *SMALL, *UNMEASURED, "--data.num_workers", workers, status=2).err
     assert "in a row cannot be read" in error
     assert "Traceback" not in error
 
 
-@pytest.mark.parametrize("channels", [1, pytest.param(5, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("channels", [1, 5])
 def test_gray_and_multispectral_images_train(cli, tmp_path, channels):
     write_folder(tmp_path / "data", {"train": 4, "val": 2})
     if channels == 5:

@@ -34,7 +34,7 @@ def images(data):
     return np.stack([data.sources.train.image(index) for index in range(len(data.sources.train))])
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", [*range(20), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(20, 40))])
 def test_any_tiff_gives_its_numbers(seed):
     rng = np.random.default_rng(seed)
     bands, dtype = (

@@ -150,7 +150,7 @@ def test_yolo_folders_have_no_masks(pattern):
     assert {reason: len(files) for reason, files in open_layout(Path("data")).left_out().items()} == {".txt files": 9}
 
 
-@pytest.mark.parametrize("seed", [*range(20), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(20, 60))])
+@pytest.mark.parametrize("seed", [*range(12), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(12, 60))])
 def test_any_way_to_lay_the_set_out_gives_the_same_images_masks_and_splits(seed):
     rng = random.Random(seed)
     case = rng.choice([str.lower, str.upper, str.title])
