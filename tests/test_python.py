@@ -38,14 +38,17 @@ def saved(run):
     return yaml.safe_load(Path(run, "config.yaml").read_text())
 
 
-def test_the_function_and_the_command_give_the_same_bits(cli):
-    printed = json.loads(cli("fit", *BARE, "--model.strategy.size", 5, "--run_dir", "a", "--json").out)
-    live = {"model.strategy": dclfw.Neighborhood(5), "model.projector": dclfw.MLP(24)}
-    for name, overrides in {"plain": {"model.strategy.size": np.int64(5)}, "live": live}.items():
-        run = runs.fit("synthetic", SMALL_BARE | overrides, Path(name))
-        torch.testing.assert_close(weights(run.directory), weights("a"), rtol=0, atol=0)
-        assert (saved(run), metrics(run), run.unrecorded) == (saved("a"), metrics("a"), {})
-        assert run.metrics["pairs/bound"] == printed["pairs/bound"] == run.history[0]["pairs/bound"]
+def test_the_function_and_the_command_give_the_same_bits(tiny_run):
+    overrides = {
+        "model.strategy": dclfw.Neighborhood(3),
+        "model.projector": dclfw.MLP(24),
+        "data.val_size": np.int64(7),
+    }
+    run = runs.fit("synthetic", SMALL | overrides, Path("a"))
+    torch.testing.assert_close(weights(run.directory), weights(tiny_run), rtol=0, atol=0)
+    assert (saved(run), metrics(run), run.unrecorded) == (saved(tiny_run), metrics(tiny_run), {})
+    assert run.metrics["pairs/bound"] == run.history[0]["pairs/bound"]
+    assert run.metrics["pairs/bound"] == pytest.approx(metrics(tiny_run)[0]["pairs/bound"], rel=1e-9)
 
 
 @pytest.mark.slow
@@ -99,7 +102,9 @@ def test_a_run_says_what_it_could_not_record_and_resumes_when_given_it_again(cap
     assert counting.steps == 4
 
 
-@pytest.mark.parametrize(("side", "unrecorded"), [(2, []), (49, ["model.strategy.weights"])])
+@pytest.mark.parametrize(
+    ("side", "unrecorded"), [pytest.param(2, [], marks=pytest.mark.slow), (49, ["model.strategy.weights"])]
+)
 def test_a_plugin_may_take_a_tensor(side, unrecorded):
     given = torch.ones(side, side)
     run = runs.fit("synthetic", {**SMALL_BARE, "model.strategy": Weighted(given)}, "a")
@@ -112,8 +117,8 @@ def test_a_plugin_may_take_a_tensor(side, unrecorded):
 
 def test_a_config_may_give_a_tensor(cli):
     flags = ("--model.strategy", "Weighted", "--model.strategy.weights", "[[1, 1], [0, 1]]")
-    cli("fit", *BARE, *flags, "--run_dir", "a")
-    assert metrics("a")[0]["pairs/per_patch"] == 1.5
+    printed = json.loads(cli("fit", *BARE, *flags, "--run_dir", "a", "--json").out)
+    assert printed["pairs/per_patch"] == metrics("a")[0]["pairs/per_patch"] == 1.5
     assert saved("a")["model"]["init_args"]["strategy"]["init_args"] == {"weights": [[1, 1], [0, 1]]}
 
 
@@ -134,7 +139,10 @@ def test_a_wrong_live_value_is_named(overrides, message):
         runs.fit("synthetic", overrides)
 
 
-@pytest.mark.parametrize(("number", "raised"), [(signal.SIGTERM, dclfw.Stopped), (signal.SIGINT, KeyboardInterrupt)])
+@pytest.mark.parametrize(
+    ("number", "raised"),
+    [pytest.param(signal.SIGTERM, dclfw.Stopped, marks=pytest.mark.slow), (signal.SIGINT, KeyboardInterrupt)],
+)
 def test_a_signal_is_an_exception_and_leaves_the_process_as_it_was(tiny_run, number, raised):
     class Signal(Callback):
         def on_train_batch_start(self, trainer, *args):

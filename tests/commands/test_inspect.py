@@ -10,7 +10,8 @@ SMALL_FOLDER = ("--config", "folder", "--model.encoder.name", "test_resnet", "--
 
 
 def test_the_papers_four_windows(cli, drawn):
-    result = json.loads(cli("inspect", "--config", "synthetic", "--sweep", "size=1,3,5,27", "--json").out)
+    flags = ("--config", "synthetic", "--data.train_size", 8, "--data.batch_size", 8, "--data.val_size", 32)
+    result = json.loads(cli("inspect", *flags, "--sweep", "size=1,3,5,27", "--json").out)
     rows = result["results"]
     assert [round(row["pairs/mu_k1"], 2) for row in rows] == [1, 0.59, 0.18, 0]
     assert [row["pairs/alpha"] for row in rows] == pytest.approx([0, 0.14, 0.27, 0.71], abs=0.03)
@@ -22,6 +23,7 @@ def test_the_papers_four_windows(cli, drawn):
     np.testing.assert_allclose(star, [[5, rows[2]["pairs/bound"]]], atol=1e-6)
 
 
+@pytest.mark.slow
 def test_inspect_agrees_with_fit_and_writes_only_its_figure(cli, masked_folder):
     flags = (*SMALL_FOLDER, "--data.root", masked_folder, "--data.views.crop.min_overlap", 0, *TINY[-4:])
     flags += ("--data.epoch_size", 16, "--pictures.every_n_epochs", 0, "--probe.every_n_epochs", 0)
@@ -33,15 +35,20 @@ def test_inspect_agrees_with_fit_and_writes_only_its_figure(cli, masked_folder):
     assert [path.name for path in Path("seen").iterdir()] == ["inspect.png"]
 
 
-def test_without_masks_alpha_is_explained(cli, tmp_path):
+def test_without_masks_alpha_is_explained_and_so_is_a_mix_of_strategies(cli, tmp_path):
     write_folder(tmp_path / "photos", {"a": 4}, masks=False)
-    flags = ("inspect", *SMALL_FOLDER, "--data.root", "photos")
-    out = cli(*flags).out
-    assert all(text in out for text in ("pairs/components", "--data.monitor_root", "singular value", "inspect.png"))
-    assert "compare with care" in cli(*flags, "--sweep", "model.strategy=Identity,Distance").out
+    out = cli("inspect", *SMALL_FOLDER, "--data.root", "photos", "--sweep", "model.strategy=Identity,Distance").out
+    assert all(text in out for text in ("components", "--data.monitor_root", "compare with care", "sweep.png"))
+
+
+@pytest.mark.slow
+def test_a_strategy_is_drawn_without_masks(cli, unlabelled):
+    out = cli("inspect", *SMALL_FOLDER, "--data.root", unlabelled / "images").out
+    assert all(text in out for text in ("pairs/components", "--data.monitor_root", "inspect.png"))
 
 
 def test_a_strategy_without_pairs(cli, masked_folder):
     flags = (*SMALL_FOLDER, "--data.root", masked_folder, "--model.strategy.threshold", 1e-9, "--json")
     result = json.loads(cli("inspect", *flags).out)
     assert (result["pairs/empty_share"], result["pairs/mu_k1"], result["pairs/components"]) == (1, None, None)
+    assert any("singular value" in note for note in result["notes"])

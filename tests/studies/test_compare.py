@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 import yaml
 
-from support import MINIATURE, SAME_COLUMN, TINY, comparison_rows, metrics
+from support import MINIATURE, SAME_COLUMN, TINY, UNMEASURED, comparison_rows, metrics
 
 
+@pytest.mark.slow
 def test_strategies_share_seeds_and_a_group_and_resume(cli, launched):
     command = ("compare", *TINY, "--strategies", "Identity", "Neighborhood(size=5)", "--seeds", 2, "--run_dir", "c")
     result = json.loads(cli(*command, "--json").out)
@@ -25,6 +26,7 @@ def test_strategies_share_seeds_and_a_group_and_resume(cli, launched):
     )
     assert {yaml.safe_load(path.read_text())["wandb"]["group"] for path in Path("c").glob("*/config.yaml")} == {"c"}
     assert Path("c/report.html").read_text().count("<img") == 2
+    Path("c/Identity-seed1/metrics.csv").write_text("edited in a spreadsheet")
     assert result["recommendation"] in cli(*command).out
     assert (len(launched), comparison_rows()) == (4, rows)
 
@@ -32,9 +34,9 @@ def test_strategies_share_seeds_and_a_group_and_resume(cli, launched):
 def test_methods_get_one_budget(cli, launched):
     Path("long.yaml").write_text("extends: synthetic\ntrainer: {max_epochs: 9}\nmodel: MSEContrast")
     Path("short.yaml").write_text("extends: synthetic\ntrainer: {max_epochs: 1}")
-    out = cli(
-        "compare", "--methods", "short.yaml", "long.yaml", *TINY[2:-4], *TINY[-2:], "--seeds", 1, "--run_dir", "c"
-    ).out
+    small = ("--data.train_size", 4, "--data.val_size", 2, "--data.batch_size", 4, "--pictures.every_n_epochs", 0)
+    flags = (*small, *UNMEASURED, "--wandb.mode", "disabled", "--seeds", 1, "--run_dir", "c")
+    out = cli("compare", "--methods", "short.yaml", "long.yaml", *flags).out
     assert max(metrics("c/long.yaml-seed0")) == 0
     assert "different scales" in out
     assert Path("c/report.html").read_text().count("<figcaption>PCR against loss") == 2
@@ -44,7 +46,7 @@ def test_methods_get_one_budget(cli, launched):
     ("flags", "message"),
     [
         (("--strategies", "Identity", "Neighbourhood"), "'Neighborhood'"),
-        (("--strategies", "Identity", "Neighborhood(4)"), "odd"),
+        (("--strategies", "Neighborhood(4)"), "odd"),
         (("--strategies", "Neighborhood(size=open('x', 'w').name)"), "Cannot read"),
         (("--strategies", "Neighborhood(3"), "Cannot read"),
         (("--strategies", "Identity(1)"), "takes 0"),

@@ -5,7 +5,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from dclfw.commands import reproduce
 from dclfw.data.synthetic import gaussian_mixture_images
+from dclfw.options.studies import STUDIES
 from dclfw.studies.paper import table1
 from dclfw.studies.paper.figure3 import random_growth
 from support import TINY, metrics
@@ -76,3 +78,7 @@ def test_table1_is_the_synthetic_recipe_and_resumes(cli, monkeypatch, launched):
 )
 def test_mistakes(cli, args, message):
     assert message in cli("reproduce", *args, status=2).err
+
+
+def test_each_study_that_the_help_lists_can_be_run():
+    assert list(reproduce._STUDIES) == list(STUDIES)
