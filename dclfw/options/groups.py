@@ -1,7 +1,8 @@
 """The groups of options that several commands share. In ``--help``, each group's docstring stands above its flags."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from dclfw.options.description import ConfigKey, Options, Word, option
 
@@ -18,7 +19,7 @@ class RecipeOptions(Options):
     """
 
     takes_config = True
-    config_keys = (
+    config_keys: ClassVar[Sequence[ConfigKey]] = (
         ConfigKey("config", "NAME|FILE", "a recipe (see `dclfw configs`) or a YAML file; several merge, left to right"),
         ConfigKey("data.root", "DIR", "the images, for any recipe but `synthetic`"),
         IGNORE_INDEX,
@@ -35,7 +36,9 @@ class ModelOptions(Options):
     """
 
     word = Word("MODEL", is_required=True, meaning="a run directory, a checkpoint, an export or a timm name")
-    config_keys = (ConfigKey("plugins", "FILE|MODULE", "the classes of an encoder of your own; repeat it for several"),)
+    config_keys: ClassVar[Sequence[ConfigKey]] = (
+        ConfigKey("plugins", "FILE|MODULE", "the classes of an encoder of your own; repeat it for several"),
+    )
 
     checkpoint: Literal["last", "best"] = option("last|best", "which checkpoint of a run directory", default="last")
     teacher: bool = option("", "take the teacher in place of the student", default=False)
