@@ -1,1 +1,1 @@
-"""Lightning callbacks and loggers."""
+"""Lightning callbacks that measure a run. Those that control it are in ``engine.hooks``."""

@@ -1,4 +1,4 @@
-"""The reference of a run, and whether agreement with it can judge that run."""
+"""The frozen reference encoder of a run, and whether agreement with that encoder can judge the run."""
 
 import torch
 
@@ -12,7 +12,7 @@ from dclfw.modules.contract import RunModule
 
 
 def reference_for(model: str, clusters: int, data: DenseData | None, device: torch.device) -> ReferenceLabels:
-    """Cluster a datamodule's monitor images by the features of the reference ``model``."""
+    """Return the clusters that the features of the reference ``model`` form on a datamodule's monitor images."""
     if data is None:
         raise UserError("pairs.reference needs a dclfw datamodule, whose monitor images it can cluster.")
     if distributed.rank() == 0:
@@ -22,7 +22,7 @@ def reference_for(model: str, clusters: int, data: DenseData | None, device: tor
 
 
 def role_of(reference: ReferenceLabels, module: torch.nn.Module) -> str | None:
-    """Say what part the reference's weights have in a model that is about to be trained, if any."""
+    """Return the part that the reference's weights have in a module, such as "the teacher", or None."""
     if isinstance(module, RunModule):
         networks = module.networks()
     else:

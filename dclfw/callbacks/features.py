@@ -1,4 +1,4 @@
-"""PCR and effective rank."""
+"""The monitor of the features' patch confusion rate (PCR) and effective rank."""
 
 import math
 from collections.abc import Sized
@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from lightning import LightningModule, Trainer
 from torch import Tensor
-from torch.utils.data import DistributedSampler
+from torch.utils.data import DataLoader, DistributedSampler
 
 from dclfw.base.errors import UserError
 from dclfw.callbacks.base import Diagnostic, field
@@ -45,10 +45,10 @@ class FeatureMonitor(Diagnostic):
         self._measures = _Measures(max_patches)
         self._hook: torch.utils.hooks.RemovableHandle | None = None
         self._captured: list[Tensor] = []
-        self._seen = 0
+        self._images_seen = 0
 
     def on_validation_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
-        self._seen = 0
+        self._images_seen = 0
         self._measures.to(module.device).reset()
         if self.layer is not None:
             try:
@@ -68,10 +68,12 @@ class FeatureMonitor(Diagnostic):
     ) -> None:
         features = self._captured[0] if self._captured else field(outputs, "features")
         self._captured.clear()
-        if features is not None and dataloader_idx == 0:
-            ids = field(outputs, "ids")
-            ids = self._positions(trainer, len(features)) if ids is None else ids
-            self._measures.update(features, ids)
+        if features is None or dataloader_idx != 0:
+            return
+        ids = field(outputs, "ids")
+        if ids is None:
+            ids = self._positions(trainer, len(features))
+        self._measures.update(features, ids)
 
     def on_validation_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         if self._hook is not None:
@@ -85,11 +87,16 @@ class FeatureMonitor(Diagnostic):
         self.publish(trainer, module, {f"features/{key}": value for key, value in values.items()})
 
     def _positions(self, trainer: Trainer, count: int) -> Tensor:
-        """The images' places in the dataset as Lightning deals it out, with -1 for the repeats that pad the ranks."""
-        positions = (self._seen + torch.arange(count)) * trainer.world_size + trainer.global_rank
-        self._seen += count
-        loaders = trainer.val_dataloaders
-        sampler = getattr(loaders[0] if isinstance(loaders, list | tuple) else loaders, "sampler", None)
+        """Return the places (N,) in the dataset of the next ``count`` images, as Lightning deals them out to the ranks.
+
+        The repeated images that give all ranks the same number get -1.
+        """
+        positions = (self._images_seen + torch.arange(count)) * trainer.world_size + trainer.global_rank
+        self._images_seen += count
+        loader = trainer.val_dataloaders
+        if isinstance(loader, list | tuple):
+            loader = loader[0]
+        sampler = loader.sampler if isinstance(loader, DataLoader) else None
         if isinstance(sampler, DistributedSampler) and isinstance(sampler.dataset, Sized):
             positions[positions >= len(sampler.dataset)] = -1
         return positions

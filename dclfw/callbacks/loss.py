@@ -1,4 +1,4 @@
-"""Training and validation loss per epoch."""
+"""The monitor of each epoch's training and validation loss."""
 
 from typing import Any
 
@@ -15,6 +15,7 @@ class LossMonitor(Diagnostic):
 
     def __init__(self) -> None:
         super().__init__()
+        # For each stage and key, a tensor (2,): the loss summed over this rank's images, and their number.
         self._sums: dict[str, dict[str, Tensor]] = {"train": {}, "val": {}}
 
     def on_train_batch_end(self, trainer: Trainer, module: LightningModule, outputs: Any, *args: Any) -> None:
@@ -39,10 +40,12 @@ class LossMonitor(Diagnostic):
             self._sums["train"] = {key: sums.to(device) for key, sums in checkpoint.get("train_loss_sums", {}).items()}
 
     def _add(self, stage: str, outputs: Any, factor: int) -> None:
+        """Add a step's losses to the stage's sums. ``factor`` multiplies the total loss."""
         if field(outputs, "loss") is None:
             return
         losses = {f"{stage}/loss": outputs["loss"].detach() * factor}
-        if len(terms := field(outputs, "losses") or {}) > 1:
+        terms = field(outputs, "losses") or {}
+        if len(terms) > 1:
             losses |= {f"{stage}/{name}/loss": loss for name, loss in terms.items()}
         images = len(outputs["ids"]) if "ids" in outputs else 1
         for key, loss in losses.items():
@@ -50,11 +53,15 @@ class LossMonitor(Diagnostic):
             self._sums[stage][key] = self._sums[stage].get(key, 0) + added
 
     def _totals(self, stage: str) -> dict[str, Tensor]:
+        """Return the stage's sums over all ranks."""
+        of_this_rank = [(key, sums.cpu()) for key, sums in self._sums[stage].items()]
         totals: dict[str, Tensor] = {}
-        for key, sums in distributed.gather_lists([(key, sums.cpu()) for key, sums in self._sums[stage].items()]):
+        for key, sums in distributed.gather_lists(of_this_rank):
             totals[key] = totals.get(key, 0) + sums
         return totals
 
     def _finish(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
-        totals, self._sums[stage] = self._totals(stage), {}
+        """Publish the stage's means, and begin its sums anew."""
+        totals = self._totals(stage)
+        self._sums[stage] = {}
         self.publish(trainer, module, {key: total / count for key, (total, count) in totals.items()})

@@ -1,4 +1,4 @@
-"""alpha, mu_{k+1} and the bound."""
+"""The monitor of the positive pairs: alpha, mu_{k+1} and the bound, and the agreement with a reference."""
 
 import math
 from typing import Any, NamedTuple
@@ -9,12 +9,13 @@ from lightning import LightningModule, Trainer
 from dclfw.base import distributed
 from dclfw.base.errors import check_range
 from dclfw.callbacks.agreement import reference_for, role_of
-from dclfw.callbacks.base import Diagnostic, dense_data_of, field
-from dclfw.core.types import MAIN_TERM, Pairs
+from dclfw.callbacks.base import Diagnostic, dense_data_of, field, pairs_by_term
+from dclfw.core.types import MAIN_TERM
 from dclfw.features.reference_clusters import CIRCULAR, ReferenceLabels
 from dclfw.metrics import health
 from dclfw.metrics.pair_measures import PairMeasures
 from dclfw.modules.contract import HasFeatureMap
+from dclfw.strategies.base import PairStrategy
 
 NO_LABELS = (
     "unavailable, because the monitor set has no masks (image labels would give a false 0). Put masks beside the "
@@ -22,8 +23,8 @@ NO_LABELS = (
 )
 
 
-class _Seen(NamedTuple):
-    """What a term's pairs looked like."""
+class _TermShape(NamedTuple):
+    """What a term's pairs looked like, which tells why one of its measures is undefined."""
 
     patches: int
     dim: int
@@ -42,7 +43,7 @@ class PairMonitor(Diagnostic):
         reference: A frozen encoder: a timm name, a run or a weight file. Clusters of its patch features stand in for
             labels, to give ``pairs/alpha_estimate``, ``pairs/bound_estimate`` and, if the module has a method
             ``feature_map(images)``, ``features/agreement``.
-        clusters: How many, for the two estimates.
+        clusters: The number of clusters for the two estimates.
     """
 
     def __init__(self, k: int | None = None, reference: str | None = None, clusters: int = 16) -> None:
@@ -50,15 +51,18 @@ class PairMonitor(Diagnostic):
         if k is not None:
             check_range("pairs.k", k, 1)
         check_range("pairs.clusters", clusters, 2)
-        self.k, self.reference, self.clusters = k, reference, clusters
+        self.k = k
+        self.reference = reference
+        self.clusters = clusters
         self._reference_labels: ReferenceLabels | None = None
         self.role: str | None = None
         """What else the reference is in this run, such as its teacher. Agreement with it is then circular."""
         self.step: int | None = None
         """The training step at which agreement was last measured."""
         self.start_agreement = math.nan
-        self._metrics: dict[str, PairMeasures] = {}
-        self._seen: dict[str, _Seen] = {}
+        """The agreement before training, once this process has measured it."""
+        self._measures: dict[str, PairMeasures] = {}
+        self._shapes: dict[str, _TermShape] = {}
 
     def state_dict(self) -> dict[str, Any]:
         return {"role": self.role} if self.role else {}
@@ -67,59 +71,82 @@ class PairMonitor(Diagnostic):
         self.role = state_dict["role"]
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
-        if self.reference is not None and self._reference_labels is None:
-            data = dense_data_of(trainer)
-            self._reference_labels = reference_for(self.reference, self.clusters, data, module.device)
-            self.role = self.role or role_of(self._reference_labels, module)
+        self._load_reference(trainer, module)
 
     def on_validation_start(self, trainer: Trainer, module: LightningModule) -> None:
-        self._metrics = {}
-        self.on_train_start(trainer, module)
+        self._measures = {}
+        self._load_reference(trainer, module)
 
     def on_validation_batch_end(self, trainer: Trainer, module: LightningModule, outputs: Any, *args: Any) -> None:
-        terms, labels = field(outputs, "pairs") or {}, field(outputs, "labels")
-        for name, pairs in ({MAIN_TERM: terms} if isinstance(terms, Pairs) else terms).items():
-            reference = self._reference_labels if name == MAIN_TERM else None
-            self._metrics_for(name, module).update(pairs, labels, reference(outputs["ids"]) if reference else None)
-            self._seen[name] = _Seen(min(pairs.matrix.shape[-2:]), pairs.target.features.shape[-1], labels is not None)
+        labels = field(outputs, "labels")
+        for name, pairs in pairs_by_term(outputs).items():
+            clusters = None
+            if name == MAIN_TERM and self._reference_labels is not None:
+                clusters = self._reference_labels(outputs["ids"])
+            self._measures_of(name, module).update(pairs, labels, clusters)
+            self._shapes[name] = _TermShape(
+                patches=min(pairs.matrix.shape[-2:]), dim=pairs.target.features.shape[-1], labelled=labels is not None
+            )
 
     def on_validation_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
-        seen = dict(distributed.gather_lists(list(self._seen.items())))  # a rank may have had no batch
-        if not seen:
+        shapes = dict(distributed.gather_lists(list(self._shapes.items())))  # a rank may have had no batch
+        if not shapes:
             self.explain(trainer, "pairs/alpha", 'unavailable, because validation_step returned no "pairs".')
-        for name, term in seen.items():
-            values = self._metrics_for(name, module).values()
+        for name, shape in shapes.items():
+            values = self._measures_of(name, module).values()
             prefix = "pairs/" if name == MAIN_TERM else f"pairs/{name}/"
-            self._explain_values(trainer, prefix, values, term)
+            self._explain_k(trainer, prefix, round(values["k"]), shape)
+            self._explain_undefined(trainer, prefix, values, shape)
             self.publish(trainer, module, {prefix + key: value for key, value in values.items()})
-        self.publish(trainer, module, _learned(module))
-        if self._reference_labels is not None and isinstance(module, HasFeatureMap):
-            with torch.random.fork_rng([]):
-                value = self._reference_labels.agreement(lambda images: module.feature_map(images.type(module.dtype)))
-            self.step = trainer.global_step
-            if trainer.sanity_checking:
-                self.start_agreement = value
-            if self.role:
-                self.explain(trainer, health.AGREEMENT, CIRCULAR.format(self.role))
-            self.publish(trainer, module, {health.AGREEMENT: value, **({health.CIRCULAR: 1} if self.role else {})})
+        self.publish(trainer, module, _learned_numbers(module))
+        self._publish_agreement(trainer, module)
 
-    def _metrics_for(self, name: str, module: LightningModule) -> PairMeasures:
-        if name not in self._metrics:
-            self._metrics[name] = PairMeasures(self.k, name == MAIN_TERM and self.reference is not None, module.device)
-        return self._metrics[name]
+    def _load_reference(self, trainer: Trainer, module: LightningModule) -> None:
+        """Cluster the reference's features, once, and before training has changed the module's weights."""
+        if self.reference is None or self._reference_labels is not None:
+            return
+        self._reference_labels = reference_for(self.reference, self.clusters, dense_data_of(trainer), module.device)
+        if self.role is None:  # a resumed run has its role from the checkpoint
+            self.role = role_of(self._reference_labels, module)
 
-    def _explain_values(self, trainer: Trainer, prefix: str, values: dict[str, float], term: _Seen) -> None:
-        k, m = round(values["k"]), term.patches
-        if m == 1:
+    def _publish_agreement(self, trainer: Trainer, module: LightningModule) -> None:
+        if self._reference_labels is None or not isinstance(module, HasFeatureMap):
+            return
+        with torch.random.fork_rng([]):
+            agreement = self._reference_labels.agreement(lambda images: module.feature_map(images.type(module.dtype)))
+        self.step = trainer.global_step
+        if trainer.sanity_checking:
+            self.start_agreement = agreement
+        values = {health.AGREEMENT: agreement}
+        if self.role:
+            self.explain(trainer, health.AGREEMENT, CIRCULAR.format(self.role))
+            values[health.CIRCULAR] = 1
+        self.publish(trainer, module, values)
+
+    def _measures_of(self, term: str, module: LightningModule) -> PairMeasures:
+        """Return a term's measures in this validation. They are created when they are first needed."""
+        if term not in self._measures:
+            is_estimated = term == MAIN_TERM and self.reference is not None
+            self._measures[term] = PairMeasures(self.k, is_estimated, module.device)
+        return self._measures[term]
+
+    def _explain_k(self, trainer: Trainer, prefix: str, k: int, shape: _TermShape) -> None:
+        """Tell the user if there is no mu_{k+1} for this k, or if k is not the projections' dimension."""
+        patches = shape.patches
+        if patches == 1:
             self.explain(trainer, prefix + "mu_k1", "undefined, as is the bound: this term has one vector per image.")
-        elif k >= m:
-            self.explain(trainer, prefix + "mu_k1", f"undefined for {m} patches and k = {k}. Set --pairs.k below {m}.")
-        elif self.k is None and k != term.dim:
-            reason = f"using k = {k}, as the projections' {term.dim} dimensions are not below the {m} patches."
+        elif k >= patches:
+            reason = f"undefined for {patches} patches and k = {k}. Set --pairs.k below {patches}."
+            self.explain(trainer, prefix + "mu_k1", reason)
+        elif self.k is None and k != shape.dim:
+            reason = f"using k = {k}, as the projections' {shape.dim} dimensions are not below the {patches} patches."
             self.explain(trainer, prefix + "k", f"{reason} Set another with --pairs.k.")
+
+    def _explain_undefined(self, trainer: Trainer, prefix: str, values: dict[str, float], shape: _TermShape) -> None:
+        """Tell the user why alpha or the bound has no value."""
         if values["empty_share"] == 1:
             self.explain(trainer, prefix + "mu_k1", "undefined, as are alpha and the bound: no image has a pair.")
-        elif not term.labelled:
+        elif not shape.labelled:
             self.explain(trainer, "pairs/alpha", f"{NO_LABELS} The bound needs alpha too.")
         elif math.isnan(values["alpha"]):
             self.explain(trainer, prefix + "alpha", "undefined, because every pair has an ignored patch.")
@@ -127,8 +154,16 @@ class PairMonitor(Diagnostic):
             self.explain(trainer, prefix + "bound", "undefined, because alpha = 0 and mu_k1 = 1 make it 0 / 0.")
 
 
-def _learned(module: LightningModule) -> dict[str, float]:
-    """Return those parameters of the main strategy that are one number each, by their keys."""
-    strategy = dict(module.named_modules()).get(f"terms.{MAIN_TERM}.strategy")
-    parameters = () if strategy is None else strategy.named_parameters()
-    return {f"strategy/{name}": x.item() for name, x in parameters if x.requires_grad and x.numel() == 1}
+def _learned_numbers(module: LightningModule) -> dict[str, float]:
+    """Return, by their keys, the trained parameters of the module's main strategy that are one number each.
+
+    The main strategy is the first one that the module holds.
+    """
+    strategy = next((part for part in module.modules() if isinstance(part, PairStrategy)), None)
+    if strategy is None:
+        return {}
+    return {
+        f"strategy/{name}": parameter.item()
+        for name, parameter in strategy.named_parameters()
+        if parameter.requires_grad and parameter.numel() == 1
+    }

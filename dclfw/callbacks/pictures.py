@@ -1,13 +1,14 @@
-"""Pictures for the loggers and the report."""
+"""The monitor that draws pictures for the loggers and the report."""
 
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
+from torch import Tensor
 
 from dclfw.base.errors import check_range
-from dclfw.callbacks.base import callbacks_of, field, is_due
+from dclfw.callbacks.base import callbacks_of, field, is_due, pairs_by_term
 from dclfw.callbacks.pairs import PairMonitor
 from dclfw.callbacks.probe import ProbeMonitor
 from dclfw.core.types import MAIN_TERM, Batch, Pairs
@@ -16,6 +17,13 @@ from dclfw.pictures.canvas import to_pixels
 from dclfw.pictures.features import pca_picture, prediction_picture
 from dclfw.pictures.matrix import matrix_picture
 from dclfw.pictures.pairs import strategy_figure
+
+
+@runtime_checkable
+class _LogsImages(Protocol):
+    """A logger that takes pictures as Lightning's ``WandbLogger`` does."""
+
+    def log_image(self, key: str, images: list[Any], step: int | None = None) -> None: ...
 
 
 class PictureMonitor(Callback):
@@ -29,6 +37,7 @@ class PictureMonitor(Callback):
         check_range("pictures.every_n_epochs", every_n_epochs)
         self.every_n_epochs = every_n_epochs
         self.pictures: dict[str, np.ndarray] = {}
+        """The latest picture (H, W, 3) of each key."""
 
     def on_validation_batch_end(
         self,
@@ -39,25 +48,35 @@ class PictureMonitor(Callback):
         batch_idx: int,
         dataloader_idx: int = 0,
     ) -> None:
-        if batch_idx or not trainer.is_global_zero or not is_due(trainer, self.every_n_epochs):
+        if batch_idx > 0 or not self._is_due(trainer):
             return
-        if terms := field(outputs, "pairs"):
-            pairs = (terms if isinstance(terms, Pairs) else terms[MAIN_TERM]).unmixed()
-            matrix = next((matrix for matrix, _ in distinct_matrices(pairs)), None)
-            k = MuK1(next((monitor.k for monitor in callbacks_of(trainer, PairMonitor)), None)).k_for(pairs)
-            spectrum = None if matrix is None else spectrum_of(matrix, pairs, k)
-            self._log(trainer, "pairs", to_pixels(strategy_figure(pairs, field(outputs, "labels"), spectrum, k)))
-            if matrix is not None:
-                self._log(trainer, "B", matrix_picture(matrix))
-        if isinstance(batch, Batch) and field(outputs, "features") is not None:
-            self._log(trainer, "pca", pca_picture(batch.views[0].images, outputs["features"]))
+        pairs = pairs_by_term(outputs).get(MAIN_TERM)
+        if pairs is not None:
+            self._draw_pairs(trainer, pairs.unmixed(), field(outputs, "labels"))
+        features = field(outputs, "features")
+        if isinstance(batch, Batch) and features is not None:
+            self._log(trainer, "pca", pca_picture(batch.views[0].images, features))
 
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
         for probe in callbacks_of(trainer, ProbeMonitor):
-            if probe.example is not None and trainer.is_global_zero and is_due(trainer, self.every_n_epochs):
+            if probe.example is not None and self._is_due(trainer):
                 self._log(trainer, "probe", prediction_picture(*probe.example))
 
+    def _is_due(self, trainer: Trainer) -> bool:
+        return trainer.is_global_zero and is_due(trainer, self.every_n_epochs)
+
+    def _draw_pairs(self, trainer: Trainer, pairs: Pairs, labels: Tensor | None) -> None:
+        """Log the figure of the strategy and, if any image has a pair, the first such image's B."""
+        monitors = callbacks_of(trainer, PairMonitor)
+        k = MuK1(monitors[0].k if monitors else None).k_for(pairs)
+        matrix = next((matrix for matrix, _ in distinct_matrices(pairs)), None)
+        spectrum = None if matrix is None else spectrum_of(matrix, pairs, k)
+        self._log(trainer, "pairs", to_pixels(strategy_figure(pairs, labels, spectrum, k)))
+        if matrix is not None:
+            self._log(trainer, "B", matrix_picture(matrix))
+
     def _log(self, trainer: Trainer, name: str, picture: np.ndarray) -> None:
+        """Keep a picture (H, W, 3) and send it to the loggers, unless it equals the previous one of its name."""
         key = f"pictures/{name}"
         if key in self.pictures and np.array_equal(self.pictures[key], picture):
             return
@@ -65,5 +84,5 @@ class PictureMonitor(Callback):
         for logger in trainer.loggers:
             if isinstance(logger, TensorBoardLogger):
                 logger.experiment.add_image(key, picture, trainer.global_step, dataformats="HWC")
-            elif hasattr(logger, "log_image"):
+            elif isinstance(logger, _LogsImages):
                 logger.log_image(key, [picture], step=trainer.global_step)

@@ -1,4 +1,4 @@
-"""Where an epoch's time goes."""
+"""The monitor of where an epoch's time goes."""
 
 from time import perf_counter
 from typing import Any
@@ -17,34 +17,50 @@ class SpeedMonitor(Diagnostic):
 
     def __init__(self) -> None:
         super().__init__()
-        self._waiting = self._working = 0.0
-        self._images, self._mark = 0, 0.0
+        self._waiting = 0.0  # seconds between steps
+        self._working = 0.0  # seconds within steps
+        self._images = 0
+        self._lap_start = 0.0
 
-    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         self._lap()
 
-    on_train_epoch_start = on_validation_end = on_train_start
+    def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
+        self._lap()
+
+    def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
+        self._lap()
 
     def on_train_batch_start(self, trainer: Trainer, module: LightningModule, *args: Any) -> None:
         self._waiting += self._lap()
 
     def on_train_batch_end(self, trainer: Trainer, module: LightningModule, outputs: Any, *args: Any) -> None:
         self._working += self._lap()
-        self._images += 0 if field(outputs, "ids") is None else len(outputs["ids"])
+        ids = field(outputs, "ids")
+        if ids is not None:
+            self._images += len(ids)
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         self.finish_epoch(trainer, module)
 
     def finish_epoch(self, trainer: Trainer, module: LightningModule) -> None:
         """Publish the epoch's values. A second call in the same epoch finds nothing to publish."""
-        own = (self._waiting, self._waiting + self._working, self._images)
-        waiting, seconds, images = zip(*distributed.gather_lists([own]), strict=True)
-        self._waiting, self._working, self._images = 0.0, 0.0, 0
-        if max(seconds) > 0:
-            values = {"images_per_second": sum(images) / max(seconds), "data_share": max(waiting) / max(seconds)}
-            values["epoch_seconds"] = max(seconds)
-            self.publish(trainer, module, {f"speed/{key}": value for key, value in values.items()})
+        of_this_rank = (self._waiting, self._waiting + self._working, self._images)
+        waiting, seconds, images = zip(*distributed.gather_lists([of_this_rank]), strict=True)
+        self._waiting = 0.0
+        self._working = 0.0
+        self._images = 0
+        epoch_seconds = max(seconds)
+        if epoch_seconds > 0:
+            values = {
+                "speed/images_per_second": sum(images) / epoch_seconds,
+                "speed/data_share": max(waiting) / epoch_seconds,
+                "speed/epoch_seconds": epoch_seconds,
+            }
+            self.publish(trainer, module, values)
 
     def _lap(self) -> float:
-        previous, self._mark = self._mark, perf_counter()
-        return self._mark - previous
+        """Return the seconds since the previous call. A caller that drops them leaves that time uncounted."""
+        previous = self._lap_start
+        self._lap_start = perf_counter()
+        return self._lap_start - previous

@@ -1,4 +1,4 @@
-"""What puts a pretrained start at risk."""
+"""Guarding a pretrained start: the measure that a run is compared with it by, and the warning before training."""
 
 import math
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from dclfw.modules.contract import RunModule
 
 
 def starts_from_weights(module: object) -> bool:
-    """Tell whether this is a dclfw model whose encoder began with trained weights."""
+    """Tell whether a module is a ``RunModule`` whose encoder began with trained weights."""
     return isinstance(module, RunModule) and bool(module.encoder.pretrained)
 
 
@@ -23,9 +23,9 @@ class Judge(NamedTuple):
 
     key: str
     step: int | None
-    """The training step at which it was last taken."""
+    """The training step at which the measure was last taken."""
     start: float
-    """Its value for a pretrained start that this process has measured, and otherwise NaN."""
+    """The measure's value for a pretrained start, if this process has measured one, and otherwise NaN."""
 
 
 def judge_of(trainer: Trainer) -> Judge:
@@ -34,17 +34,22 @@ def judge_of(trainer: Trainer) -> Judge:
     referees = [monitor for monitor in callbacks_of(trainer, PairMonitor) if monitor.reference and not monitor.role]
     if referees and not any(probe.can_run(trainer) for probe in probes):
         judge = Judge(health.AGREEMENT, referees[0].step, referees[0].start_agreement)
+    elif probes:
+        judge = Judge(health.MIOU, probes[0].step, probes[0].start_miou)
     else:
-        judge = Judge(health.MIOU, *((probes[0].step, probes[0].start_miou) if probes else (None, math.nan)))
-    return judge if starts_from_weights(trainer.lightning_module) else judge._replace(start=math.nan)
+        judge = Judge(health.MIOU, None, math.nan)
+    if not starts_from_weights(trainer.lightning_module):
+        return judge._replace(start=math.nan)
+    return judge
 
 
 class StartWarning(Callback):
-    """Warns before the first step if pretrained weights are about to be trained at a from-scratch rate."""
+    """Warns before the first step if the module's settings are likely to harm its pretrained weights."""
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
-        is_first_step = trainer.global_step == 0 and trainer.is_global_zero
-        if not (is_first_step and isinstance(module, RunModule) and module.encoder.pretrained):
+        if trainer.global_step > 0 or not trainer.is_global_zero:
+            return
+        if not (isinstance(module, RunModule) and module.encoder.pretrained):
             return
         if risk := module.risk_to_start():
             log.warning("The pretrained weights may be lost: %s.", risk)

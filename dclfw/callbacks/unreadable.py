@@ -6,7 +6,7 @@ from typing import Any
 from lightning import Callback, LightningModule, Trainer
 
 from dclfw.base import distributed
-from dclfw.callbacks.base import dense_data_of, epoch_of
+from dclfw.callbacks.base import dense_data_of, log_directly
 from dclfw.core.types import Batch
 from dclfw.data.files.skipped import KEY, Skipped
 
@@ -35,14 +35,10 @@ class UnreadableFiles(Callback):
             self.count(batch.skipped)
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
-        self._skipped.forget_mended()
-        self._skipped.reasons = set(distributed.gather_lists(list(self._skipped.reasons)))
-        if count := len(self._skipped.reasons):
-            for logger in trainer.loggers if trainer.is_global_zero else ():
-                logger.log_metrics({KEY: count, "epoch": epoch_of(trainer)}, trainer.global_step)
-            self._check(trainer)
+        self._count_over_ranks(trainer)
 
-    on_validation_end = on_train_epoch_end  # type: ignore[assignment]
+    def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
+        self._count_over_ranks(trainer)
 
     def state_dict(self) -> dict[str, list[str]]:
         return {"reasons": sorted(self._skipped.reasons)}
@@ -50,7 +46,17 @@ class UnreadableFiles(Callback):
     def load_state_dict(self, state_dict: dict[str, list[str]]) -> None:
         self._skipped.reasons = set(state_dict["reasons"])
 
+    def _count_over_ranks(self, trainer: Trainer) -> None:
+        """Join the files that all ranks have skipped, log their number, and check it."""
+        self._skipped.forget_mended()
+        self._skipped.reasons = set(distributed.gather_lists(list(self._skipped.reasons)))
+        if self._skipped.reasons:
+            log_directly(trainer, {KEY: len(self._skipped.reasons)})
+            self._check(trainer)
+
     def _check(self, trainer: Trainer) -> None:
-        if (data := dense_data_of(trainer)) is not None:
+        """Stop the run if too large a share of the images was skipped."""
+        data = dense_data_of(trainer)
+        if data is not None:
             total = len(data.source_of("train")) + len(data.source_of("val"))
             self._skipped.check(total, data.max_unreadable)

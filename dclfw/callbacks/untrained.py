@@ -1,4 +1,4 @@
-"""The untrained reference."""
+"""Measuring the network before training, as epoch -1."""
 
 import math
 from contextlib import ExitStack
@@ -32,11 +32,11 @@ class UntrainedReference(Callback):
         if data is None:
             return
 
-        def run() -> None:
+        def run_batches() -> None:
             for batch in data.calibration_batches(module.device):
                 module.validation_step(trainer.precision_plugin.convert_input(batch), 0)
 
-        self._calibration.enter_context(calibrated_batchnorm(module, run))
+        self._calibration.enter_context(calibrated_batchnorm(module, run_batches))
 
     def on_sanity_check_end(self, trainer: Trainer, module: LightningModule) -> None:
         self._calibration.close()

@@ -20,12 +20,15 @@ from dclfw.data.side.maps import MapFiles
 from dclfw.data.source import ImageSource
 from dclfw.datamodules.base import DenseDataModule
 from dclfw.engine.user_code import code_of
+from dclfw.modules.contract import RunModule
 from dclfw.strategies.fixed import Fixed
 
 KEY = "inputs"
 """The key under which a checkpoint holds the fingerprints."""
-_COMPANIONS = ("data.maps.", "data.partner.images", "data.partner.masks")
-_READ_FILES = 1000
+TEACHER_KEY = "model.teacher.model"
+"""The setting that names a frozen teacher. It needs no fingerprint, because a teacher checks its own weights."""
+_COMPANION_KEYS = ("data.maps.", "data.partner.images", "data.partner.masks")
+_MOST_COMPANION_FILES = 1000
 _NO_INPUTS: dict[str, Any] = {"images": {}, "digests": {}, "paths": []}  # for a checkpoint that this callback missed
 
 
@@ -38,44 +41,60 @@ class Inputs(Callback):
     """
 
     def __init__(self, experiment: Experiment, settings: dict[str, Any]) -> None:
-        model, data = experiment.model, experiment.datamodule
+        data = experiment.datamodule
         files = _files_named_in(settings)
-        parts = model.parts() + (data.parts() if isinstance(data, DenseDataModule) else [data])
-        digests = code_of(experiment.config["plugins"], parts) | _digests_of_files(model, files)
-        paths = [*files, *(key for key in settings if key.startswith(_COMPANIONS))]
+        digests = code_of(experiment.config["plugins"], _parts_of(experiment.model, data))
+        digests |= _digests_of_files(experiment.model, files)
+        paths = [*files, *(key for key in settings if key.startswith(_COMPANION_KEYS))]
         self._sources: dict[str, ImageSource] = {}
         if isinstance(data, DenseDataModule):
-            self._sources = {
-                "the training images": data.source_of("train"),
-                "the validation images": data.source_of("val"),
-            }
-            if data.monitor_sources.train is not data.sources.train:
-                self._sources["the probe's images"] = data.monitor_sources.train
-            digests |= _companions_of(data, "train", "training") | _companions_of(data, "val", "validation")
+            self._sources = _sources_of(data)
+            digests |= _digests_of_companions(data, "train", "training")
+            digests |= _digests_of_companions(data, "val", "validation")
             paths += ["data.root", "data.monitor_root"]
         images = {name: fingerprint.fingerprint(source) for name, source in self._sources.items()}
         self.record: dict[str, Any] = {"images": images, "digests": digests, "paths": paths}
+        """The fingerprints of the images, the digests of code and files, and the settings that give their paths."""
 
     def covered(self, checkpoint: dict[str, Any]) -> set[str]:
         """Return the settings that only say where an input is, of which the checkpoint has a fingerprint too."""
         return set(self.record["paths"]).intersection(checkpoint.get(KEY, _NO_INPUTS)["paths"])
 
     def changes_since(self, checkpoint: dict[str, Any]) -> list[str]:
-        """Say what differs from the record in a checkpoint. A file that was or is unreadable is skipped anyway."""
+        """Return a line for each input that differs from a checkpoint's record.
+
+        A file that was or is unreadable does not count, because training skips it anyway.
+        """
         saved = checkpoint.get(KEY, _NO_INPUTS)
         reasons = checkpoint["callbacks"].get("UnreadableFiles", {}).get("reasons", ())
-        skipped = set(map(path_in, reasons))
-        images, digests = self.record["images"], self.record["digests"]
+        skipped = {path_in(reason) for reason in reasons}
         lines = []
         for name, old in saved["images"].items():
-            if name in images:
-                found = fingerprint.differences(old, images[name], _excuse(self._sources[name], skipped))
-                if found:
-                    lines.append(f"{name}: {'; '.join(found)}")
+            if name not in self._sources:
+                continue
+            is_excused = _test_for_unreadable(self._sources[name], skipped)
+            differences = fingerprint.differences(old, self.record["images"][name], is_excused)
+            if differences:
+                lines.append(f"{name}: {'; '.join(differences)}")
+        digests = self.record["digests"]
         return lines + sorted(name for name, old in saved["digests"].items() if digests.get(name, old) != old)
 
     def on_save_checkpoint(self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]) -> None:
         checkpoint[KEY] = self.record
+
+
+def _parts_of(model: RunModule, data: object) -> list[object]:
+    """Return all objects whose code shapes the run."""
+    parts_of_data = data.parts() if isinstance(data, DenseDataModule) else [data]
+    return model.parts() + parts_of_data
+
+
+def _sources_of(data: DenseDataModule) -> dict[str, ImageSource]:
+    """Return each set of images that a run reads, by the words that messages use for it."""
+    sources = {"the training images": data.source_of("train"), "the validation images": data.source_of("val")}
+    if data.monitor_sources.train is not data.sources.train:
+        sources["the probe's images"] = data.monitor_sources.train
+    return sources
 
 
 def _files_named_in(settings: dict[str, Any]) -> dict[str, Path]:
@@ -96,37 +115,57 @@ def _digests_of_files(model: nn.Module, files: dict[str, Path]) -> dict[str, str
     for name, part in model.named_modules():
         if isinstance(part, Fixed):
             values = part.weights.cpu().float().contiguous().numpy()
-            digests[f"the Fixed matrix of the term {name.split('.')[1]}"] = hashlib.sha256(values.data).hexdigest()[:16]
+            digests[f"the Fixed matrix of {_holder_of(name)}"] = hashlib.sha256(values.data).hexdigest()[:16]
             matrix_files.add(part.path)
     for key, path in files.items():
-        if path not in matrix_files and key != "model.teacher.model":  # a teacher checks its own weights
+        if path not in matrix_files and key != TEACHER_KEY:
             digests[f"the file of {key}"] = str(fingerprint.file_mark(path))
     return digests
 
 
-def _companions_of(data: DenseDataModule, split: Split, split_name: str) -> dict[str, str]:
-    """Return a digest of each set of files that goes with a split's images, from up to 1000 of them."""
-    source = data.source_of(split)
+def _holder_of(submodule: str) -> str:
+    """Return words for the place of a submodule with this dotted name: its term if it is in one, or else that name."""
+    names = submodule.split(".")
+    if names[0] == "terms":
+        return f"the term {names[1]}"
+    return submodule
+
+
+def _digests_of_companions(data: DenseDataModule, split: Split, split_name: str) -> dict[str, str]:
+    """Return a digest of each set of files that goes with a split's images, from an even sample of the files."""
+    indices = evenly_spaced(len(data.source_of(split)), _MOST_COMPANION_FILES)
     maps, partners = data.companions(split)
-    sets = {f"map '{name}'": own.paths.__getitem__ for name, own in maps.items() if isinstance(own, MapFiles)}
+    file_sets = {}
+    for name, side_map in maps.items():
+        if isinstance(side_map, MapFiles):
+            file_sets[f"map '{name}'"] = [side_map.paths[index] for index in indices]
     if partners is not None and isinstance(partners.source, FileSource):
-        sets["partners"] = partners.source.path
-    indices = evenly_spaced(len(source), _READ_FILES)
-    marks = {name: [fingerprint.file_mark(path_of(index)) for index in indices] for name, path_of in sets.items()}
-    return {
-        f"the {split_name} images' {name}": hashlib.sha256(repr(own).encode()).hexdigest()
-        for name, own in marks.items()
-    }
+        file_sets["partners"] = [partners.source.path(index) for index in indices]
+    digests = {}
+    for name, paths in file_sets.items():
+        marks = [fingerprint.file_mark(path) for path in paths]
+        digests[f"the {split_name} images' {name}"] = hashlib.sha256(repr(marks).encode()).hexdigest()
+    return digests
 
 
-def _excuse(source: Any, skipped: set[Path | None]) -> Callable[[str], bool] | None:
+def _test_for_unreadable(source: ImageSource, skipped: set[Path | None]) -> Callable[[str], bool] | None:
     """Return a test of whether the image with a name, or its mask, was among the ``skipped`` or cannot be read now."""
     if not (isinstance(source, FileSource) and source.is_in_files):
         return None
-    indices = cache(lambda: {os.fsdecode(name): index for index, name in enumerate(source.names())})
+
+    @cache  # it is only needed if an image has changed, and there may be millions
+    def index_by_name() -> dict[str, int]:
+        return {os.fsdecode(name): index for index, name in enumerate(source.names())}
+
+    def was_or_is_unreadable(path: Path | None) -> bool:
+        if path is None:
+            return False
+        if path in skipped:
+            return True
+        return path.suffix != ".json" and not is_readable(path)  # COCO's labels are no image
 
     def is_excused(name: str) -> bool:
-        files = filter(None, (source.path(indices()[name]), source.label_file(indices()[name])))
-        return any(path in skipped or (path.suffix != ".json" and not is_readable(path)) for path in files)
+        index = index_by_name()[name]
+        return was_or_is_unreadable(source.path(index)) or was_or_is_unreadable(source.label_file(index))
 
     return is_excused

@@ -3,6 +3,7 @@
 import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from lightning import Callback, Trainer
 from lightning.pytorch.loggers import Logger
@@ -16,6 +17,7 @@ from dclfw.callbacks.speed import SpeedMonitor
 from dclfw.callbacks.start import starts_from_weights
 from dclfw.config import live
 from dclfw.config.experiment import Experiment, dump
+from dclfw.config.merge import Config
 from dclfw.data.contract import DenseData
 from dclfw.engine import memory
 from dclfw.engine.hooks.gpu_arithmetic import GpuArithmetic
@@ -25,9 +27,25 @@ from dclfw.engine.run_dir import RunDir, is_main_process
 from dclfw.engine.trainer import make_trainer
 from dclfw.loggers.metrics_csv import KEYS, CurrentEpoch, MetricsCSV
 from dclfw.loggers.wandb_logger import SafeWandbLogger
-from dclfw.reports.answer import answer
+from dclfw.reports.answer import Answer, answer
 from dclfw.reports.formatting import health_lines, summary_table
 from dclfw.reports.run_report import write_report
+from dclfw.storage.history import History
+
+_CHECKS_SETTINGS_LATE = ("lightning.pytorch.callbacks", "lightning.pytorch.loops")
+
+
+class _Ending(NamedTuple):
+    """What is known of a run when its trainer has returned."""
+
+    history: History
+    findings: dict[str, str] | None
+    """Each fault with its remedy, or None if the run has not been judged."""
+    unrecorded: dict[str, str]
+    """The live objects that ``config.yaml`` holds only the name of, by key."""
+    pretrained: bool
+    is_finished: bool
+    answer: Answer
 
 
 def record(
@@ -38,77 +56,132 @@ def record(
     work: Callable[[Trainer], object],
     resume: bool,
 ) -> Run:
-    """Give ``work`` a trainer for a built experiment while the directory is locked, and then write the report."""
-    settings, options = experiment.resolved(), experiment.config_init["wandb"]
-    metrics, health = MetricsCSV(directory.path, resume), HealthMonitor(experiment.config["features.max_patches"])
+    """Give ``work`` a trainer for a built experiment while the directory is locked, and then write the report.
+
+    Args:
+        experiment: The built experiment.
+        directory: Where the run is written.
+        launch: How its processes are started.
+        callbacks: The callbacks besides those that every run has.
+        work: Fits or validates with the trainer that it is given.
+        resume: Whether the run goes on from the directory's history.
+    """
+    settings = experiment.resolved()
+    metrics = MetricsCSV(directory.path, resume)
+    health = HealthMonitor(experiment.config["features.max_patches"])
     pretrained = starts_from_weights(experiment.model)
     unrecorded = live.unrecorded(settings)
     if unrecorded and is_main_process():
         listed = ", ".join(f"{key} ({what})" for key, what in unrecorded.items())
         log.warning("config.yaml could not record %s. To repeat or resume this run, give the same again.", listed)
-    experiment.model.fit_to(data := experiment.datamodule)  # whose start may have brought a value range along
+    data = experiment.datamodule
+    experiment.model.fit_to(data)  # again, because the weights that it starts from may have brought a value range
     if isinstance(data, DenseData) and is_main_process():
         for line in data.describe():
             log.info("%s", line)
+
     with directory.owned():
-        loggers: list[Logger] = [metrics]
-        if settings["trainer"]["logger"] in (None, True) and options.mode != "disabled":
-            loggers.insert(0, SafeWandbLogger(directory.path, options, settings, directory.wandb_id(settings, resume)))
-        own = [CurrentEpoch(), SpeedMonitor(), health, GpuArithmetic(settings["trainer"]["benchmark"])]
-        trainer = _trainer(experiment, directory, launch, [*own, *callbacks], loggers)
+        loggers = [*_wandb_loggers(experiment, directory, settings, resume), metrics]
+        always = [CurrentEpoch(), SpeedMonitor(), health, GpuArithmetic(settings["trainer"]["benchmark"])]
+        trainer = _trainer(experiment, directory, launch, [*always, *callbacks], loggers)
         directory.save_config(settings)
-        is_finished = True
-        try:
-            work(trainer)
-        except OutOfTime:
-            is_finished = False
-        except (MisconfigurationException, ValueError, RuntimeError, MemoryError) as error:
-            if memory.has_run_out(error):
-                raise memory.refusal(error, settings) from error
-            if isinstance(error, MisconfigurationException) or _is_lightnings_complaint(error):
-                raise UserError(str(error)) from error
-            raise
-        report, history = directory.path / "report.html", metrics.history
-        found = answer(directory.path, settings, history, pretrained, is_finished)
+        is_finished = _run_to_its_end(work, trainer, settings)
+        verdict = answer(directory.path, settings, metrics.history, pretrained, is_finished)
+        ending = _Ending(metrics.history, health.findings, unrecorded, pretrained, is_finished, verdict)
+        report = directory.path / "report.html"
+        # A call that had nothing left to do has no pictures and no notes, so the earlier report stays.
         if trainer.is_global_zero and (metrics.has_logged or not report.exists()):
-            notes = {key: note for monitor in callbacks_of(trainer, Diagnostic) for key, note in monitor.notes.items()}
-            notes |= {key: f"a live {what}, which config.yaml could not record." for key, what in unrecorded.items()}
-            pictures = experiment.config_init["pictures"].pictures
-            write_report(report, history, health.findings, notes, pictures, dump(settings), pretrained, found)
-    epoch, is_fit = max(history, default=None), trainer.state.fn == "fit"
-    latest = {**dict.fromkeys(KEYS), **({} if epoch is None else history[epoch])}
-    details = {
-        **latest,
-        "health": health.findings,
-        "epoch": epoch,
-        "pretrained": pretrained,
-        "finished": is_finished,
-        "run_dir": str(directory.path),
-    }
-    summary = [
-        summary_table(history, pretrained),
-        *health_lines(health.findings),
-        *([] if is_finished else ["The time is up, but the run is not finished. The same command goes on with it."]),
-        *([f"{found.text} {found.advice}", *(f"  {line}" for line in found.commands)] * (is_finished and is_fit)),
-        f"The run is in {directory.path}",
-    ]
-    return Run(directory.path, latest, details, summary, history, health.findings, unrecorded)
+            _write_report(report, experiment, trainer, settings, ending)
+    return _result(directory.path, ending, is_fit=trainer.state.fn == "fit")
+
+
+def _wandb_loggers(experiment: Experiment, directory: RunDir, settings: Config, resume: bool) -> list[Logger]:
+    """Return the W&B logger, or none if it is disabled or the user has chosen the trainer's loggers."""
+    options = experiment.config_init["wandb"]
+    if options.mode == "disabled" or settings["trainer"]["logger"] not in (None, True):
+        return []
+    return [SafeWandbLogger(directory.path, options, settings, directory.wandb_id(settings, resume))]
 
 
 def _trainer(
     experiment: Experiment, directory: RunDir, launch: Launch, callbacks: Sequence[Callback], loggers: Sequence[Logger]
 ) -> Trainer:
+    """Create the trainer, with the arguments that the directory, the launch and the guard decide."""
     given = experiment.config_init["trainer"]
     root = Path(given["default_root_dir"] or directory.path)
-    if SLURMEnvironment.detect() and (stray := next(root.glob("*hpc_ckpt_*"), None)):
-        raise UserError(f"Under SLURM, Lightning would load {stray} in place of this run's weights. Move that file.")
+    if SLURMEnvironment.detect():
+        stray = next(root.glob("*hpc_ckpt_*"), None)
+        if stray is not None:
+            raise UserError(
+                f"Under SLURM, Lightning would load {stray} in place of this run's weights. Move that file."
+            )
     instead = {"strategy": launch.strategy(given["strategy"]), "plugins": launch.plugins(experiment.trainer_plugins())}
-    if given["max_time"] is not None:  # which the guard keeps
-        instead |= {"max_time": None, "max_epochs": -1 if given["max_epochs"] is None else given["max_epochs"]}
+    if given["max_time"] is not None:
+        instead["max_time"] = None  # the guard keeps the time
+        if given["max_epochs"] is None:
+            instead["max_epochs"] = -1  # as Lightning would have chosen with a max_time
     return make_trainer(experiment, callbacks, loggers, default_root_dir=root, **instead)
 
 
+def _run_to_its_end(work: Callable[[Trainer], object], trainer: Trainer, settings: Config) -> bool:
+    """Do the work, and tell whether it was finished in its time. A mistake in the settings becomes a ``UserError``."""
+    try:
+        work(trainer)
+    except OutOfTime:
+        return False
+    except (MisconfigurationException, ValueError, RuntimeError, MemoryError) as error:
+        if memory.has_run_out(error):
+            raise memory.refusal(error, settings) from error
+        if _is_lightnings_complaint(error):
+            raise UserError(str(error)) from error
+        raise
+    return True
+
+
 def _is_lightnings_complaint(error: Exception) -> bool:
-    """Lightning checks some settings, such as val_check_interval or a monitored key, only once the run is under way."""
-    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-    return frame.f_globals.get("__name__", "").startswith(("lightning.pytorch.callbacks", "lightning.pytorch.loops"))
+    """Tell whether Lightning has refused a setting once the run was under way.
+
+    For ``val_check_interval`` and for a monitored key it raises a plain ``ValueError`` or ``RuntimeError``. Only the
+    place where that was raised tells it from a bug in a model, whose traceback the user needs.
+    """
+    if isinstance(error, MisconfigurationException):
+        return True
+    innermost_frame, _ = list(traceback.walk_tb(error.__traceback__))[-1]
+    return innermost_frame.f_globals.get("__name__", "").startswith(_CHECKS_SETTINGS_LATE)
+
+
+def _write_report(path: Path, experiment: Experiment, trainer: Trainer, settings: Config, ending: _Ending) -> None:
+    notes: dict[str, str] = {}
+    for monitor in callbacks_of(trainer, Diagnostic):
+        notes |= monitor.notes
+    for key, what in ending.unrecorded.items():
+        notes[key] = f"a live {what}, which config.yaml could not record."
+    pictures = experiment.config_init["pictures"].pictures
+    write_report(
+        path, ending.history, ending.findings, notes, pictures, dump(settings), ending.pretrained, ending.answer
+    )
+
+
+def _result(directory: Path, ending: _Ending, is_fit: bool) -> Run:
+    """Return what the command prints, and what a program gets."""
+    epoch = max(ending.history, default=None)
+    latest: dict[str, float | None] = dict.fromkeys(KEYS)
+    if epoch is not None:
+        latest.update(ending.history[epoch])
+    details = {
+        **latest,
+        "health": ending.findings,
+        "epoch": epoch,
+        "pretrained": ending.pretrained,
+        "finished": ending.is_finished,
+        "run_dir": str(directory),
+    }
+    lines = health_lines(ending.findings)
+    if not ending.is_finished:
+        lines.append("The time is up, but the run is not finished. The same command goes on with it.")
+    elif is_fit:
+        lines.append(f"{ending.answer.text} {ending.answer.advice}")
+        lines += [f"  {command}" for command in ending.answer.commands]
+    lines.append(f"The run is in {directory}")
+    table = summary_table(ending.history, ending.pretrained)
+    return Run(directory, latest, details, [table, *lines], ending.history, ending.findings, ending.unrecorded)

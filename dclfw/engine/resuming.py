@@ -28,42 +28,68 @@ _HARMLESS = (
     *("trainer.enable_progress_bar", "trainer.enable_model_summary", "trainer.detect_anomaly"),
     *("trainer.default_root_dir", "trainer.deterministic", "trainer.inference_mode"),
 )
+_DEVICE_COUNTS = ("trainer.devices", "trainer.num_nodes")
 
 Changes = dict[str, tuple[Any, Any]]
+"""The old and the new value of each changed setting, by its dotted key."""
 
 
 class Start(NamedTuple):
+    """The checkpoint that a fit goes on from."""
+
     path: Path
     checkpoint: dict[str, Any]
     is_own: bool
-    """Whether it continues the run in the directory."""
+    """Whether the checkpoint continues the run in the directory. If not, the fit is a branch from another run."""
 
 
 def find_start(directory: RunDir, ckpt_path: str | None) -> Start | None:
     """Return the directory's last checkpoint, or else its newest good one, or else the one at ``ckpt_path``."""
-    given = directory.last if ckpt_path == "last" else Path(ckpt_path).expanduser() if ckpt_path else None
-    own = sorted(directory.checkpoints.glob("*.ckpt"))
-    if not own or _is_only_the_start(own):
-        if given is not None and given.is_file():
-            check_whole(given)
-        return None if given is None else Start(given, read_checkpoint(given), False)
-    if directory.last in own and (checkpoint := _read_if_whole(directory.last)):
-        if given is not None and given.resolve() != directory.last.resolve():
-            _warn("%s already has a run, so --ckpt_path is not used. To branch, give a new --run_dir.", directory.path)
-        return Start(directory.last, checkpoint, True)
-    others = [path for path in own if path != directory.last]
+    given = _given_path(directory, ckpt_path)
+    saved = sorted(directory.checkpoints.glob("*.ckpt"))
+    if not saved or _is_only_the_start(saved):
+        return None if given is None else _branch_from(given)
+    checkpoint = _read_if_whole(directory.last) if directory.last in saved else None
+    if checkpoint is None:
+        return _recover(directory, saved, given)
+    if given is not None and given.resolve() != directory.last.resolve():
+        _warn("%s already has a run, so --ckpt_path is not used. To branch, give a new --run_dir.", directory.path)
+    return Start(directory.last, checkpoint, is_own=True)
+
+
+def _given_path(directory: RunDir, ckpt_path: str | None) -> Path | None:
+    if not ckpt_path:
+        return None
+    if ckpt_path == "last":
+        return directory.last
+    return Path(ckpt_path).expanduser()
+
+
+def _branch_from(path: Path) -> Start:
+    if path.is_file():  # a missing file gets its message from read_checkpoint
+        check_whole(path)
+    return Start(path, read_checkpoint(path), is_own=False)
+
+
+def _recover(directory: RunDir, saved: list[Path], given: Path | None) -> Start:
+    """Return what stands in for a damaged or missing ``last.ckpt``: the ``given`` one of ``saved``, or the newest."""
+    others = [path for path in saved if path != directory.last]
     chosen = [path for path in others if given is not None and path.resolve() == given.resolve()]
     newest = None
     for path in chosen or others:
         checkpoint = _read_if_whole(path)
-        if checkpoint and (newest is None or checkpoint["global_step"] > newest.checkpoint["global_step"]):
-            newest = Start(path, checkpoint, True)
+        if checkpoint is None:
+            continue
+        if newest is None or checkpoint["global_step"] > newest.checkpoint["global_step"]:
+            newest = Start(path, checkpoint, is_own=True)
     if newest is None:
+        damaged = chosen[0] if chosen else saved[0]
         raise UserError(
-            f"Cannot read {(chosen or own)[0]}: it is damaged, and so is any other checkpoint to go on from. Restore "
+            f"Cannot read {damaged}: it is damaged, and so is any other checkpoint to go on from. Restore "
             "one from a backup, or give another --run_dir."
         )
-    state, step = "damaged" if directory.last in own else "missing", newest.checkpoint["global_step"]
+    state = "damaged" if directory.last in saved else "missing"
+    step = newest.checkpoint["global_step"]
     _warn("%s is %s, so the run goes on from %s, at step %s.", directory.last, state, newest.path.name, step)
     return newest
 
@@ -79,10 +105,10 @@ def changed_settings(directory: RunDir, settings: Config) -> Changes:
         raise UserError(f"{directory.path} has a checkpoint but no config.yaml. Give another --run_dir.")
     old = flat(read_config(directory.config))
     new = flat(settings)
-    # A key that only one side has is a plugin's new argument, or belongs to a class that differs anyway.
-    changed = [key for key in old if key in new and old[key] != new[key] and not _is_one_place(old[key], new[key])]
+    changed = [key for key in old.keys() & new.keys() if old[key] != new[key] and not _is_one_place(old[key], new[key])]
+    # Any other key that only one side has is a plugin's new argument, or belongs to a class that differs anyway.
     changed += [key for key in old.keys() ^ new.keys() if _CHOSEN.search(key) or key.startswith("data.maps.")]
-    if any(old.get(key) != new.get(key) for key in ("trainer.devices", "trainer.num_nodes")):
+    if any(old.get(key) != new.get(key) for key in _DEVICE_COUNTS):
         changed = [key for key in changed if key != "data.batch_size"]  # so that the global batch can stay
     return {key: (old.get(key), new.get(key)) for key in sorted(changed) if not _is_harmless(key)}
 
@@ -99,14 +125,13 @@ def refuse(directory: RunDir, changes: Changes) -> None:
 
 def may_be_moves(changes: Changes) -> Changes:
     """Return the changes from one path to another, which only the inputs' fingerprints can judge."""
-    paths = {key: pair for key, pair in changes.items() if all(isinstance(value, str) for value in pair)}
-    return {key: pair for key, pair in paths.items() if os.path.exists(os.path.expanduser(pair[1]))}  # noqa: PTH110, PTH111
+    return {key: (old, new) for key, (old, new) in changes.items() if isinstance(old, str) and _exists(new)}
 
 
 def check_inputs(start: Start, now: inputs.Inputs, moves: Changes, accept: bool) -> None:
     """Refuse to go on from ``start`` with other images, code or files, unless the user has accepted that."""
-    covered = {"model.teacher.model", *now.covered(start.checkpoint)}  # a teacher checks its own weights
-    changes = _lines({key: pair for key, pair in moves.items() if key not in covered})
+    covered = {inputs.TEACHER_KEY, *now.covered(start.checkpoint)}
+    changes = _lines({key: change for key, change in moves.items() if key not in covered})
     changes += now.changes_since(start.checkpoint)
     if changes and not accept:
         raise UserError(
@@ -118,6 +143,7 @@ def check_inputs(start: Start, now: inputs.Inputs, moves: Changes, accept: bool)
 
 
 def _read_if_whole(path: Path) -> dict[str, Any] | None:
+    """Return a checkpoint, or None if its checksums do not hold."""
     try:
         check_whole(path)
     except DamagedCheckpointError:
@@ -127,16 +153,27 @@ def _read_if_whole(path: Path) -> dict[str, Any] | None:
 
 def _is_only_the_start(paths: list[Path]) -> bool:
     """Tell whether all that a run has saved is the pretrained start, which competes for ``best.ckpt``."""
-    return [path.name for path in paths] == ["best.ckpt"] and (_read_if_whole(paths[0]) or {}).get("global_step") == 0
+    if [path.name for path in paths] != ["best.ckpt"]:
+        return False
+    checkpoint = _read_if_whole(paths[0])
+    return checkpoint is not None and checkpoint["global_step"] == 0
 
 
 def _is_harmless(key: str) -> bool:
     return any(key == name or key.startswith(f"{name}.") for name in _HARMLESS)
 
 
+def _exists(setting: Any) -> bool:
+    """Tell whether a setting names a file or a folder. pathlib would raise for text that is no path."""
+    return isinstance(setting, str) and os.path.exists(os.path.expanduser(setting))  # noqa: PTH110, PTH111
+
+
 def _is_one_place(old: Any, new: Any) -> bool:
+    """Tell whether two settings are paths to the same file or folder."""
+    if not (isinstance(old, str) and isinstance(new, str)):
+        return False
     try:
-        return isinstance(old, str) and isinstance(new, str) and Path(old).expanduser().samefile(Path(new).expanduser())
+        return Path(old).expanduser().samefile(Path(new).expanduser())
     except (OSError, ValueError, RuntimeError):
         return False
 

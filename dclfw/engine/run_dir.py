@@ -22,7 +22,7 @@ from dclfw.data.files.listing import mark_own
 from dclfw.engine.processes import slurm
 from dclfw.loggers.wandb_journal import start_journal
 
-_HANDED_DOWN = "DCLFW_RUN_DIR"
+_HANDED_DOWN = "DCLFW_RUN_DIR"  # the variable by which rank 0 tells the other ranks its default directory
 
 
 def is_main_process() -> bool:
@@ -32,30 +32,27 @@ def is_main_process() -> bool:
 
 def sweep_trial() -> str | None:
     """Return a file name for the trial that a W&B agent has started this process for, if it has."""
-    trial = os.environ.get("WANDB_RUN_ID") if os.environ.get("WANDB_SWEEP_ID") else None
-    return re.sub(r"[^\w-]", "-", trial) if trial else None
+    trial = os.environ.get("WANDB_RUN_ID")
+    if not trial or not os.environ.get("WANDB_SWEEP_ID"):
+        return None
+    return re.sub(r"[^\w-]", "-", trial)
 
 
 class RunDir:
     """The files of one run.
 
     Args:
-        path: Where they are. By default it is ``runs/<name>-<time>-<four hex digits>``.
-        name: What the run is of.
+        path: The directory. By default it is ``runs/<name>-<time>-<four hex digits>``.
+        name: What the run is of, such as its recipe.
         settings: If the run can be resumed, what it was asked to do. A SLURM job that is requeued then gets the same
             default path again, as do all of its tasks.
-        flag: The one that gives the path, for messages.
+        flag: The flag that gives the path, for messages.
     """
 
     def __init__(self, path: str | None, name: str, settings: object = None, flag: str = "--run_dir") -> None:
         if path is None and not is_main_process():
             path = os.environ.get(_HANDED_DOWN)
-        tag = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
-        if trial := sweep_trial():
-            tag = trial if settings is not None else tag
-        elif settings is not None and SLURMEnvironment.job_id() is not None:
-            tag = f"job{slurm.job_id()}-{hashlib.sha256(repr(settings).encode()).hexdigest()[:6]}"
-        self.path = Path(path or f"runs/{name}-{tag}").expanduser().absolute()
+        self.path = Path(path or f"runs/{name}-{_tag_for(settings)}").expanduser().absolute()
         self._flag = flag
         self.config = self.path / "config.yaml"
         self.checkpoints = self.path / "checkpoints"
@@ -84,6 +81,7 @@ class RunDir:
             lock.release()
 
     def save_config(self, settings: Config) -> None:
+        """Write ``config.yaml``, unless a file of that name is the user's own."""
         if not is_main_process():
             return
         if self.config.is_file() and "format" not in read_config(self.config):
@@ -96,15 +94,48 @@ class RunDir:
         A copy of a directory gets a new one, with the history so far. A new experiment takes WANDB_RUN_ID if it is set.
         """
         folder = self.path / "wandb"
-        path, home = folder / "run_id", folder / "run_dir"
-        is_same = resume or (self.config.is_file() and read_text(self.config) == dump(settings))
-        old = read_text(path).strip() if is_same and path.is_file() else None
-        twin = Path(read_text(home) if home.is_file() else self.path, "wandb", "run_id")
-        is_copy = old and twin.is_file() and not twin.samefile(path) and read_text(twin).strip() == old
-        run_id = secrets.token_hex(6) if is_copy else old or os.environ.get("WANDB_RUN_ID") or secrets.token_hex(6)
+        id_file = folder / "run_id"
+        old_id = None
+        if id_file.is_file() and (resume or self._has_config(settings)):
+            old_id = read_text(id_file).strip()
+        if not old_id:
+            run_id = os.environ.get("WANDB_RUN_ID") or _new_wandb_id()
+        elif _is_copy(folder, old_id):
+            run_id = _new_wandb_id()
+        else:
+            run_id = old_id
         if is_main_process():
-            if run_id != old:
-                start_journal(folder, run_id, old)
-            write_text(path, run_id)
-            write_text(home, str(self.path))
+            if run_id != old_id:
+                start_journal(folder, run_id, old_id)
+            write_text(id_file, run_id)
+            write_text(folder / "run_dir", str(self.path))
         return run_id
+
+    def _has_config(self, settings: Config) -> bool:
+        return self.config.is_file() and read_text(self.config) == dump(settings)
+
+
+def _tag_for(settings: object) -> str:
+    """Return the end of a default directory's name. It is new each time, unless the run must be found again."""
+    if settings is not None:
+        if trial := sweep_trial():
+            return trial
+        if SLURMEnvironment.job_id() is not None:
+            digest = hashlib.sha256(repr(settings).encode()).hexdigest()[:6]
+            return f"job{slurm.job_id()}-{digest}"
+    return f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+
+
+def _new_wandb_id() -> str:
+    return secrets.token_hex(6)
+
+
+def _is_copy(wandb_folder: Path, run_id: str) -> bool:
+    """Tell whether the directory that last logged to ``run_id`` is another one, and still has that id."""
+    last_place = wandb_folder / "run_dir"
+    if not last_place.is_file():
+        return False
+    original = Path(read_text(last_place), "wandb", "run_id")
+    if not original.is_file() or original.samefile(wandb_folder / "run_id"):
+        return False
+    return read_text(original).strip() == run_id

@@ -2,15 +2,14 @@
 
 import logging
 import os
-import re
 import signal
-import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from dclfw.base.errors import Stopped, UserError
 from dclfw.engine import memory
+from dclfw.engine.processes.signals import can_handle_signals, signals_named, status_after
 
 # Advice from dependencies that does not apply to dclfw's loaders and modules.
 _IRRELEVANT = (
@@ -23,16 +22,26 @@ _IRRELEVANT = (
     r".*Grad strides do not match bucket view strides",
     r".*is not supported by the model summary",
     r".*`srun` command is available on your system but is not used",
+    r".*this fit will run with no optimizer",
 )
 _CHATTER = ("💡", "TPU available", "GPU available", "Seed set", "[rank:", "Restor", "`Trainer.fit` stopped")
-_SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")]
 _CHATTY_LOGGERS = ("lightning.pytorch.utilities.rank_zero", "lightning.fabric.utilities.seed")
+_SIGNALS = signals_named("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
+_SEED_VARIABLES = ("PL_GLOBAL_SEED", "PL_SEED_WORKERS")
 
 
 @contextmanager
 def job() -> Iterator[None]:
     """Hide what the user can do nothing about, turn exits into exceptions, and put back what Lightning changes."""
+    with _quiet(), _keeping_signal_handlers(), _keeping_seed_variables(), _plain_exceptions():
+        yield
 
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Hide Lightning's notices, and the warnings that do not apply."""
+
+    # Each job has a filter of its own, so that a job within another does not remove the outer one's.
     def is_news(record: logging.LogRecord) -> bool:
         return not str(record.msg).startswith(_CHATTER)
 
@@ -42,25 +51,59 @@ def job() -> Iterator[None]:
         for logger in map(logging.getLogger, _CHATTY_LOGGERS):
             logger.addFilter(is_news)
             stack.callback(logger.removeFilter, is_news)
-        for number in _SIGNALS if threading.current_thread() is threading.main_thread() else ():
-            stack.callback(signal.signal, number, signal.getsignal(number) or signal.SIG_DFL)
-        for name in ("PL_GLOBAL_SEED", "PL_SEED_WORKERS"):
-            stack.callback(os.environ.update, {name: os.environ[name]} if name in os.environ else {})
-            stack.callback(os.environ.pop, name, None)
-        try:
-            yield
-        except SystemExit as stop:  # Lightning's answer to Ctrl-C, and to a SIGTERM that no callback has handled
-            if isinstance(stop.__context__, KeyboardInterrupt):
-                raise stop.__context__ from None
-            raise Stopped(128 + signal.SIGTERM) if type(stop).__name__ == "SIGTERMException" else stop from None
-        except Stopped as stop:
-            if stop.status == 128 + signal.SIGINT:  # which must also end the caller's own loops
-                raise KeyboardInterrupt(str(stop)) from None
-            raise
-        except UserError as error:  # a loader's worker process puts its traceback before the error's own words
-            error.args = (re.split(r"dclfw\.base\.errors\.\w+: ", str(error))[-1].strip(),)
-            raise
-        except (RuntimeError, MemoryError) as error:
-            if memory.has_run_out(error):
-                raise memory.refusal(error) from error
-            raise
+        yield
+
+
+@contextmanager
+def _keeping_signal_handlers() -> Iterator[None]:
+    with ExitStack() as stack:
+        if can_handle_signals():
+            for number in _SIGNALS:
+                handler = signal.getsignal(number) or signal.SIG_DFL  # None is a handler that Python did not set
+                stack.callback(signal.signal, number, handler)
+        yield
+
+
+@contextmanager
+def _keeping_seed_variables() -> Iterator[None]:
+    before = {name: os.environ[name] for name in _SEED_VARIABLES if name in os.environ}
+    try:
+        yield
+    finally:
+        for name in _SEED_VARIABLES:
+            os.environ.pop(name, None)
+        os.environ.update(before)
+
+
+@contextmanager
+def _plain_exceptions() -> Iterator[None]:
+    """Let a job end only with the exceptions that its caller is promised."""
+    try:
+        yield
+    except SystemExit as stop:  # Lightning's answer to Ctrl-C, and to a SIGTERM that no callback has handled
+        if isinstance(stop.__context__, KeyboardInterrupt):
+            raise stop.__context__ from None
+        if type(stop).__name__ == "SIGTERMException":  # by name, so that a job without Lightning need not import it
+            raise Stopped(status_after(signal.SIGTERM)) from None
+        raise stop from None
+    except Stopped as stop:
+        if stop.status == status_after(signal.SIGINT):  # which must also end the caller's own loops
+            raise KeyboardInterrupt(str(stop)) from None
+        raise
+    except UserError as error:
+        error.args = (_own_words(error),)
+        raise
+    except (RuntimeError, MemoryError) as error:
+        if memory.has_run_out(error):
+            raise memory.refusal(error) from error
+        raise
+
+
+def _own_words(error: UserError) -> str:
+    """Return an error's message as it was first raised.
+
+    A ``DataLoader`` does not hand on its worker's error. It raises a new one of the same class, whose message is the
+    worker's whole traceback, and which keeps nothing else of the first.
+    """
+    start_of_last_line = f"{type(error).__module__}.{type(error).__qualname__}: "
+    return str(error).rpartition(start_of_last_line)[2].strip()

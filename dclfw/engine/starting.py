@@ -21,14 +21,17 @@ def start_from(weights: str, model: RunModule) -> None:
 
 def starts_trained(init_from: str | None, otherwise: bool | None) -> bool | None:
     """Tell whether a run begins with trained weights, given its ``init_from`` and what its encoder knows."""
-    return otherwise if init_from is None else not init_from.startswith(UNTRAINED)
+    if init_from is None:
+        return otherwise
+    return not init_from.startswith(UNTRAINED)
 
 
 def check_fits(path: Path, checkpoint: dict[str, Any], model: nn.Module) -> None:
     """Refuse to resume from a checkpoint whose tensors are not exactly the model's."""
     saved = {key: value.shape for key, value in checkpoint["state_dict"].items()}
     wanted = {key: value.shape for key, value in model.state_dict().items()}
-    if different := sorted({key for key, _ in saved.items() ^ wanted.items()}):
+    different = sorted(key for key in saved.keys() | wanted.keys() if saved.get(key) != wanted.get(key))
+    if different:
         raise UserError(
             f"{path} holds another model than the config describes: {len(different)} tensors differ, "
             f"such as {different[0]}. Use the config.yaml of the checkpoint's run."
@@ -36,13 +39,19 @@ def check_fits(path: Path, checkpoint: dict[str, Any], model: nn.Module) -> None
 
 
 def load_weights(model: LightningModule, checkpoint: dict[str, Any], path: Path) -> bool:
-    """Load what fits, which must be the whole encoder at least, and say whether it was everything."""
-    saved, weights, missing = checkpoint["state_dict"], {}, []
+    """Load the checkpoint's tensors that fit the model, and tell whether the model got all that it needs.
+
+    A checkpoint that does not fit the model's encoder is refused.
+    """
+    saved = checkpoint["state_dict"]
+    weights = {}
+    missing = []
     for key, wanted in model.state_dict().items():
-        # If the checkpoint had no teacher, its student stands in.
-        found = saved.get(key, saved.get(key.removeprefix("teacher_").replace(".teacher.", ".")))
-        if found is not None and found.shape == wanted.shape:
-            weights[key] = found
+        tensor = saved.get(key)
+        if tensor is None:  # if the checkpoint had no teacher, its student stands in
+            tensor = saved.get(_key_in_student(key))
+        if tensor is not None and tensor.shape == wanted.shape:
+            weights[key] = tensor
         else:
             missing.append(key)
     if lacking := [key for key in missing if key.startswith("encoder.")]:
@@ -55,3 +64,8 @@ def load_weights(model: LightningModule, checkpoint: dict[str, Any], path: Path)
     if missing and is_main_process():
         log.warning("val/loss: unavailable, because the checkpoint has nothing for the config's %s.", missing[0])
     return not missing
+
+
+def _key_in_student(key: str) -> str:
+    """Return the key of the tensor that a teacher's tensor is a copy of. Any other key stays as it is."""
+    return key.removeprefix("teacher_").replace(".teacher.", ".")

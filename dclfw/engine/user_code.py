@@ -11,7 +11,6 @@ import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from dclfw.core.component import Component
 
@@ -23,32 +22,61 @@ def code_of(plugins: Sequence[str], parts: Iterable[object]) -> dict[str, str]:
 
     A class that is in no plugin counts alone, so that the rest of its script or notebook may change.
     """
-    loaded = {getattr(module, "__file__", None): module for module in list(sys.modules.values())}
-    modules = [module for name in plugins if (module := loaded.get(name) or sys.modules.get(name))]
-    pending = {module.__name__: Path(module.__file__) for module in modules if module.__file__}
+    files = _plugin_files(plugins)
+    digests = {f"the plugin {_shown_name(module)}": _digest([path.read_bytes()]) for module, path in files.items()}
+    classes = {base for part in parts for base in type(part).__mro__}
+    for cls in classes:
+        if cls.__module__ not in files and _is_users_class(cls):
+            with suppress(OSError, SyntaxError, TypeError):  # as for a class that was typed at the prompt
+                digests[f"the class {cls.__name__}"] = _digest(_members(cls))
+    return digests
+
+
+def _plugin_files(plugins: Sequence[str]) -> dict[str, Path]:
+    """Return the source files of the plugins, and of all the user's modules that they import, by module name."""
+    if not plugins:
+        return {}
+    modules_by_file = {getattr(module, "__file__", None): module for module in list(sys.modules.values())}
+    pending = {}
+    for plugin in plugins:  # each is the path of a file, or the name of a module
+        module = modules_by_file.get(plugin) or sys.modules.get(plugin)
+        if module is not None and module.__file__:
+            pending[module.__name__] = Path(module.__file__)
     files: dict[str, Path] = {}
     while pending:
         name, path = pending.popitem()
-        if path.suffix == ".py" and name not in files:
-            files[name] = path
-            pending |= {used: file for used in _imports(name, path) if (file := _users_file(used))}
-    found = {f"the plugin {_name(name)}": _digest([path.read_bytes()]) for name, path in files.items()}
-    for cls in {base for part in parts for base in type(part).__mro__}:
-        is_own = cls.__module__ == "__main__" or issubclass(cls, Component) or _users_file(cls.__module__)
-        if is_own and cls.__module__ not in files and not cls.__module__.startswith("dclfw."):
-            with suppress(OSError, SyntaxError, TypeError):  # as for a class that was typed at the prompt
-                found[f"the class {cls.__name__}"] = _digest(_members(cls))
-    return found
+        if path.suffix != ".py" or name in files:
+            continue
+        files[name] = path
+        for imported in _imports(name, path):
+            if file := _users_file(imported):
+                pending[imported] = file
+    return files
+
+
+def _is_users_class(cls: type) -> bool:
+    """Tell whether a class is from the user's script or modules, or is a component from any package but dclfw."""
+    if cls.__module__.startswith("dclfw."):
+        return False
+    return cls.__module__ == "__main__" or issubclass(cls, Component) or _users_file(cls.__module__) is not None
 
 
 def _members(cls: type) -> Iterator[str]:
-    """Yield the source of a class's methods and constants. That of the class itself is lost in another process."""
+    """Yield the source of a class's methods and constants. The class's own source is lost in another process."""
     for name, value in sorted(vars(cls).items()):
-        function = next(filter(None, (getattr(value, key, None) for key in ("__func__", "fget", "func"))), value)
+        function = _undecorated(value)
         if inspect.isfunction(function):
             yield textwrap.dedent(inspect.getsource(function))
         elif not name.startswith("__") and isinstance(value, str | int | float | tuple | list | dict):
             yield f"{name} = {json.dumps(value, default=lambda item: type(item).__name__)!r}"
+
+
+def _undecorated(member: object) -> object:
+    """Return the function within a static method, a class method or a property of any kind, or else the member."""
+    for attribute in ("__func__", "fget", "func"):
+        if function := getattr(member, attribute, None):
+            return function
+    return member
 
 
 def _imports(module: str, path: Path) -> Iterator[str]:
@@ -58,39 +86,67 @@ def _imports(module: str, path: Path) -> Iterator[str]:
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            above = package.rsplit(".", node.level - 1)[0] if node.level else None
-            parent = ".".join(filter(None, (above, node.module)))
-            yield from (parent, *(f"{parent}.{alias.name}" for alias in node.names))
+            origin = _origin_of(node, package)
+            yield origin
+            yield from (f"{origin}.{alias.name}" for alias in node.names)
+
+
+def _origin_of(statement: ast.ImportFrom, package: str) -> str:
+    """Return the absolute name of the module that a ``from`` statement within ``package`` imports from."""
+    if not statement.level:
+        return statement.module or ""
+    above = package.rsplit(".", statement.level - 1)[0]
+    return ".".join(name for name in (above, statement.module) if name)
 
 
 def _users_file(module: str) -> Path | None:
-    """Return the file of a module that is the user's own and not a library's. Nothing is imported for it."""
+    """Return the file of a module that is the user's own and not a library's, or else None."""
+    for file in _possible_files(module):
+        if file.is_file():
+            path = file.resolve()
+            is_installed = "site-packages" in path.parts or any(map(path.is_relative_to, _INSTALLED))
+            return None if is_installed else path
+    return None
+
+
+def _possible_files(module: str) -> list[Path]:
+    """Return where a module's source may be. Only its top package is looked up, so that nothing is imported."""
     top, *inner = module.split(".")
+    if top in ("dclfw", "__main__"):
+        return []
     try:
-        spec = None if top in ("dclfw", "__main__") else importlib.util.find_spec(top)
+        spec = importlib.util.find_spec(top)
     except (ImportError, ValueError):
-        return None
+        return []
     if spec is None:
-        return None
-    stems = [Path(folder, *inner) for folder in spec.submodule_search_locations or () if inner]
-    files = [file for stem in stems for file in (stem.with_suffix(".py"), stem / "__init__.py")]
-    path = next((file.resolve() for file in (files if inner else [Path(spec.origin or "")]) if file.is_file()), None)
-    return None if path is None or "site-packages" in path.parts or any(map(path.is_relative_to, _INSTALLED)) else path
+        return []
+    if not inner:
+        return [Path(spec.origin or "")]
+    files = []
+    for folder in spec.submodule_search_locations or []:
+        stem = Path(folder, *inner)
+        files += [stem.with_suffix(".py"), stem / "__init__.py"]
+    return files
 
 
-def _name(module: str) -> str:
-    return module.removeprefix("dclfw_plugin_") + ".py" * ("." not in module)
+def _shown_name(module: str) -> str:
+    """Return a top-level module's file name, or the dotted name of a module in a package."""
+    name = module.removeprefix("dclfw_plugin_")
+    return name if "." in module else f"{name}.py"
 
 
 def _digest(sources: Iterable[str | bytes]) -> str:
+    """Return a digest of Python sources without their comments, docstrings and layout."""
     digest = hashlib.sha256()
     for tree in map(ast.parse, sources):
         for node in ast.walk(tree):
-            if isinstance(body := getattr(node, "body", None), list):
-                body[:] = [statement for statement in body if not _is_text(statement)]
+            body = dict(ast.iter_fields(node)).get("body")
+            if isinstance(body, list):
+                body[:] = [statement for statement in body if not _is_bare_constant(statement)]
         digest.update(ast.unparse(tree).encode())
     return digest.hexdigest()[:16]
 
 
-def _is_text(statement: Any) -> bool:
+def _is_bare_constant(statement: ast.stmt) -> bool:
+    """Tell whether a statement does nothing but state a constant, as a docstring does."""
     return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)

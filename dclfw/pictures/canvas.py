@@ -10,11 +10,15 @@ from matplotlib.figure import Figure
 from dclfw.base.errors import UserError
 from dclfw.base.files import replacing
 
-BLUE, ORANGE, GREEN, GRAY = "#0072b2", "#d55e00", "#009e73", "#888888"  # told apart with any color vision
+# These can be told apart with any color vision.
+BLUE = "#0072b2"
+ORANGE = "#d55e00"
+GREEN = "#009e73"
+GRAY = "#888888"
 
 
 def panels(count: int, width: float = 3.4, height: float = 3.4) -> tuple[Figure, Any]:
-    """A figure with a row of ``count`` axes, each of this size in inches."""
+    """Return a figure and its row of ``count`` axes, each of this size in inches."""
     figure = Figure(figsize=(count * width, height), layout="constrained", dpi=110)
     axes = figure.subplots(1, count, squeeze=False)[0]
     for panel in axes:
@@ -23,12 +27,14 @@ def panels(count: int, width: float = 3.4, height: float = 3.4) -> tuple[Figure,
 
 
 def to_pixels(figure: Figure) -> np.ndarray:
+    """Return a figure as a picture (H, W, 3)."""
     canvas = FigureCanvasAgg(figure)
     canvas.draw()
     return np.asarray(canvas.buffer_rgba())[..., :3].copy()
 
 
 def save(figure: Figure, path: Path) -> Path:
+    """Write a figure as a PNG file, and return the file's path."""
     try:
         with replacing(path) as file:
             figure.savefig(file, format="png")

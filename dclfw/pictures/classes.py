@@ -9,14 +9,23 @@ from matplotlib.patches import Patch
 
 from dclfw.core.geometry import IGNORE
 
-PALETTE = np.array([color for name in ("tab20", "tab20b", "tab20c") for color in colormaps[name](range(20))])[:, :3]
-PALETTE[:20] = np.concatenate([PALETTE[:20:2], PALETTE[1:20:2]])  # distinct hues first, their tints after
 LONGEST_NAME = 30
 
 
+def _palette() -> np.ndarray:
+    """Return 60 colors (60, 3) from 0 to 1. The ten distinct hues come first, and their tints after them."""
+    tab20, tab20b, tab20c = (colormaps[name](range(20))[:, :3] for name in ("tab20", "tab20b", "tab20c"))
+    return np.concatenate([tab20[0::2], tab20[1::2], tab20b, tab20c])
+
+
+PALETTE = _palette()
+
+
 def colors_of(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    """Color labels (H, W) by their places among the sorted ``classes``. Ignored pixels are black."""
-    return PALETTE[np.searchsorted(classes, labels) % len(PALETTE)] * (labels != IGNORE)[..., None]
+    """Return colors (H, W, 3) for labels (H, W), by their places among the sorted ``classes``. Ignored is black."""
+    colors = PALETTE[np.searchsorted(classes, labels) % len(PALETTE)]
+    colors[labels == IGNORE] = 0
+    return colors
 
 
 def add_legend(figure: Figure, classes: np.ndarray, names: Mapping[int, str]) -> None:
@@ -25,5 +34,6 @@ def add_legend(figure: Figure, classes: np.ndarray, names: Mapping[int, str]) ->
         Patch(color=color, label=f"{index} {names.get(index, '')[:LONGEST_NAME]}")
         for index, color in zip(classes.tolist(), PALETTE, strict=False)
     ]
-    for text in figure.legend(handles=handles, loc="outside lower center", ncols=5, frameon=False).get_texts():
+    legend = figure.legend(handles=handles, loc="outside lower center", ncols=5, frameon=False)
+    for text in legend.get_texts():
         text.set_parse_math(False)

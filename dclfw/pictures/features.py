@@ -6,13 +6,17 @@ from typing import NamedTuple
 import numpy as np
 import torch
 import torch.nn.functional as F
-from matplotlib import colormaps
 from torch import Tensor
 
 from dclfw.core.geometry import IGNORE
+from dclfw.pictures.classes import PALETTE
 from dclfw.pictures.pairs import displayable
 
-_WIDTH, _GAP, _MOST = 256, 4, 4
+_TILE_WIDTH = 256
+_GAP = 4
+_MOST_IMAGES = 4
+_DEVIATIONS = 4  # how many of a component's standard deviations span its color from 0 to 1
+_CLASS_COLORS = 20
 
 
 class Components(NamedTuple):
@@ -23,47 +27,58 @@ class Components(NamedTuple):
 
     @classmethod
     def of(cls, rows: Tensor) -> "Components":
-        """Find the components of features (M, D)."""
+        """Return the components of features (M, D)."""
         centered = rows - rows.mean(dim=0)
         axes = torch.linalg.svd(centered, full_matrices=False).Vh[:3]
-        axes = (
-            axes * axes.gather(1, axes.abs().argmax(dim=1, keepdim=True)).sign()
-        )  # so that colors hold between epochs
-        axes = F.pad(axes.T / (4 * (centered @ axes.T).std(dim=0, correction=0) + 1e-6), (0, 3 - len(axes)))
-        return cls(torch.cat([axes, 0.5 - rows.mean(dim=0, keepdim=True) @ axes]))
+        # An axis has no sign of its own. Its largest entry is made positive, so that colors hold between epochs.
+        largest_entries = axes.gather(1, axes.abs().argmax(dim=1, keepdim=True))
+        axes = axes * largest_entries.sign()
+        deviations = (centered @ axes.T).std(dim=0, correction=0)
+        weights = axes.T / (_DEVIATIONS * deviations + 1e-6)
+        weights = F.pad(weights, (0, 3 - len(axes)))  # there may be fewer than three components
+        bias = 0.5 - rows.mean(dim=0, keepdim=True) @ weights
+        return cls(torch.cat([weights, bias]))
 
     def colors(self, features: Tensor) -> Tensor:
-        """Turn features (..., D) into colors (..., 3) from 0 to 1."""
+        """Return the colors (..., 3), from 0 to 1, of features (..., D)."""
         return (features @ self.matrix[:-1] + self.matrix[-1]).clamp(0, 1)
 
 
 def pca_picture(images: Tensor, maps: Tensor) -> np.ndarray:
-    """Draw images (N, C, H, W) above the main components of their features (N, D, h, w)."""
+    """Return a picture of images (N, C, H, W) above the main components of their features (N, D, h, w)."""
     features = maps.detach().float().cpu().nan_to_num(0, 0, 0).movedim(1, -1)
-    colors = Components.of(features.flatten(0, 2)).colors(features[:_MOST])
-    return _sheet([[displayable(image) for image in images[:_MOST]], list(colors)])
+    colors = Components.of(features.flatten(0, 2)).colors(features[:_MOST_IMAGES])
+    return _sheet([[displayable(image) for image in images[:_MOST_IMAGES]], list(colors)])
 
 
 def prediction_picture(images: Tensor, labels: Tensor, predictions: Sequence[Tensor]) -> np.ndarray:
-    """Images above their labels (N, H, W), above what the probe makes of them. Ignored pixels are black."""
-    palette = torch.tensor(colormaps["tab20"](np.r_[0:20:2, 1:20:2])[:, :3], dtype=torch.float32)
+    """Return a picture of images (N, C, H, W) above their labels (N, h, w), and those above the predicted ones."""
+    return _sheet(
+        [
+            [displayable(image) for image in images[:_MOST_IMAGES]],
+            [_colored(classes) for classes in labels[:_MOST_IMAGES]],
+            [_colored(classes) for classes in predictions[:_MOST_IMAGES]],
+        ]
+    )
 
-    def colored(classes: Tensor) -> Tensor:
-        classes = classes.cpu().long()
-        return palette[classes % len(palette)] * (classes != IGNORE)[..., None]
 
-    rows = [map(displayable, images), map(colored, labels), map(colored, predictions)]
-    return _sheet([list(row)[:_MOST] for row in rows])
+def _colored(classes: Tensor) -> Tensor:
+    """Return the colors (H, W, 3) of classes (H, W). Ignored pixels are black."""
+    classes = classes.cpu().long()
+    colors = torch.from_numpy(PALETTE).float()[classes % _CLASS_COLORS]
+    colors[classes == IGNORE] = 0
+    return colors
 
 
 def _sheet(rows: Sequence[Sequence[Tensor]]) -> np.ndarray:
-    """Tiles (H, W, 3) from 0 to 1, each brought to the first one's shape, on white."""
-    size = (max(1, round(_WIDTH * rows[0][0].shape[0] / rows[0][0].shape[1])), _WIDTH)
+    """Return one picture of tiles (H, W, 3) from 0 to 1, on white. Each is brought to the first tile's shape."""
+    height, width, _ = rows[0][0].shape
+    size = (max(1, round(_TILE_WIDTH * height / width)), _TILE_WIDTH)
 
-    def tile(pixels: Tensor) -> Tensor:
-        return F.pad(
-            F.interpolate(pixels.movedim(-1, 0)[None], size, mode="nearest-exact")[0], (0, _GAP, 0, _GAP), value=1
-        )
+    def framed(tile: Tensor) -> Tensor:
+        resized = F.interpolate(tile.movedim(-1, 0)[None], size, mode="nearest-exact")[0]
+        return F.pad(resized, (0, _GAP, 0, _GAP), value=1)
 
-    sheet = torch.cat([torch.cat([tile(pixels) for pixels in row], dim=2) for row in rows], dim=1)
+    strips = [torch.cat([framed(tile) for tile in row], dim=2) for row in rows]
+    sheet = torch.cat(strips, dim=1)
     return (255 * sheet).round().byte().movedim(0, -1).numpy()

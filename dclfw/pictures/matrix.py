@@ -1,5 +1,7 @@
 """A strategy matrix as pixels."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -11,16 +13,16 @@ _INK = (23, 74, 135)
 
 
 def shrunk(matrix: Tensor) -> Tensor:
-    """A dense or sparse B (M, M') as a dense one of at most 512 a side, with the largest weight of each block."""
+    """Return a dense or sparse B (M, M') as a dense one of at most 512 a side, with each block's largest weight."""
     rows, cols, values = sparse.entries(matrix.cpu())
-    shrink = -(-max(matrix.shape) // _SIDE)
-    height, width = (-(-side // shrink) for side in matrix.shape)
-    places = rows // shrink * width + cols // shrink
+    block = math.ceil(max(matrix.shape) / _SIDE)
+    height, width = (math.ceil(side / block) for side in matrix.shape)
+    places = rows // block * width + cols // block
     return torch.zeros(height * width).scatter_reduce_(0, places, values.float(), "amax").view(height, width)
 
 
 def matrix_picture(matrix: Tensor) -> np.ndarray:
-    """B (M, M'), from white for 0 to dark blue for its largest weight."""
+    """Return a picture of B (M, M'), from white for 0 to dark blue for its largest weight."""
     weights = shrunk(matrix)
     zoom = _SIDE // max(weights.shape)
     ink = (weights / weights.max().clamp(min=1e-30)).repeat_interleave(zoom, 0).repeat_interleave(zoom, 1)

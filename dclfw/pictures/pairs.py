@@ -12,8 +12,9 @@ from dclfw.core.types import Pairs, View
 from dclfw.pictures.canvas import BLUE, GRAY, GREEN, ORANGE, panels
 from dclfw.pictures.matrix import shrunk
 
-_ANCHOR = "#f0e442"
-_VERDICTS = {"same label": GREEN, "other label": ORANGE, "no label": BLUE}
+_ANCHOR_COLOR = "#f0e442"
+_HALF_OPAQUE = "80"  # as the last two hex digits of a color
+_COLORS_OF_POSITIVES = {"same label": GREEN, "other label": ORANGE, "no label": BLUE}
 
 
 class AnchorExample(NamedTuple):
@@ -26,43 +27,63 @@ class AnchorExample(NamedTuple):
 
 
 def choose_example(pairs: Pairs, labels: Tensor | None) -> AnchorExample | None:
-    """A patch that has right and wrong positives if there is one, and else any, near the middle of its view."""
+    """Return a patch near the middle of its view, with both right and wrong positives if any has them.
+
+    ``labels`` (N, H, W) cover the whole source images. If no patch has a positive, the result is None.
+    """
     pairs = pairs.unmixed()
-    paired = pairs.degrees() > 0
-    if not paired.any():
+    has_positives = pairs.degrees() > 0
+    if not has_positives.any():
         return None
-    anchor, target = pairs.anchor.labels(labels), pairs.target.labels(labels)
-    classes = target[target != geometry.IGNORE].unique()
-    reached, own = pairs.spread((target[..., None] == classes).float()) > 0, anchor[..., None] == classes
+    anchor_labels = pairs.anchor.labels(labels)
+    target_labels = pairs.target.labels(labels)
     centers = geometry.centers(pairs.anchor.boxes)
     off_center = (centers - centers.mean(dim=1, keepdim=True)).norm(dim=-1)
-    score = 4 * paired + 2 * ((reached & own).any(dim=-1) & (reached & ~own).any(dim=-1)) - off_center
-    image, patch = divmod(int(score.argmax()), score.shape[1])
-    positive = pairs.of_anchors(patch, 1).weights()[image, 0] > 0
-    known = positive & (anchor[image, patch] != geometry.IGNORE) & (target[image] != geometry.IGNORE)
-    alike = target[image] == anchor[image, patch]
-    masks = (known & alike, known & ~alike, positive & ~known)
-    return AnchorExample(
-        image, patch, {name: mask.nonzero()[:, 0] for name, mask in zip(_VERDICTS, masks, strict=True)}
-    )
+    # A distance is below 2, so having positives counts most, having both kinds next, and the place least.
+    merit = 4 * has_positives + 2 * _has_right_and_wrong(pairs, anchor_labels, target_labels) - off_center
+    image, patch = divmod(int(merit.argmax()), merit.shape[1])
+
+    is_positive = pairs.of_anchors(patch, 1).weights()[image, 0] > 0
+    label = anchor_labels[image, patch]
+    is_labelled = (label != geometry.IGNORE) & (target_labels[image] != geometry.IGNORE)
+    is_alike = target_labels[image] == label
+    masks = {
+        "same label": is_positive & is_labelled & is_alike,
+        "other label": is_positive & is_labelled & ~is_alike,
+        "no label": is_positive & ~is_labelled,
+    }
+    return AnchorExample(image, patch, {kind: mask.nonzero()[:, 0] for kind, mask in masks.items()})
+
+
+def _has_right_and_wrong(pairs: Pairs, anchor_labels: Tensor, target_labels: Tensor) -> Tensor:
+    """Return (N, M): whether each anchor patch has both a positive of its own class and a positive of another."""
+    classes = target_labels[target_labels != geometry.IGNORE].unique()
+    reaches_class = pairs.spread((target_labels[..., None] == classes).float()) > 0
+    is_of_class = anchor_labels[..., None] == classes
+    return (reaches_class & is_of_class).any(dim=-1) & (reaches_class & ~is_of_class).any(dim=-1)
 
 
 def strategy_figure(pairs: Pairs, labels: Tensor | None, spectrum: Tensor | None, k: int) -> Figure:
-    figure, (matrix, values, first, second) = panels(4)
+    """Return a figure of four panels: B, its spectrum, one patch, and that patch's positives."""
+    figure, (matrix_axes, spectrum_axes, anchor_axes, target_axes) = panels(4)
     example = choose_example(pairs, labels)
+    image = 0 if example is None else example.image
     pairs = pairs.unmixed()
-    draw_matrix(matrix, pairs.matrix if pairs.matrix.is_sparse else pairs.weights()[example.image if example else 0])
-    draw_spectrum(values, spectrum, k, pairs.aligned)
-    draw_example(first, second, pairs, example)
+    draw_matrix(matrix_axes, pairs.matrix if pairs.matrix.is_sparse else pairs.weights()[image])
+    draw_spectrum(spectrum_axes, spectrum, k, pairs.aligned)
+    draw_example(anchor_axes, target_axes, pairs, example)
     return figure
 
 
 def draw_matrix(axes: Axes, matrix: Tensor) -> None:
-    axes.imshow(shrunk(matrix), cmap="Blues", vmin=0, extent=(-0.5, matrix.shape[1] - 0.5, matrix.shape[0] - 0.5, -0.5))
+    """Draw a dense or sparse B (M, M')."""
+    rows, cols = matrix.shape
+    axes.imshow(shrunk(matrix), cmap="Blues", vmin=0, extent=(-0.5, cols - 0.5, rows - 0.5, -0.5))
     axes.set(title="Strategy matrix B", xlabel="target patch", ylabel="anchor patch")
 
 
 def draw_spectrum(axes: Axes, spectrum: Tensor | None, k: int, aligned: bool) -> None:
+    """Draw the descending values of a spectrum, and mark mu_{k+1}."""
     axes.set(title="Eigenvalues" if aligned else "Singular values", xlabel="j", ylabel=r"$\mu_j$")
     if spectrum is None:
         return
@@ -74,33 +95,36 @@ def draw_spectrum(axes: Axes, spectrum: Tensor | None, k: int, aligned: bool) ->
 
 
 def draw_example(first: Axes, second: Axes, pairs: Pairs, example: AnchorExample | None) -> None:
-    """The anchor's view with the patch, and the target's view with its positives."""
-    image = example.image if example else 0
+    """Draw the anchor's view with the patch on the ``first`` axes, and the target's with its positives."""
+    image = 0 if example is None else example.image
     for axes, side, title in ((first, pairs.anchor, "A patch"), (second, pairs.target, "Its positives")):
         axes.set_axis_off()
-        axes.set_title(title if example else "No pair")
+        axes.set_title("No pair" if example is None else title)
         if side.view is not None:
             axes.imshow(displayable(side.view.images[image]), extent=(0, 1, 1, 0), interpolation="nearest", alpha=0.6)
             axes.autoscale(False)
     if example is None or pairs.anchor.view is None or pairs.target.view is None:
         return
-    _outline(first, pairs.anchor.view, image, pairs.anchor.boxes[image, [example.patch]], _ANCHOR, None)
-    for name, indices in example.positives.items():
-        _outline(second, pairs.target.view, image, pairs.target.boxes[image, indices], _VERDICTS[name], name)
+    _outline(first, pairs.anchor.view, image, pairs.anchor.boxes[image, [example.patch]], _ANCHOR_COLOR, None)
+    for kind, indices in example.positives.items():
+        _outline(second, pairs.target.view, image, pairs.target.boxes[image, indices], _COLORS_OF_POSITIVES[kind], kind)
     second.legend(loc="upper center", bbox_to_anchor=(0.5, 0), ncols=2, frameon=False, fontsize="small")
 
 
 def displayable(image: Tensor) -> Tensor:
-    """(C, H, W) to (H, W, 3) within [0, 1]. Wider values are scaled into that, and other channel counts are gray."""
+    """Return an image (C, H, W) as (H, W, 3) from 0 to 1. Wider values are scaled, and unless C is 3 it is gray."""
     image = image.detach().float().cpu()
-    low, high = min(0, float(image.min())), max(1, float(image.max()))
-    image = image if len(image) == 3 else image.mean(dim=0).expand(3, -1, -1)
+    low = min(0, float(image.min()))
+    high = max(1, float(image.max()))
+    if len(image) != 3:
+        image = image.mean(dim=0).expand(3, -1, -1)
     return ((image - low) / (high - low)).clamp(0, 1).permute(1, 2, 0)
 
 
 def _outline(axes: Axes, view: View, image: int, boxes: Tensor, color: str, label: str | None) -> None:
-    for x0, y0, x1, y1 in geometry.ordered(geometry.relative_to(boxes, view.boxes[image])).tolist():
-        axes.add_patch(
-            Rectangle((x0, y0), x1 - x0, y1 - y0, facecolor=color + "80", edgecolor=color, linewidth=2, label=label)
-        )
-        label = None
+    """Draw boxes (M, 4) of the source image where the view shows them."""
+    in_view = geometry.ordered(geometry.relative_to(boxes, view.boxes[image]))
+    for x0, y0, x1, y1 in in_view.tolist():
+        fill = color + _HALF_OPAQUE
+        axes.add_patch(Rectangle((x0, y0), x1 - x0, y1 - y0, facecolor=fill, edgecolor=color, linewidth=2, label=label))
+        label = None  # the legend names each kind once

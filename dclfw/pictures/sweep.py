@@ -1,4 +1,4 @@
-"""The trade-off along one parameter."""
+"""The figure of the trade-off along one parameter of a strategy."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -9,14 +9,15 @@ from dclfw.pictures.canvas import BLUE, GREEN, ORANGE, panels
 
 
 def lowest_bound(results: Sequence[Mapping[str, float]]) -> int | None:
-    """The index of the lowest finite bound, if there is one."""
+    """Return the index of the result with the lowest finite bound, or None if no bound is finite."""
     finite = [index for index, result in enumerate(results) if math.isfinite(result["pairs/bound"])]
     return min(finite, key=lambda index: results[index]["pairs/bound"], default=None)
 
 
 def sweep_figure(name: str, values: Sequence[float | str], results: Sequence[Mapping[str, float]]) -> Figure:
+    """Return a figure of alpha and mu_{k+1}, and beside it the bound, for the ``values`` of the parameter ``name``."""
     figure, (parts, bound) = panels(2, 4.6)
-    values = [value.replace("$", r"\$") if isinstance(value, str) else value for value in values]
+    values = [value.replace("$", r"\$") if isinstance(value, str) else value for value in values]  # or it is math
     for axes, key, label, color in (
         (parts, "pairs/alpha", r"label error $\alpha$", ORANGE),
         (parts, "pairs/mu_k1", r"eigenvalue $\mu_{k+1}$", BLUE),
@@ -27,8 +28,10 @@ def sweep_figure(name: str, values: Sequence[float | str], results: Sequence[Map
     parts.set_title("The two sides of the trade-off")
     bound.sharex(parts)
     best = lowest_bound(results)
-    bound.set_title("The bound" if best is not None else "The bound has no finite value")
-    if best is not None:
+    if best is None:
+        bound.set_title("The bound has no finite value")
+    else:
+        bound.set_title("The bound")
         lowest = results[best]["pairs/bound"]
         bound.plot([values[best]], [lowest], "k*", markersize=13, label=f"lowest: {lowest:.3f} at {values[best]}")
     parts.legend(frameon=False)

@@ -12,96 +12,172 @@ from dclfw.data.layouts.image_set import Folder
 from dclfw.metrics import health
 from dclfw.storage.history import History
 
-_CLEAR = 0.01  # the least change that the few images of a run's probe can tell
+_CLEAR_CHANGE = 0.01  # the least change that the few images of a run's probe can tell
+_OTHER_STRATEGIES = ("Identity", "Neighborhood(3)", "Distance")
+_ANY_LABELLED_DATA = ["--data.root", "LABELLED"]
+# The export format for each class of encoder that timm cannot hold.
 _FORMATS = {"TransformersEncoder": "transformers", "ModuleEncoder": "onnx", "PixelViT": "onnx"}
 
 
 class Answer(NamedTuple):
+    """The verdict on a run, and the commands that the user may want next."""
+
     is_better: bool | None
     """None if that is not known, or too close to call."""
     text: str
     advice: str
+    """The sentence that leads to the commands."""
     commands: list[str]
+
+
+class _Scores(NamedTuple):
+    """How a run did by the measure that judges it."""
+
+    key: str
+    start: float
+    last: float
+    best: float
+    best_epoch: int
+
+    @property
+    def has_gained(self) -> bool:
+        """Whether any epoch is clearly better than the start."""
+        return self.best - self.start >= _CLEAR_CHANGE
+
+    @property
+    def has_fallen(self) -> bool:
+        """Whether the last epoch is clearly worse than the best."""
+        return self.best - self.last >= _CLEAR_CHANGE
 
 
 def answer(directory: Path, settings: Mapping[str, Any], history: History, pretrained: bool, finished: bool) -> Answer:
     """Judge a run by the probe or, without masks, by an agreement that is not circular."""
-    origin = "the weights that it began with" if pretrained else "the untrained network"
-    first, data = history.get(REFERENCE_EPOCH, {}), _data_flags(settings)
-    key = health.measure_of(first)
-    scores = {epoch: row[key] for epoch, row in history.items() if key in row and key and epoch != REFERENCE_EPOCH}
-    go_on = _command("fit", "--config", directory / "config.yaml", "--run_dir", directory)
     if not finished:
+        go_on = _command("fit", "--config", directory / "config.yaml", "--run_dir", directory)
         return Answer(None, "This run is not finished.", "Go on with it:", [go_on])
-    if key is None or not scores:
-        lacks = "no measure from before training" if not first else "no masks, and no reference without a part in it"
-        text = f"Whether this backbone is better than {origin} is not known: the run has {lacks}."
-        if not (directory / "checkpoints").is_dir():
-            return Answer(None, text, "", [])
-        labelled = data if data and any(health.MIOU in row for row in history.values()) else ["--data.root", "LABELLED"]
-        commands = [_command("evaluate", model, *labelled) for model in filter(None, (directory, _start(settings)))]
-        return Answer(None, text, "Score it and its start on images with masks. A dozen will do:", commands)
-    start, last, best = first[key], scores[max(scores)], max(scores, key=scores.__getitem__)
-    is_better = True if last - start >= _CLEAR else False if health.is_below_start(last, start) else None
-    verdict = {True: "better than", False: "worse than", None: "about as good as"}[is_better]
+    origin = "the weights that it began with" if pretrained else "the untrained network"
+    scores = _scores_in(history)
+    if scores is None:
+        return _without_a_measure(directory, settings, history, origin)
+    is_better, comparison = _compare_with_start(scores)
     text = (
-        f"This backbone is {verdict} {origin}: {health.MEASURES[key]} went from {start:.3f} to {last:.3f} "
-        f"({last - start:+.3f})."
-    ) + health.doubt(key, pretrained)
-    has_best, has_gained = (directory / "checkpoints" / "best.ckpt").is_file(), scores[best] - start >= _CLEAR
-    model: list[object] = [directory]
-    if has_best and (scores[best] - last >= _CLEAR or not has_gained):
+        f"This backbone is {comparison} {origin}: {health.MEASURES[scores.key]} went from {scores.start:.3f} to "
+        f"{scores.last:.3f} ({scores.last - scores.start:+.3f}).{health.doubt(scores.key, pretrained)}"
+    )
+    if _has_best(directory) and scores.has_fallen and scores.best > scores.start:
+        text += f" Epoch {scores.best_epoch} had {scores.best:.3f}."
+    advice, commands = _next_steps(directory, settings, scores, pretrained)
+    return Answer(is_better, text, advice, commands)
+
+
+def _scores_in(history: History) -> _Scores | None:
+    """Return a run's scores, or None unless one measure was taken both before training and after an epoch."""
+    before = history.get(REFERENCE_EPOCH, {})
+    key = health.measure_of(before)
+    if key is None:
+        return None
+    by_epoch = {epoch: row[key] for epoch, row in history.items() if key in row and epoch != REFERENCE_EPOCH}
+    if not by_epoch:
+        return None
+    best_epoch = max(by_epoch, key=lambda epoch: by_epoch[epoch])
+    return _Scores(key, before[key], by_epoch[max(by_epoch)], by_epoch[best_epoch], best_epoch)
+
+
+def _compare_with_start(scores: _Scores) -> tuple[bool | None, str]:
+    """Return whether the last epoch is better than the start, and the words for that."""
+    if scores.last - scores.start >= _CLEAR_CHANGE:
+        return True, "better than"
+    if health.is_below_start(scores.last, scores.start):
+        return False, "worse than"
+    return None, "about as good as"
+
+
+def _without_a_measure(directory: Path, settings: Mapping[str, Any], history: History, origin: str) -> Answer:
+    """Say that the run cannot be judged, and how to score it and its start afterwards."""
+    if history.get(REFERENCE_EPOCH):
+        lack = "no masks, and no reference without a part in it"
+    else:
+        lack = "no measure from before training"
+    text = f"Whether this backbone is better than {origin} is not known: the run has {lack}."
+    if not (directory / "checkpoints").is_dir():
+        return Answer(None, text, "", [])
+    data = _data_flags(settings)
+    has_masks = any(health.MIOU in row for row in history.values())
+    labelled = data if data and has_masks else _ANY_LABELLED_DATA
+    commands = [_command("evaluate", directory, *labelled)]
+    if start := _name_of_start(settings):
+        commands.append(_command("evaluate", start, *labelled))
+    return Answer(None, text, "Score it and its start on images with masks. A dozen will do:", commands)
+
+
+def _next_steps(
+    directory: Path, settings: Mapping[str, Any], scores: _Scores, pretrained: bool
+) -> tuple[str, list[str]]:
+    """Return the advice for a run that could be judged, and its commands."""
+    model = [str(directory)]
+    if scores.has_fallen or not scores.has_gained:
         model += ["--checkpoint", "best"]
-        text += f" Epoch {best} had {scores[best]:.3f}." * (scores[best] - last >= _CLEAR and scores[best] > start)
-    export = [_command("export", *model, "--format", _format_of(settings), "--out", "backbone")] * has_best
-    if not (has_gained and has_best):
-        strategies = ("--strategies", "Identity", "Neighborhood(3)", "Distance")
-        commands = [*export * pretrained, _command("compare", "--config", directory / "config.yaml", *strategies)]
-        return Answer(
-            is_better,
-            text,
-            "Keep the best checkpoint, or try other pairs:" if commands[1:] else "Try other pairs:",
-            commands,
-        )
+    export = _command("export", *model, "--format", _format_of(settings), "--out", "backbone")
+
+    if not (scores.has_gained and _has_best(directory)):
+        compare = _command("compare", "--config", directory / "config.yaml", "--strategies", *_OTHER_STRATEGIES)
+        if pretrained and _has_best(directory):
+            return "Keep the best checkpoint, or try other pairs:", [export, compare]
+        return "Try other pairs:", [compare]
+
+    data = _data_flags(settings)
     if not data:
-        return Answer(is_better, text, "Export it:", export)
-    labelled = data if key == health.MIOU else ["--data.root", "LABELLED"]
-    commands = [_command("predict", *model, *labelled, "--images", "NEW", "--out", "predicted"), *export]
+        return "Export it:", [export]
+    labelled = data if scores.key == health.MIOU else _ANY_LABELLED_DATA
+    predict = _command("predict", *model, *labelled, "--images", "NEW", "--out", "predicted")
     if pretrained:
-        return Answer(is_better, text, "Write masks for new images with it, or export it:", commands)
+        return "Write masks for new images with it, or export it:", [predict, export]
     advice = "Write masks with it, or export it. Starting from a download, as the last command does, is usually better:"
-    return Answer(is_better, text, advice, [*commands, _command("fit", "--config", "distill", *data)])
+    return advice, [predict, export, _command("fit", "--config", "distill", *data)]
+
+
+def _has_best(directory: Path) -> bool:
+    return (directory / "checkpoints" / "best.ckpt").is_file()
 
 
 def _format_of(settings: Mapping[str, Any]) -> str:
     """Return a format that the run's encoder can be exported in."""
     encoder = _arguments(settings.get("model")).get("encoder") or {}
-    name = encoder.get("class_path", "") if isinstance(encoder, Mapping) else "ModuleEncoder"
-    return _FORMATS.get(name.rpartition(".")[2], "timm")
+    if not isinstance(encoder, Mapping):  # a live network, which the config holds only the name of
+        return _FORMATS["ModuleEncoder"]
+    class_name = encoder.get("class_path", "").rpartition(".")[2]
+    return _FORMATS.get(class_name, "timm")
 
 
 def _arguments(node: Any) -> Mapping[str, Any]:
-    return (node.get("init_args") or {}) if isinstance(node, Mapping) else {}
+    """Return the arguments of the class that a part of the settings describes, or none if it describes no class."""
+    if not isinstance(node, Mapping):
+        return {}
+    return node.get("init_args") or {}
 
 
 def _data_flags(settings: Mapping[str, Any]) -> list[str]:
     """Return the flags that give another command the run's folder, or none if its data is not a folder."""
     given = _arguments(settings.get("data"))
-    own = [field for field in dataclasses.fields(Folder) if given.get(field.name, field.default) != field.default]
-    flags = {field.name: given[field.name] for field in own if field.name != "hold_out"}
-    texts = {name: value if isinstance(value, str) else json.dumps(value) for name, value in flags.items()}
-    return (
-        [word for name, text in texts.items() for word in (f"--data.{name}", text)]
-        if {"root", "train_images"} & {*flags}
-        else []
-    )
+    if given.get("root") is None and given.get("train_images") is None:
+        return []
+    flags = []
+    for field in dataclasses.fields(Folder):
+        value = given.get(field.name, field.default)
+        if value != field.default and field.name != "hold_out":  # a command takes that rule from the checkpoint
+            flags += [f"--data.{field.name}", value if isinstance(value, str) else json.dumps(value)]
+    return flags
 
 
-def _start(settings: Mapping[str, Any]) -> str | None:
+def _name_of_start(settings: Mapping[str, Any]) -> str | None:
     """Return the MODEL that a run began with, if it has a name."""
+    if settings.get("init_from"):
+        return settings["init_from"]
     encoder = _arguments(_arguments(settings.get("model")).get("encoder"))
     name = encoder.get("name")
-    return settings.get("init_from") or (name and (name if encoder.get("pretrained") else f"untrained:{name}"))
+    if not name:
+        return None
+    return name if encoder.get("pretrained") else f"untrained:{name}"
 
 
 def _command(*words: object) -> str:

@@ -12,7 +12,13 @@ from torchmetrics.functional import spearman_corrcoef
 from dclfw.metrics.health import AGREEMENT, MIOU, doubt, measure_of
 
 SURROGATES = (AGREEMENT, "pairs/bound", "pairs/bound_estimate", "features/pcr", "val/loss", "features/effective_rank")
-UNTRAINED, START = "untrained", "start"
+"""The metrics that might stand in for the probe's mIoU."""
+UNTRAINED = "untrained"
+START = "start"
+"""The names of the row for the networks before training, from random and from trained weights."""
+FEWEST_ROWS = 4
+"""The fewest candidates that a rank correlation is computed from."""
+_Z_95 = 1.96
 
 WITHOUT_A_MEASURE = (
     "There is no clear winner without labels or a reference, because the bound, PCR, the loss and the effective rank "
@@ -23,7 +29,7 @@ _OF_AGREEMENT = " Agreement varies less between seeds than mIoU does, so a small
 
 
 class Outcome(NamedTuple):
-    """One run."""
+    """What one run of a candidate gave."""
 
     name: str
     seed: int
@@ -31,10 +37,12 @@ class Outcome(NamedTuple):
     """Equal for runs whose losses can be compared."""
     aligned: bool
     values: Mapping[str, float] = MappingProxyType({})
+    """The metrics of the last epoch."""
     untrained: Mapping[str, float] = MappingProxyType({})
+    """The metrics before training."""
     error: str | None = None
     pretrained: bool = False
-    """Whether it began with trained weights."""
+    """Whether the run began with trained weights."""
 
 
 class Candidate(NamedTuple):
@@ -44,17 +52,24 @@ class Candidate(NamedTuple):
     loss_scale: str
     aligned: bool
     rows: Sequence[Mapping[str, float]]
+    """The metrics of each seed."""
 
     def values(self, key: str) -> list[float]:
-        """The seeds' values, or none unless every seed has one."""
-        return [row[key] for row in self.rows] if all(key in row for row in self.rows) else []
+        """Return the seeds' values, or none unless every seed has one."""
+        if not all(key in row for row in self.rows):
+            return []
+        return [row[key] for row in self.rows]
 
     def mean(self, key: str) -> float:
-        return statistics.fmean(self.values(key)) if self.values(key) else math.nan
+        """Return the mean over the seeds, or NaN."""
+        values = self.values(key)
+        return statistics.fmean(values) if values else math.nan
 
     def spread(self, key: str) -> float:
-        """The standard deviation over seeds."""
-        return statistics.stdev(self.values(key)) if len(self.rows) > 1 and math.isfinite(self.mean(key)) else math.nan
+        """Return the standard deviation over the seeds, or NaN."""
+        if len(self.rows) < 2 or not math.isfinite(self.mean(key)):
+            return math.nan
+        return statistics.stdev(self.values(key))
 
 
 class Round(NamedTuple):
@@ -64,8 +79,11 @@ class Round(NamedTuple):
     candidates: Sequence[Candidate]
 
     def scores(self) -> dict[str, float]:
-        """Return their mean scores, from the best to the worst."""
-        return {each.name: each.mean(str(common_measure(self.candidates))) for each in ranked(self.candidates)}
+        """Return the candidates' mean scores by their names, from the best to the worst."""
+        key = common_measure(self.candidates)
+        if key is None:
+            return {}
+        return {candidate.name: candidate.mean(key) for candidate in ranked(self.candidates)}
 
 
 class Correlation(NamedTuple):
@@ -78,6 +96,7 @@ class Correlation(NamedTuple):
 
 
 def candidates_of(outcomes: Sequence[Outcome]) -> list[Candidate]:
+    """Return the runs that did not fail, grouped by their names."""
     groups: dict[str, list[Outcome]] = {}
     for outcome in outcomes:
         if outcome.error is None:
@@ -93,41 +112,61 @@ def untrained_of(outcomes: Sequence[Outcome]) -> Candidate:
 
     They are those of the candidate with the best pretrained start, or else of the first candidate.
     """
-    runs = sorted(
-        (run for run in outcomes if run.untrained),
-        key=lambda run: -run.pretrained * (1 + run.untrained.get(measure_of(run.untrained) or MIOU, 0)),
-    )
-    rows = [run.untrained for run in runs if run.name == runs[0].name]
-    kept = [{key: value for key, value in row.items() if key.startswith(("features/", "probe/"))} for row in rows]
-    return Candidate(START if runs and runs[0].pretrained else UNTRAINED, "", True, kept)
+    measured = [run for run in outcomes if run.untrained]
+    if not measured:
+        return Candidate(UNTRAINED, "", True, [])
+    pretrained = [run for run in measured if run.pretrained]
+    chosen = max(pretrained, key=_score_of_start) if pretrained else measured[0]
+    seeds = [run for run in measured if run.name == chosen.name]
+    rows = [_of_features_alone(run.untrained) for run in seeds]
+    return Candidate(START if chosen.pretrained else UNTRAINED, "", True, rows)
+
+
+def _score_of_start(run: Outcome) -> float:
+    key = measure_of(run.untrained)
+    return 0 if key is None else run.untrained[key]
+
+
+def _of_features_alone(row: Mapping[str, float]) -> dict[str, float]:
+    return {key: value for key, value in row.items() if key.startswith(("features/", "probe/"))}
 
 
 def by_loss_scale(candidates: Sequence[Candidate]) -> list[list[Candidate]]:
-    scales = dict.fromkeys(candidate.loss_scale for candidate in candidates)
-    return [[candidate for candidate in candidates if candidate.loss_scale == scale] for scale in scales]
+    """Return the candidates in groups whose losses can be compared."""
+    groups: dict[str, list[Candidate]] = {}
+    for candidate in candidates:
+        groups.setdefault(candidate.loss_scale, []).append(candidate)
+    return list(groups.values())
 
 
 def correlation(candidates: Sequence[Candidate], key: str) -> Correlation | None:
-    """Of ``key`` with mIoU. The interval is Fisher's, with the error of Bonett and Wright (2000). It takes 4 rows."""
+    """Return the rank correlation of ``key`` with mIoU, or None if too few candidates have both or one is constant.
+
+    The interval is Fisher's, with the standard error of Bonett and Wright (2000).
+    """
     points = [(candidate.mean(key), candidate.mean(MIOU)) for candidate in candidates]
     table = torch.tensor([point for point in points if not any(map(math.isnan, point))], dtype=torch.float64)
-    if len(table) < 4 or any(len(column.unique()) < 2 for column in table.T):
+    rows = len(table)
+    if rows < FEWEST_ROWS or any(len(column.unique()) < 2 for column in table.T):
         return None
     rho = float(spearman_corrcoef(*table.T))
     # At rho = 1 Fisher's interval would be a point, so it is taken from one swap of neighbors away.
-    center = math.copysign(min(abs(rho), 1 - 12 / (len(table) ** 3 - len(table))), rho)
-    margin = 1.96 * math.sqrt((1 + center**2 / 2) / (len(table) - 3))
-    low, high = (math.tanh(math.atanh(center) + side * margin) for side in (-1, 1))
-    return Correlation(len(table), rho, min(low, rho), max(high, rho))
+    after_one_swap = 1 - 12 / (rows**3 - rows)
+    center = math.copysign(min(abs(rho), after_one_swap), rho)
+    margin = _Z_95 * math.sqrt((1 + center**2 / 2) / (rows - 3))
+    low = math.tanh(math.atanh(center) - margin)
+    high = math.tanh(math.atanh(center) + margin)
+    return Correlation(rows, rho, min(low, rho), max(high, rho))
 
 
 def correlations(candidates: Sequence[Candidate]) -> dict[str, Correlation]:
-    """For each surrogate that has one. The loss gets one per scale."""
-    found = {key: correlation(candidates, key) for key in SURROGATES if key != "val/loss"}
+    """Return the correlation with mIoU of each surrogate that has one. The loss gets one for each of its scales."""
+    by_key = {key: correlation(candidates, key) for key in SURROGATES if key != "val/loss"}
     groups = by_loss_scale(candidates)
     for number, group in enumerate(groups, start=1):
-        found["val/loss" if len(groups) == 1 else f"val/loss [{number}]"] = correlation(group, "val/loss")
-    return {key: value for key, value in found.items() if value is not None}
+        name = "val/loss" if len(groups) == 1 else f"val/loss [{number}]"
+        by_key[name] = correlation(group, "val/loss")
+    return {key: value for key, value in by_key.items() if value is not None}
 
 
 def common_measure(candidates: Sequence[Candidate]) -> str | None:
@@ -139,11 +178,13 @@ def common_measure(candidates: Sequence[Candidate]) -> str | None:
 def ranked(candidates: Sequence[Candidate]) -> list[Candidate]:
     """Return the candidates from the best to the worst, or none if no measure can judge them."""
     key = common_measure(candidates)
-    return [] if key is None else sorted(candidates, key=lambda candidate: -candidate.mean(key))
+    if key is None:
+        return []
+    return sorted(candidates, key=lambda candidate: -candidate.mean(key))
 
 
 def recommend(candidates: Sequence[Candidate], untrained: Candidate) -> tuple[str | None, str]:
-    """The winner's name if there is a clear one, and the reason."""
+    """Return the winner's name, or None if there is no clear winner, and the reason."""
     winner, reason = _verdict(candidates, untrained)
     return winner, reason + doubt(str(common_measure(candidates)), untrained.name == START)
 
@@ -151,18 +192,24 @@ def recommend(candidates: Sequence[Candidate], untrained: Candidate) -> tuple[st
 def _verdict(candidates: Sequence[Candidate], untrained: Candidate) -> tuple[str | None, str]:
     if len(candidates) < 2:
         return None, "There is no clear winner: fewer than two candidates finished."
-    if (key := common_measure(candidates)) is None:
+    key = common_measure(candidates)
+    if key is None:
         return None, WITHOUT_A_MEASURE
     best, *others = ranked(candidates)
-    leads, lead = f"There is no clear winner: {best.name} leads on {key}", best.mean(key) - others[0].mean(key)
+    lead = best.mean(key) - others[0].mean(key)
+    no_winner = f"There is no clear winner: {best.name} leads on {key}"
     if min(len(candidate.rows) for candidate in candidates) < 2:
-        return None, f"{leads} by {lead:.3f}, but it takes at least two seeds to tell that from noise."
+        return None, f"{no_winner} by {lead:.3f}, but it takes at least two seeds to tell that from noise."
+
     noise = math.sqrt(statistics.fmean(candidate.spread(key) ** 2 for candidate in candidates))
     sizes = f"Its lead is {lead:.3f}, and seeds differ by ± {noise:.3f}."
-    sizes += _OF_AGREEMENT * (key == AGREEMENT)
-    if rivals := [other.name for other in others if max(other.values(key)) >= min(best.values(key))]:
-        return None, f"{leads}, but its seeds overlap with {', '.join(rivals)}. {sizes} Any of these will do."
-    if min(best.values(key)) <= max(untrained.values(key), default=-1):
-        rival = "weights that it began with" if untrained.name == START else "untrained network"
-        return None, f"{leads}, but does not beat the {rival}."
+    if key == AGREEMENT:
+        sizes += _OF_AGREEMENT
+    worst_seed = min(best.values(key))
+    rivals = [other.name for other in others if max(other.values(key)) >= worst_seed]
+    if rivals:
+        return None, f"{no_winner}, but its seeds overlap with {', '.join(rivals)}. {sizes} Any of these will do."
+    if any(score >= worst_seed for score in untrained.values(key)):
+        origin = "weights that it began with" if untrained.name == START else "untrained network"
+        return None, f"{no_winner}, but does not beat the {origin}."
     return best.name, f"Use {best.name}: each of its seeds has a better {key} than every seed of the others. {sizes}"

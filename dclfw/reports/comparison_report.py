@@ -14,135 +14,192 @@ from dclfw.loggers.metrics_csv import KEYS
 from dclfw.metrics.health import MIOU
 from dclfw.pictures.canvas import BLUE, GRAY, GREEN, ORANGE, panels, to_pixels
 from dclfw.reports import comparison, page
-from dclfw.reports.comparison import Candidate, Outcome, Round
+from dclfw.reports.comparison import Candidate, Correlation, Outcome, Round
 
 _SHOWN = (MIOU, "pairs/alpha", "pairs/mu_k1", *comparison.SURROGATES)
 _MARKERS = "os^Dv<>pXP"
+_COLORS = (BLUE, ORANGE, GREEN)
+_DRAWN_BOUNDS = (0.25, 0.5, 1, 2)
 _MIXED = (
     "* Unaligned: its mu_k1 is a singular value, where the others have an eigenvalue. Compare their bounds with care."
 )
 _SCALES = "Losses with different [numbers] are on different scales, and cannot be compared."
 
+Table = list[list[str]]
+
 
 def write_comparison(
     directory: Path, outcomes: Sequence[Outcome], rounds: Sequence[Round] = ()
-) -> tuple[dict[str, list[list[str]]], dict[str, Any]]:
-    """Write the files, and give the tables by title and the same as data.
+) -> tuple[dict[str, Table], dict[str, Any]]:
+    """Write the files. Return the tables by their titles, and the same findings as data.
 
     If the candidates were halved in ``rounds``, only those of the last were trained alike, and the verdict is on them.
     """
-    keys = [*KEYS, *sorted({key for run in outcomes for key in run.values} - set(KEYS))]
+    logged = {key for run in outcomes for key in run.values}
+    keys = [*KEYS, *sorted(logged - set(KEYS))]
     rows = [[run.name, run.seed, *map(run.values.get, keys), run.error] for run in outcomes]
     write_csv(directory / "results.csv", [["strategy", "seed", *keys, "error"], *rows])
 
-    candidates, untrained = comparison.candidates_of(outcomes), comparison.untrained_of(outcomes)
+    candidates = comparison.candidates_of(outcomes)
+    untrained = comparison.untrained_of(outcomes)
     finalists = rounds[-1].candidates if rounds else candidates
+    ranking = comparison.ranked(finalists)
     winner, reason = comparison.recommend(finalists, untrained)
-    found = {} if rounds else comparison.correlations(candidates)
-    notes = [_MIXED] * _is_mixed(finalists) + [_SCALES] * (len(comparison.by_loss_scale(finalists)) > 1)
-    notes += [f"{run.name}, seed {run.seed}, failed: {run.error}" for run in outcomes if run.error]
-    tables = {"Each candidate's score after each round": _rounds_table(rounds)} if rounds else {}
-    tables["Mean and standard deviation over seeds"] = _table(finalists, untrained)
-    if found:
-        lines = [[key, str(c.rows), f"{c.rho:+.2f}", f"{c.low:+.2f} to {c.high:+.2f}"] for key, c in found.items()]
-        tables["Rank correlation with the probe's mIoU"] = [["metric", "rows", "rho", "95% interval"], *lines]
+    correlations = {} if rounds else comparison.correlations(candidates)
+    notes = _notes(finalists, outcomes)
+
+    tables = {}
+    if rounds:
+        tables["Each candidate's score after each round"] = _rounds_table(rounds)
+    tables["Mean and standard deviation over seeds"] = _means_table(finalists, untrained)
+    if correlations:
+        tables["Rank correlation with the probe's mIoU"] = _correlations_table(correlations)
 
     parts = [page.verdict(reason, True if winner else None, is_headline=True)]
-    if comparison.ranked(finalists) and not (rounds and any(run.error for run in outcomes)):
+    is_cut_short = bool(rounds) and any(run.error for run in outcomes)  # then no best.yaml is written
+    if ranking and not is_cut_short:
         command = shlex.join(["dclfw", "fit", "--config", str(directory / "best.yaml")])
         parts += [page.heading("What to do next"), page.commands("Train the leader in full:", [command])]
-    parts += [page.heading(title) + page.table(table) for title, table in tables.items()] + [page.bullets(notes)]
-    parts += [page.heading("The paper's measures"), page.grid(_planes(finalists))] if finalists else []
+    parts += [page.heading(title) + page.table(table) for title, table in tables.items()]
+    parts.append(page.bullets(notes))
+    if finalists:
+        parts += [page.heading("The paper's measures"), page.grid(_plots(finalists))]
     page.write_page(directory / "report.html", directory.name, parts)
-    summary = [
-        {
-            "strategy": row.name,
-            "seeds": len(row.rows),
-            **{key: {"mean": row.mean(key), "std": row.spread(key)} for key in keys},
-        }
-        for row in (untrained, *candidates)
-    ]
-    correlations = {key: value._asdict() for key, value in found.items()}
+
     return tables, {
         "winner": winner,
-        "leader": next((candidate.name for candidate in comparison.ranked(finalists)), None),
+        "leader": ranking[0].name if ranking else None,
         "measure": comparison.common_measure(finalists),
         "recommendation": reason,
-        "rounds": [{"steps": each.steps, "scores": each.scores()} for each in rounds],
+        "rounds": [{"steps": round_.steps, "scores": round_.scores()} for round_ in rounds],
         "notes": notes,
-        "rows": summary,
-        "correlations": correlations,
+        "rows": [_as_data(candidate, keys) for candidate in (untrained, *candidates)],
+        "correlations": {key: value._asdict() for key, value in correlations.items()},
     }
 
 
-def _rounds_table(rounds: Sequence[Round]) -> list[list[str]]:
-    scores = [each.scores() for each in rounds]
-    names = dict.fromkeys(name for found in reversed(scores) for name in found)
-    rows = [[name, *(f"{found[name]:.3f}" if name in found else "-" for found in scores)] for name in names]
-    return [[comparison.common_measure(rounds[0].candidates) or "", *(f"{each.steps} steps" for each in rounds)], *rows]
+def _notes(shown: Sequence[Candidate], outcomes: Sequence[Outcome]) -> list[str]:
+    """Return the footnotes to the table of the ``shown`` candidates, and a line for each run that failed."""
+    notes = []
+    if _is_mixed(shown):
+        notes.append(_MIXED)
+    if len(comparison.by_loss_scale(shown)) > 1:
+        notes.append(_SCALES)
+    return notes + [f"{run.name}, seed {run.seed}, failed: {run.error}" for run in outcomes if run.error]
+
+
+def _as_data(candidate: Candidate, keys: Sequence[str]) -> dict[str, Any]:
+    measures = {key: {"mean": candidate.mean(key), "std": candidate.spread(key)} for key in keys}
+    return {"strategy": candidate.name, "seeds": len(candidate.rows), **measures}
+
+
+def _rounds_table(rounds: Sequence[Round]) -> Table:
+    """Return a column for each round, and a row for each candidate. Those that lasted longest come first."""
+    columns = [round_.scores() for round_ in rounds]
+    names = dict.fromkeys(name for scores in reversed(columns) for name in scores)
+    measure = comparison.common_measure(rounds[0].candidates) or ""
+    table = [[measure, *(f"{round_.steps} steps" for round_ in rounds)]]
+    for name in names:
+        cells = [f"{scores[name]:.3f}" if name in scores else "-" for scores in columns]
+        table.append([name, *cells])
+    return table
+
+
+def _correlations_table(correlations: dict[str, Correlation]) -> Table:
+    table = [["metric", "rows", "rho", "95% interval"]]
+    for key, (rows, rho, low, high) in correlations.items():
+        table.append([key, str(rows), f"{rho:+.2f}", f"{low:+.2f} to {high:+.2f}"])
+    return table
+
+
+def _means_table(candidates: Sequence[Candidate], untrained: Candidate) -> Table:
+    """Return a row for the networks before training and for each candidate, with the metrics that any of them has."""
+    keys = [key for key in _SHOWN if _has_any(candidates, key)]
+    loss_scales = [group[0].loss_scale for group in comparison.by_loss_scale(candidates)]
+    shown = [untrained, *candidates] if untrained.rows else candidates
+    table = [["", "seeds", *(key.partition("/")[2] for key in keys)]]
+    for candidate in shown:
+        cells = [_cell(candidate, key, loss_scales) for key in keys]
+        table.append([_label(candidate, candidates), str(len(candidate.rows)), *cells])
+    return table
+
+
+def _cell(candidate: Candidate, key: str, loss_scales: list[str]) -> str:
+    mean = candidate.mean(key)
+    if math.isnan(mean):
+        return "-"
+    digits = 1 if key == "features/effective_rank" else 3
+    text = f"{mean:.{digits}f}"
+    spread = candidate.spread(key)
+    if spread > 0:
+        text += f" ± {spread:.{digits}f}"
+    if key == "val/loss" and len(loss_scales) > 1:
+        text += f" [{loss_scales.index(candidate.loss_scale) + 1}]"
+    return text
+
+
+def _has_any(candidates: Sequence[Candidate], key: str) -> bool:
+    return any(candidate.values(key) for candidate in candidates)
 
 
 def _is_mixed(candidates: Sequence[Candidate]) -> bool:
+    """Tell whether some candidates' strategies are aligned and others are not."""
     return len({candidate.aligned for candidate in candidates}) > 1
 
 
 def _label(candidate: Candidate, candidates: Sequence[Candidate]) -> str:
-    return candidate.name + (" *" if _is_mixed(candidates) and not candidate.aligned else "")
+    """Return a candidate's name, with the footnote's star if it is unaligned among aligned ones."""
+    if _is_mixed(candidates) and not candidate.aligned:
+        return f"{candidate.name} *"
+    return candidate.name
 
 
-def _table(candidates: Sequence[Candidate], untrained: Candidate) -> list[list[str]]:
-    keys = [key for key in _SHOWN if any(candidate.values(key) for candidate in candidates)]
-    scales = [group[0].loss_scale for group in comparison.by_loss_scale(candidates)]
-
-    def cell(row: Candidate, key: str) -> str:
-        mean, spread = row.mean(key), row.spread(key)
-        if math.isnan(mean):
-            return "-"
-        digits = 1 if key == "features/effective_rank" else 3
-        text = f"{mean:.{digits}f}" + (f" ± {spread:.{digits}f}" if spread > 0 else "")
-        return text + (f" [{scales.index(row.loss_scale) + 1}]" if key == "val/loss" and len(scales) > 1 else "")
-
-    rows = [untrained] * bool(untrained.rows) + list(candidates)
-    header = ["", "seeds", *(key.partition("/")[2] for key in keys)]
-    return [header, *([_label(row, candidates), str(len(row.rows)), *(cell(row, key) for key in keys)] for row in rows)]
-
-
-def _planes(candidates: Sequence[Candidate]) -> list[str]:
-    parts = []
-    alpha = next(
-        (key for key in ("pairs/alpha", "pairs/alpha_estimate") if any(c.values(key) for c in candidates)), None
-    )
-    if alpha is not None:
-        figure, axes = _scatter(candidates, candidates, "pairs/mu_k1", alpha)
-        top = 1.15 * max(candidate.mean(alpha) for candidate in candidates if candidate.values(alpha)) + 0.02
-        for bound in (0.25, 0.5, 1, 2):
-            axes.plot([0, 1], [bound / 2, 0], color=GRAY, linewidth=0.6, linestyle=":")
-        axes.set_ylim(-0.03 * top, top)
-        caption = "Label error against mu_k1. Each mark is a run. The dotted lines are bounds of 0.25, 0.5, 1 and 2."
-        parts.append(page.picture(to_pixels(figure), caption))
+def _plots(candidates: Sequence[Candidate]) -> list[str]:
+    """Return the page's pictures: label error against the eigenvalue, and PCR against the loss of each scale."""
+    pictures = []
+    alpha_keys = [key for key in ("pairs/alpha", "pairs/alpha_estimate") if _has_any(candidates, key)]
+    if alpha_keys:
+        pictures.append(_trade_off_plot(candidates, alpha_keys[0]))
     groups = comparison.by_loss_scale(candidates)
     for number, group in enumerate(groups, start=1):
         figure, _ = _scatter(group, candidates, "val/loss", "features/pcr")
-        caption = f"PCR against loss{f' [{number}]' * (len(groups) > 1)}. Neither predicts mIoU on real images."
-        parts.append(page.picture(to_pixels(figure), caption))
-    return parts
+        loss = "loss" if len(groups) == 1 else f"loss [{number}]"
+        pictures.append(page.picture(to_pixels(figure), f"PCR against {loss}. Neither predicts mIoU on real images."))
+    return pictures
+
+
+def _trade_off_plot(candidates: Sequence[Candidate], alpha: str) -> str:
+    figure, axes = _scatter(candidates, candidates, "pairs/mu_k1", alpha)
+    for bound in _DRAWN_BOUNDS:  # alpha = bound (1 - mu) / 2
+        axes.plot([0, 1], [bound / 2, 0], color=GRAY, linewidth=0.6, linestyle=":")
+    highest = max(candidate.mean(alpha) for candidate in candidates if candidate.values(alpha))
+    top = 1.15 * highest + 0.02
+    axes.set_ylim(-0.03 * top, top)
+    caption = "Label error against mu_k1. Each mark is a run. The dotted lines are bounds of 0.25, 0.5, 1 and 2."
+    return page.picture(to_pixels(figure), caption)
 
 
 def _scatter(shown: Sequence[Candidate], everyone: Sequence[Candidate], x: str, y: str) -> tuple[Figure, Axes]:
+    """Plot two metrics of the ``shown`` candidates. A candidate's place among ``everyone`` decides its mark."""
     figure, (axes,) = panels(1, 4.4, 3.6 + 0.19 * len(shown))  # with the legend below, it fits a phone
     axes.set(xlabel=x, ylabel=y)
     axes.margins(0.15)
-    dots, labels = [], []
+    marks = []
+    labels = []
     for place, candidate in enumerate(everyone):
         if candidate in shown and candidate.values(x) and candidate.values(y):
             # Hollow and of different shapes, because candidates with the same pairs lie on each other.
-            style: dict[str, Any] = {
-                "marker": _MARKERS[place % len(_MARKERS)],
-                "color": (BLUE, ORANGE, GREEN)[place % 3],
-            }
-            dots += axes.plot(candidate.values(x), candidate.values(y), linestyle="", fillstyle="none", ms=9, **style)
+            marks += axes.plot(
+                candidate.values(x),
+                candidate.values(y),
+                linestyle="",
+                fillstyle="none",
+                markersize=9,
+                marker=_MARKERS[place % len(_MARKERS)],
+                color=_COLORS[place % len(_COLORS)],
+            )
             labels.append(_label(candidate, everyone))
-    legend = figure.legend(dots, labels, loc="outside lower left", frameon=False, fontsize="small")
+    legend = figure.legend(marks, labels, loc="outside lower left", frameon=False, fontsize="small")
     for text in legend.get_texts():
         text.set_parse_math(False)
     return figure, axes

@@ -7,14 +7,13 @@ from dclfw.reports.panels import CURVES, PICTURES
 
 
 def workspace(entity: str, project: str) -> Any:
-    """Describe the workspace, without contacting the server."""
+    """Return the workspace, without contacting the server."""
     reports = optional("wandb_workspaces.reports.v2", "dashboard", "A workspace")
     workspaces = optional("wandb_workspaces.workspaces", "dashboard", "A workspace")
-    panels: dict[str, list[Any]] = {
-        section: [reports.LinePlot(title=title, x="epoch", y=list(keys)) for title, keys in curves.items()]
-        for section, curves in CURVES.items()
-    }
+    panels: dict[str, list[Any]] = {}
+    for section, curves in CURVES.items():
+        panels[section] = [reports.LinePlot(title=title, x="epoch", y=list(keys)) for title, keys in curves.items()]
     panels["The trade-off"].append(reports.ScatterPlot(title="All runs", x="pairs/mu_k1", y="pairs/alpha"))
     panels["Pictures"] = [reports.MediaBrowser(title=title, media_keys=[key]) for key, title in PICTURES.items()]
-    sections = [workspaces.Section(name=name, panels=own, is_open=True) for name, own in panels.items()]
+    sections = [workspaces.Section(name=name, panels=shown, is_open=True) for name, shown in panels.items()]
     return workspaces.Workspace(entity=entity, project=project, name="dclfw", sections=sections)

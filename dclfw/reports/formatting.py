@@ -1,4 +1,4 @@
-"""How a metric's value is shown."""
+"""Metrics and verdicts as the cells and lines that the terminal and the reports show."""
 
 import math
 from collections.abc import Mapping
@@ -9,7 +9,12 @@ from dclfw.storage.history import History
 
 
 def as_text(value: float | None) -> str:
-    return "-" if value is None or math.isnan(value) else f"{value:.0f}" if value % 1 == 0 else f"{value:.4f}"
+    """Return a whole number as it is, any other with four decimals, and "-" for an undefined value."""
+    if value is None or math.isnan(value):
+        return "-"
+    if value % 1 == 0:
+        return f"{value:.0f}"
+    return f"{value:.4f}"
 
 
 def defined(metrics: Mapping[str, float]) -> dict[str, float | None]:
@@ -24,22 +29,33 @@ def metric_table(metrics: Mapping[str, float | None], title: str = "value") -> l
 
 def summary_table(history: History, pretrained: bool = False) -> list[list[str]]:
     """Return a header, and a row per metric: before training, at the last epoch, and for constant features."""
-    epochs = sorted({max(history), REFERENCE_EPOCH} & history.keys()) if history else []
-    first = "start" if pretrained else "untrained"
-    columns = {first if epoch == REFERENCE_EPOCH else f"epoch {epoch}": history[epoch] for epoch in epochs}
-    extra = sorted({key for row in columns.values() for key in row if not key.startswith("health/")} - set(KEYS))
-    rows = [[key, *(as_text(row.get(key)) for row in columns.values())] for key in (*KEYS, *extra)]
-    last = history[epochs[-1]] if epochs else {}
-    collapsed = {"val/loss": last.get("health/collapsed_loss"), "features/pcr": last.get("health/collapsed_pcr")}
-    cells = {key: as_text(value) for key, value in {**collapsed, "features/effective_rank": 1}.items()}
-    return [["metric", *columns, "if collapsed"], *([*row, cells.get(row[0], "")] for row in rows)]
+    columns = {}
+    if REFERENCE_EPOCH in history:
+        columns["start" if pretrained else "untrained"] = history[REFERENCE_EPOCH]
+    last_epoch = max(history, default=REFERENCE_EPOCH)
+    if last_epoch != REFERENCE_EPOCH:
+        columns[f"epoch {last_epoch}"] = history[last_epoch]
+    last = history.get(last_epoch, {})
+    if_collapsed = {
+        "val/loss": as_text(last.get("health/collapsed_loss")),
+        "features/pcr": as_text(last.get("health/collapsed_pcr")),
+        "features/effective_rank": "1",
+    }
+    logged = {key for column in columns.values() for key in column if not key.startswith("health/")}
+    table = [["metric", *columns, "if collapsed"]]
+    for key in (*KEYS, *sorted(logged - set(KEYS))):
+        cells = [as_text(column.get(key)) for column in columns.values()]
+        table.append([key, *cells, if_collapsed.get(key, "")])
+    return table
 
 
 def health_lines(findings: Mapping[str, str] | None) -> list[str]:
-    """The verdict, or nothing if the run has not been judged."""
+    """Return a line for each fault, one line if there is no fault, and none if the run has not been judged."""
     if findings is None:
         return []
-    return [f"Health, {name}: {text}" for name, text in findings.items()] or ["Health: no fault found."]
+    if not findings:
+        return ["Health: no fault found."]
+    return [f"Health, {name}: {text}" for name, text in findings.items()]
 
 
 def printable(text: str) -> str:

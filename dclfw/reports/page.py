@@ -28,50 +28,69 @@ pre { background: #f5f5f5; padding: .6rem 1rem; white-space: pre-wrap; overflow-
 details { margin: 2rem 0 }
 @media (max-width: 30rem) { table { font-size: 12px } td, th { padding: .15rem .3rem } }
 """
+_HEAD = '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">'
+_VERDICT_CLASSES = {True: "good", False: "bad", None: "open"}
 
 
 def write_page(path: Path, title: str, parts: Iterable[str]) -> None:
-    head = '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">'
-    top = f"{head}<title>{escape(title)}</title><style>{_STYLE}</style><h1>{escape(title)}</h1>"
+    """Write a page of the pieces that the other functions here return."""
+    top = f"{_HEAD}<title>{escape(title)}</title><style>{_STYLE}</style><h1>{escape(title)}</h1>"
     write_text(path, "\n".join([top, *parts, "</html>"]))
 
 
 def heading(text: str) -> str:
-    return f"<h2>{escape(text)}</h2>"
+    """Return a section's heading."""
+    return _element("h2", text)
 
 
 def verdict(text: str, good: bool | None, is_headline: bool = False) -> str:
     """Return a sentence in a box that is green, orange or, for None, gray."""
-    kind = "open" if good is None else "good" if good else "bad"
-    return f'<p class="{kind}{" headline" * is_headline}">{escape(text)}</p>'
+    classes = _VERDICT_CLASSES[good]
+    if is_headline:
+        classes += " headline"
+    return f'<p class="{classes}">{escape(text)}</p>'
 
 
 def commands(lead: str, lines: Iterable[str]) -> str:
-    return f"<p>{escape(lead)}</p>{''.join(f'<pre>{escape(line)}</pre>' for line in lines)}"
+    """Return a sentence, and below it a box for each command."""
+    return _element("p", lead) + _elements("pre", lines)
 
 
 def grid(pieces: Iterable[str]) -> str:
-    """Lay out other pieces in as many columns as fit."""
+    """Return other pieces, laid out in as many columns as fit."""
     return f'<div class="grid">{"".join(pieces)}</div>'
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:
-    """The first row is the header."""
-    tags = ["th", *["td"] * (len(rows) - 1)]
-    lines = ("".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row) for tag, row in zip(tags, rows, strict=True))
-    return f'<div class="table"><table>{"".join(f"<tr>{line}</tr>" for line in lines)}</table></div>'
+    """Return a table whose first row is the header."""
+    header, *body = rows
+    lines = [f"<tr>{_elements('th', header)}</tr>"]
+    lines += [f"<tr>{_elements('td', row)}</tr>" for row in body]
+    return f'<div class="table"><table>{"".join(lines)}</table></div>'
 
 
 def bullets(items: Iterable[str]) -> str:
-    return f"<ul>{''.join(f'<li>{escape(item)}</li>' for item in items)}</ul>"
+    """Return a list."""
+    return f"<ul>{_elements('li', items)}</ul>"
 
 
 def picture(pixels: np.ndarray, description: str) -> str:
-    file, text = io.BytesIO(), escape(description)
+    """Return a picture (H, W, 3) that is embedded in the page, with its caption."""
+    file = io.BytesIO()
     Image.fromarray(pixels).save(file, "png")
     source = f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
+    text = escape(description)
     return f'<figure><div><img alt="{text}" src="{source}"></div><figcaption>{text}</figcaption></figure>'
 
 
 def folded(summary: str, text: str) -> str:
-    return f"<details><summary>{escape(summary)}</summary><pre>{escape(text)}</pre></details>"
+    """Return preformatted text that is hidden until its summary is clicked."""
+    return f"<details>{_element('summary', summary)}{_element('pre', text)}</details>"
+
+
+def _element(tag: str, text: str) -> str:
+    return f"<{tag}>{escape(text)}</{tag}>"
+
+
+def _elements(tag: str, texts: Iterable[str]) -> str:
+    return "".join(_element(tag, text) for text in texts)

@@ -19,12 +19,12 @@ CURVES: dict[str, dict[str, tuple[str, ...]]] = {
 """Sections, their panels, and each panel's keys."""
 
 PICTURES = {
-    "pictures/probe": "Images, their labels, and the probe's predictions",
-    "pictures/pca": "Views, and the three main components of their features",
-    "pictures/pairs": "B, its spectrum, and one patch with its positives",
-    "pictures/B": "The strategy matrix B",
+    "pictures/probe": "Predictions",
+    "pictures/pca": "Main components",
+    "pictures/pairs": "Positive pairs",
+    "pictures/B": "Strategy matrix",
 }
-"""The title of each picture, by its key."""
+"""The title of each picture's panel, by the picture's key."""
 
 CAPTIONS = {
     "Linear probe": "How well a linear classifier segments held-out images from the features. Higher is better.",
@@ -39,9 +39,9 @@ CAPTIONS = {
     "What the features vary with": "The share of their variance that a patch's place, or its image, explains.",
     "Images per second": "In training, over all devices.",
     "Waiting for data": "The share of the training time between steps.",
-    "pictures/probe": "From the top: held-out images, their masks, and what a linear classifier predicts.",
-    "pictures/pca": "Each view is above its features. Like colors are like features.",
-    "pictures/pairs": "The patch is on the first view, and its positives are on the second.",
-    "pictures/B": "Each row is a patch of the first view, and each column one of the second.",
+    "Predictions": "From the top: held-out images, their masks, and what a linear classifier predicts.",
+    "Main components": "Each view is above the three main components of its features. Like colors are like features.",
+    "Positive pairs": "B, its spectrum, a patch on the first view, and that patch's positives on the second.",
+    "Strategy matrix": "Each row of B is a patch of the first view, and each column is one of the second.",
 }
-"""One line on how to read each panel and picture."""
+"""One line on how to read each panel, by its title."""

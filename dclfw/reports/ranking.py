@@ -7,70 +7,113 @@ from typing import NamedTuple
 import numpy as np
 
 from dclfw.metrics.health import AGREEMENT, MIOU
-from dclfw.reports.comparison import Candidate
+from dclfw.reports.comparison import FEWEST_ROWS, Candidate
 
-DSE, OTHER_SEED = "features/dse", "the other seed's mIoU"
-PCR_WHOLE, PCR_APART = "PCR of whole images", "the same, without touching patches"
+# The names of the measures that only the studies compute.
+DSE = "features/dse"
+OTHER_SEED = "the other seed's mIoU"
+PCR_WHOLE = "PCR of whole images"
+PCR_APART = "the same, without touching patches"
 HARMLESS = "confused patches of one class"
+
 DIRECTIONS = {
-    **{AGREEMENT: 1, DSE: 1, "features/effective_rank": 1},
-    **dict.fromkeys(("features/pcr", PCR_WHOLE, PCR_APART, "pairs/bound", "pairs/bound_estimate"), -1),
-    **dict.fromkeys(("pairs/alpha", "pairs/alpha_estimate", "pairs/mu_k1"), -1),
+    AGREEMENT: 1,
+    DSE: 1,
+    "features/effective_rank": 1,
+    "features/pcr": -1,
+    PCR_WHOLE: -1,
+    PCR_APART: -1,
+    "pairs/bound": -1,
+    "pairs/bound_estimate": -1,
+    "pairs/alpha": -1,
+    "pairs/alpha_estimate": -1,
+    "pairs/mu_k1": -1,
 }
 """For each measure, 1 if its authors take a higher value as better, and -1 if a lower one."""
 _RESAMPLES = 2000
 
 
 class Prediction(NamedTuple):
+    """How well one measure predicts mIoU."""
+
     rows: int
+    """The number of candidates that have the measure."""
     rho: float
     """Spearman's rank correlation with mIoU."""
     low: float
     high: float
-    """Its 95% interval, from resampling the candidates."""
+    """The 95% interval of rho, from resampling the candidates."""
     lost: float
-    """The best mIoU, less that of the candidate which the measure chooses. If it has several, their mean counts."""
+    """The best mIoU, less that of the candidate which the measure chooses. Of tied ones, the mean counts."""
 
 
 def predictions(candidates: Sequence[Candidate], directions: Mapping[str, int] = DIRECTIONS) -> dict[str, Prediction]:
     """Judge each measure on the means over seeds. One seed's mIoU, as a measure of the other's, is the ceiling."""
     scored = [candidate for candidate in candidates if candidate.values(MIOU)]
     miou = np.array([candidate.mean(MIOU) for candidate in scored])
-    found = {
-        key: predict(np.array([each.mean(key) for each in scored]), miou, sign) for key, sign in directions.items()
-    }
-    if pairs := [candidate.values(MIOU)[:2] for candidate in scored if len(candidate.rows) > 1]:
-        first, second = np.array(pairs).T
-        if (there := predict(first, second, 1)) and (back := predict(second, first, 1)):
-            found[OTHER_SEED] = there._replace(lost=(there.lost + back.lost) / 2)
-    return {key: value for key, value in found.items() if value is not None}
+    by_measure = {}
+    for key, direction in directions.items():
+        measure = np.array([candidate.mean(key) for candidate in scored])
+        by_measure[key] = predict(measure, miou, direction)
+    by_measure[OTHER_SEED] = _by_the_other_seed(scored)
+    return {key: prediction for key, prediction in by_measure.items() if prediction is not None}
 
 
-def table_of(found: Mapping[str, Prediction]) -> list[list[str]]:
+def _by_the_other_seed(candidates: Sequence[Candidate]) -> Prediction | None:
+    """Judge one seed's mIoU as a measure of another seed's. What is lost is the mean of both directions."""
+    two_seeds = [candidate.values(MIOU)[:2] for candidate in candidates if len(candidate.rows) > 1]
+    if not two_seeds:
+        return None
+    first, second = np.array(two_seeds).T
+    forward = predict(first, second, 1)
+    backward = predict(second, first, 1)
+    if forward is None or backward is None:
+        return None
+    return forward._replace(lost=(forward.lost + backward.lost) / 2)
+
+
+def table_of(by_measure: Mapping[str, Prediction]) -> list[list[str]]:
     """Return a header, and a row for each measure."""
-    rows = [
-        [key, str(each.rows), f"{each.rho:+.2f}", f"{each.low:+.2f} to {each.high:+.2f}", f"{100 * each.lost:.1f}"]
-        for key, each in found.items()
-    ]
-    return [["measure", "rows", "rho", "95% interval", "mIoU lost"], *rows]
+    table = [["measure", "rows", "rho", "95% interval", "mIoU lost"]]
+    for key, (rows, rho, low, high, lost) in by_measure.items():
+        table.append([key, str(rows), f"{rho:+.2f}", f"{low:+.2f} to {high:+.2f}", f"{100 * lost:.1f}"])
+    return table
 
 
 def predict(measure: np.ndarray, miou: np.ndarray, direction: int) -> Prediction | None:
-    """Judge one measure, unless it tells fewer than four candidates apart. It is NaN where it is undefined."""
-    best, known = miou.max(initial=0), ~np.isnan(measure)
-    measure, miou = measure[known], miou[known]
-    if len(measure) < 4 or math.isnan(rho := float(_spearman(measure, miou))):
+    """Judge one measure. Return None if too few candidates have it, or if it is the same for all.
+
+    Args:
+        measure: Its value for each candidate, with NaN where it is undefined.
+        miou: The mIoU of each candidate.
+        direction: 1 if a higher value is taken as better, and -1 if a lower one is.
+    """
+    best_miou = miou.max(initial=0)
+    is_known = ~np.isnan(measure)
+    measure = measure[is_known]
+    miou = miou[is_known]
+    if len(measure) < FEWEST_ROWS:
+        return None
+    rho = float(_spearman(measure, miou))
+    if math.isnan(rho):
         return None
     draws = np.random.default_rng(0).integers(len(miou), size=(_RESAMPLES, len(miou)))
     low, high = np.nanquantile(_spearman(measure[draws], miou[draws]), (0.025, 0.975))
-    chosen = miou[direction * measure == (direction * measure).max()]
-    return Prediction(len(miou), rho, float(low), float(high), float(best - chosen.mean()))
+    merit = direction * measure
+    chosen_miou = miou[merit == merit.max()].mean()
+    return Prediction(len(miou), rho, float(low), float(high), float(best_miou - chosen_miou))
 
 
 def _spearman(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Correlate along the last axis. Twice a centered rank is the count of lower values less that of higher ones."""
-    x, y = (
-        (a[..., None] > a[..., None, :]).sum(-1) - (a[..., None] < a[..., None, :]).sum(-1) for a in (first, second)
-    )
+    """Return the rank correlation along the last axis, or NaN where one side is constant."""
+    x = _doubled_ranks(first)
+    y = _doubled_ranks(second)
     with np.errstate(invalid="ignore"):
         return (x * y).sum(-1) / np.sqrt((x * x).sum(-1) * (y * y).sum(-1))
+
+
+def _doubled_ranks(values: np.ndarray) -> np.ndarray:
+    """Return twice each value's centered rank along the last axis: the count of lower values less that of higher."""
+    lower = (values[..., None, :] < values[..., None]).sum(-1)
+    higher = (values[..., None, :] > values[..., None]).sum(-1)
+    return lower - higher

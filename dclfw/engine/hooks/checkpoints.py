@@ -1,4 +1,4 @@
-"""Writing checkpoints."""
+"""Writing ``last.ckpt`` and ``best.ckpt`` so that no failure loses either."""
 
 import math
 from pathlib import Path
@@ -23,9 +23,10 @@ class AtomicCheckpointIO(TorchCheckpointIO):
     """
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
-        backup = Path(path).with_name("previous.ckpt") if Path(path).name == "last.ckpt" else None
+        path = Path(path)
+        backup = path.with_name("previous.ckpt") if path.name == "last.ckpt" else None
         try:
-            with replacing(Path(path), backup=backup) as file:
+            with replacing(path, backup=backup) as file:
                 torch.save(checkpoint, file)
         except (OSError, RuntimeError) as error:
             raise UserError(
@@ -63,36 +64,47 @@ class BestCheckpoint(ModelCheckpoint, FollowsProbe):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         super().on_train_start(trainer, pl_module)
-        self.monitor, _, score = judge_of(trainer)
+        judge = judge_of(trainer)
+        self.monitor = judge.key
         if trainer.ckpt_path:
-            self._hold(trainer.strategy.broadcast(self._saved_score() if trainer.is_global_zero else math.nan))
-        elif not math.isnan(score):
-            self._hold(score)
+            score = self._saved_score() if trainer.is_global_zero else math.nan
+            self._set_score_to_beat(trainer.strategy.broadcast(score))
+        elif not math.isnan(judge.start):
+            self._set_score_to_beat(judge.start)
             trainer.save_checkpoint(self.best_model_path, weights_only=False)
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # At an epoch's end the save waits for on_train_epoch_end, so that the checkpoint holds the whole epoch.
         ends_epoch = trainer.is_last_batch or trainer.global_step == trainer.max_steps
         if not (trainer.sanity_checking or ends_epoch):
-            self.on_train_epoch_end(trainer, pl_module)
+            self._save_if_best(trainer, pl_module)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self.monitor in trainer.callback_metrics and judge_of(trainer).step == trainer.global_step:
-            super().on_train_epoch_end(trainer, pl_module)
+        self._save_if_best(trainer, pl_module)
 
-    def _hold(self, score: float) -> None:
-        if not math.isnan(score):
-            self.best_model_path = self.kth_best_model_path = self.format_checkpoint_name({})
-            self.best_model_score = self.kth_value = torch.tensor(score, dtype=torch.float64)
-            self.best_k_models = {self.best_model_path: self.kth_value}
+    def _save_if_best(self, trainer: Trainer, module: LightningModule) -> None:
+        """Let the weights compete, if the latest score is theirs and not that of an earlier step."""
+        if self.monitor in trainer.callback_metrics and judge_of(trainer).step == trainer.global_step:
+            super().on_train_epoch_end(trainer, module)
+
+    def _set_score_to_beat(self, score: float) -> None:
+        """Set ``ModelCheckpoint``'s state as if it had saved ``best.ckpt`` with this score. NaN is no score."""
+        if math.isnan(score):
+            return
+        self.best_model_path = self.kth_best_model_path = self.format_checkpoint_name({})
+        self.best_model_score = self.kth_value = torch.tensor(score, dtype=torch.float64)
+        self.best_k_models = {self.best_model_path: self.kth_value}
 
     def _saved_score(self) -> float:
+        """Return the score that ``best.ckpt`` was saved with, or NaN if that file is missing or damaged."""
         path = Path(self.format_checkpoint_name({}))
         if not path.is_file():
             return math.nan
         try:
             check_whole(path)
-            score = read_checkpoint(path)["callbacks"].get(self.state_key, {}).get("best_model_score")
+            checkpoint = read_checkpoint(path)
         except UserError:
             log.warning("%s is damaged. The best of the epochs to come will replace it.", path)
             return math.nan
+        score = checkpoint["callbacks"].get(self.state_key, {}).get("best_model_score")
         return math.nan if score is None else float(score)

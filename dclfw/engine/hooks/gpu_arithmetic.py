@@ -4,6 +4,7 @@ import torch
 from lightning import Callback, LightningModule, Trainer
 
 _CONVOLUTIONS = torch.backends.cudnn.conv  # type: ignore[attr-defined]
+_FULL_PRECISION = "ieee"
 
 
 class GpuArithmetic(Callback):
@@ -17,20 +18,30 @@ class GpuArithmetic(Callback):
     """
 
     def __init__(self, benchmark: bool | None = None) -> None:
-        self._benchmark, self._is_exact = benchmark, False
-        self._before = torch.backends.cudnn.benchmark, _CONVOLUTIONS.fp32_precision
+        self._benchmark = benchmark
+        self._is_deterministic = False
+        self._benchmark_before = torch.backends.cudnn.benchmark
+        self._precision_before = _CONVOLUTIONS.fp32_precision
 
     def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
-        self._is_exact = torch.are_deterministic_algorithms_enabled()
-        torch.backends.cudnn.benchmark = not self._is_exact if self._benchmark is None else self._benchmark
+        self._is_deterministic = torch.are_deterministic_algorithms_enabled()
+        if self._benchmark is None:
+            torch.backends.cudnn.benchmark = not self._is_deterministic
+        else:
+            torch.backends.cudnn.benchmark = self._benchmark
 
     def on_train_batch_start(self, *args: object, **kwargs: object) -> None:
-        _CONVOLUTIONS.fp32_precision = "ieee" if self._is_exact else self._before[1]
+        _CONVOLUTIONS.fp32_precision = _FULL_PRECISION if self._is_deterministic else self._precision_before
 
     def on_validation_start(self, trainer: Trainer, module: LightningModule) -> None:
-        _CONVOLUTIONS.fp32_precision = "ieee"
+        _CONVOLUTIONS.fp32_precision = _FULL_PRECISION
 
     def teardown(self, *args: object, **kwargs: object) -> None:
-        torch.backends.cudnn.benchmark, _CONVOLUTIONS.fp32_precision = self._before
+        self._put_back()
 
-    on_exception = teardown
+    def on_exception(self, *args: object, **kwargs: object) -> None:
+        self._put_back()
+
+    def _put_back(self) -> None:
+        torch.backends.cudnn.benchmark = self._benchmark_before
+        _CONVOLUTIONS.fp32_precision = self._precision_before

@@ -7,19 +7,22 @@ from lightning.pytorch.callbacks import TQDMProgressBar
 from lightning.pytorch.callbacks.progress.tqdm_progress import Tqdm
 
 _SHOWN = ("step/loss", "val/loss", "features/pcr", "probe/miou")
+_STEPS_PER_REFRESH_ON_GPU = 50  # showing the loss waits for the device
 
 
 class ProgressBar(TQDMProgressBar):
     """One line per epoch, with the headline metrics."""
 
     def __init__(self, on_gpu: bool = False) -> None:
-        super().__init__(refresh_rate=50 if on_gpu else 1, leave=True)  # showing the loss waits for the device
+        super().__init__(refresh_rate=_STEPS_PER_REFRESH_ON_GPU if on_gpu else 1, leave=True)
 
     def init_sanity_tqdm(self) -> Tqdm:
         return Tqdm(disable=True)
 
     def init_validation_tqdm(self) -> Tqdm:
-        return Tqdm(disable=True) if self.trainer.state.fn == "fit" else super().init_validation_tqdm()
+        if self.trainer.state.fn == "fit":
+            return Tqdm(disable=True)
+        return super().init_validation_tqdm()
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         # A bar left open prints when it is garbage-collected. W&B's hook on the console then sets a context variable,
@@ -30,4 +33,5 @@ class ProgressBar(TQDMProgressBar):
 
     def get_metrics(self, trainer: Trainer, pl_module: LightningModule) -> dict[str, Any]:
         latest = trainer.callback_metrics
-        return {**trainer.progress_bar_metrics, **{key: float(latest[key]) for key in _SHOWN if key in latest}}
+        headlines = {key: float(latest[key]) for key in _SHOWN if key in latest}
+        return {**trainer.progress_bar_metrics, **headlines}

@@ -1,1 +1,1 @@
-"""How a run's processes are started, and handed back to a scheduler."""
+"""How a run's processes are started, signalled, and handed back to a scheduler."""

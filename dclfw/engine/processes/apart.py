@@ -13,15 +13,17 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 import cloudpickle
 
 from dclfw.base.errors import Stopped, UserError, log
+from dclfw.engine.processes.signals import can_handle_signals, signals_named, status_after
 
 T = TypeVar("T")
 RELAUNCHABLE = "DCLFW_RELAUNCHABLE"
 """The variable that holds a process's id if Lightning may start more ranks by running its command line again."""
+_USER_ERROR_STATUS = 2
 
 
 class ProcessFailedError(RuntimeError):
@@ -47,60 +49,75 @@ def call_apart(call: Callable[[], T], log_path: Path | None = None, threads: int
     Args:
         call: The work. It may hold live objects and a notebook's classes, which the process gets copies of.
         log_path: A file for the process's output.
-        threads: Its share of the cores if it runs beside others. If it runs alone, its output is shown too.
+        threads: The process's share of the cores if it runs beside others. If it runs alone, its output is shown too.
     """
-    with tempfile.TemporaryDirectory() as folder, (log_path or Path(folder, "log")).open("w+b") as output:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        with (log_path or folder / "log").open("w+b") as output:
+            _write_call(folder / "call", call)
+            status = _run_process(folder, output, threads)
+            if not (folder / "answer").is_file():
+                output.seek(0)
+                last_line = output.read().decode(errors="replace").strip().rpartition("\n")[2]
+                raise ProcessFailedError(f"status {status}: {last_line or 'no output'}")
+        result = pickle.loads((folder / "answer").read_bytes())
+    if isinstance(result, BaseException):
+        raise result
+    return result
+
+
+def _write_call(path: Path, call: Callable[[], object]) -> None:
+    """Write two pickles: the search path, which the process needs to unpickle the call, and then the call."""
+    try:
+        path.write_bytes(pickle.dumps(sys.path) + cloudpickle.dumps(call))
+    except (pickle.PicklingError, TypeError, RuntimeError) as error:
+        raise UserError(f"A live object cannot be copied to another process: {error}. Name it in a config.") from error
+
+
+def _run_process(folder: Path, output: IO[bytes], threads: int | None) -> int:
+    """Run this module on the call in ``folder``, copy all that it prints to ``output``, and return its exit status."""
+    environment = dict(os.environ)
+    if threads:
+        environment.setdefault("OMP_NUM_THREADS", str(threads))
+    command = [sys.executable, "-m", __name__, str(folder)]
+    pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    process: Any = subprocess.Popen(command, env=environment, **pipes)
+
+    def copy_output() -> None:
+        while chunk := process.stdout.read1():
+            output.write(chunk)
+            output.flush()
+            if not threads:
+                sys.stderr.write(chunk.decode(errors="replace"))
+        process.wait()
+
+    with process, _passing_signals(process):
         try:
-            Path(folder, "call").write_bytes(pickle.dumps(sys.path) + cloudpickle.dumps(call))
-        except (pickle.PicklingError, TypeError, RuntimeError) as error:
-            raise UserError(
-                f"A live object cannot be copied to another process: {error}. Name it in a config."
-            ) from error
-        environment = {**({"OMP_NUM_THREADS": str(threads)} if threads else {}), **os.environ}
-        pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        command = [sys.executable, "-m", __name__, folder]
-        with subprocess.Popen(command, env=environment, **pipes) as process, _passing_signals(process):
-
-            def copy_output() -> None:
-                while chunk := process.stdout.read1():  # type: ignore[union-attr]
-                    output.write(chunk)
-                    output.flush()
-                    if not threads:
-                        sys.stderr.write(chunk.decode(errors="replace"))
-                process.wait()
-
-            try:
-                copy_output()
-            except KeyboardInterrupt:
-                process.stdin.close()  # type: ignore[union-attr]
-                copy_output()  # while it saves its checkpoint
-                raise
-        if not (answer := Path(folder, "answer")).is_file():
-            output.seek(0)
-            last_line = output.read().decode(errors="replace").strip().rpartition("\n")[2]
-            raise ProcessFailedError(f"status {process.returncode}: {last_line or 'no output'}")
-        if isinstance(result := pickle.loads(answer.read_bytes()), BaseException):
-            raise result
-        return result
+            copy_output()
+        except KeyboardInterrupt:
+            process.stdin.close()  # which tells the process to stop
+            copy_output()  # while it saves its checkpoint
+            raise
+    return process.returncode
 
 
 @contextmanager
 def _passing_signals(process: subprocess.Popen[bytes]) -> Iterator[None]:
-    """Hand the signals that would end this process to the one that does the work, and stop once that has."""
+    """Hand the signals that would end this process to the one that does the work, and stop once that one has."""
     received: list[int] = []
 
     def pass_on(number: int, frame: object) -> None:
         received.append(number)
         process.send_signal(number)
 
-    numbers = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGUSR1", "SIGUSR2")]
     with ExitStack() as stack:
-        for number in numbers if threading.current_thread() is threading.main_thread() else ():
-            if signal.getsignal(number) == signal.SIG_DFL:
-                stack.callback(signal.signal, number, signal.signal(number, pass_on))
+        for number in signals_named("SIGTERM", "SIGUSR1", "SIGUSR2"):
+            if can_handle_signals() and signal.getsignal(number) == signal.SIG_DFL:
+                signal.signal(number, pass_on)
+                stack.callback(signal.signal, number, signal.SIG_DFL)
         yield
     if received:
-        raise Stopped(128 + received[0], signal.Signals(received[0]).name)
+        raise Stopped(status_after(received[0]), signal.Signals(received[0]).name)
 
 
 def _stop_with_parent() -> None:
@@ -108,22 +125,30 @@ def _stop_with_parent() -> None:
     os.kill(os.getpid(), signal.SIGTERM)
 
 
+def _outcome_of(call: Callable[[], object]) -> tuple[object, int]:
+    """Return the call's result, or the exception that the parent is to raise, and the exit status that goes with it."""
+    try:
+        return call(), 0
+    except UserError as error:
+        return error, _USER_ERROR_STATUS
+    except Stopped as stop:
+        return stop, stop.status
+    except KeyboardInterrupt as interrupt:
+        return interrupt, status_after(signal.SIGINT)
+
+
 def _main(folder: Path) -> int:
+    """Make the call in ``folder``, and leave the answer there. Lightning runs this again for each further rank."""
     own_process()
     threading.Thread(target=_stop_with_parent, daemon=True).start()
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
-    is_first = os.environ.get("LOCAL_RANK", "0") == "0"
+    is_first_rank = os.environ.get("LOCAL_RANK", "0") == "0"
     with (folder / "call").open("rb") as file:
         sys.path[:] = pickle.load(file)
         call = pickle.load(file)
-    try:
-        result, status = call(), 0
-    except (UserError, Stopped) as error:
-        result, status = error, getattr(error, "status", 2)
-    except KeyboardInterrupt as error:
-        result, status = error, 128 + signal.SIGINT
-    if is_first or status == 2:
+    result, status = _outcome_of(call)
+    if is_first_rank or status == _USER_ERROR_STATUS:  # a mistake may show on one rank alone
         (folder / "answer").write_bytes(cloudpickle.dumps(result))
     return status
 

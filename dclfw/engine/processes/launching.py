@@ -1,5 +1,6 @@
 """How a job's processes come to be: started by Lightning, by torchrun or by SLURM."""
 
+import math
 import os
 import re
 import signal
@@ -24,12 +25,16 @@ _FROM_A_COPY = re.compile(r"^ddp_(spawn|fork|notebook)")
 
 
 class Launch(NamedTuple):
+    """How a job's processes are started."""
+
     apart: bool
     """Whether the job must move to a process of its own, which Lightning can then run again for each rank."""
     environment: ClusterEnvironment | None
     """What takes the place of the environment that Lightning would detect."""
     requeue_signal: int | None
+    """The signal on which the job is handed back to SLURM, if any."""
     processes: int
+    """The number of ranks on all nodes."""
 
     def plugins(self, given: Sequence[Any]) -> list[Any]:
         """Return a trainer's plugins for this launch."""
@@ -43,54 +48,90 @@ class Launch(NamedTuple):
             given._start_method = "popen"
         if not isinstance(given, str) or not _FROM_A_COPY.match(given):
             return given
-        return _FROM_A_COPY.sub("ddp", given) if self.processes > 1 else "auto"
+        if self.processes == 1:
+            return "auto"
+        return _FROM_A_COPY.sub("ddp", given)
 
 
 def plan_launch(accelerator: Any, devices: Any, nodes: int, plugins: Sequence[Any] = ()) -> Launch:
-    """Check a trainer's devices and nodes against the processes that its launcher has started."""
-    own = next((plugin for plugin in plugins if isinstance(plugin, ClusterEnvironment)), None)
-    by_torchrun = own is None and TorchElasticEnvironment.detect()
-    by_slurm = not by_torchrun and SLURMEnvironment.detect() and isinstance(own, SLURMEnvironment | None)
-    tasks = int(os.environ["SLURM_NTASKS"]) if by_slurm else 0
-    if tasks > 1 and "SLURM_NTASKS_PER_NODE" not in os.environ:
-        job_nodes = int(os.environ.get("SLURM_NNODES", 1))
-        raise _refusal(
-            f"The job has --ntasks={tasks}, which Lightning cannot place.", job_nodes, -(-tasks // job_nodes)
-        )
-    # One task can start a process for each of its devices, as it would outside a cluster.
-    environment = LightningEnvironment() if tasks == 1 and nodes == 1 else None
-    with user_mistakes():
+    """Return a job's launch. Refuse a trainer whose devices and nodes are not the processes that were started."""
+    given = next((plugin for plugin in plugins if isinstance(plugin, ClusterEnvironment)), None)
+    by_torchrun = given is None and TorchElasticEnvironment.detect()
+    by_slurm = not by_torchrun and SLURMEnvironment.detect() and isinstance(given, SLURMEnvironment | None)
+    environment = None
+    if by_slurm:
+        _check_tasks_are_placed()
+        if _slurm_tasks() == 1 and nodes == 1:
+            environment = LightningEnvironment()  # one task starts a process for each device, as outside a cluster
+    with user_mistakes():  # only a trainer can tell how many devices a value such as "auto" stands for
         trainer: Any = Trainer(
             accelerator=accelerator,
             devices=devices,
-            plugins=environment or own,
+            plugins=environment or given,
             logger=False,
             enable_checkpointing=False,
         )
-    each = trainer.num_devices
-    asked = f"the trainer has {each} device(s) on each of {nodes} node(s)"
-    if by_slurm and not environment:
-        job_nodes = int(os.environ.get("SLURM_NNODES", nodes))
-        if (tasks, job_nodes) != (each * nodes, nodes):
-            reason = f"SLURM has started {tasks} task(s) on {job_nodes} node(s), but {asked}."
-            raise _refusal(reason, max(nodes, job_nodes), max(each, tasks // job_nodes))
-    if by_torchrun and (started := int(os.environ["WORLD_SIZE"])) != each * nodes:
-        local = int(os.environ.get("LOCAL_WORLD_SIZE", started))
+    per_node = trainer.num_devices
+    if by_slurm and environment is None:
+        _check_slurm(per_node, nodes)
+    if by_torchrun:
+        _check_torchrun(per_node, nodes)
+    starts_more = per_node > 1 and not trainer.strategy.cluster_environment.creates_processes_externally
+    return Launch(
+        apart=starts_more and not can_relaunch(),
+        environment=environment,
+        requeue_signal=_requeue_signal(given) if by_slurm else None,
+        processes=per_node * nodes,
+    )
+
+
+def _slurm_tasks() -> int:
+    return int(os.environ["SLURM_NTASKS"])
+
+
+def _requeue_signal(given: ClusterEnvironment | None) -> int | None:
+    """Return the signal that requeues a SLURM job, as the user's ``SLURMEnvironment`` sets it if they gave one."""
+    if not isinstance(given, SLURMEnvironment):
+        return signal.SIGUSR1
+    return given.requeue_signal if given.auto_requeue else None
+
+
+def _check_tasks_are_placed() -> None:
+    """Refuse a SLURM job that has several tasks, and does not say how many are on each node."""
+    tasks = _slurm_tasks()
+    if tasks > 1 and "SLURM_NTASKS_PER_NODE" not in os.environ:
+        job_nodes = int(os.environ.get("SLURM_NNODES", 1))
+        reason = f"The job has --ntasks={tasks}, which Lightning cannot place."
+        raise _refusal_with_sbatch_lines(reason, job_nodes, math.ceil(tasks / job_nodes))
+
+
+def _check_slurm(per_node: int, nodes: int) -> None:
+    tasks = _slurm_tasks()
+    job_nodes = int(os.environ.get("SLURM_NNODES", nodes))
+    if tasks != per_node * nodes or job_nodes != nodes:
+        reason = f"SLURM has started {tasks} task(s) on {job_nodes} node(s), but {_describe_trainer(per_node, nodes)}."
+        raise _refusal_with_sbatch_lines(reason, max(nodes, job_nodes), max(per_node, tasks // job_nodes))
+
+
+def _check_torchrun(per_node: int, nodes: int) -> None:
+    started = int(os.environ["WORLD_SIZE"])
+    if started != per_node * nodes:
+        started_here = int(os.environ.get("LOCAL_WORLD_SIZE", started))
         raise UserError(
-            f"torchrun has started {started} process(es), but {asked}. "
-            f"Add --trainer.devices {local} --trainer.num_nodes {started // local}."
+            f"torchrun has started {started} process(es), but {_describe_trainer(per_node, nodes)}. "
+            f"Add --trainer.devices {started_here} --trainer.num_nodes {started // started_here}."
         )
-    starts_more = each > 1 and not trainer.strategy.cluster_environment.creates_processes_externally
-    requeues = by_slurm and getattr(own, "auto_requeue", True)
-    number = getattr(own, "requeue_signal", signal.SIGUSR1) if requeues else None
-    return Launch(starts_more and not can_relaunch(), environment, number, each * nodes)
 
 
-def _refusal(reason: str, nodes: int, each: int) -> UserError:
+def _describe_trainer(per_node: int, nodes: int) -> str:
+    return f"the trainer has {per_node} device(s) on each of {nodes} node(s)"
+
+
+def _refusal_with_sbatch_lines(reason: str, nodes: int, per_node: int) -> UserError:
     return UserError(
         f"{reason} It takes one task for each device, and every task must see all of its node's GPUs:\n"
         f"  #SBATCH --nodes={nodes}\n"
-        f"  #SBATCH --ntasks-per-node={each}\n"
-        f"  #SBATCH --gpus-per-node={each}\n"
-        f"  srun dclfw ... --trainer.num_nodes {nodes} --trainer.devices {each}"
+        f"  #SBATCH --ntasks-per-node={per_node}\n"
+        f"  #SBATCH --gpus-per-node={per_node}\n"
+        f"  srun dclfw ... --trainer.num_nodes {nodes} --trainer.devices {per_node}"
     )
