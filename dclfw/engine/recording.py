@@ -11,12 +11,13 @@ from lightning.pytorch.plugins.environments import SLURMEnvironment
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from dclfw.base.errors import OutOfTime, UserError, log
+from dclfw.base.files import read_text
 from dclfw.callbacks.base import Diagnostic, callbacks_of
 from dclfw.callbacks.health import HealthMonitor
 from dclfw.callbacks.speed import SpeedMonitor
 from dclfw.callbacks.start import starts_from_weights
 from dclfw.config import live
-from dclfw.config.experiment import Experiment, dump
+from dclfw.config.experiment import Experiment
 from dclfw.config.merge import Config
 from dclfw.data.contract import DenseData
 from dclfw.engine import memory
@@ -91,7 +92,7 @@ def record(
         report = directory.path / "report.html"
         # A call that had nothing left to do has no pictures and no notes, so the earlier report stays.
         if trainer.is_global_zero and (metrics.has_logged or not report.exists()):
-            _write_report(report, experiment, trainer, settings, ending)
+            _write_report(report, experiment, trainer, read_text(directory.config), ending)
     return _result(directory.path, ending, is_fit=trainer.state.fn == "fit")
 
 
@@ -150,16 +151,15 @@ def _is_lightnings_complaint(error: Exception) -> bool:
     return innermost_frame.f_globals.get("__name__", "").startswith(_CHECKS_SETTINGS_LATE)
 
 
-def _write_report(path: Path, experiment: Experiment, trainer: Trainer, settings: Config, ending: _Ending) -> None:
+def _write_report(path: Path, experiment: Experiment, trainer: Trainer, config: str, ending: _Ending) -> None:
+    """Write the report, with the monitors' notes and pictures, and with ``config``, the text of ``config.yaml``."""
     notes: dict[str, str] = {}
     for monitor in callbacks_of(trainer, Diagnostic):
         notes |= monitor.notes
     for key, what in ending.unrecorded.items():
         notes[key] = f"a live {what}, which config.yaml could not record."
     pictures = experiment.config_init["pictures"].pictures
-    write_report(
-        path, ending.history, ending.findings, notes, pictures, dump(settings), ending.pretrained, ending.answer
-    )
+    write_report(path, ending.history, ending.findings, notes, pictures, config, ending.pretrained, ending.answer)
 
 
 def _result(directory: Path, ending: _Ending, is_fit: bool) -> Run:

@@ -1,22 +1,41 @@
-import itertools
-
 import pytest
-from lightning import Trainer
+import torch
+from lightning import LightningModule, Trainer
 
 import dclfw
 
 
-@pytest.mark.parametrize("step", [1, -1], ids=["health first", "health last"])
-def test_the_verdict_does_not_depend_on_the_order_of_callbacks(step, monkeypatch):
-    # Each batch is waited for 9 seconds, and takes 1.
-    laps = {"on_train_batch_start": 9.0, "on_train_batch_end": 1.0}
-    clock = itertools.cycle(laps.values())
-    monkeypatch.setattr(dclfw.SpeedMonitor, "_lap", lambda self: next(clock))
-    for hook in ("on_train_start", "on_train_epoch_start", "on_validation_end"):
-        monkeypatch.setattr(dclfw.SpeedMonitor, hook, lambda *args: None)
-    health = dclfw.HealthMonitor()
-    callbacks = [health, dclfw.SpeedMonitor(), dclfw.FeatureMonitor()][::step]
-    trainer = Trainer(max_epochs=1, callbacks=callbacks, logger=False, enable_checkpointing=False)
-    model = dclfw.SpectralContrast(dclfw.PixelViT(), projector=dclfw.MLP(8))
-    trainer.fit(model, dclfw.SyntheticData(train_size=8, val_size=4, batch_size=8))
-    assert health.findings["waiting for data"].startswith("90% of the training time")
+class Waiting(LightningModule):
+    """By its own clock, it waits 9 seconds for each batch and then works for 1."""
+
+    def __init__(self):
+        super().__init__()
+        self.automatic_optimization = False
+        self.now = 0.0
+
+    def on_before_batch_transfer(self, batch, dataloader_idx):
+        self.now += 9
+        return batch
+
+    def training_step(self, batch):
+        self.now += 1
+        return {"ids": batch}
+
+    def validation_step(self, batch):
+        self.now += 100
+        return {"ids": batch, "features": torch.randn(len(batch), 8, 3, 3)}
+
+    def configure_optimizers(self):
+        return None
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["health first", "health last"])
+def test_the_verdict_does_not_depend_on_the_order_of_callbacks(order, monkeypatch):
+    module, health = Waiting(), dclfw.HealthMonitor()
+    monkeypatch.setattr("dclfw.callbacks.speed.perf_counter", lambda: module.now)
+    callbacks = [health, dclfw.SpeedMonitor()][::order]
+    trainer = Trainer(accelerator="cpu", max_epochs=1, callbacks=callbacks, logger=False, enable_checkpointing=False)
+    batches = torch.utils.data.DataLoader(torch.arange(8), batch_size=4)
+    trainer.fit(module, batches, batches)
+    assert "90%" in health.findings["waiting for data"]
+    assert trainer.callback_metrics["speed/images_per_second"] == 8 / 20, "validation's time does not count"

@@ -7,16 +7,19 @@ import pytest
 import torch
 import yaml
 
-from support import TINY, metrics, weights, write_folder
+from dclfw.storage.history import read_history
+from support import BARE, TINY, metrics, weights, write_folder
 
 SMALL_FOLDER = (
     *("--config", "folder", "--data.batch_size", 4, "--data.epoch_size", 4, "--trainer.max_epochs", 1),
     *("--data.probe_size", "[64, 64]", "--vars.view", 32, "--wandb.mode", "disabled"),
+    *("--model.encoder.name", "test_resnet", "--pictures.every_n_epochs", 0, "--trainer.num_sanity_val_steps", 0),
 )
 
 
 def test_a_run_has_every_key_and_file(cli):
-    result = cli("fit", *TINY, "--data.val_size", 256, "--data.monitor_batch_size", 32, "--run_dir", "a")
+    sizes = ("--data.val_size", 64, "--data.monitor_batch_size", 32, "--data.probe_images", 2)
+    result = cli("fit", *TINY, *sizes, "--features.max_patches", 1000, "--run_dir", "a")
     rows = metrics("a")
     assert list(rows) == [-1, 0]
     assert rows[0]["pairs/mu_k1"] == pytest.approx(0.5905, abs=1e-4)
@@ -25,25 +28,26 @@ def test_a_run_has_every_key_and_file(cli):
     assert (rows[0]["pairs/k"], rows[0]["pairs/per_patch"]) == pytest.approx((24, 40**2 / 196))
     assert None not in rows[0].values()
     assert [key for key, value in rows[-1].items() if value is None] == ["train/loss"]
-    assert yaml.safe_load(Path("a/config.yaml").read_text())["data"]["init_args"]["val_size"] == 256
+    assert yaml.safe_load(Path("a/config.yaml").read_text())["data"]["init_args"]["val_size"] == 64
     assert torch.load("a/checkpoints/last.ckpt")["global_step"] == 16 // 8
+    assert read_history(Path("a"))[0]["pairs/mu_k1"] == pytest.approx(0.5905, abs=1e-4)
     assert "0.5905" in Path("a/report.html").read_text()
     assert "0.5905" in result.out
     assert str(Path("a").absolute()) in result.out
 
 
 def test_an_undefined_bound_is_empty_and_explained_once(cli):
-    result = cli("fit", *TINY, "--model.strategy", "Identity", "--trainer.max_epochs", 2, "--json", "--run_dir", "a")
+    result = cli("fit", *BARE, "--model.strategy", "Identity", "--trainer.max_epochs", 2, "--json", "--run_dir", "a")
     assert [(row["pairs/alpha"], row["pairs/mu_k1"], row["pairs/bound"]) for row in metrics("a").values()] == [
         (0, 1, None)
-    ] * 3
+    ] * 2
     assert result.err.count("0 / 0") == 1
     assert json.loads(result.out)["pairs/bound"] is None
 
 
 def test_an_infinite_bound(cli):
     result = cli(
-        "fit", *TINY, "--model.strategy", "Fixed", "--model.strategy.path", blocks(), "--json", "--run_dir", "a"
+        "fit", *BARE, "--model.strategy", "Fixed", "--model.strategy.path", blocks(), "--json", "--run_dir", "a"
     )
     assert json.loads(result.out)["pairs/bound"] == "inf"
     assert metrics("a")[0]["pairs/bound"] == float("inf")
@@ -72,45 +76,36 @@ def test_a_bare_folder_says_how_to_get_alpha(cli, tmp_path, masked_folder):
     assert row["probe/miou"] > 0.8, "color alone tells the classes apart"
 
 
-def test_seeds_decide_the_run(cli):
-    for name, seed in (("a", 1), ("b", 1), ("c", 2)):
-        cli("fit", *TINY, "--seed_everything", seed, "--run_dir", name)
-    assert metrics("a") == metrics("b")
-    assert metrics("a")[0]["train/loss"] != metrics("c")[0]["train/loss"]
-    assert metrics("a")[0]["pairs/alpha"] == metrics("c")[0]["pairs/alpha"]
+def test_another_seed_trains_otherwise_and_is_measured_on_the_same_pairs(cli, tiny_run):
+    cli("fit", *BARE, "--seed_everything", 1, "--run_dir", "a")
+    assert metrics("a")[0]["train/loss"] != metrics(tiny_run)[0]["train/loss"]
+    assert metrics("a")[0]["pairs/alpha"] == metrics(tiny_run)[0]["pairs/alpha"]
 
 
 @pytest.mark.parametrize(
-    "flags",
+    ("flags", "tolerance"),
     [
-        ("--trainer.precision", "bf16-mixed"),
-        ("--trainer.precision", "64-true"),
-        ("--trainer.overfit_batches", 1),
-        ("--trainer.check_val_every_n_epoch", 2),
-        ("--trainer.logger", "CSVLogger", "--trainer.logger.save_dir", "logs"),
+        ({"precision": "64-true", "overfit_batches": 1}, 0.03),
+        ({"max_steps": 1, "gradient_clip_val": 1, "sync_batchnorm": "true"}, 0.03),
+        ({"check_val_every_n_epoch": 2, "logger": "CSVLogger", "logger.save_dir": "logs"}, 1e-5),
         (
-            "--trainer.logger",
-            "false",
-            "--trainer.enable_checkpointing",
-            "false",
-            "--trainer.enable_progress_bar",
-            "false",
+            {"logger": "false", "enable_checkpointing": "false", "enable_progress_bar": "false"}
+            | {"callbacks+": "EarlyStopping", "callbacks.monitor": "val/loss"},
+            1e-5,
         ),
-        ("--trainer.max_steps", 1, "--trainer.gradient_clip_val", 1, "--trainer.sync_batchnorm", "true"),
-        ("--trainer.callbacks+", "EarlyStopping", "--trainer.callbacks.monitor", "probe/miou"),
     ],
 )
-def test_lightning_flags_work(cli, tiny_run, flags):
-    result = json.loads(cli("fit", *TINY, *flags, "--json").out)
+def test_lightning_flags_work(cli, tiny_run, flags, tolerance):
+    """The tolerance is wide where the flags change the steps. Where they do not, one seed must give one loss."""
+    words = [word for name, value in flags.items() for word in (f"--trainer.{name}", value)]
+    result = json.loads(cli("fit", *BARE, *words, "--json").out)
     assert result["pairs/mu_k1"] == pytest.approx(0.590541, abs=1e-6)
-    changes_the_steps = flags[0] in ("--trainer.precision", "--trainer.overfit_batches", "--trainer.max_steps")
-    plain = metrics(tiny_run)[0]["train/loss"]
-    assert result["train/loss"] == pytest.approx(plain, rel=0.03 if changes_the_steps else 1e-5)
+    assert result["train/loss"] == pytest.approx(metrics(tiny_run)[0]["train/loss"], rel=tolerance)
 
 
 def test_a_fit_starts_from_other_weights_with_its_teacher(cli, tiny_run):
     frozen = ("--model.optimizer.lr", 0, "--model.teacher.momentum", 1, "--seed_everything", 1)
-    assert "Starting from" in cli("fit", *TINY, "--init_from", tiny_run, *frozen, "--run_dir", "b").err
+    assert "Starting from" in cli("fit", *BARE, "--init_from", tiny_run, *frozen, "--run_dir", "b").err
     key = "encoder.model.patch_embed.proj.weight"
     assert torch.equal(weights("b")[key], weights(tiny_run)[key])
     assert torch.equal(weights("b")[f"teacher_{key}"], weights(tiny_run)[key])

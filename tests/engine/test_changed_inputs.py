@@ -17,7 +17,7 @@ from dclfw.data.layouts.detect import open_layout
 from dclfw.engine.user_code import code_of
 from image_files import sharded
 from labelled_files import write_coco, write_voc
-from support import SAME_COLUMN, SMALL, TINY, metrics, miniature, write_folder
+from support import BARE, SAME_COLUMN, SMALL_BARE, TINY, metrics, miniature, write_folder
 
 LONGER = ("--trainer.max_epochs", 2)
 
@@ -97,7 +97,7 @@ def test_a_live_dataset_is_checked_by_its_pixels():
         data = dclfw.DatasetData(
             torch.utils.data.TensorDataset(images), batch_size=4, views={"crop": dclfw.Crop(14, count=2)}
         )
-        runs.fit("synthetic", {"data": data, **{k: v for k, v in SMALL.items() if not k.startswith("data.")}}, "a")
+        runs.fit("synthetic", {"data": data, **{k: v for k, v in SMALL_BARE.items() if not k.startswith("data.")}}, "a")
 
     train(images := torch.rand(10, 32, 14, 14))
     train(images + 1e-7)
@@ -107,7 +107,7 @@ def test_a_live_dataset_is_checked_by_its_pixels():
 
 def test_a_fixed_matrix_counts_by_its_values(cli):
     def command(path):
-        return "fit", *TINY, "--model.strategy", "Fixed", "--model.strategy.path", path, "--run_dir", "a"
+        return "fit", *BARE, "--model.strategy", "Fixed", "--model.strategy.path", path, "--run_dir", "a"
 
     np.save("B.npy", np.eye(196))
     cli(*command("B.npy"))
@@ -186,7 +186,7 @@ def test_other_data_is_noticed_where_there_is_no_fingerprint(cli):
         "        self.train_dataloader, self.val_dataloader = data.train_dataloader, data.val_dataloader\n"
         "        self.on_after_batch_transfer = data.on_after_batch_transfer\n"
     )
-    settings = [f"--{key}={value}" for key, value in SMALL.items() if not key.startswith("data.")]
+    settings = [f"--{key}={value}" for key, value in SMALL_BARE.items() if not key.startswith("data.")]
     for root, status in (("one", 0), ("two", 2)):
         Path(root).mkdir()
         data = ("--plugins", "mine.py", "--data", "Mine", "--data.root", root)

@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shlex
-import shutil
 import socket
 import subprocess
 import sys
@@ -18,7 +17,20 @@ from dclfw.base.distributed import available_cores
 from dclfw.engine.processes.launching import plan_launch
 from dclfw.engine.run_dir import RunDir
 from faults import GENTLE_SGD, LONGER, assert_identical, fault
-from support import REPO, SAME_COLUMN, SMALL, TINY, TWO, assert_same_runs, defined, metrics, spawn
+from support import (
+    BARE,
+    REPO,
+    SAME_COLUMN,
+    SMALL,
+    SMALL_BARE,
+    TINY,
+    TWO,
+    assert_same_runs,
+    defined,
+    metrics,
+    spawn,
+    weights,
+)
 
 
 def task(rank=0, nodes=1, each=1, **more):
@@ -53,12 +65,11 @@ def test_a_requeued_job_resumes_from_its_own_checkpoint(cli, scontrol):
 
 
 def test_another_runs_hpc_checkpoint_is_never_loaded(cli, tiny_run):
-    cli("fit", *TINY, "--seed_everything", 1, "--run_dir", "other")
-    shutil.copy("other/checkpoints/last.ckpt", "hpc_ckpt_1.ckpt")
+    Path("hpc_ckpt_1.ckpt").write_text("Loading this would fail.")
     os.environ.update(task())
-    cli("fit", *TINY, "--run_dir", "a")
-    assert_identical("a", tiny_run)
-    cli("validate", *TINY, "--ckpt_path", "a/checkpoints/last.ckpt", "--run_dir", "b")
+    cli("fit", *BARE, "--run_dir", "a")
+    torch.testing.assert_close(weights("a"), weights(tiny_run), atol=0, rtol=0)
+    cli("validate", *BARE, "--ckpt_path", "a/checkpoints/last.ckpt", "--run_dir", "b")
     assert metrics("b")[0]["val/loss"] == metrics("a")[0]["val/loss"]
     assert "hpc_ckpt_1.ckpt" in cli("fit", *TINY, "--trainer.default_root_dir", ".", "--run_dir", "c", status=2).err
 
@@ -172,7 +183,7 @@ def test_ddp_spawn_and_ddp_fork_train_and_report(cli):
 def test_calls_that_differ_in_a_live_function_never_share_a_jobs_directory():
     os.environ.update(task())
     first, second = (
-        runs.fit("synthetic", {**SMALL, "model.optimizer": lambda weights, lr=lr: torch.optim.SGD(weights, lr)})
+        runs.fit("synthetic", {**SMALL_BARE, "model.optimizer": lambda tensors, lr=lr: torch.optim.SGD(tensors, lr)})
         for lr in (1e-4, 1e-3)
     )
     assert first.metrics["val/loss"] != second.metrics["val/loss"]

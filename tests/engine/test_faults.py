@@ -13,7 +13,7 @@ import pytest
 import torch
 
 from dclfw.cli import main
-from faults import GENTLE_SGD, LONGER, assert_identical, fault
+from faults import GENTLE_SGD, LONGER, LONGER_BARE, assert_identical, fault
 from support import SMALL, TWO, assert_same_runs, miniature, spawn, weights
 
 
@@ -70,7 +70,7 @@ def test_queues_centers_and_teachers_resume_within_an_epoch(cli, masked_folder, 
 
 
 def test_a_non_finite_loss_names_its_step_term_and_sample(cli):
-    result = cli(*LONGER, *fault("pixel", 5), "--checkpoint_minutes", 0, "--run_dir", "a", status=2)
+    result = cli(*LONGER_BARE, *fault("pixel", 5), "--checkpoint_minutes", 0, "--run_dir", "a", status=2)
     sample = result.out.partition("poisoned ")[2].split()[0]
     assert f"not finite at step 6, in the term main, on the samples {sample}." in result.err
     assert torch.load("a/checkpoints/last.ckpt")["global_step"] == 5
@@ -79,21 +79,21 @@ def test_a_non_finite_loss_names_its_step_term_and_sample(cli):
 
 def test_where_waiting_costs_time_faults_are_seen_one_step_late(cli, monkeypatch):
     monkeypatch.setattr("dclfw.engine.hooks.guard._would_wait", lambda module: True)
-    assert "not finite at step 6," in cli(*LONGER, *fault("pixel", 5), "--run_dir", "a", status=2).err
-    assert "not finite at step 8," in cli(*LONGER, *fault("pixel", 7), "--run_dir", "a", status=2).err
+    assert "not finite at step 6," in cli(*LONGER_BARE, *fault("pixel", 5), "--run_dir", "a", status=2).err
+    assert "not finite at step 8," in cli(*LONGER_BARE, *fault("pixel", 7), "--run_dir", "a", status=2).err
     assert torch.load("a/checkpoints/last.ckpt")["global_step"] == 4
-    assert "SIGTERM at step 6" in cli(*LONGER, *fault("term", 4), "--run_dir", "a", status=143).err
+    assert "SIGTERM at step 6" in cli(*LONGER_BARE, *fault("term", 4), "--run_dir", "a", status=143).err
     assert torch.load("a/checkpoints/last.ckpt")["global_step"] == 6
 
 
 def test_non_finite_weights_never_replace_a_checkpoint(cli):
-    assert "not saved over" in cli(*LONGER, *fault("gradient", 7), "--run_dir", "a", status=2).err
+    assert "not saved over" in cli(*LONGER_BARE, *fault("gradient", 7), "--run_dir", "a", status=2).err
     assert torch.load("a/checkpoints/last.ckpt")["global_step"] == 4
 
 
 def test_a_changed_global_batch_keeps_the_place_in_the_schedule(cli):
-    cli(*LONGER, *fault("crash", 8), "--run_dir", "a", status=9)
-    cli(*LONGER, "--trainer.devices", 1, "--data.batch_size", 4, "--run_dir", "a")
+    cli(*LONGER_BARE, *fault("crash", 8), "--run_dir", "a", status=9)
+    cli(*LONGER_BARE, "--trainer.devices", 1, "--data.batch_size", 4, "--run_dir", "a")
     checkpoint = torch.load("a/checkpoints/last.ckpt")
     assert (checkpoint["global_step"], checkpoint["dclfw"]["progress"]) == (16, 1)
 

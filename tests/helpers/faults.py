@@ -4,7 +4,7 @@ from pathlib import Path
 
 import torch
 
-from support import TINY, metrics, weights
+from support import TINY, UNMEASURED, metrics, weights
 
 FAULT = """
 import multiprocessing, os, subprocess, sys
@@ -31,6 +31,7 @@ class Fault(Callback):
 """
 
 LONGER = ("fit", *TINY, "--data.train_size", 32, "--trainer.max_epochs", 3)  # four steps in an epoch
+LONGER_BARE = (*LONGER, *UNMEASURED, "--data.val_size", 3)
 GENTLE_SGD = ("--model.optimizer", "SGD", "--model.optimizer.lr", 1e-3)  # Adam would magnify rounding
 
 
@@ -39,6 +40,16 @@ def fault(kind, step, rank=0):
     Path("fault.py").write_text(FAULT)
     callback = f"{{class_path: Fault, kind: {kind}, step: {step}, rank: {rank}}}"
     return "--plugins", "fault.py", "--trainer.callbacks+", callback
+
+
+def script_the_probe(monkeypatch, miou_at):
+    """Have the probe give ``miou_at(step)`` in every validation, which takes no time."""
+
+    def score(monitor, trainer, module):
+        monitor.step = trainer.global_step
+        monitor.publish(trainer, module, {"probe/miou": miou_at(trainer.global_step)})
+
+    monkeypatch.setattr("dclfw.ProbeMonitor.on_validation_epoch_end", score)
 
 
 def assert_identical(first, second):

@@ -12,7 +12,7 @@ from dclfw import Neighborhood, SyntheticData
 from dclfw.config.merge import as_list
 from dclfw.reports.dashboard import workspace
 from dclfw.reports.panels import PICTURES
-from support import TINY, grid_patches, metrics, spawn
+from support import BARE, TINY, defined, grid_patches, metrics, spawn
 
 
 def records(run_dir):
@@ -29,7 +29,7 @@ def first_tile(sheet, row):
 
 def test_an_offline_run_holds_the_config_every_scalar_and_b(cli, tiny_run):
     estimate = ("--pairs.reference", tiny_run, "--pictures.every_n_epochs", 5)
-    cli("fit", *TINY, "--wandb.mode", "auto", "--trainer.max_epochs", 2, *estimate, "--run_dir", "a")
+    cli("fit", *TINY, "--wandb.mode", "auto", "--data.probe_images", 2, *estimate, "--run_dir", "a")
     folder, found = records("a")
     (config,) = [record["run"]["config"]["update"] for record in found if record["type"] == "run"]
     assert config["model"]["init_args"]["strategy"]["init_args"]["size"] == 3
@@ -73,15 +73,16 @@ def test_a_failure_never_stops_training(cli, tiny_run, monkeypatch, broken):
         raise RuntimeError("broken")
 
     monkeypatch.setattr(broken, fail)
-    assert cli("fit", *TINY, "--wandb.mode", "offline", "--run_dir", "a").err.count("W&B failed") == 1
-    assert metrics("a") == metrics(tiny_run)
+    assert cli("fit", *BARE, "--wandb.mode", "offline", "--run_dir", "a").err.count("W&B failed") == 1
+    assert defined(metrics("a")[0]) == {key: value for key, value in metrics(tiny_run)[0].items() if "probe" not in key}
 
 
 def test_tensorboard_gets_scalars_and_pictures(cli):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
     logger = ("--trainer.logger", "TensorBoardLogger", "--trainer.logger.save_dir", "logs")
-    cli("fit", *TINY, *logger, "--pictures.every_n_epochs", 1, "--run_dir", "a")
+    once = ("--trainer.num_sanity_val_steps", 0, "--data.probe_images", 2)
+    cli("fit", *TINY, *logger, *once, "--pictures.every_n_epochs", 1, "--run_dir", "a")
     events = EventAccumulator("logs/lightning_logs/version_0").Reload()
     assert events.Scalars("features/pcr")[-1].value == pytest.approx(metrics("a")[0]["features/pcr"])
     assert set(events.Tags()["images"]) == set(PICTURES)

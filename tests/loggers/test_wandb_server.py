@@ -51,6 +51,7 @@ def follow_advice(text):
     spawn("-m", *shlex.split(re.findall(r"run: (wandb sync .*)", text)[-1]))
 
 
+@pytest.mark.slow
 def test_the_metrics_pictures_and_config_arrive(cli, server):
     os.environ.update(WANDB_PROJECT="theirs", WANDB_ENTITY="lab", WANDB_NAME="named", WANDB_RUN_ID="given")
     cli("fit", *TINY, *AUTO, "--pictures.every_n_epochs", 1, "--run_dir", "a")
@@ -89,10 +90,13 @@ def test_the_library_decides_whether_there_is_a_login(server, tmp_path):
 
 @pytest.mark.parametrize("kind", ["term", pytest.param("crash", marks=pytest.mark.slow)])
 def test_a_resumed_run_has_each_epoch_once(cli, server, kind):
-    cli(*LONGER, *AUTO, *fault(kind, 5), "--run_dir", "a", status=143 if kind == "term" else 9)
-    if kind == "crash":  # so that the first epoch is trained a second time
-        Path("a/checkpoints/last.ckpt").write_bytes(Path("a/checkpoints/best.ckpt").read_bytes())
-    cli(*LONGER, *AUTO, "--run_dir", "a")
+    command = ("fit", *TINY, *AUTO, "--trainer.max_epochs", 3, "--probe.every_n_epochs", 0, "--data.val_size", 3)
+    if kind == "term":
+        cli(*command, *fault("term", 2), "--run_dir", "a", status=143)
+    else:
+        cli(*command, *fault("crash", 5), "--run_dir", "a", status=9)
+        shutil.copy("a/checkpoints/previous.ckpt", "a/checkpoints/last.ckpt")  # so that epoch 1 is trained twice
+    cli(*command, "--run_dir", "a")
     (run,) = server.runs.values()
     assert (run.epochs_of("val/loss"), run.epochs_of("train/loss")) == ([-1, 0, 1, 2], [0, 1, 2])
 

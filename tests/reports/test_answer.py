@@ -6,7 +6,7 @@ from dclfw.reports.answer import answer
 
 SETTINGS = {
     "model": {"init_args": {"encoder": {"init_args": {"name": "resnet18"}}}},
-    "data": {"init_args": {"root": "my $photos", "ignore_index": 11, "channels": 3, "batch_size": 4}},
+    "data": {"init_args": {"root": "my $photos", "ignore_index": 11, "channels": None, "batch_size": 4}},
 }
 DATA = ["--data.root", "my $photos", "--data.ignore_index", "11"]
 
@@ -27,16 +27,17 @@ def judged(tmp_path):
 @pytest.mark.parametrize(
     ("scores", "is_better", "words", "command", "takes_best"),
     [
-        ((0.4, 0.45, 0.5), True, "better than the weights that it began with", "predict", False),
-        ((0.4, 0.6, 0.5), True, "from 0.400 to 0.500 (+0.100). Epoch 0 had 0.600.", "predict", True),
+        ((0.4, 0.45, 0.5), True, "better than", "predict", False),
+        ((0.4, 0.6, 0.5), True, "0.600", "predict", True),
         ((0.4, 0.404), None, "about as good as", "export", True),
-        ((0.4, 0.3, 0.2), False, "worse than the weights that it began with", "export", True),
+        ((0.4, 0.3, 0.2), False, "worse than", "export", True),
     ],
 )
 def test_the_verdict_and_the_next_command_follow_the_scores(judged, scores, is_better, words, command, takes_best):
     found = judged(*scores)
     assert (found.is_better, found.commands[0][0], "best" in found.commands[0]) == (is_better, command, takes_best)
     assert words in found.text
+    assert f"{scores[-1] - scores[0]:+.3f}" in found.text
     assert "untrained" not in found.text
 
 

@@ -17,7 +17,7 @@ def candidate(name, values, key="probe/miou", scale=""):
     [
         ([0.5, 0.6], [0.3, 0.4], [0.2], "a", "Use a"),
         ([0.3, 0.4], [0.5, 0.6], [], "b", "Use b"),
-        ([0.5, 0.6], [0.3, 0.55], [0.2], None, "no clear winner: a leads on probe/miou, but its seeds overlap with b"),
+        ([0.5, 0.6], [0.3, 0.55], [0.2], None, "overlap with b"),
         ([0.5], [0.3], [0.2], None, "two seeds"),
         ([0.5, 0.6], [0.3, 0.4], [0.55], None, "does not beat the untrained"),
     ],

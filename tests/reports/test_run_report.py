@@ -1,27 +1,47 @@
+import math
 from pathlib import Path
 
-import pytest
+import numpy as np
 
 from dclfw.reports import run_report
-from support import TINY, metrics
+from dclfw.reports.answer import Answer
+from dclfw.reports.panels import CAPTIONS, CURVES, PICTURES
+
+ANSWER = Answer(None, "<i>Unknown.", "<i>Try:", ["dclfw <i>"])
 
 
-def test_the_report_keeps_names_as_text(cli):
-    cli("fit", *TINY, "--run_dir", "<b>a", "--wandb.group", "</pre><script>")
-    page = Path("<b>a/report.html").read_text()
+def report(history, directory="a", pictures=None):
+    path = Path(directory, "report.html")
+    texts = {"<i>": "<i>"}
+    run_report.write_report(path, history, texts, texts, pictures or {}, "group: </pre><script>", False, ANSWER)
+    return path.read_text()
+
+
+def test_the_report_keeps_names_as_text():
+    page = report({0: {"<i>/loss": 0.59054}}, "<b>a")
     assert "<h1>&lt;b&gt;a</h1>" in page
     assert "<script>" not in page
+    assert "<i>" not in page
     assert "0.5905" in page
 
 
-@pytest.mark.parametrize("strategy", ["Neighborhood", "Identity"])  # the second has no finite bound
-def test_the_curves_are_the_tables_finite_values(cli, monkeypatch, strategy):
+def test_the_curves_are_the_historys_finite_values(monkeypatch):
     figures, draw = [], run_report.to_pixels
     monkeypatch.setattr(run_report, "to_pixels", lambda figure: figures.append(figure) or draw(figure))
-    cli("fit", *TINY, "--trainer.max_epochs", 2, "--model.strategy", strategy, "--run_dir", "a")
-    lines = {line.get_label(): line.get_xydata() for figure in figures for line in figure.axes[0].lines}
-    assert Path("a/report.html").read_text().count("<img") == len(figures)
-    assert ("pairs/bound" in lines) == (strategy == "Neighborhood")
-    assert lines["train/loss"][:, 0].tolist() == [0, 1]
-    for key in ("val/loss", "pairs/alpha", "features/pcr", "probe/miou"):
-        assert dict(lines[key].tolist()) == pytest.approx({epoch: row[key] for epoch, row in metrics("a").items()})
+    history = {
+        1: {"train/loss": 1.0, "val/loss": 2.0, "pairs/bound": math.inf, "probe/miou": 0.5},
+        -1: {"val/loss": 4.0, "pairs/bound": math.inf, "probe/miou": 0.25},
+        0: {"train/loss": 3.0, "val/loss": math.inf, "pairs/bound": math.inf},
+    }
+    assert report(history).count("<img") == len(figures) == 2
+    assert {line.get_label(): line.get_xydata().tolist() for figure in figures for line in figure.axes[0].lines} == {
+        "probe/miou": [[-1, 0.25], [1, 0.5]],
+        "train/loss": [[0, 3], [1, 1]],
+        "val/loss": [[-1, 4], [1, 2]],
+    }
+
+
+def test_every_panel_has_a_caption():
+    assert CAPTIONS.keys() == {title for panels in CURVES.values() for title in panels} | set(PICTURES.values())
+    pictures = dict.fromkeys(PICTURES, np.zeros((2, 2, 3), np.uint8))
+    assert report({}, pictures=pictures).count("<img") == len(PICTURES)
