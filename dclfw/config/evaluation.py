@@ -1,5 +1,7 @@
 """From a request to the settings of ``evaluate``."""
 
+import dataclasses
+
 from dclfw.base.errors import UserError, check_choice
 from dclfw.base.type_hints import parameters_of
 from dclfw.config import schema
@@ -8,8 +10,6 @@ from dclfw.config.recipes import find_config, read_layers, recipes
 from dclfw.config.request import Request
 from dclfw.config.specs import built
 from dclfw.evaluation.settings import Settings
-
-_SECTIONS = ("data", "linear", "knn", "detection", "trainer")
 
 
 def evaluation_settings(request: Request) -> Settings:
@@ -31,7 +31,7 @@ def evaluation_settings(request: Request) -> Settings:
     arguments = {}
     for key, value in config.items():
         hint = parameters[key].annotation
-        if key in _SECTIONS:
+        if isinstance(hint, type) and dataclasses.is_dataclass(hint):  # a section
             arguments[key] = hint(**built(schema.arguments(value or {}, hint, key)))
         else:
             arguments[key] = schema.checked(value, hint, key)

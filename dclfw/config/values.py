@@ -1,4 +1,4 @@
-"""Reading a flag's text, and the values of types that YAML lacks. Nothing here refuses a value for its type."""
+"""Turning text and plain YAML into the Python values that they spell."""
 
 import math
 import re
