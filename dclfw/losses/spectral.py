@@ -28,7 +28,7 @@ class _Sums(NamedTuple):
     """Of u . u+, weighted by B."""
     repulsion: Tensor
     """Of (u . u')^2, over all pairs that could be negatives."""
-    count: Tensor
+    pair_count: Tensor
 
 
 class SpectralLoss(DenseLoss):
@@ -70,7 +70,7 @@ class SpectralLoss(DenseLoss):
             sums = self._sums_by_moments(pairs)
         else:
             sums = self._sums_by_products(pairs)
-        repulsion = ratio(sums.repulsion - sums.left_out, sums.count - sums.left_out_count)
+        repulsion = ratio(sums.repulsion - sums.left_out, sums.pair_count - sums.left_out_count)
         loss = self.mu * repulsion - 2 * ratio(sums.attraction, sums.weight)
         return loss.to(pairs.anchor.features.dtype)
 
