@@ -3,7 +3,8 @@
 from functools import cached_property
 from typing import ClassVar
 
-from torch import Tensor, nn
+import torch
+from torch import nn
 
 from dclfw.core import geometry
 from dclfw.core.types import Encoding, Pairs, Patches, View
@@ -26,9 +27,10 @@ class Side:
     def __init__(self, encodings: Encodings, heads: nn.ModuleDict, view: int, partner: int, progress: float) -> None:
         self.encoding: Encoding = encodings[view]
         patches: Patches = heads["sampler"](self.encoding, encodings.views[partner])
-        valid = _valid_with_data(patches, encodings.views[view])
-        self.patches = patches._replace(valid=valid, progress=progress)
+        self._view = encodings.views[view]
+        self.patches = _without_missing(patches._replace(progress=progress), self._view)
         self._projector = heads["projector"]
+        self._projects_all = heads["sampler"].projects_all
 
     @cached_property
     def projections(self) -> Patches:
@@ -37,7 +39,10 @@ class Side:
 
     def project(self, patches: Patches) -> Patches:
         """Return any patches after this network's projector."""
-        features, _ = self._projector(patches)
+        counted = patches
+        if self._projects_all:
+            counted = _without_missing(patches._replace(valid=torch.ones_like(patches.valid)), self._view)
+        features, _ = self._projector(counted)
         return patches._replace(features=features)
 
 
@@ -64,9 +69,9 @@ class Pooling:
         return pairs
 
 
-def _valid_with_data(patches: Patches, view: View) -> Tensor:
-    """Return ``patches.valid``, less the patches in which most pixels have no data."""
+def _without_missing(patches: Patches, view: View) -> Patches:
+    """Return the patches, of which those are now invalid in which most pixels have no data."""
     if view.missing is None:
-        return patches.valid
+        return patches
     missing_shares = geometry.box_means(view.missing, view.locate(patches.boxes))[..., 0]
-    return patches.valid & (missing_shares <= _MOST_MISSING)
+    return patches._replace(valid=patches.valid & (missing_shares <= _MOST_MISSING))

@@ -22,6 +22,9 @@ class Sampler(Component, nn.Module):
     uses_partner: ClassVar[bool] = False
     """Whether the patches depend on the other view. If not, they are taken and projected once per view."""
 
+    projects_all: ClassVar[bool] = False
+    """Whether its invalid patches are real ones that are only left unpaired, so that a projector counts them too."""
+
     stride: int | None = None
     """If set, the model sets ``level`` to the encoder's map whose stride is nearest to this one."""
 

@@ -9,6 +9,8 @@ class MaskedSampler(Sampler):
     """Take the student's masked tokens, and all of the teacher's, who sees the view unmasked."""
 
     aligns = False
+    # As in iBOT, the head sees all tokens. Or else its BatchNorm would have other statistics than the teacher's.
+    projects_all = True
 
     def forward(self, encoding: Encoding, partner: View) -> Patches:
         patches = grid_patches(encoding, self.level)

@@ -3,6 +3,7 @@
 import copy
 import os
 import sys
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -12,7 +13,9 @@ from torch import nn
 import dclfw
 from dclfw import MLP, Pairs, Patches, View
 from dclfw.encoders.calibration import calibrated_batchnorm
+from dclfw.encoders.encodings import Encodings
 from dclfw.heads.batch_norm import masked_batch_norm
+from dclfw.pooling.base import Side
 from dclfw.pooling.view import ViewPooling
 from loss_loops import built
 from support import random_pairs, spawn
@@ -127,6 +130,18 @@ def test_a_view_is_pooled_over_its_valid_patches():
     torch.testing.assert_close(pooled.anchor.features[0, 0], patches.features[0, [0, 2]].mean(dim=0))
     assert pooled.anchor.features.isfinite().all()
     assert pooled.degrees().tolist() == [[1], [0]]
+
+
+def test_unmasked_tokens_count_in_the_projectors_statistics_but_patches_without_data_do_not():
+    features, mask = torch.randn(2, 4, 1, 3, dtype=torch.float64), torch.tensor([[[True, False, False]]] * 2)
+    missing = torch.tensor([0.0, 0, 1]).expand(2, 1, 1, 3)
+    view = View(torch.zeros(2, 3, 1, 3), torch.tensor([[0.0, 0, 1, 1]] * 2), mask=mask, missing=missing)
+    encoder = SimpleNamespace(encode=lambda views, index: dclfw.Encoding(view, (features,), features))
+    heads = nn.ModuleDict({"sampler": dclfw.MaskedSampler(), "projector": mlp()})
+    projections = Side(Encodings(encoder, [view]), heads, 0, 0, progress=0).projections
+    assert torch.equal(projections.valid, mask[:, 0])
+    expected = heads["projector"].layers(features[:, :, 0, :2].mT.flatten(0, 1))
+    torch.testing.assert_close(projections.features[:, :2].flatten(0, 1), expected)
 
 
 def compare_one_rank(rank, store):
