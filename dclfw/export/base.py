@@ -1,4 +1,4 @@
-"""What every format does."""
+"""The base class of the export formats."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -24,11 +24,15 @@ class Format:
     """Whether the exported model standardizes its input itself."""
 
     def __init__(self, loaded: Loaded, out: Path) -> None:
-        self.loaded, self.encoder, self.out = loaded, loaded.encoder, out
+        self.loaded = loaded
+        self.out = out
         encoder = loaded.encoder
+        self.encoder = encoder
         self.architecture = encoder.architecture or resnet_name(encoder.model.state_dict()) or encoder.name
-        self.size, self.any_size = tuple(encoder.input_size), encoder.any_size
-        self.left_out = own_parts(self.encoder.state_dict())
+        self.size = tuple(encoder.input_size)
+        self.any_size = encoder.any_size
+        self.left_out = own_parts(encoder.state_dict())
+        """The parts of the encoder that the format has no place for."""
         self.mean: list[float] = _decimals(self.encoder.mean)
         self.std: list[float] = _decimals(self.encoder.std)
 
@@ -41,18 +45,18 @@ class Format:
         raise NotImplementedError
 
     def reload(self, directory: Path, images: Tensor) -> Sequence[Tensor]:
-        """What the files in ``directory`` compute from images from 0 to 1."""
+        """Load the files in ``directory``, and return what they compute from images (N, C, H, W) from 0 to 1."""
         raise NotImplementedError
 
     def expected(self, images: Tensor) -> Sequence[Tensor]:
-        """What :meth:`reload` must give."""
+        """Return what :meth:`reload` must give."""
         return Backbone(self.encoder).maps(images)
 
     def usage(self) -> str:
-        """How to load the export."""
+        """Return a line that tells the user how to load the export."""
         raise NotImplementedError
 
 
 def _decimals(values: Tensor) -> list[float]:
-    """The shortest decimals that give these float32 values: 0.485 and not 0.48500001430511475."""
+    """Return the shortest decimals that give these float32 values: 0.485 and not 0.48500001430511475."""
     return [float(str(value)) for value in values.flatten().numpy()]

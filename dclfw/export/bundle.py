@@ -25,16 +25,20 @@ from dclfw.weights.exports import record_path
 from dclfw.weights.load import Loaded, fingerprint_of
 
 _FORMATS: dict[str, type[Format]] = {
-    cls.__name__.lower(): cls for cls in (Timm, Transformers, Torchvision, Detectron2, Onnx)
+    "timm": Timm,
+    "transformers": Transformers,
+    "torchvision": Torchvision,
+    "detectron2": Detectron2,
+    "onnx": Onnx,
 }
+_CHANNEL_ORDERS = {1: "gray", 3: "RGB"}
 _TOLERANCE = 1e-4  # of a map's largest value; float32 in another order of operations differs by about 1e-6
 
 
 def export(loaded: Loaded, kind: str, out: Path) -> dict[str, Any]:
-    """Export into ``out``, whose files all stay as they are. Gives the record, with the files and how to load them."""
+    """Export into ``out``, where no file is overwritten. Return the record, with the files and how to load them."""
     check_choice("--format", kind, _FORMATS)
-    encoder = loaded.encoder
-    if not all(tensor.isfinite().all() for tensor in encoder.state_dict().values()):
+    if not all(tensor.isfinite().all() for tensor in loaded.encoder.state_dict().values()):
         raise UserError("The weights hold NaN or infinity: training diverged. Export an earlier checkpoint.")
     target = _FORMATS[kind](loaded, out)
     existed = out.exists()
@@ -42,16 +46,8 @@ def export(loaded: Loaded, kind: str, out: Path) -> dict[str, Any]:
         out.mkdir(parents=True, exist_ok=True)
         # Within ``out``, so that the files can be renamed into place.
         with tempfile.TemporaryDirectory(prefix=".export", dir=out) as name:
-            staging, (example, images) = Path(name), _images(target)
-            target.write(staging, example)
-            with torch.no_grad():
-                difference = _difference(target.reload(staging, images), target.expected(images))
-            if not difference <= _TOLERANCE:
-                raise UserError(
-                    f"The {kind} export does not compute what this encoder does (relative difference "
-                    f"{difference:.2g}), so nothing was written. Its options, {encoder.options}, may have no "
-                    "counterpart there. Use another --format."
-                )
+            staging = Path(name)
+            difference = _write_and_check(target, kind, staging)
             record = _record(target, kind)
             record_path(staging, kind).write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
             files = _move(staging, out, last=record_path(staging, kind))
@@ -63,23 +59,47 @@ def export(loaded: Loaded, kind: str, out: Path) -> dict[str, Any]:
     return record | {"files": files, "difference": difference, "usage": target.usage()}
 
 
+def _write_and_check(target: Format, kind: str, directory: Path) -> float:
+    """Write the model's files, and return how far what they compute is from the encoder's features."""
+    example, images = _images(target)
+    target.write(directory, example)
+    with torch.no_grad():
+        difference = _difference(target.reload(directory, images), target.expected(images))
+    if math.isnan(difference) or difference > _TOLERANCE:
+        raise UserError(
+            f"The {kind} export does not compute what this encoder does (relative difference {difference:.2g}), so "
+            f"nothing was written. Its options, {target.encoder.options}, may have no counterpart there. Use another "
+            "--format."
+        )
+    return difference
+
+
 def _images(target: Format) -> tuple[Tensor, Tensor]:
-    """An example input, and one to compare on that differs from it in every dimension that may."""
-    generator, channels = torch.Generator().manual_seed(0), target.encoder.in_channels
-    first, second = ((128, 96), (96, 160)) if target.any_size else (target.size, target.size)
-    return torch.rand(2, channels, *first, generator=generator), torch.rand(3, channels, *second, generator=generator)
+    """Return an example input, and one to compare on. They differ in every dimension that the model lets vary."""
+    generator = torch.Generator().manual_seed(0)
+    channels = target.encoder.in_channels
+    example_size = (128, 96) if target.any_size else target.size
+    other_size = (96, 160) if target.any_size else target.size
+    example = torch.rand(2, channels, *example_size, generator=generator)
+    other = torch.rand(3, channels, *other_size, generator=generator)
+    return example, other
 
 
-def _difference(found: Sequence[Tensor], expected: Sequence[Tensor]) -> float:
-    """The largest difference in any output, relative to that output's largest value."""
-    if [maps.shape for maps in found] != [maps.shape for maps in expected]:
+def _difference(actual: Sequence[Tensor], expected: Sequence[Tensor]) -> float:
+    """Return the largest difference in any output, relative to that output's largest value."""
+    if [maps.shape for maps in actual] != [maps.shape for maps in expected]:
         return math.inf
-    errors = [(a - b).abs().max() / b.abs().max().clamp(min=1e-12) for a, b in zip(found, expected, strict=True)]
+    errors = [(a - b).abs().max() / b.abs().max().clamp(min=1e-12) for a, b in zip(actual, expected, strict=True)]
     return float(torch.stack(errors).max())
 
 
 def _record(target: Format, kind: str) -> dict[str, Any]:
-    encoder, stored = target.encoder, target.loaded.stored
+    """Return the record that docs/export.md describes."""
+    encoder = target.encoder
+    stored = target.loaded.stored
+    untrained = []
+    if stored.encoder and not isinstance(encoder, TransformersEncoder):
+        untrained = list(_untrained(encoder.model))
     return {
         "format_version": FORMAT,
         "format": kind,
@@ -90,13 +110,11 @@ def _record(target: Format, kind: str) -> dict[str, Any]:
         "architecture": target.architecture,
         "options": encoder.options,
         "stride": encoder.strides[-1],
-        "untrained": list(_untrained(encoder.model))
-        if stored.encoder and not isinstance(encoder, TransformersEncoder)
-        else [],
+        "untrained": untrained,
         "left_out": target.left_out,
         "input": {
-            "channel_order": {1: "gray", 3: "RGB"}.get(encoder.in_channels, "as in training"),
-            "values": encoder.values and encoder.values.record(),
+            "channel_order": _CHANNEL_ORDERS.get(encoder.in_channels, "as in training"),
+            "values": None if encoder.values is None else encoder.values.record(),
             "range": [0, 1],
             "mean": target.mean,
             "std": target.std,
@@ -107,7 +125,7 @@ def _record(target: Format, kind: str) -> dict[str, Any]:
 
 
 def _untrained(module: nn.Module, prefix: str = "") -> Iterator[str]:
-    """The largest submodules that no feature map depends on. The encoder has frozen those."""
+    """Yield the names of the largest submodules that no feature map depends on. The encoder has frozen those."""
     for name, child in module.named_children():
         frozen = [not parameter.requires_grad for parameter in child.parameters()]
         if frozen and all(frozen):
@@ -121,7 +139,9 @@ def _move(staging: Path, out: Path, last: Path) -> list[str]:
     files = sorted(staging.iterdir(), key=lambda path: (path == last, path))
     for path in files:
         there = out / path.name
-        if (there.exists() or there.is_symlink()) and not (there.is_file() and filecmp.cmp(path, there, shallow=False)):
+        is_taken = there.exists() or there.is_symlink()
+        is_same = there.is_file() and filecmp.cmp(path, there, shallow=False)
+        if is_taken and not is_same:
             raise UserError(f"{there} exists, and an export never overwrites a file. Remove it, or give another --out.")
     for path in files:
         if not (out / path.name).exists():

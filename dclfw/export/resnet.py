@@ -11,7 +11,7 @@ _REMEDY = "Use --format timm or onnx."
 
 
 def torchvision_resnet(architecture: str, state: State, library: str) -> nn.Module:
-    """torchvision's network of this name, without its classifier, holding exactly ``state``."""
+    """Return torchvision's network of this name, without its classifier, holding exactly ``state``."""
     if architecture not in torchvision.models.list_models(include=["resne*", "wide_resnet*"]):
         raise UserError(f"A {library} export takes a standard ResNet or ResNeXt, not {architecture}. {_REMEDY}")
     with torch.device("meta"):
@@ -22,7 +22,7 @@ def torchvision_resnet(architecture: str, state: State, library: str) -> nn.Modu
 
 
 def stage_maps(model: nn.Module, images: Tensor, mean: list[float], std: list[float], count: int) -> list[Tensor]:
-    """The first ``count`` maps of strides 2, 4, 8, 16 and 32."""
+    """Return the first ``count`` maps, of strides 2, 4, 8, 16 and 32, of images that are yet to be standardized."""
     x = (images - torch.tensor(mean).view(-1, 1, 1)) / torch.tensor(std).view(-1, 1, 1)
     maps: list[Tensor] = []
     for name, layer in model.named_children():

@@ -6,6 +6,7 @@ from typing import Any
 
 import yaml
 from torch import Tensor
+from torchvision.models.resnet import Bottleneck
 
 from dclfw.export.base import Format
 from dclfw.export.detector_parts import DetectorParts
@@ -14,15 +15,19 @@ from dclfw.weights.detectron2_file import from_detectron2, read_pickle, to_detec
 from dclfw.weights.exports import WEIGHTS
 from dclfw.weights.load import Loaded
 
-_FILE, _CONFIG = WEIGHTS["detectron2"], "detectron2.yaml"
+_FILE = WEIGHTS["detectron2"]
+_CONFIG = "detectron2.yaml"
 
 
 class Detectron2(Format):
+    """A ResNet, with SoCo's pyramid and box head if the run has them."""
+
     def __init__(self, loaded: Loaded, out: Path) -> None:
         super().__init__(loaded, out)
         self.resnet: Any = torchvision_resnet(self.architecture, self.weights(), "detectron2")
         self.parts = DetectorParts(loaded)
-        self.left_out = [name for name in self.left_out if name != "pyramid" or self.parts.pyramid is None]
+        if self.parts.pyramid is not None:
+            self.left_out.remove("pyramid")
 
     def write(self, directory: Path, images: Tensor) -> None:
         write_pickle(directory / _FILE, to_detectron2(self.weights()) | self.parts.tensors())
@@ -46,15 +51,16 @@ class Detectron2(Format):
         return f"cfg.merge_from_file({str(self.out / _CONFIG)!r}), after your detector's own config"
 
     def _config(self) -> dict[str, Any]:
-        blocks = [block for stage in (1, 2, 3, 4) for block in getattr(self.resnet, f"layer{stage}")]
-        bottleneck = hasattr(blocks[0], "conv3")
+        blocks = [*self.resnet.layer1, *self.resnet.layer2, *self.resnet.layer3, *self.resnet.layer4]
+        bottleneck = isinstance(blocks[0], Bottleneck)
+        convs_per_block = 3 if bottleneck else 2
         model = {
             "WEIGHTS": str((self.out / _FILE).absolute()),
             "PIXEL_MEAN": [round(255 * value, 6) for value in self.mean],
             "PIXEL_STD": [round(255 * value, 6) for value in self.std],
             "BACKBONE": {"FREEZE_AT": 0},
             "RESNETS": {
-                "DEPTH": 2 + len(blocks) * (3 if bottleneck else 2),
+                "DEPTH": len(blocks) * convs_per_block + 2,  # with the stem and the classifier
                 "RES2_OUT_CHANNELS": 256 if bottleneck else 64,
                 "NUM_GROUPS": self.resnet.groups,
                 "WIDTH_PER_GROUP": self.resnet.base_width,

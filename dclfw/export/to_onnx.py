@@ -1,15 +1,14 @@
 """An ONNX graph from images to feature maps."""
 
-import importlib.util
 import logging
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from dclfw.base.errors import UserError
+from dclfw.base.errors import UserError, optional
 from dclfw.export.base import Format
 from dclfw.weights.backbone import Backbone
 from dclfw.weights.exports import WEIGHTS
@@ -18,19 +17,28 @@ from dclfw.weights.load import Loaded
 _FILE = WEIGHTS["onnx"]
 
 
-class _AllMaps(Backbone):
-    def forward(self, images: Tensor) -> tuple[Tensor, ...]:  # type: ignore[override]
-        return self.maps(images)
+class _AllMaps(nn.Module):
+    """A backbone whose output is all of its maps."""
+
+    def __init__(self, backbone: Backbone) -> None:
+        super().__init__()
+        self.backbone = backbone
+        self.training = backbone.training
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        return self.backbone.maps(images)
 
 
 class Onnx(Format):
+    """A graph that standardizes its input, and has one output for each stride."""
+
     standardizes = True
 
     def __init__(self, loaded: Loaded, out: Path) -> None:
         super().__init__(loaded, out)
-        if missing := [name for name in ("onnx", "onnxscript", "onnxruntime") if not importlib.util.find_spec(name)]:
-            remedy = 'In a clone of dclfw, run: pip install ".[onnx]"'
-            raise UserError(f"An ONNX export needs {', '.join(missing)}. {remedy}")
+        self.runtime = optional("onnxruntime", "onnx", "An ONNX export")
+        for needed_by_torch in ("onnx", "onnxscript"):
+            optional(needed_by_torch, "onnx", "An ONNX export")
 
     def write(self, directory: Path, images: Tensor) -> None:
         # A transformer's graph holds its position embeddings for one size.
@@ -41,7 +49,7 @@ class Onnx(Format):
         try:
             with warnings.catch_warnings(action="ignore"):
                 torch.onnx.export(
-                    _AllMaps(self.encoder),
+                    _AllMaps(Backbone(self.encoder)),
                     (images,),
                     directory / _FILE,
                     input_names=["images"],
@@ -57,12 +65,10 @@ class Onnx(Format):
             exporter.setLevel(level)
 
     def reload(self, directory: Path, images: Tensor) -> Sequence[Tensor]:
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
+        options = self.runtime.SessionOptions()
         options.intra_op_num_threads = torch.get_num_threads()
         try:
-            session = onnxruntime.InferenceSession(str(directory / _FILE), options, ["CPUExecutionProvider"])
+            session = self.runtime.InferenceSession(str(directory / _FILE), options, ["CPUExecutionProvider"])
             return [torch.from_numpy(maps) for maps in session.run(None, {"images": images.numpy()})]
         except Exception as error:  # its errors share no other base
             raise UserError(f"ONNX Runtime cannot run this {self.architecture}: {error} Use --format timm.") from error

@@ -4,6 +4,7 @@ import copy
 import json
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import timm
 from torch import Tensor
@@ -21,17 +22,23 @@ _OF_OTHER_WEIGHTS = ("tag", "license", "origin_url", "paper_name", "paper_ids", 
 
 
 class Timm(Format):
+    """timm's ``config.json`` and ``model.safetensors``."""
+
     def __init__(self, loaded: Loaded, out: Path) -> None:
         super().__init__(loaded, out)
-        self.model = self.encoder.model
-        if type(self.encoder) is not Encoder:
-            complaint = f"timm cannot rebuild this {type(self.encoder).__name__}, which differs from its models"
-            other = "transformers" if isinstance(self.encoder, TransformersEncoder) else "onnx"
-            remedy = f"Use --format {other}, or dclfw.load_backbone in Python."
-            if other != "onnx" or not timm.is_model(self.architecture):
-                raise UserError(f"{complaint}. {remedy}")
-            self.model = Encoder(self.architecture, options=self.encoder.options).model
-            fill(self.model, self.weights(), complaint, remedy)
+        self.model = self.encoder.model if type(self.encoder) is Encoder else self._plain_model()
+
+    def _plain_model(self) -> Any:
+        """Return timm's own network with the weights of an ``Encoder`` subclass, if they fit it."""
+        complaint = f"timm cannot rebuild this {type(self.encoder).__name__}, which differs from its models"
+        if isinstance(self.encoder, TransformersEncoder):
+            raise UserError(f"{complaint}. Use --format transformers, or dclfw.load_backbone in Python.")
+        remedy = "Use --format onnx, or dclfw.load_backbone in Python."
+        if not timm.is_model(self.architecture):
+            raise UserError(f"{complaint}. {remedy}")
+        model = Encoder(self.architecture, options=self.encoder.options).model
+        fill(model, self.weights(), complaint, remedy)
+        return model
 
     def write(self, directory: Path, images: Tensor) -> None:
         model = copy.deepcopy(self.model)

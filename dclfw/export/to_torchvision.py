@@ -15,10 +15,12 @@ _FILE = WEIGHTS["torchvision"]
 
 
 class Torchvision(Format):
+    """The weights of a standard ResNet or ResNeXt, without a classifier."""
+
     def __init__(self, loaded: Loaded, out: Path) -> None:
         super().__init__(loaded, out)
         self.state = {key: value.contiguous() for key, value in self.weights().items()}
-        torchvision_resnet(self.architecture, self.state, "torchvision")
+        torchvision_resnet(self.architecture, self.state, "torchvision")  # which refuses any other network
 
     def write(self, directory: Path, images: Tensor) -> None:
         torch.save(self.state, directory / _FILE)

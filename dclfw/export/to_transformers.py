@@ -7,7 +7,6 @@ from pathlib import Path
 from torch import Tensor
 
 from dclfw.base.errors import optional
-from dclfw.encoders.module import ModuleEncoder
 from dclfw.encoders.transformers import TransformersEncoder
 from dclfw.export.base import Format
 from dclfw.export.to_timm import Timm
@@ -35,9 +34,7 @@ class Transformers(Format):
 
     def reload(self, directory: Path, images: Tensor) -> Sequence[Tensor]:
         if self.timm is None:
-            encoder: ModuleEncoder = TransformersEncoder(
-                str(directory), pretrained=True, stride=self.encoder.strides[-1]
-            )
+            encoder = TransformersEncoder(str(directory), pretrained=True, stride=self.encoder.strides[-1])
             return Backbone(encoder).eval().maps(images)
         wrapped = self.library.AutoModel.from_pretrained(directory).timm_model
         return self.timm.maps_of(wrapped.state_dict(), directory, images)

@@ -13,6 +13,8 @@ from dclfw.weights.load import Checkpoint, Model, load_encoder
 
 Images = Tensor | np.ndarray | Image.Image
 
+_WHAT_IT_TAKES = "A backbone takes a PIL image, or an array or tensor of one image or a batch"
+
 
 class Backbone(nn.Module):
     """Takes images, standardizes them as in training, and gives feature maps.
@@ -27,7 +29,9 @@ class Backbone(nn.Module):
     def __init__(self, encoder: Encoder, values: Values | None = None) -> None:
         super().__init__()
         self.values = values
-        self.encoder, self.strides, self.channels = encoder, encoder.strides, encoder.channels
+        self.encoder = encoder
+        self.strides = encoder.strides
+        self.channels = encoder.channels
         self.training = encoder.training
 
     def forward(self, images: Images) -> Tensor:
@@ -36,37 +40,55 @@ class Backbone(nn.Module):
 
     def maps(self, images: Images) -> tuple[Tensor, ...]:
         """Return one map for each of ``strides``."""
-        is_batch, images = getattr(images, "ndim", 3) == 4, self._batch_of(images)
-        if images.dtype == torch.uint8 and not (self.values and self.values.range and self.values.eight_bit):
-            images = images / 255
-        elif self.values is not None:
-            images = self.values.pixels(images if images.is_floating_point() else images.float())
-        elif not images.is_floating_point():
-            raise UserError(f"The images are {images.dtype}. Give uint8, or floating point from 0 to 1.")
-        images = images.expand(-1, self.encoder.in_channels, -1, -1) if images.shape[1] == 1 else images
-        maps = self.encoder._run(self.encoder.standardize(images))[0]
-        return maps if is_batch else tuple(own[0] for own in maps)
+        tensor = self._as_tensor(images)
+        pixels = self._from_0_to_1(self._as_batch(tensor))
+        if pixels.shape[1] == 1:
+            pixels = pixels.expand(-1, self.encoder.in_channels, -1, -1)
+        maps, _ = self.encoder._run(self.encoder.standardize(pixels))
+        if tensor.dim() == 4:
+            return maps
+        return tuple(level[0] for level in maps)
 
-    def _batch_of(self, images: Images) -> Tensor:
-        """Return a picture, an array or one tensor as (N, C, H, W), with its numbers as they are."""
-        channels = self.encoder.in_channels
+    def _as_tensor(self, images: Images) -> Tensor:
+        """Return a picture, an array or a tensor as a tensor on the encoder's device, with its numbers as they are."""
         if isinstance(images, Image.Image):
-            raster = decode.raster_of(images)
-            images = raster.numbers if len(raster.numbers) == channels else raster.numbers[:3]
-        if not isinstance(images, Tensor | np.ndarray) or images.ndim not in (2, 3, 4):
-            found = f"the shape {tuple(images.shape)}" if hasattr(images, "shape") else f"a {type(images).__name__}"
-            raise UserError(
-                f"A backbone takes a PIL image, or an array or tensor of one image or a batch, not {found}."
-            )
-        if isinstance(images, np.ndarray):
+            numbers = decode.raster_of(images).numbers
+            images = numbers if len(numbers) == self.encoder.in_channels else numbers[:3]
+        if not isinstance(images, Tensor | np.ndarray):
+            raise UserError(f"{_WHAT_IT_TAKES}, not a {type(images).__name__}.")
+        if images.ndim not in (2, 3, 4):
+            raise UserError(f"{_WHAT_IT_TAKES}, not the shape {tuple(images.shape)}.")
+        if isinstance(images, np.ndarray):  # torch takes neither another byte order nor negative strides
             images = torch.from_numpy(images.astype(images.dtype.newbyteorder("="), order="C"))
-        batch = images[(None,) * (4 - images.dim())].to(self.encoder.mean.device)
-        if batch.shape[1] not in (1, 3, 4, channels) and batch.shape[3] in (1, 3, 4, channels):
-            batch = batch.movedim(3, 1)
-        if (batch.shape[1], batch.dtype) == (4, torch.uint8) and channels != 4:  # alpha
-            batch = batch[:, :3]
-        batch = batch.to(self.encoder.mean.dtype) if batch.dtype == torch.float64 else batch
-        return for_model(batch, 1) if (batch.shape[1], channels) == (3, 1) else batch
+        return images.to(self.encoder.mean.device)
+
+    def _as_batch(self, images: Tensor) -> Tensor:
+        """Return one image or a batch, with its channels first or last, as (N, C, H, W)."""
+        while images.dim() < 4:
+            images = images[None]
+        channels = self.encoder.in_channels
+        plausible_channels = (1, 3, 4, channels)
+        if images.shape[1] not in plausible_channels and images.shape[3] in plausible_channels:
+            images = images.movedim(3, 1)
+        has_alpha = images.shape[1] == 4 and images.dtype == torch.uint8 and channels != 4
+        if has_alpha:
+            images = images[:, :3]
+        if images.dtype == torch.float64:
+            images = images.to(self.encoder.mean.dtype)
+        if images.shape[1] == 3 and channels == 1:
+            images = for_model(images, 1)
+        return images
+
+    def _from_0_to_1(self, images: Tensor) -> Tensor:
+        """Return the pixels that these numbers stand for."""
+        bytes_have_a_range = self.values is not None and self.values.range and self.values.eight_bit
+        if images.dtype == torch.uint8 and not bytes_have_a_range:
+            return images / 255
+        if self.values is not None:
+            return self.values.pixels(images if images.is_floating_point() else images.float())
+        if not images.is_floating_point():
+            raise UserError(f"The images are {images.dtype}. Give uint8, or floating point from 0 to 1.")
+        return images
 
 
 def load_backbone(

@@ -13,6 +13,7 @@ from dclfw.weights.stored import Network, Stored, under
 
 
 def checkpoint_of(run_dir: Path, which: str) -> Path:
+    """Return the path of a run's "last" or "best" checkpoint."""
     path = run_dir / "checkpoints" / f"{which}.ckpt"
     if path.is_file():
         return path
@@ -24,10 +25,11 @@ def checkpoint_of(run_dir: Path, which: str) -> Path:
 
 
 def read_run(checkpoint: dict[str, Any], path: Path, teacher: bool) -> Stored:
-    """The student's or the teacher's weights. Only the encoder's part of the spec is needed to build it."""
+    """Return the student's or the teacher's weights in a checkpoint, with the descriptions of their networks."""
     checkpoint = migrate.checkpoint(checkpoint, path)
     try:
-        model, state = checkpoint["dclfw"]["model"], checkpoint["state_dict"]
+        model = checkpoint["dclfw"]["model"]
+        state = checkpoint["state_dict"]
         spec = model["init_args"].get("encoder") or encoder_spec("resnet18")
         encoder = under("teacher_encoder." if teacher else "encoder.", state)
     except (KeyError, TypeError, AttributeError) as error:
@@ -35,21 +37,21 @@ def read_run(checkpoint: dict[str, Any], path: Path, teacher: bool) -> Stored:
     if teacher and not encoder:
         raise UserError(f"{path} was trained without a teacher. Leave out --teacher.")
     heads = {key: value for key, value in state.items() if key.startswith("terms.")}
-    if teacher:
+    if teacher:  # the teacher's heads take the names of the student's
         heads |= {key.replace(".teacher.", ".", 1): value for key, value in heads.items() if ".teacher." in key}
     network: Network = "teacher" if teacher else "student"
     origin = f"the {network} of {path} at step {checkpoint.get('global_step', 0)}"
-    return Stored(
-        encoder, origin, network, spec, model, heads, _caution(checkpoint, path), values_in(checkpoint["dclfw"])
-    )
+    caution = _caution(checkpoint, path)
+    return Stored(encoder, origin, network, spec, model, heads, caution, values_in(checkpoint["dclfw"]))
 
 
 def _caution(checkpoint: dict[str, Any], path: Path) -> str | None:
-    """Say so if the checkpoint's own measure found it no better than the weights that its run began with."""
+    """Return a warning if the checkpoint was measured to be no better than the weights that its run began with."""
     health = checkpoint.get("callbacks", {}).get("HealthMonitor")
     if health is None:  # it was saved by a Trainer of the user's own
         return None
-    probe, start = health["probe"], health["start_probe"]
+    probe = health["probe"]
+    start = health["start_probe"]
     if is_below_start(probe, start):
         measure = MEASURES.get(health["measure"], MEASURES[MIOU])
         return (

@@ -2,6 +2,7 @@
 
 import pickle
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,45 +13,51 @@ from torch import Tensor
 from dclfw.base.errors import UserError
 from dclfw.weights.stored import State
 
-# torchvision's name and detectron2's, for the stem and within a block. Where two could match, the first is meant.
-_STEM = (("bn1.", "stem.conv1.norm."), ("conv1.", "stem.conv1."))
-_BLOCK = (
-    *((f"bn{k}.", f"conv{k}.norm.") for k in (1, 2, 3)),
+# Each pair is torchvision's prefix and detectron2's. Where two prefixes could match, the first is meant.
+Prefixes = Sequence[tuple[str, str]]
+_STEM: Prefixes = (("bn1.", "stem.conv1.norm."), ("conv1.", "stem.conv1."))
+_BLOCK: Prefixes = (
+    ("bn1.", "conv1.norm."),
+    ("bn2.", "conv2.norm."),
+    ("bn3.", "conv3.norm."),
     ("downsample.1.", "shortcut.norm."),
     ("downsample.0.", "shortcut."),
 )
 
 
 def to_detectron2(resnet: State) -> dict[str, Tensor]:
-    """A ResNet's tensors, from torchvision's names to detectron2's."""
+    """Return a ResNet's tensors, which have torchvision's names, under detectron2's."""
     renamed = {}
     for key, value in resnet.items():
         if block := re.fullmatch(r"layer(\d)\.(\d+)\.(.*)", key):
-            renamed[f"res{int(block[1]) + 1}.{block[2]}.{_swap(block[3], _BLOCK)}"] = value
+            stage, number, name = block.groups()
+            renamed[f"res{int(stage) + 1}.{number}.{_detectron2_name(name, _BLOCK)}"] = value
         else:
-            renamed[_swap(key, _STEM)] = value
+            renamed[_detectron2_name(key, _STEM)] = value
     return renamed
 
 
 def from_detectron2(tensors: State) -> dict[str, Tensor]:
-    """The ResNet among ``tensors``, under torchvision's names."""
+    """Return the ResNet among ``tensors``, under torchvision's names."""
     renamed = {}
     for key, value in tensors.items():
         if block := re.fullmatch(r"res(\d)\.(\d+)\.(.*)", key):
-            renamed[f"layer{int(block[1]) - 1}.{block[2]}.{_swap(block[3], _BLOCK, back=True)}"] = value
+            stage, number, name = block.groups()
+            renamed[f"layer{int(stage) - 1}.{number}.{_torchvision_name(name, _BLOCK)}"] = value
         elif key.startswith("stem."):
-            renamed[_swap(key, _STEM, back=True)] = value
+            renamed[_torchvision_name(key, _STEM)] = value
     return renamed
 
 
 def write_pickle(path: Path, tensors: State) -> None:
+    """Write tensors as the pickle of NumPy arrays that detectron2 loads."""
     arrays = {key: value.numpy() for key, value in tensors.items() if not key.endswith("num_batches_tracked")}
     with path.open("wb") as file:
         _Pickler(file, protocol=4).dump({"model": arrays, "__author__": "dclfw", "matching_heuristics": True})
 
 
 def read_pickle(path: Path) -> dict[str, Tensor]:
-    """The tensors in a file from :func:`write_pickle`."""
+    """Return the tensors in a file from :func:`write_pickle`."""
     try:
         with path.open("rb") as file:
             return {key: torch.from_numpy(array) for key, array in _Unpickler(file).load()["model"].items()}
@@ -58,9 +65,15 @@ def read_pickle(path: Path) -> dict[str, Tensor]:
         raise UserError(f"Cannot read {path}: it is damaged or was changed ({error}). Export it again.") from error
 
 
-def _swap(name: str, table: tuple[tuple[str, str], ...], back: bool = False) -> str:
-    pairs = (pair[::-1] if back else pair for pair in table)
-    return next((new + name.removeprefix(old) for old, new in pairs if name.startswith(old)), name)
+def _detectron2_name(name: str, prefixes: Prefixes) -> str:
+    for old, new in prefixes:
+        if name.startswith(old):
+            return new + name.removeprefix(old)
+    return name
+
+
+def _torchvision_name(name: str, prefixes: Prefixes) -> str:
+    return _detectron2_name(name, [(new, old) for old, new in prefixes])
 
 
 class _Pickler(pickle.Pickler):
@@ -72,6 +85,8 @@ class _Pickler(pickle.Pickler):
 
 
 class _Unpickler(pickle.Unpickler):
+    """Builds only what ``_Pickler`` writes, and so runs no code that a file names."""
+
     def find_class(self, module: str, name: str) -> Any:
         if (module, name) == ("builtins", "bytearray"):
             return bytearray

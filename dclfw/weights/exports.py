@@ -26,21 +26,26 @@ WEIGHTS = {
 
 
 def record_path(directory: Path, kind: str) -> Path:
+    """Return the path of the record of an export in one format."""
     return directory / f"dclfw_{kind}.json"
 
 
 def find_export(path: Path) -> tuple[Path, str] | None:
-    """The directory and the format of the export at ``path``, which is its directory or its weight file."""
+    """Return the directory and the format of an export, given its directory or its weight file, or else None."""
     directory = path if path.is_dir() else path.parent
     kinds = [kind for kind in WEIGHTS if record_path(directory, kind).is_file()]
-    kinds = [kind for kind in kinds if path.is_dir() or path.name == WEIGHTS[kind]]
-    if len({str(_read_record(directory, kind).get("fingerprint")) for kind in kinds}) > 1:
+    if not path.is_dir():
+        kinds = [kind for kind in kinds if path.name == WEIGHTS[kind]]
+    fingerprints = {str(_read_record(directory, kind).get("fingerprint")) for kind in kinds}
+    if len(fingerprints) > 1:
         raise UserError(f"{path} holds exports of different weights. Name one, such as {path / WEIGHTS[kinds[0]]}.")
     return (directory, kinds[0]) if kinds else None
 
 
 def read_export(directory: Path, kind: str) -> Stored:
-    record, path = _read_record(directory, kind), directory / WEIGHTS[kind]
+    """Return the weights of an export, with the architecture and the statistics in its record."""
+    record = _read_record(directory, kind)
+    path = directory / WEIGHTS[kind]
     if kind == "onnx":
         raise UserError(f"{path} is a graph for ONNX Runtime, which dclfw cannot rebuild. Give the run it came from.")
     if not path.is_file():
@@ -50,13 +55,8 @@ def read_export(directory: Path, kind: str) -> Stored:
         spec = encoder_spec(record["architecture"], stride=record["stride"], options=record["options"])
         statistics = {key: torch.tensor(record["input"][key]).float().view(-1, 1, 1) for key in ("mean", "std")}
         origin = f"the {kind} export in {directory}, of {record['source']}"
-        return Stored(
-            statistics | prefixed("model.", backbone),
-            origin,
-            record["network"],
-            spec,
-            values=values_of(directory, kind),
-        )
+        state = statistics | prefixed("model.", backbone)
+        return Stored(state, origin, record["network"], spec, values=values_of(directory, kind))
     except (KeyError, TypeError, ValueError) as error:
         raise UserError(f"{record_path(directory, kind)} is damaged ({error!r}). Export the model again.") from error
 

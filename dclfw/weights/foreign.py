@@ -1,5 +1,6 @@
 """Where other projects keep the backbone in their checkpoints."""
 
+import argparse
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +14,8 @@ from dclfw.weights.stored import Network, State, Stored, prefixed, under
 
 
 class _Layout(NamedTuple):
+    """The prefixes of the student's and the teacher's backbone in one project's files."""
+
     name: str
     student: str
     teacher: str | None = None
@@ -30,44 +33,67 @@ _NOT_BACKBONE = ("fc.", "head.fc.", "head.weight", "head.bias", "classifier.", "
 
 
 def read_foreign(content: dict[str, Any], path: Path, teacher: bool) -> Stored:
-    """The backbone in a file that dclfw did not write. All of these projects standardize RGB as for ImageNet."""
+    """Return the backbone in a file that dclfw did not write. All of these projects use ImageNet's mean and std."""
     tensors = _tensors(content)
     if not tensors:
         raise UserError(f"{path} has no weights at its top or under 'model', 'state_dict', 'student' or 'teacher'.")
     layout = _find_layout(tensors)
-    teacher = teacher or not under(layout.student, tensors)  # DINOv2 saves its teacher alone for evaluation
+    if not under(layout.student, tensors):  # DINOv2 saves its teacher alone for evaluation
+        teacher = True
     prefix = layout.teacher if teacher else layout.student
     if prefix is None or not under(prefix, tensors):
         raise UserError(f"{path} has no separate teacher. Leave out --teacher.")
     backbone = {key: value for key, value in under(prefix, tensors).items() if not key.startswith(_NOT_BACKBONE)}
-    mean, std = (torch.tensor(values).view(3, 1, 1) for values in (IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD))
+    mean = torch.tensor(IMAGENET_DEFAULT_MEAN).view(3, 1, 1)
+    std = torch.tensor(IMAGENET_DEFAULT_STD).view(3, 1, 1)
     state = {"mean": mean, "std": std, **prefixed("model.", from_dinov2(backbone))}
     if layout.teacher is None:
         return Stored(state, f"{path} (a plain backbone; ImageNet's mean and std assumed)")
 
     network: Network = "teacher" if teacher else "student"
+    origin = f"the {network} of {path} ({layout.name} layout; ImageNet's mean and std assumed)"
+    return Stored(state, origin, network, heads=_pixpro_heads(content, tensors, teacher))
+
+
+def _pixpro_heads(content: dict[str, Any], tensors: State, teacher: bool) -> dict[str, Tensor]:
+    """Return whatever the file has of PixPro's projector, its propagation module and that module's exponent."""
     heads = prefixed("projector.", under("projector_k." if teacher else "projector.", tensors))
     heads |= {key: value for key, value in tensors.items() if key.startswith("value_transform.")}
-    if isinstance(gamma := getattr(content.get("opt"), "pixpro_p", None), int | float):
-        heads["gamma"] = torch.tensor(gamma)
-    origin = f"the {network} of {path} ({layout.name} layout; ImageNet's mean and std assumed)"
-    return Stored(state, origin, network, heads=heads)
+    options = content.get("opt")
+    if isinstance(options, argparse.Namespace):
+        gamma = vars(options).get("pixpro_p")
+        if isinstance(gamma, int | float):
+            heads["gamma"] = torch.tensor(gamma)
+    return heads
 
 
 def _tensors(content: dict[str, Any]) -> dict[str, Tensor]:
-    """The file's weights in one flat dict."""
+    """Return the file's weights in one flat dict."""
+    tensors = {}
+    for prefix, state in _state_dicts(content).items():
+        for key, value in state.items():
+            if isinstance(value, Tensor):
+                tensors[prefix + str(key).removeprefix("module.")] = value
+    return tensors
+
+
+def _state_dicts(content: dict[str, Any]) -> dict[str, dict[Any, Any]]:
+    """Return the file's state dicts, by the prefix that their names are to get."""
     networks = {f"{name}.": content[name] for name in ("student", "teacher") if isinstance(content.get(name), dict)}
-    whole = next((content[key] for key in ("state_dict", "model") if isinstance(content.get(key), dict)), content)
-    return {
-        prefix + str(key).removeprefix("module."): value
-        for prefix, state in (networks or {"": whole}).items()
-        for key, value in state.items()
-        if isinstance(value, Tensor)
-    }
+    if networks:
+        return networks
+    for key in ("state_dict", "model"):
+        if isinstance(content.get(key), dict):
+            return {"": content[key]}
+    return {"": content}
 
 
 def _find_layout(tensors: State) -> _Layout:
-    # By the student if there is one, because several layouts give the teacher the same name.
-    matches = [layout for layout in _LAYOUTS if under(layout.student, tensors)]
-    matches += [layout for layout in _LAYOUTS if layout.teacher and under(layout.teacher, tensors)]
-    return matches[0] if matches else _Layout("plain", "")
+    # The student comes first, because several layouts give the teacher the same name.
+    for layout in _LAYOUTS:
+        if under(layout.student, tensors):
+            return layout
+    for layout in _LAYOUTS:
+        if layout.teacher is not None and under(layout.teacher, tensors):
+            return layout
+    return _Layout("plain", "")

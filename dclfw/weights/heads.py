@@ -12,15 +12,21 @@ from dclfw.heads.mlp import MLP
 from dclfw.weights.spec import build_part
 from dclfw.weights.stored import State, Stored, fill, prefixed, under
 
+_DEFAULT_PROJECTOR = {"class_path": "dclfw.MLP", "init_args": {"hidden": [2048]}}  # that of a `Term`
+_PIXPRO_GAMMA = 2  # of PixPro's published files, which do not hold their options
+_PIXPRO_LAYERS = {"linear1": 0, "bn1": 1, "linear2": 3}  # each layer's place in an `MLP`
+
 
 class Heads(NamedTuple):
+    """A model's heads in eval mode, and a phrase that names them."""
+
     projector: Head
     predictor: Head
     description: str
 
 
 def load_heads(stored: Stored, width: int) -> Heads:
-    """The projector and the predictor over a last map of this width. Raises a ``UserError`` that says why not."""
+    """Return the heads over a last map of this width. If there are none, raise a ``UserError`` that says why."""
     if stored.model is not None:
         return _of_run(stored.model["init_args"], under(f"terms.{MAIN_TERM}.", stored.heads), width)
     first = stored.heads.get("projector.linear1.weight")
@@ -32,42 +38,53 @@ def load_heads(stored: Stored, width: int) -> Heads:
 
 
 def _of_run(arguments: dict[str, Any], state: State, width: int) -> Heads:
-    sampler = arguments.get("sampler") or {}
-    pooled = arguments.get("pool") or sampler.get("class_path") == "dclfw.PooledSampler"
-    if pooled or sampler.get("init_args", {}).get("level", -1) != -1 or under("sampler.", state):
+    if not _reads_last_map(arguments, state):
         raise UserError("its heads do not work on the patches of the backbone's last map")
-    defaults = {"projector": {"class_path": "dclfw.MLP", "init_args": {"hidden": [2048]}}, "predictor": None}
-    heads = []
-    for name, default in defaults.items():
-        spec = arguments.get(name) or default
-        heads.append(Head() if spec is None else build_part(spec, Head, f"its {name}"))
-        width = heads[-1].build(width)
-        fill(heads[-1], under(f"{name}.", state), f"its {name} does not fit the backbone")
-    predictor = " and predictor" if arguments.get("predictor") else ""
-    return Heads(heads[0].eval(), heads[1].eval(), f"the run's projector{predictor}")
+    projector, width = _head_of_run("projector", arguments.get("projector") or _DEFAULT_PROJECTOR, state, width)
+    predictor, _ = _head_of_run("predictor", arguments.get("predictor"), state, width)
+    description = "the run's projector and predictor" if arguments.get("predictor") else "the run's projector"
+    return Heads(projector, predictor, description)
+
+
+def _reads_last_map(arguments: dict[str, Any], state: State) -> bool:
+    """Tell whether the main term gives its projector the patches of the last map as they are."""
+    sampler = arguments.get("sampler") or {}
+    is_pooled = bool(arguments.get("pool")) or sampler.get("class_path") == "dclfw.PooledSampler"
+    sampler_has_layers = bool(under("sampler.", state))
+    return not is_pooled and not sampler_has_layers and sampler.get("init_args", {}).get("level", -1) == -1
+
+
+def _head_of_run(name: str, spec: Any, state: State, width: int) -> tuple[Head, int]:
+    """Return one head with its weights, and the width of its output. Without a spec it changes nothing."""
+    head = build_part(spec, Head, f"its {name}") if spec else Head()
+    output_width = head.build(width)
+    fill(head, under(f"{name}.", state), f"its {name} does not fit the backbone")
+    return head.eval(), output_width
 
 
 def _of_pixpro(state: State, width: int) -> Heads:
-    layers = _mlp(under("projector.", state))
-    projector = MLP(len(layers.get("layers.3.weight", [0])), [len(layers["layers.0.weight"])])
+    layers = _as_mlp(under("projector.", state))
+    hidden = len(layers["layers.0.weight"])
+    # Without its last layer, `fill` will say what is missing.
+    dim = len(layers["layers.3.weight"]) if "layers.3.weight" in layers else 1
+    projector = MLP(dim, [hidden])
     width = projector.build(width)
     fill(projector, layers, "its projector does not fit the backbone")
 
     transform = under("value_transform.", state)
-    if "weight" in transform:
-        transform = {f"linear1.{key}": value for key, value in transform.items()}
-    # Released files do not hold their options, and were trained with 2.
-    gamma = float(state.get("gamma", 2))
-    predictor = Propagation(gamma, layers=("linear1.weight" in transform) + ("linear2.weight" in transform))
+    if "weight" in transform:  # a single convolution
+        transform = prefixed("linear1.", transform)
+    gamma = float(state.get("gamma", _PIXPRO_GAMMA))
+    predictor = Propagation(gamma, layers=len(transform.keys() & {"linear1.weight", "linear2.weight"}))
     predictor.build(width)
-    fill(predictor, prefixed("transform.", _mlp(transform)), "its propagation module does not fit the projector")
+    fill(predictor, prefixed("transform.", _as_mlp(transform)), "its propagation module does not fit the projector")
     return Heads(projector.eval(), predictor.eval(), f"PixPro's projector and propagation, with gamma {gamma:g}")
 
 
-def _mlp(state: State) -> dict[str, Tensor]:
-    """PixPro's 1 x 1 convolutions and BatchNorm as the tensors of an ``MLP``."""
-    return {
-        f"layers.{index}.{key}": value.flatten(1) if value.dim() == 4 else value
-        for index, name in ((0, "linear1"), (1, "bn1"), (3, "linear2"))
-        for key, value in under(f"{name}.", state).items()
-    }
+def _as_mlp(state: State) -> dict[str, Tensor]:
+    """Return PixPro's 1 x 1 convolutions and BatchNorm as the tensors of an ``MLP``."""
+    tensors = {}
+    for name, place in _PIXPRO_LAYERS.items():
+        for key, value in under(f"{name}.", state).items():
+            tensors[f"layers.{place}.{key}"] = value.flatten(1) if value.dim() == 4 else value
+    return tensors

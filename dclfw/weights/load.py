@@ -1,11 +1,10 @@
-"""MODEL: a run directory, a checkpoint, an export, a timm or Hugging Face model, or another project's file."""
+"""Loading a MODEL: a run, a checkpoint, an export, a timm or Hugging Face model, or another project's file."""
 
 import copy
-import hashlib
 import os
 import re
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import timm
 import torch
@@ -16,12 +15,13 @@ from dclfw.base.files import read_text
 from dclfw.encoders.base import Encoder
 from dclfw.encoders.module import ModuleEncoder, as_encoder
 from dclfw.encoders.transformers import TransformersEncoder
+from dclfw.storage.cache import digest
 from dclfw.weights.architecture import infer_spec
 from dclfw.weights.checkpoints import checkpoint_of, read_run
 from dclfw.weights.exports import find_export, read_export, values_of
 from dclfw.weights.foreign import read_foreign
 from dclfw.weights.renaming import fitted_to, trained_size, with_channels_of, with_resnet_names
-from dclfw.weights.spec import build_encoder, encoder_spec, trusted_encoder
+from dclfw.weights.spec import Spec, build_encoder, encoder_spec, trusted_encoder
 from dclfw.weights.stored import State, Stored, fill, own_parts, prefixed, under
 from dclfw.weights.torch_file import read_torch_file
 
@@ -32,12 +32,14 @@ _TIMM_SOURCES = ("hf-hub:", "hf_hub:", "local-dir:")
 
 
 class Loaded(NamedTuple):
+    """An encoder with the weights of a MODEL."""
+
     encoder: Encoder
     """On the CPU, in eval mode."""
     description: str
     """What was loaded, for the user."""
     trained: bool
-    """If False, its BatchNorm layers have no statistics yet."""
+    """If False, the encoder's BatchNorm layers have no statistics yet."""
     stored: Stored
     """All that was read, for those who need more than the encoder."""
 
@@ -56,29 +58,15 @@ def load_encoder(
     """
     if isinstance(model, nn.Module):
         return _from_network(model)
-    model, arch = _as_name(model), copy.deepcopy(arch)
+    model = _as_name(model)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)  # an untrained model is the same one every time
         stored = _read_path(model, checkpoint, teacher)
-        if stored is None:
-            if arch is not None:
-                raise UserError(f"{model} names its architecture itself. Leave out --arch.")
-            return _from_library(model)
-        backbone = with_resnet_names(under("model.", stored.state))
-        spec = stored.encoder or (infer_spec(backbone, stored.origin) if arch is None else _spec_for(backbone))
-        encoder = build_encoder(spec, stored.origin, arch)
-    remedy = "If it is another architecture, give its timm name with --arch."
-    state = {key: value for key, value in stored.state.items() if not key.startswith("model.")}
-    state |= prefixed("model.", fitted_to(encoder.model, under("model.", stored.state)))
-    fill(encoder, state, f"Cannot load {stored.origin} as {encoder.name}", remedy)
-    encoder.pretrained, encoder.values = True, stored.values
-    inferred = "" if stored.encoder or arch is not None else " (inferred)"
-    name = (
-        encoder.name + inferred
-        if type(encoder) in (Encoder, ModuleEncoder, TransformersEncoder)
-        else type(encoder).__name__
-    )
-    return Loaded(encoder.eval(), f"{name} up to stride {max(encoder.strides)}, from {stored.origin}", True, stored)
+        if stored is not None:
+            return _from_stored(stored, copy.deepcopy(arch))
+        if arch is not None:
+            raise UserError(f"{model} names its architecture itself. Leave out --arch.")
+        return _from_library(model)
 
 
 def load_into(encoder: Encoder, model: Model) -> str:
@@ -94,59 +82,113 @@ def load_into(encoder: Encoder, model: Model) -> str:
     if stored.values and stored.values.range:
         encoder.values = stored.values
     fill(encoder.model, backbone, complaint, "Set --model.encoder.name to its architecture.")
-    for name in ("mean", "std"):
-        own, found = encoder.get_buffer(name), stored.state.get(name)
-        if encoder.arguments().get(name) is None and found is not None and found.shape == own.shape:
-            own.copy_(found)
-    own_state, fresh = encoder.state_dict(), []
-    for part in own_parts(own_state):
-        keys = [key for key in own_state if key.partition(".")[0] == part]
-        if all(key in stored.state and stored.state[key].shape == own_state[key].shape for key in keys):
-            encoder.load_state_dict({key: stored.state[key] for key in keys}, strict=False)
-        else:
-            fresh.append(part)
-    return f"{encoder.name} from {stored.origin}" + (f", with an untrained {' and '.join(fresh)}" if fresh else "")
+    _take_statistics(encoder, stored.state)
+    untrained_parts = _take_parts(encoder, stored.state)
+    description = f"{encoder.name} from {stored.origin}"
+    if untrained_parts:
+        description += f", with an untrained {' and '.join(untrained_parts)}"
+    return description
 
 
-def own_encoder_of(model: str, any_library: bool) -> dict[str, Any] | None:
-    """Describe the encoder that ``model`` needs as plain values, if it is a Hugging Face model or ``any_library``."""
-    stored, name = _read_path(model, "last", teacher=False), model.removeprefix(UNTRAINED)
+def own_encoder_of(model: str, any_library: bool) -> Spec | None:
+    """Describe the encoder that a MODEL needs as plain values, for a config that starts from that MODEL.
+
+    Only a Hugging Face model is described, and with ``any_library`` a plain timm model too. Any other gives None.
+    """
+    stored = _read_path(model, "last", teacher=False)
     if stored is None:
-        name, is_timms = _library_name(name)
+        name, is_timms = _library_name(model.removeprefix(UNTRAINED))
         spec = encoder_spec(name) if is_timms else _hub_spec(name)
     else:
-        backbone = with_resnet_names(under("model.", stored.state))
-        spec = trusted_encoder(stored.encoder or infer_spec(backbone, model), stored.origin)
+        spec = trusted_encoder(stored.encoder or infer_spec(_backbone_in(stored), model), stored.origin)
         spec["init_args"].pop("pyramid", None)
         if "class_path" in repr(spec["init_args"]):  # a config's parser would import and build it
             return None
-    return spec if spec["class_path"] in ("dclfw.TransformersEncoder", *["dclfw.Encoder"] * any_library) else None
+    if spec["class_path"] == "dclfw.TransformersEncoder":
+        return spec
+    if spec["class_path"] == "dclfw.Encoder" and any_library:
+        return spec
+    return None
 
 
 def fingerprint_of(encoder: Encoder, with_buffers: bool = True) -> str:
     """Return a digest that changes with the encoder's weights and its inputs' standardization."""
-    digest = hashlib.sha256()
-    for tensor in (
-        encoder.mean,
-        encoder.std,
-        *encoder.model.parameters(),
-        *(encoder.model.buffers() if with_buffers else ()),
-    ):
-        digest.update(tensor.detach().cpu().numpy().tobytes())
-    return digest.hexdigest()[:16]
+    tensors = [encoder.mean, encoder.std, *encoder.model.parameters()]
+    if with_buffers:
+        tensors += encoder.model.buffers()
+    return digest(tensor.detach().cpu().numpy().tobytes() for tensor in tensors)[:16]
+
+
+def _take_statistics(encoder: Encoder, state: State) -> None:
+    """Give an encoder the stored mean and std, unless it was given its own."""
+    for name in ("mean", "std"):
+        buffer = encoder.get_buffer(name)
+        if encoder.arguments().get(name) is None and name in state and state[name].shape == buffer.shape:
+            buffer.copy_(state[name])
+
+
+def _take_parts(encoder: Encoder, state: State) -> list[str]:
+    """Load each part on top of the backbone that ``state`` holds whole, and return the names of the others."""
+    wanted = encoder.state_dict()
+    untrained = []
+    for part in own_parts(wanted):
+        keys = [key for key in wanted if key.partition(".")[0] == part]
+        if all(key in state and state[key].shape == wanted[key].shape for key in keys):
+            encoder.load_state_dict({key: state[key] for key in keys}, strict=False)
+        else:
+            untrained.append(part)
+    return untrained
 
 
 def _stored(model: Model) -> Stored:
+    """Return what any MODEL holds, without changing the state of the random generator."""
     with torch.random.fork_rng(devices=[]):
         if isinstance(model, nn.Module):
             return _from_network(model).stored
-        return _read_path(_as_name(model), "last", teacher=False) or _from_library(_as_name(model)).stored
+        name = _as_name(model)
+        stored = _read_path(name, "last", teacher=False)
+        return _from_library(name).stored if stored is None else stored
 
 
-def _spec_for(backbone: State) -> dict[str, Any]:
-    """Describe a named architecture as the weights need it: a ViT keeps the size that it was trained at."""
+def _backbone_in(stored: Stored) -> State:
+    return with_resnet_names(under("model.", stored.state))
+
+
+def _from_stored(stored: Stored, arch: str | nn.Module | None) -> Loaded:
+    """Build the encoder that a file's weights belong to, and load them."""
+    is_inferred = not stored.encoder and arch is None
+    if stored.encoder:
+        spec = stored.encoder
+    elif is_inferred:
+        spec = infer_spec(_backbone_in(stored), stored.origin)
+    else:
+        spec = _nameless_spec(_backbone_in(stored))
+    encoder = build_encoder(spec, stored.origin, arch)
+
+    state = {key: value for key, value in stored.state.items() if not key.startswith("model.")}
+    state |= prefixed("model.", fitted_to(encoder.model, under("model.", stored.state)))
+    remedy = "If it is another architecture, give its timm name with --arch."
+    fill(encoder, state, f"Cannot load {stored.origin} as {encoder.name}", remedy)
+    encoder.pretrained = True
+    encoder.values = stored.values
+
+    if type(encoder) not in (Encoder, ModuleEncoder, TransformersEncoder):
+        name = type(encoder).__name__
+    elif is_inferred:
+        name = f"{encoder.name} (inferred)"
+    else:
+        name = encoder.name
+    return Loaded(encoder.eval(), _description(name, encoder, stored.origin), True, stored)
+
+
+def _description(name: str, encoder: Encoder, origin: str) -> str:
+    return f"{name} up to stride {max(encoder.strides)}, from {origin}"
+
+
+def _nameless_spec(backbone: State) -> Spec:
+    """Describe an encoder that the user names, as the weights need it: a ViT keeps the size that it was trained at."""
     size = trained_size(backbone)
-    return encoder_spec("", **({"options": {"img_size": size}} if size else {}))
+    return encoder_spec("", options={"img_size": size}) if size else encoder_spec("")
 
 
 def _as_name(model: object) -> str:
@@ -158,44 +200,57 @@ def _as_name(model: object) -> str:
 def _from_network(network: nn.Module) -> Loaded:
     encoder = as_encoder(copy.deepcopy(network).cpu()).eval()
     origin = f"a live {type(network).__name__}"
-    description = f"{encoder.name} up to stride {max(encoder.strides)}, from {origin}"
-    return Loaded(encoder, description, True, Stored(encoder.state_dict(), origin, values=encoder.values))
+    stored = Stored(encoder.state_dict(), origin, values=encoder.values)
+    return Loaded(encoder, _description(encoder.name, encoder, origin), True, stored)
 
 
 def _read_path(model: str, checkpoint: Checkpoint, teacher: bool) -> Stored | None:
-    """What is at the path ``model``, or None if that is for timm or transformers to read."""
+    """Return what is at the path ``model``, or None if ``model`` is for timm or transformers to read."""
     check_choice("--checkpoint", checkpoint, ("last", "best"))
     if not model:
         raise UserError("MODEL is empty. Give a run directory, a checkpoint, an export or a timm name.")
     path = Path(model).expanduser()
-    # A run that was also exported into its own directory is still a run.
-    export = None if (path / "checkpoints").is_dir() else find_export(path)
-    is_library_folder = (path / "config.json").is_file() and not (path / "checkpoints").is_dir()
-    if is_library_folder and (export is None or '"model_type"' in read_text(path / "config.json")):
+    is_run = (path / "checkpoints").is_dir()  # even if it was also exported into its own directory
+    export = None if is_run else find_export(path)
+    has_library_config = not is_run and (path / "config.json").is_file()
+    # A model of transformers is read by that library, even if dclfw has exported it.
+    if has_library_config and (export is None or _is_of_transformers(path)):
         if teacher or checkpoint != "last":
             raise UserError(f"{model} holds one network. Leave out --teacher and --checkpoint.")
         return None
     if path.is_dir() and export is None:
-        path = checkpoint_of(path, checkpoint)
-    elif checkpoint != "last":
+        return _read_file(checkpoint_of(path, checkpoint), teacher)
+
+    if checkpoint != "last":
         raise UserError(f"--checkpoint chooses within a run directory, and {model} is not one. Leave it out.")
     if export is not None:
         if teacher:
             raise UserError(f"{model} is an export, which holds one network. Leave out --teacher.")
         return read_export(*export)
-    if not path.exists():
-        _check_name(model, teacher)
-        return None
+    if path.exists():
+        return _read_file(path, teacher)
+    _check_name(model, teacher)
+    return None
+
+
+def _read_file(path: Path, teacher: bool) -> Stored:
     content = read_torch_file(path)
-    return (read_run if isinstance(content.get("dclfw"), dict) else read_foreign)(content, path, teacher)
+    if isinstance(content.get("dclfw"), dict):
+        return read_run(content, path, teacher)
+    return read_foreign(content, path, teacher)
+
+
+def _is_of_transformers(folder: Path) -> bool:
+    """Tell whether a folder's ``config.json`` was written by transformers, and not by timm."""
+    return '"model_type"' in read_text(folder / "config.json")
 
 
 def _check_name(model: str, teacher: bool) -> None:
+    """Refuse a MODEL that is no path, unless a library may know it."""
     if not (model.startswith((UNTRAINED, *_TIMM_SOURCES)) or timm.is_model(model) or _is_on_the_hub(model)):
-        hint = did_you_mean(model, [*timm.list_models(), *timm.list_pretrained()])
-        remedy = (
-            hint if hint.startswith("Did") else "Give a run, a checkpoint, an export, or a timm or Hugging Face name."
-        )
+        remedy = did_you_mean(model, [*timm.list_models(), *timm.list_pretrained()])
+        if not remedy.startswith("Did"):  # it would list every model
+            remedy = "Give a run, a checkpoint, an export, or a timm or Hugging Face name."
         raise UserError(f"'{model}' is not a file, a directory or a timm model. {remedy}")
     if teacher:
         raise UserError(f"{model} has no teacher. Leave out --teacher.")
@@ -209,32 +264,39 @@ def _is_on_the_hub(model: str) -> bool:
 
 def _library_name(model: str) -> tuple[str, bool]:
     """Return a name or a folder as its library takes it, and whether that library is timm."""
-    if (settings := Path(model).expanduser() / "config.json").is_file():
-        is_timms = '"model_type"' not in read_text(settings)
-        return "local-dir:" * is_timms + str(settings.parent), is_timms
+    folder = Path(model).expanduser()
+    if (folder / "config.json").is_file():
+        if _is_of_transformers(folder):
+            return str(folder), False
+        return f"local-dir:{folder}", True
     if model.startswith("timm/"):
         return f"hf-hub:{model}", True
     return model, not _is_on_the_hub(model)
 
 
-def _hub_spec(name: str) -> dict[str, Any]:
+def _hub_spec(name: str) -> Spec:
     return {"class_path": "dclfw.TransformersEncoder", "init_args": {"name": name}}
 
 
 def _from_library(model: str) -> Loaded:
     """Load a name or a folder that timm or transformers reads."""
-    trained, (name, is_timms) = not model.startswith(UNTRAINED), _library_name(model.removeprefix(UNTRAINED))
+    trained = not model.startswith(UNTRAINED)
+    name, is_timms = _library_name(model.removeprefix(UNTRAINED))
     encoder: Encoder
     if is_timms:
-        encoder, spec = Encoder(name, pretrained=trained), None
-        tag = encoder.model.pretrained_cfg.get("tag")
-        origin = f"timm's pretrained weights{f' ({tag})' if tag else ''}"
+        encoder = Encoder(name, pretrained=trained)
+        spec = None
+        origin = "timm's pretrained weights"
+        if tag := encoder.model.pretrained_cfg.get("tag"):
+            origin += f" ({tag})"
     else:
-        encoder, origin = TransformersEncoder(name, pretrained=trained), "Hugging Face's weights"
+        encoder = TransformersEncoder(name, pretrained=trained)
         spec = _hub_spec(name)
-    origin = origin if trained else "random weights (seed 0)"
-    description = f"{name} up to stride {max(encoder.strides)}, from {origin}"
-    if trained and not is_timms and Path(name).is_dir() and (export := find_export(Path(name))):
-        encoder.values = values_of(*export)
+        origin = "Hugging Face's weights"
+        export = find_export(Path(name)) if trained and Path(name).is_dir() else None
+        if export is not None:
+            encoder.values = values_of(*export)
+    if not trained:
+        origin = "random weights (seed 0)"
     stored = Stored(encoder.state_dict(), origin, encoder=spec, values=encoder.values)
-    return Loaded(encoder.eval(), description, trained, stored)
+    return Loaded(encoder.eval(), _description(name, encoder, origin), trained, stored)

@@ -14,12 +14,14 @@ Network = Literal["student", "teacher"]
 
 
 class Stored(NamedTuple):
+    """All that a MODEL holds, before any network is built from it."""
+
     state: State
     """The encoder's tensors under its own names: ``mean``, ``std`` and the timm model as ``model.*``."""
     origin: str
-    """Where they come from, as a phrase for the user."""
+    """Where the weights come from, as a phrase for the user."""
     network: Network | None = None
-    """None if the file does not tell."""
+    """Which of a run's networks this is, or None if the file does not tell."""
     encoder: dict[str, Any] | None = None
     """The encoder's spec, if the file has one."""
     model: dict[str, Any] | None = None
@@ -27,36 +29,37 @@ class Stored(NamedTuple):
     heads: State = MappingProxyType({})
     """The tensors around the encoder: a run's ``terms.*``, or another project's ``projector.*`` and the like."""
     caution: str | None = None
-    """What whoever passes these weights on should be told."""
+    """A warning for whoever passes these weights on."""
     values: Values | None = None
-    """How the numbers of the images that they were trained on were read."""
+    """How the numbers of the training images were read."""
 
 
 def under(prefix: str, state: State) -> dict[str, Tensor]:
-    """The tensors whose names start with ``prefix``, without it."""
+    """Return the tensors whose names start with ``prefix``, under the rest of their names."""
     return {key.removeprefix(prefix): value for key, value in state.items() if key.startswith(prefix)}
 
 
 def prefixed(prefix: str, state: State) -> dict[str, Tensor]:
+    """Return the tensors with ``prefix`` before their names."""
     return {prefix + key: value for key, value in state.items()}
 
 
 def own_parts(state: State) -> list[str]:
-    """What an encoder has besides its timm model and its statistics, such as a pyramid or a mask token."""
+    """Name what an encoder has besides its timm model and its statistics, such as a pyramid or a mask token."""
     return sorted({key.partition(".")[0] for key in state} - {"model", "mean", "std"})
 
 
 def _misfit(module: nn.Module, state: State) -> str | None:
-    """Why ``state`` is not exactly the module's tensors, or None if it is."""
+    """Say how ``state`` differs from the module's tensors, or return None if it fits exactly."""
     wanted = module.state_dict()
     problems = {
-        # Older files have no batch counts, which no output depends on.
+        # Some projects' files have no batch counts, which no output depends on.
         "missing": [key for key in wanted if key not in state and not key.endswith("num_batches_tracked")],
         "of another shape": [key for key in wanted if key in state and state[key].shape != wanted[key].shape],
         "left over": [key for key in state if key not in wanted],
     }
-    found = [f"{len(keys)} tensor(s) {kind}, such as {keys[0]}" for kind, keys in problems.items() if keys]
-    return "; ".join(found) or None
+    phrases = [f"{len(keys)} tensor(s) {kind}, such as {keys[0]}" for kind, keys in problems.items() if keys]
+    return "; ".join(phrases) if phrases else None
 
 
 def fill(module: nn.Module, state: State, complaint: str, remedy: str = "") -> None:

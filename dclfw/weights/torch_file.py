@@ -15,6 +15,8 @@ _SKIPPED = ("numpy.dtype", "numpy.core.multiarray.scalar", "numpy._core.multiarr
 
 
 class _Skipped:
+    """Stands in for an object that the unpickler would otherwise have to build."""
+
     def __init__(self, *args: Any) -> None:
         pass
 
@@ -23,8 +25,11 @@ class _Skipped:
 
 
 def read_torch_file(path: Path) -> dict[str, Any]:
-    """The tensors and plain values in a ``torch.save`` or safetensors file, on the CPU."""
-    allowed: list[Any] = [argparse.Namespace, *((type("_Skipped", (_Skipped,), {}), name) for name in _SKIPPED)]
+    """Return the tensors and plain values in a ``torch.save`` or safetensors file, on the CPU."""
+    allowed: list[Any] = [argparse.Namespace]
+    for name in _SKIPPED:
+        stand_in = type("_Skipped", (_Skipped,), {})  # a class of its own for each name
+        allowed.append((stand_in, name))
     try:
         if path.suffix == ".safetensors":
             return safetensors.torch.load_file(path)

@@ -12,26 +12,30 @@ import timm
 import torch
 import torchvision
 
-from dclfw import Encoder, PixelViT, SpectralContrast, load_backbone
+from dclfw import MLP, Encoder, MSEContrast, PixelViT, SpectralContrast, Teacher, load_backbone
+from dclfw.storage.format import FORMAT
 from support import REPO, spawn
-from weight_files import OWN, resnet, resnet_map, run_of, soco_model, standardized, write_run
+from weight_files import OWN, resnet, resnet_map, run_of, scrambled, soco_model, standardized, write_run
 
 IMAGES = torch.rand(2, 3, 64, 96, generator=torch.Generator().manual_seed(0))
 CLOSE = {"rtol": 1e-3, "atol": 1e-3}
 
 
-def test_timm(export, run):
-    result = export(run, "timm", "--teacher")
+def test_timm(export):
+    encoder = Encoder("test_resnet", stride=16, mean=OWN[0], std=OWN[1])
+    trained = scrambled(MSEContrast(encoder, teacher=Teacher(), projector=MLP(4)), 0)
+    result = export(write_run(Path("run"), trained), "timm", "--teacher")
     model = timm.create_model("local-dir:out", pretrained=True).eval()
     config = timm.data.resolve_model_data_config(model)
     with torch.no_grad():
         found = model.forward_features(standardized(IMAGES, (config["mean"], config["std"])))
-    torch.testing.assert_close(found, resnet_map(resnet(2), IMAGES, OWN), rtol=1e-3, atol=1e-2)
+        expected = trained.teacher_encoder.model.forward_features(standardized(IMAGES, OWN))
+    torch.testing.assert_close(found, expected, **CLOSE)
 
     record = json.loads(Path("out/dclfw_timm.json").read_text())
-    assert (record["format_version"], record["network"], record["untrained"]) == (1, "teacher", ["layer4"])
+    assert (record["format_version"], record["network"], record["untrained"]) == (FORMAT, "teacher", ["layer4"])
     assert (record["input"]["channel_order"], record["input"]["mean"]) == ("RGB", list(OWN[0]))
-    assert "Not trained: layer4" in result.err
+    assert "layer4" in result.err
 
 
 @pytest.mark.parametrize(
@@ -149,14 +153,8 @@ def in_detectron2():
     def compute(detector):
         pixels = (255 * IMAGES[0]).byte()
         torchvision.transforms.functional.to_pil_image(pixels).save("image.png")
-        command = [
-            python,
-            REPO / "tests/helpers/in_detectron2.py",
-            detector,
-            "out/detectron2.yaml",
-            "image.png",
-            "found.pt",
-        ]
+        script = REPO / "tests/helpers/in_detectron2.py"
+        command = [python, script, detector, "out/detectron2.yaml", "image.png", "found.pt"]
         subprocess.run(command, check=True, timeout=280)
         return torch.load("found.pt"), pixels[None] / 255
 

@@ -79,4 +79,4 @@ def pixpro_file(path, student, teacher, others):
 
 
 def run_of(encoder, name="other", seed=0):
-    return write_run(Path(name), scrambled(SpectralContrast(encoder), seed))
+    return write_run(Path(name), scrambled(SpectralContrast(encoder, projector=MLP(4)), seed))

@@ -1,6 +1,7 @@
 """Every form of MODEL gives the features that its weights give in torchvision or timm."""
 
 import argparse
+import functools
 import json
 import pickle
 from pathlib import Path
@@ -10,7 +11,7 @@ import pytest
 import timm
 import torch
 
-from dclfw import FPN, Encoder, PixelViT, SpectralContrast, UserError, load_backbone
+from dclfw import FPN, MLP, Encoder, PixelViT, SpectralContrast, UserError, load_backbone
 from dclfw.weights.architecture import infer_spec
 from dclfw.weights.load import load_encoder, load_into
 from support import SAME_COLUMN, TINY, weights
@@ -29,6 +30,13 @@ from weight_files import (
 
 IMAGES = torch.rand(2, 3, 64, 32, generator=torch.Generator().manual_seed(0))
 HEAD = torch.ones(4, 4)
+
+
+@functools.cache
+def small_resnet(seed):
+    """A timm network that is saved and loaded far faster than a ResNet-18. It is shared, so leave it as it is."""
+    torch.manual_seed(seed)
+    return scrambled(timm.create_model("test_resnet", num_classes=0), seed)
 
 
 def small_run(edit=lambda checkpoint: None):
@@ -98,21 +106,24 @@ LAYOUTS = {
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_foreign_layouts(layout):
     # MoCo's files are from before PyTorch saved zip archives.
-    torch.save(LAYOUTS[layout](resnet(1), resnet(2)), "other.pth", _use_new_zipfile_serialization=layout != "MoCo")
+    content = LAYOUTS[layout](small_resnet(1), small_resnet(2))
+    torch.save(content, "other.pth", _use_new_zipfile_serialization=layout != "MoCo")
     for teacher, seed in ((False, 1), (True, 2)):
-        loaded = load_encoder("other.pth", teacher=teacher)
+        loaded = load_encoder("other.pth", arch="test_resnet", teacher=teacher)
         assert f"{layout} layout" in loaded.description
-        expected = resnet_map(resnet(seed), IMAGES, IMAGENET)
-        torch.testing.assert_close(loaded.encoder.feature_map(IMAGES, 32), expected, rtol=1e-3, atol=1e-2)
+        expected = small_resnet(seed).forward_features(standardized(IMAGES, IMAGENET))
+        torch.testing.assert_close(loaded.encoder.feature_map(IMAGES, 32), expected, rtol=1e-3, atol=1e-3)
 
 
 def test_an_extracted_vit_gets_imagenet_statistics_and_not_those_of_timms_weights():
-    vit = scrambled(timm.create_model("vit_tiny_patch16_224", num_classes=0), 0)
+    vit = scrambled(timm.create_model("test_vit", num_classes=0, img_size=32), 0)
     torch.save({"state_dict": vit.state_dict() | {"masked_embed": HEAD}}, "ibot.pth")
-    images = torch.rand(1, 3, 224, 224)
+    images = torch.rand(1, 3, 32, 32)
     with torch.no_grad():
         expected = vit.forward_features(standardized(images, IMAGENET))[:, 1:]
-        torch.testing.assert_close(load_backbone("ibot.pth")(images).flatten(2).mT, expected, rtol=1e-3, atol=1e-4)
+        maps = load_backbone("ibot.pth", arch="test_vit")(images)
+    assert vit.pretrained_cfg["mean"] != IMAGENET[0]
+    torch.testing.assert_close(maps.flatten(2).mT, expected, rtol=1e-3, atol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -139,29 +150,33 @@ def test_other_architectures_need_arch():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"layer3.1.bn2.running_var": None}, r"missing, such as model\.layer3\.1\.bn2\.running_var"),
-        ({"conv1.weight": HEAD}, "another shape"),
+        ({"layer3.0.bn2.running_var": None}, r"missing, such as model\.layer3\.0\.bn2\.running_var"),
+        ({"bn1.weight": HEAD}, "another shape"),
         ({"layer1.0.gate.weight": HEAD}, "left over"),
     ],
 )
 def test_a_backbone_that_does_not_fit_is_an_error(change, message):
-    torch.save({key: value for key, value in (resnet(1).state_dict() | change).items() if value is not None}, "a.pth")
+    state = small_resnet(1).state_dict() | change
+    torch.save({key: value for key, value in state.items() if value is not None}, "a.pth")
     with pytest.raises(UserError, match=message):
-        load_encoder("a.pth")
+        load_encoder("a.pth", arch="test_resnet")
 
 
-def test_load_into_brings_the_statistics_unless_the_encoder_has_its_own(run):
-    encoder = Encoder("resnet18")
-    assert "student" in load_into(encoder, run)
-    found = encoder.eval().feature_map(IMAGES, 32)
-    torch.testing.assert_close(found, resnet_map(resnet(1), IMAGES, OWN), rtol=1e-3, atol=1e-2)
-
-    encoder = Encoder("resnet18", stride=8, mean=OWN[0], std=OWN[1])
-    load_into(encoder, pixpro_file(Path("pixpro.pth"), resnet(2), resnet(1), {}))
-    found = encoder.eval().feature_map(IMAGES)
-    torch.testing.assert_close(found, resnet_map(resnet(2), IMAGES, OWN, stage=2), rtol=1e-3, atol=1e-3)
+def test_load_into_brings_the_statistics_unless_the_encoder_has_its_own():
+    source = Encoder("test_resnet", mean=OWN[0], std=OWN[1])
+    model = SpectralContrast(source, projector=MLP(4))
+    source.model.load_state_dict(small_resnet(1).state_dict())
+    run = write_run(Path("run"), model)
+    pixpro = pixpro_file(Path("pixpro.pth"), small_resnet(1), small_resnet(2), {})
+    expected = small_resnet(1).forward_features(standardized(IMAGES, OWN))
+    for encoder, weights_file in (
+        (Encoder("test_resnet"), run),
+        (Encoder("test_resnet", mean=OWN[0], std=OWN[1]), pixpro),
+    ):
+        assert "student" in load_into(encoder, weights_file)
+        torch.testing.assert_close(encoder.eval().feature_map(IMAGES, 32), expected, rtol=1e-3, atol=1e-3)
     with pytest.raises(UserError, match=r"--model\.encoder\.name"):
-        load_into(Encoder("test_resnet"), run)
+        load_into(PixelViT(size=4), run)
 
 
 @pytest.mark.slow
