@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import cast
 
 import torch
 from lightning import Callback, LightningModule, Trainer
@@ -11,14 +11,17 @@ from torch import Tensor
 
 from dclfw.base.errors import UserError, check_range
 from dclfw.callbacks.base import Diagnostic, callbacks_of, dense_data_of, is_due
-from dclfw.metrics.probe import LinearProbe
+from dclfw.core.types import Batch
+from dclfw.features.extraction import FeatureExtractor, whole_image_batch
+from dclfw.features.probing import ProbeResult, run_probe
 from dclfw.modules.contract import HasFeatureMap
 
-Examples = Iterator[tuple[Tensor, Tensor, Tensor]]
+Loader = Iterable[tuple[Tensor, Tensor]]
+"""Gives batches of images (N, C, H, W) and their labels (N, H, W)."""
 
 
 class FollowsProbe:
-    """Marks a callback that monitors the probe whenever that has run, and so does not make it run more often."""
+    """Marks a callback that monitors the probe whenever that has run, and so does not make the probe run more often."""
 
 
 class ProbeMonitor(Diagnostic):
@@ -39,69 +42,78 @@ class ProbeMonitor(Diagnostic):
         self.example: tuple[Tensor, Tensor, list[Tensor]] | None = None
         """A few images, their labels and the predictions, if the probe ran in the latest validation."""
         self.start_miou = math.nan
-        """The score before training, once this process has measured it."""
+        """The score before training, once this process has run the probe."""
         self.step: int | None = None
-        """The training step at which it last ran."""
-        self._data: tuple[Iterable[Any], Iterable[Any]] | None = None
+        """The training step at which the probe last ran."""
+        self._loaders: tuple[Loader, Loader] | None = None
 
-    def with_data(self, train: Iterable[Any], val: Iterable[Any]) -> "ProbeMonitor":
+    def with_data(self, train: Loader, val: Loader) -> "ProbeMonitor":
         """Use two unsharded loaders of (images, labels), in fixed order, with labels (N, H, W) and -1 for ignored."""
-        self._data = train, val
+        self._loaders = train, val
         return self
 
     def can_run(self, trainer: Trainer) -> bool:
-        """Tell whether it is on, and has labelled images."""
-        return bool(self.every_n_epochs) and self._examples(trainer) is not None
+        """Tell whether the probe is on, and has labelled images."""
+        return self.every_n_epochs > 0 and self._batches(trainer) is not None
 
     def on_validation_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         self.example = None
-        if not is_due(trainer, 1 if self.every_n_epochs and _is_awaited(trainer) else self.every_n_epochs):
+        if not self._is_due(trainer):
             return
         self.step = trainer.global_step
-        splits = self._examples(trainer)
+        splits = self._batches(trainer)
         if splits is None:
             self.explain(trainer, "probe/miou", "unavailable, as is probe/accuracy: it needs masks for train and val.")
             return
         if not isinstance(module, HasFeatureMap):
             raise UserError(f"ProbeMonitor needs a method {type(module).__name__}.feature_map(images).")
-        probe, shown = LinearProbe().to(module.device), None
-        with torch.random.fork_rng([]):
-            for examples, fit in zip(splits, (True, False), strict=True):
-                for images, labels, ids in examples:
-                    features = module.feature_map(images.to(module.device).type(module.dtype))
-                    probe.update(features, labels, ids, fit)
-                    shown = None if fit else shown or (images, labels, features)
-        scores = probe.compute()
+        train, val = splits
+        extractor = FeatureExtractor(module.feature_map, module.device, cast(torch.dtype, module.dtype))
+        with torch.random.fork_rng([]):  # a loader draws a seed, which must not change the training
+            result = run_probe(extractor.encode(train), extractor.encode(val), module.device)
+        self.example = _example_of(result)
         if trainer.sanity_checking:
-            self.start_miou = float(scores["miou"])
-        if shown is not None and probe.classifier is not None:
-            images, labels, features = shown
-            self.example = images, labels, [probe.classifier.predict(row, labels.shape[1:]) for row in features]
-        if math.isnan(scores["miou"]):
+            self.start_miou = result.scores["miou"]
+        if math.isnan(result.scores["miou"]):
             self.explain(trainer, "probe/miou", "undefined: it takes finite features and pixels that are not ignored.")
-        self.publish(trainer, module, {f"probe/{key}": value for key, value in scores.items()})
+        self.publish(trainer, module, {f"probe/{key}": value for key, value in result.scores.items()})
 
-    def _examples(self, trainer: Trainer) -> list[Examples] | None:
-        if self._data is not None:
-            return [_dealt_out(loader, trainer) for loader in self._data]
+    def _is_due(self, trainer: Trainer) -> bool:
+        if self.every_n_epochs == 0:
+            return False
+        return _is_awaited(trainer) or is_due(trainer, self.every_n_epochs)
+
+    def _batches(self, trainer: Trainer) -> tuple[Iterator[Batch], Iterator[Batch]] | None:
+        """Return this rank's batches to fit on and to score on, or None if there are no labels."""
+        if self._loaders is not None:
+            train, val = self._loaders
+            return _share_of_rank(train, trainer), _share_of_rank(val, trainer)
         data = dense_data_of(trainer)
-        splits = None if data is None else data.probe_batches()
-        if splits is None:
-            return None
-        return [((batch.views[0].images, batch.labels, batch.ids) for batch in split) for split in splits]
+        return None if data is None else data.probe_batches()
+
+
+def _example_of(result: ProbeResult) -> tuple[Tensor, Tensor, list[Tensor]] | None:
+    """Return the first scored images, their labels and their predicted classes, if there are any."""
+    batch = result.first_scored
+    if batch is None or batch.labels is None or result.classifier is None:
+        return None
+    predicted = [result.classifier.predict(features, batch.labels.shape[1:]) for features in batch.features]
+    return batch.images, batch.labels, predicted
 
 
 def _is_awaited(trainer: Trainer) -> bool:
     """Tell whether a callback monitors the probe, or may end the run after this validation."""
-    watchers = [callback for callback in callbacks_of(trainer, Callback) if not isinstance(callback, FollowsProbe)]
-    return any(str(getattr(callback, "monitor", "")).startswith("probe/") for callback in watchers) or any(
-        stopper.wait_count + 1 >= stopper.patience for stopper in callbacks_of(trainer, EarlyStopping)
-    )
+    for callback in callbacks_of(trainer, Callback):
+        monitored = str(getattr(callback, "monitor", ""))  # Lightning's convention, which no base class states
+        if monitored.startswith("probe/") and not isinstance(callback, FollowsProbe):
+            return True
+    return any(stopper.wait_count + 1 >= stopper.patience for stopper in callbacks_of(trainer, EarlyStopping))
 
 
-def _dealt_out(loader: Iterable[Any], trainer: Trainer) -> Examples:
+def _share_of_rank(loader: Loader, trainer: Trainer) -> Iterator[Batch]:
+    """Yield this rank's batches of an unsharded loader. An image's id is its place in the whole loader."""
     seen = 0
     for index, (images, labels) in enumerate(loader):
         if index % trainer.world_size == trainer.global_rank:
-            yield images, labels, seen + torch.arange(len(images))
+            yield whole_image_batch(images, seen + torch.arange(len(images)), labels)
         seen += len(images)

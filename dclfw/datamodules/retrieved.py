@@ -1,10 +1,8 @@
 """Partners that look like their image to a frozen model."""
 
-import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 
-import filelock
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -12,18 +10,22 @@ from torch import Tensor
 from tqdm import tqdm
 
 from dclfw.base.errors import UnreadableImageError, UserError, check_range
-from dclfw.base.files import replacing
-from dclfw.core.pixel_values import for_model
+from dclfw.core.types import Batch
 from dclfw.data.loading.whole_images import WholeImages
 from dclfw.data.side.partners import Partner, Partners
 from dclfw.data.source import ImageSource, as_float, identity_of
 from dclfw.encoders.base import Encoder
-from dclfw.storage.cache import CACHE_VERSION, cache_dir
+from dclfw.features.extraction import FeatureExtractor, whole_image_batch
+from dclfw.storage.cache import CACHE_VERSION, Cache, digest
 from dclfw.weights.load import fingerprint_of, load_encoder
 
 _SIZE = (128, 128)
 _MOST_IMAGES = 200_000  # as every image is compared with every other
-_BATCH, _ROWS = 16, 512
+_BATCH_SIZE = 16
+_ROWS_AT_ONCE = 512
+# Both are below every cosine. An image is thus its own neighbor last of all.
+_COSINE_WITH_UNREADABLE = -2
+_COSINE_WITH_ITSELF = -3
 
 
 class Retrieved(Partner):
@@ -36,55 +38,50 @@ class Retrieved(Partner):
 
     def __init__(self, reference: str = "facebook/dinov2-small", count: int = 5) -> None:
         check_range("Retrieved's count", count, 1)
-        self.reference, self.count = reference, count
+        self.reference = reference
+        self.count = count
 
     def among(self, source: ImageSource) -> Partners:
         if not 2 <= len(source) <= _MOST_IMAGES:
             raise UserError(f"Retrieved takes 2 to {_MOST_IMAGES:,} images in a split, and one has {len(source):,}.")
-        loaded, source = load_encoder(self.reference), source.at_visit(0, 0)
+        loaded = load_encoder(self.reference)
         if not loaded.trained:
             raise UserError(f"Retrieved's reference {self.reference} is untrained. Name one such as resnet18.a1_in1k.")
+        source = source.at_visit(0, 0)
         images = [identity_of(source, index) for index in range(len(source))]
-        digest = hashlib.sha256(
-            repr((CACHE_VERSION, fingerprint_of(loaded.encoder), self.count, self.rgb_bands, images)).encode()
-        )
-        path = cache_dir() / "neighbors" / f"{digest.hexdigest()[:32]}.npy"
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with filelock.FileLock(path.with_suffix(".lock")):  # so that all ranks get the same table
-                with suppress(OSError, ValueError, EOFError):
-                    return Partners(np.load(path))
-                table = nearest_others(
-                    _features(loaded.encoder, source, self.rgb_bands, self.device), self.count
-                ).numpy()
-                with replacing(path) as file:
-                    np.save(file, table)
-        except OSError as error:
-            raise UserError(f"Cannot write to {path.parent}: {error.strerror}. Set DCLFW_CACHE.") from error
-        return Partners(table)
+        inputs = (CACHE_VERSION, fingerprint_of(loaded.encoder), self.count, self.rgb_bands, images)
+        name = f"{digest([repr(inputs)])}.npy"
+        return Partners(Cache("neighbors").fetch(name, lambda: self._neighbors(loaded.encoder, source)))
+
+    def _neighbors(self, encoder: Encoder, source: ImageSource) -> np.ndarray:
+        """Return the indices (images, count) of each image's nearest others."""
+        extractor = FeatureExtractor.for_any_images(encoder, self.device, self.rgb_bands, encoder.strides[-1])
+        means = torch.full((len(source), encoder.channels[-1]), torch.nan, device=self.device)
+        for batch in extractor.encode(_readable_batches(source, encoder.size_for(_SIZE))):
+            means[batch.ids] = batch.features.mean(dim=(2, 3))
+        return nearest_others(means, self.count).numpy()
 
 
 def nearest_others(features: Tensor, count: int) -> Tensor:
     """Return each row's nearest others by the cosine of centered features. A row of NaN is nobody's neighbor."""
     is_known = features.isfinite().all(dim=1)
-    rows, parts = F.normalize(features - features[is_known].mean(dim=0), dim=1).nan_to_num(), []
-    for first in range(0, len(rows), _ROWS):
-        cosines = (rows[first : first + _ROWS] @ rows.T).masked_fill(~is_known, -2)
-        cosines.diagonal(first).fill_(-3)
-        parts.append(cosines.topk(max(1, min(count, int(is_known.sum()) - 1))).indices)
-    return torch.cat(parts).cpu()
+    rows = F.normalize(features - features[is_known].mean(dim=0), dim=1).nan_to_num()
+    count = max(1, min(count, int(is_known.sum()) - 1))
+    nearest = []
+    for first in range(0, len(rows), _ROWS_AT_ONCE):
+        cosines = (rows[first : first + _ROWS_AT_ONCE] @ rows.T).masked_fill(~is_known, _COSINE_WITH_UNREADABLE)
+        cosines.diagonal(first).fill_(_COSINE_WITH_ITSELF)
+        nearest.append(cosines.topk(count).indices)
+    return torch.cat(nearest).cpu()
 
 
-@torch.no_grad()
-def _features(encoder: Encoder, source: ImageSource, bands: Sequence[int] | None, device: torch.device) -> Tensor:
-    whole, encoder = WholeImages(encoder.size_for(_SIZE)), encoder.to(device)
-    features = torch.full((len(source), encoder.channels[-1]), torch.nan, device=device)
-    for first in tqdm(range(0, len(source), _BATCH), "Finding neighbors", unit="batch"):
+def _readable_batches(source: ImageSource, size: tuple[int, int]) -> Iterator[Batch]:
+    """Yield all images that can be read, whole and at one (height, width)."""
+    whole_images = WholeImages(size)
+    for first in tqdm(range(0, len(source), _BATCH_SIZE), "Finding neighbors", unit="batch"):
         images = {}
-        for index in range(first, min(first + _BATCH, len(source))):
-            with suppress(UnreadableImageError):  # the loader skips it, and says so
-                images[index] = for_model(as_float(whole.image(source, index)).clamp(0, 1), encoder.in_channels, bands)
+        for index in range(first, min(first + _BATCH_SIZE, len(source))):
+            with suppress(UnreadableImageError):  # the training's loader names the file
+                images[index] = as_float(whole_images.image(source, index)).clamp(0, 1)
         if images:
-            maps = encoder.feature_map(torch.stack(list(images.values())).to(device), encoder.strides[-1])
-            features[list(images)] = maps.mean(dim=(2, 3))
-    return features
+            yield whole_image_batch(torch.stack(list(images.values())), torch.tensor(list(images)))

@@ -1,1 +1,1 @@
-"""What a backbone is good for: segmentation on its frozen features, and detection after fine-tuning."""
+"""What a backbone is good for: segmentation on its frozen features, detection, and measures without labels."""

@@ -1,6 +1,7 @@
 """COCO-style average precision, the same however the images were dealt out to processes."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -11,8 +12,15 @@ from torchmetrics.detection import MeanAveragePrecision
 from dclfw.data.files.source import Objects
 
 _KINDS = {"bbox": "box", "segm": "mask"}
-_SUMMARIES = ("", "_50", "_75", "_small", "_medium", "_large")
+# The endings of torchmetrics' keys, and those of dclfw's.
+_SUMMARIES = {"": "", "_50": "50", "_75": "75", "_small": "_small", "_medium": "_medium", "_large": "_large"}
+_OVERLAPS = 10
+_RECALLS = 101
+_AREA_RANGES = 4  # of which the first is "all"
+_DETECTION_LIMITS = 3  # of which the last is 100
+
 Record = dict[str, list[Any]]
+"""The metric's state for one image."""
 
 
 class AveragePrecision:
@@ -23,14 +31,14 @@ class AveragePrecision:
         self._metric = MeanAveragePrecision(
             iou_type=self._kinds,
             # In float64 as in pycocotools. torchmetrics' float32 ones put a recall of exactly 0.1 below 0.1.
-            iou_thresholds=np.linspace(0.5, 0.95, 10).tolist(),
-            rec_thresholds=np.linspace(0, 1, 101).tolist(),
+            iou_thresholds=np.linspace(0.5, 0.95, _OVERLAPS).tolist(),
+            rec_thresholds=np.linspace(0, 1, _RECALLS).tolist(),
             extended_summary=True,
             sync_on_compute=False,
         )
 
     def record(self, detections: dict[str, Tensor], objects: Objects) -> Record:
-        """What the metric keeps of one image, in which masks take little room."""
+        """Return what the metric keeps of one image. In that form, masks take little room."""
         target = {"boxes": objects.boxes, "labels": objects.classes, "area": objects.areas}
         target["iscrowd"] = (objects.crowd | objects.difficult).long()
         if objects.masks is not None:
@@ -40,24 +48,27 @@ class AveragePrecision:
         return {name: list(state) for name, state in self._metric.metric_state.items()}
 
     def compute(self, records: Iterable[Record]) -> tuple[dict[str, float], dict[int, dict[str, float]]]:
-        """The summary, and the AP and AP50 of each class that has objects. All are from 0 to 1, or NaN."""
-        for position, record in enumerate(records):
+        """Return the summary, and the AP and AP50 of each class that has objects. All are from 0 to 1, or NaN."""
+        states: dict[str, list[Any]] = defaultdict(list)
+        for record in records:
             for name, state in record.items():
-                if not position:
-                    setattr(self._metric, name, [])
-                getattr(self._metric, name).extend(state)
+                states[name] += state
+        for name, state in states.items():
+            setattr(self._metric, name, state)
         result = self._metric.compute()
-        summary: dict[str, float] = {}
-        classes: dict[int, dict[str, float]] = {}
+
+        summary = {}
+        classes: dict[int, dict[str, float]] = defaultdict(dict)
         for kind in self._kinds:
-            prefix, name = f"{kind}_" if len(self._kinds) > 1 else "", f"{_KINDS[kind]}_ap"
-            for suffix in _SUMMARIES:
-                value = float(result[f"{prefix}map{suffix}"])
-                summary[name + (suffix[1:] if suffix[1:].isdigit() else suffix)] = value if value >= 0 else math.nan
-            # (overlaps, recalls, classes, areas, detection limits), with -1 for a class without objects
-            precision = result[f"{prefix}precision"].reshape(10, 101, -1, 4, 3)[..., 0, -1]
-            for index, curves in zip(result["classes"].flatten().tolist(), precision.unbind(dim=2), strict=True):
-                if (curves >= 0).all():
-                    row = classes.setdefault(index, {})
-                    row |= {name: float(curves.mean()), f"{name}50": float(curves[0].mean())}
-        return summary, classes
+            prefix = f"{kind}_" if len(self._kinds) > 1 else ""
+            name = f"{_KINDS[kind]}_ap"
+            for their_ending, our_ending in _SUMMARIES.items():
+                value = float(result[f"{prefix}map{their_ending}"])
+                summary[name + our_ending] = value if value >= 0 else math.nan
+            precision = result[f"{prefix}precision"].reshape(_OVERLAPS, _RECALLS, -1, _AREA_RANGES, _DETECTION_LIMITS)
+            curves_by_class = precision[..., 0, -1].unbind(dim=2)
+            for index, curves in zip(result["classes"].flatten().tolist(), curves_by_class, strict=True):
+                if (curves >= 0).all():  # a class without objects has -1
+                    classes[index][name] = float(curves.mean())
+                    classes[index][f"{name}50"] = float(curves[0].mean())
+        return summary, dict(classes)

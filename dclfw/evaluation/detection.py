@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,15 +16,23 @@ from dclfw.data.source import as_float
 from dclfw.evaluation.average_precision import AveragePrecision, Record
 from dclfw.evaluation.detector_training import DetectorTraining
 from dclfw.evaluation.detectors import build_detector
-from dclfw.evaluation.pictures import detection_picture
+from dclfw.evaluation.pictures import DetectedImage, detection_picture
 from dclfw.evaluation.task import PICTURED_IMAGES, TaskInputs, TaskScores, from_all_ranks, from_rank_zero
+
+_MASK_THRESHOLD = 0.5
+
+
+class _ScoredImage(NamedTuple):
+    record: Record
+    pictured: DetectedImage | None
 
 
 class _Images(Dataset[tuple[Tensor, Objects]]):
     """One image per request, so that no padding makes its detections depend on another image."""
 
     def __init__(self, source: FileSource, masks: bool) -> None:
-        self.source, self.masks = source, masks
+        self.source = source
+        self.masks = masks
 
     def __getitem__(self, request: BatchRequest) -> tuple[Tensor, Objects]:
         (index,) = request.indices
@@ -33,52 +41,68 @@ class _Images(Dataset[tuple[Tensor, Objects]]):
 
 def evaluate_detection(job: TaskInputs, checkpoint: Path) -> TaskScores:
     """Fine-tune a detector, or go on from ``checkpoint``, and score it."""
-    options, (train, scored, _) = job.settings.detection, job.data
-    has_masks = train.labelled and scored.labelled
-    if options.masks and not has_masks:
-        raise UserError("Mask R-CNN needs instance masks, and this data has only boxes. Set --detection.masks false.")
-    masks = has_masks and options.neck == "fpn" and options.masks is not False
+    options = job.settings.detection
+    names = job.data.train.class_names
+    masks = _predicts_masks(job)
     if options.neck == "c4" and max(job.encoder.strides) < 32 and job.fabric.is_global_zero:
         log.warning("The encoder was trained without its last stage, so the C4 box head starts untrained.")
-    objects = torch.cat([_scored_classes(scored.objects(index)) for index in range(len(scored))]).bincount()
-    if not objects.any():
+    object_counts = _object_counts(job.data.scored)
+    if not object_counts.any():
         raise UserError(f"The {job.data.split} split has no objects to score. Check its annotations, or --split.")
 
     torch.manual_seed(job.settings.seed_everything)
-    detector = build_detector(job.encoder, options, max(train.class_names), masks)
-    fine_tuning = DetectorTraining(job, detector, masks, checkpoint)
-    loss = fine_tuning.run()
+    training = DetectorTraining(job, build_detector(job.encoder, options, max(names), masks), masks, checkpoint)
+    loss = training.run()
 
     precision = AveragePrecision(masks)
-    rows = from_all_ranks(_detections(job, fine_tuning.detector, precision, masks))
-    summary, classes = from_rank_zero(lambda: precision.compute(record for record, _ in rows))
-    return TaskScores(
-        {**{f"detection/{key}": value for key, value in summary.items()}, "train/loss": loss},
-        [
-            {"index": index, "name": train.class_names[index], **values, "objects": int(objects[index])}
-            for index, values in classes.items()
-        ],
-        detection_picture([panels for _, panels in rows if panels], train.class_names),
-    )
+    images = from_all_ranks(_scored_images(job, training.detector, precision, masks))
+    summary, by_class = from_rank_zero(lambda: precision.compute(image.record for image in images))
+    metrics = {f"detection/{key}": value for key, value in summary.items()}
+    metrics["train/loss"] = loss
+    rows = [
+        {"index": index, "name": names[index], **values, "objects": int(object_counts[index])}
+        for index, values in by_class.items()
+    ]
+    picture = detection_picture([image.pictured for image in images if image.pictured is not None], names)
+    return TaskScores(metrics, rows, picture)
 
 
-def _scored_classes(objects: Objects) -> Tensor:
-    return objects.classes[~(objects.crowd | objects.difficult)]
+def _predicts_masks(job: TaskInputs) -> bool:
+    """Tell whether the detector is a Mask R-CNN. Unless the settings decide, it is if the data has masks."""
+    options = job.settings.detection
+    has_masks = job.data.train.labelled and job.data.scored.labelled
+    if options.masks and not has_masks:
+        raise UserError("Mask R-CNN needs instance masks, and this data has only boxes. Set --detection.masks false.")
+    return has_masks and options.neck == "fpn" and options.masks is not False
 
 
-def _detections(
+def _object_counts(source: FileSource) -> Tensor:
+    """Return each class's number of objects that count in the score."""
+    classes = []
+    for index in range(len(source)):
+        objects = source.objects(index)
+        classes.append(objects.classes[~(objects.crowd | objects.difficult)])
+    return torch.cat(classes).bincount()
+
+
+def _scored_images(
     job: TaskInputs, detector: Any, precision: AveragePrecision, masks: bool
-) -> Iterator[tuple[int, tuple[Record, tuple[Any, ...] | None]]]:
-    source, fabric = job.data.scored, job.fabric
+) -> Iterator[tuple[int, _ScoredImage]]:
+    """Run the detector on this rank's share of the scored images."""
+    source = job.data.scored
+    fabric = job.fabric
     indices = range(fabric.global_rank, len(source), fabric.world_size)
-    pictured = evenly_spaced(len(source), PICTURED_IMAGES)
-    detector.eval().transform.min_size = (job.settings.detection.test_size,)
+    pictured_indices = evenly_spaced(len(source), PICTURED_IMAGES)
+    detector.eval()
+    detector.transform.min_size = (job.settings.detection.test_size,)
     images = job.load(_Images(source, masks), [BatchRequest([index], [0]) for index in indices])
     for index, (image, objects) in zip(indices, job.progress(images, "Scoring", len(indices)), strict=True):
         with torch.no_grad(), fabric.autocast():
-            (found,) = detector([image.to(fabric.device)])
-        labelled = {"boxes": objects.boxes, "labels": objects.classes}
+            (detections,) = detector([image.to(fabric.device)])
+        truth = {"boxes": objects.boxes, "labels": objects.classes}
         if objects.masks is not None:
-            found["masks"], labelled["masks"] = found["masks"][:, 0] > 0.5, objects.masks
-        found = {key: value.cpu() for key, value in found.items()}
-        yield index, (precision.record(found, objects), (image, labelled, found) if index in pictured else None)
+            truth["masks"] = objects.masks
+            detections["masks"] = detections["masks"][:, 0] > _MASK_THRESHOLD
+        detections = {key: value.cpu() for key, value in detections.items()}
+        pictured = DetectedImage(image, truth, detections) if index in pictured_indices else None
+        yield index, _ScoredImage(precision.record(detections, objects), pictured)

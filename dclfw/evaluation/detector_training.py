@@ -33,39 +33,49 @@ _BATCH_SIZE = 2
 _CALIBRATION_BATCHES = 32
 _MOMENTUM = 0.9
 _WARMUP_START = 1e-3
+_DECAY = 0.1
+_LEAST_BOX_SIDE = 0.01  # in pixels
 
 
 class TrainingBatches(Dataset[TrainingBatch]):
     """Images and targets as torchvision's detectors take them, each mirrored with probability one half."""
 
     def __init__(self, source: FileSource, masks: bool, seed: int) -> None:
-        self.source, self.masks, self.seed = source, masks, seed
+        self.source = source
+        self.masks = masks
+        self.seed = seed
 
     def __getitem__(self, request: BatchRequest) -> TrainingBatch:
         samples = [self._sample(index, visit) for index, visit in zip(request.indices, request.visits, strict=True)]
         return [image for image, _ in samples], [target for _, target in samples]
 
     def _sample(self, index: int, visit: int) -> tuple[Tensor, dict[str, Tensor]]:
-        image, objects = self.source.image(index), self.source.objects(index, self.masks)
+        image = self.source.image(index)
+        objects = self.source.objects(index, self.masks)
         height, width = image.shape[1:]
-        boxes = objects.boxes.float().clamp(min=0).minimum(torch.tensor([width, height] * 2))
-        kept = ~objects.crowd & (boxes[:, 2:] - boxes[:, :2] > 0.01).all(dim=1)
+        boxes = objects.boxes.float().clamp(min=0).minimum(torch.tensor([width, height, width, height]))
+        kept = ~objects.crowd & (boxes[:, 2:] - boxes[:, :2] > _LEAST_BOX_SIDE).all(dim=1)
         target = {"boxes": boxes[kept], "labels": objects.classes[kept]}
         if objects.masks is not None:
             target["masks"] = objects.masks[kept].byte()
         if np.random.default_rng((self.seed, visit, index)).random() < 0.5:
             x0, y0, x1, y1 = target["boxes"].unbind(dim=1)
-            image, target["boxes"] = image.flip(-1), torch.stack([width - x1, y0, width - x0, y1], dim=1)
+            image = image.flip(-1)
+            target["boxes"] = torch.stack([width - x1, y0, width - x0, y1], dim=1)
             if "masks" in target:
                 target["masks"] = target["masks"].flip(-1)
         return as_float(image), target
 
 
 def lr_factor(step: int, steps: int, options: Detection) -> float:
-    """Linear warm-up from a thousandth, over at most a third of the run, and a tenth at each ``decay_at``."""
+    """Return the learning rate's factor at one step.
+
+    It rises linearly from a thousandth, over at most a third of the run, and falls to a tenth at each ``decay_at``.
+    """
     warmup = min(options.warmup_steps, steps // 3)
     ramp = 1 if step >= warmup else _WARMUP_START + (1 - _WARMUP_START) * step / warmup
-    return ramp * 0.1 ** sum(step >= round(share * steps) for share in options.decay_at)
+    decays = sum(step >= round(share * steps) for share in options.decay_at)
+    return ramp * _DECAY**decays
 
 
 class _Loss(nn.Module):
@@ -83,7 +93,9 @@ class DetectorTraining:
     """Trains ``detector`` on the job's training images, and keeps its state in the file ``checkpoint``."""
 
     def __init__(self, job: TaskInputs, detector: nn.Module, masks: bool, checkpoint: Path) -> None:
-        self.job, self.checkpoint, self.options = job, checkpoint, job.settings.detection
+        self.job = job
+        self.checkpoint = checkpoint
+        self.options = job.settings.detection
         self.batch_size = job.settings.data.batch_size or _BATCH_SIZE
         at_once = self.batch_size * job.fabric.world_size
         self.images_per_step = self.options.images_per_step or at_once
@@ -101,13 +113,14 @@ class DetectorTraining:
         self.norms = [layer for layer in detector.modules() if isinstance(layer, _BatchNorm)]
 
     def run(self) -> float:
-        """Train to ``max_steps``, and give the mean loss of the last tenth of the steps."""
-        job, steps = self.job, self.job.settings.trainer.max_steps
+        """Train to ``max_steps``, and return the mean loss of the last tenth of the steps."""
+        job = self.job
+        steps = job.settings.trainer.max_steps
         optimizer = self._optimizer()
         losses = self._resume(optimizer)
         if not losses and not self.options.batch_norm:
             self._estimate_statistics(_CALIBRATION_BATCHES)
-        model, wrapped = job.fabric.setup(_Loss(self.detector), optimizer)
+        model, fabric_optimizer = job.fabric.setup(_Loss(self.detector), optimizer)
         self.detector.train()
         for layer in self.norms:
             layer.train(self.options.batch_norm)
@@ -121,18 +134,18 @@ class DetectorTraining:
             for group in optimizer.param_groups:
                 group["lr"] = self.options.lr * lr_factor(step, steps, self.options)
             losses.append(self._backward(model, batches, step))
-            wrapped.step()
-            wrapped.zero_grad()
+            fabric_optimizer.step()
+            fabric_optimizer.zero_grad()
             bar.set_postfix(loss=f"{losses[-1]:.3f}", refresh=False)
-            if len(losses) == steps and self.options.batch_norm and self.options.precise_bn_steps:
-                for layer in self.norms:
-                    layer.reset_running_stats()
-                self._estimate_statistics(self.options.precise_bn_steps)
-            if len(losses) == steps or len(losses) % self.options.checkpoint_every == 0:
+            is_last = len(losses) == steps
+            if is_last:
+                self._make_statistics_precise()
+            if is_last or len(losses) % self.options.checkpoint_every == 0:
                 self._save(optimizer, losses)
         return float(np.mean(losses[-max(1, steps // 10) :]))
 
     def _backward(self, model: Any, batches: Iterator[TrainingBatch], step: int) -> float:
+        """Accumulate the gradients of one step's batches, and return their mean loss over all ranks."""
         fabric = self.job.fabric
         total = torch.zeros((), device=fabric.device)
         for number in range(1, self.batches_per_step + 1):
@@ -146,8 +159,11 @@ class DetectorTraining:
         return mean
 
     def _batches_from(self, start: int, stop: int) -> Iterator[TrainingBatch]:
-        job, fabric = self.job, self.job.fabric
-        images, seed = len(self.batches.source), job.settings.seed_everything
+        """Return this rank's batches of the steps from ``start`` to before ``stop``. Each step is an epoch."""
+        job = self.job
+        fabric = job.fabric
+        images = len(self.batches.source)
+        seed = job.settings.seed_everything
         order = TrainingOrder(
             images, self.batch_size, self.images_per_step, seed, fabric.global_rank, fabric.world_size
         )
@@ -158,6 +174,13 @@ class DetectorTraining:
                 yield from order
 
         return map(fabric.to_device, job.load(self.batches, requests()))
+
+    def _make_statistics_precise(self) -> None:
+        """Replace BatchNorm's moving averages by means over many batches, if the protocol asks for that."""
+        if self.options.batch_norm and self.options.precise_bn_steps:
+            for layer in self.norms:
+                layer.reset_running_stats()
+            self._estimate_statistics(self.options.precise_bn_steps)
 
     def _estimate_statistics(self, count: int) -> None:
         """Give each BatchNorm layer that has no statistics the mean over ``count`` training batches."""
@@ -170,12 +193,12 @@ class DetectorTraining:
                 self.detector(*batch)
 
         with calibrated_batchnorm(self.detector, run):
-            found = [{name: value.cpu().clone() for name, value in layer.state_dict().items()} for layer in self.norms]
-        for layer, state in zip(self.norms, from_rank_zero(lambda: found), strict=True):
+            states = [_copy_of_state(layer) for layer in self.norms]
+        for layer, state in zip(self.norms, from_rank_zero(lambda: states), strict=True):
             layer.load_state_dict(state)
 
     def _optimizer(self) -> torch.optim.Optimizer:
-        """Norms and biases get no weight decay."""
+        """Return the optimizer, under which norms and biases get no weight decay."""
         trained = [parameter for parameter in self.detector.parameters() if parameter.requires_grad]
         groups = [
             {"params": [value for value in trained if value.dim() > 1], "weight_decay": self.options.weight_decay},
@@ -186,7 +209,7 @@ class DetectorTraining:
         return torch.optim.AdamW(groups, self.options.lr)
 
     def _with_objects(self, source: FileSource) -> FileSource:
-        """Reading all annotations now also finds a bad one before any training is lost to it."""
+        """Return the images that have an object to learn from. This also finds a bad annotation before training."""
         indices = self.job.progress(range(len(source)), "Reading labels", len(source))
         kept = [index for index in indices if not source.objects(index).crowd.all()]
         if not kept:
@@ -200,14 +223,14 @@ class DetectorTraining:
                 torch.save({"format": FORMAT, **state, "identity": self.identity}, file)
 
     def _resume(self, optimizer: torch.optim.Optimizer) -> list[float]:
-        """Load the checkpoint if there is one, and give the loss of each step that it has taken."""
+        """Load the checkpoint if there is one, and return the loss of each step that it has taken."""
         if not self.checkpoint.is_file():
             return []
         saved = migrate.detector(read_torch_file(self.checkpoint), self.checkpoint)
-        old = saved["identity"]
-        changed = [key for key, value in self.identity.items() if old.get(key) != value]
+        at_start = saved["identity"]
+        changed = [key for key, value in self.identity.items() if at_start.get(key) != value]
         if changed == ["data.hold_out"]:
-            raise UserError(f"To go on with {self.checkpoint}, add --data.hold_out {old['data.hold_out']}.")
+            raise UserError(f"To go on with {self.checkpoint}, add --data.hold_out {at_start['data.hold_out']}.")
         if changed:
             raise UserError(
                 f"{self.checkpoint} is from a fine-tuning that differs in {', '.join(changed)}. Give another --run_dir."
@@ -219,8 +242,12 @@ class DetectorTraining:
         return saved["losses"]
 
 
+def _copy_of_state(layer: nn.Module) -> dict[str, Tensor]:
+    return {name: value.cpu().clone() for name, value in layer.state_dict().items()}
+
+
 def _identity(job: TaskInputs, images_per_step: int) -> dict[str, Any]:
-    """All that a resumed fine-tuning must have in common with its start."""
+    """Return all that a resumed fine-tuning must have in common with its start."""
     digest = hashlib.sha256()
     for value in job.encoder.state_dict().values():
         digest.update(value.cpu().flatten().contiguous().view(torch.uint8).numpy())

@@ -1,10 +1,11 @@
 """The paper's two measures without labels (its section 4), the effective rank and agreement, for any model."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, cast
 
 import torch
+from lightning_utilities import apply_to_collection
 from torch import Tensor
 
 from dclfw.base.errors import UserError, check_range
@@ -16,6 +17,7 @@ from dclfw.data.loading.batches import Batches, finish
 from dclfw.data.loading.order import FixedOrder
 from dclfw.data.source import ImageSource
 from dclfw.data.views.crop import Crop, byol_crops
+from dclfw.encoders.base import Encoder
 from dclfw.encoders.calibration import calibrated_batchnorm
 from dclfw.encoders.encodings import Encodings
 from dclfw.features.reference_clusters import ReferenceLabels, lineage_of
@@ -31,7 +33,11 @@ from dclfw.weights.heads import load_heads
 from dclfw.weights.load import Loaded
 
 _BATCH_SIZE = 16
-_WHOLE_SIZE, _CLUSTERS = (192, 256), 16  # as a run has them by default
+# These two are a run's defaults, so that agreement has the same value here.
+_WHOLE_SIZE = (192, 256)
+_CLUSTERS = 16
+_LOSS = "val/loss"
+_BACKBONE_LOSS = "val/backbone/loss"
 
 
 class _OneMap(NamedTuple):
@@ -59,7 +65,7 @@ def score(
     bands: Sequence[int] | None = None,
     skipped: Skipped | None = None,
 ) -> dict[str, Any]:
-    """The metrics of ``loaded`` by their usual keys, with what they were computed on.
+    """Return the metrics of a model by their usual keys, with what they were computed on.
 
     The loss is PixPro's for every model: -2 times the mean cosine of the patches that ``Distance`` pairs, summed over
     both directions.
@@ -74,50 +80,73 @@ def score(
         seed: Fixes the views.
         device: Where to compute.
         reference: Any MODEL, to measure agreement with. That is on whole images and the map nearest to stride 16.
-        bands: Those that an RGB reference gets, counted from 1.
+        bands: The bands, counted from 1, that an RGB reference gets.
         skipped: What counts the images that cannot be read.
     """
     backbone = Backbone(loaded.encoder).to(device)
-    stride = backbone.strides[-1] if stride is None else stride
+    if stride is None:
+        stride = backbone.strides[-1]
+    _check_settings(backbone, stride, size, images, seed)
+    if len(source) < 2:
+        raise UserError("It takes at least two images to score a model. Give a larger folder as --data.root.")
+    if skipped is None:
+        skipped = Skipped()
+    level = backbone.strides.index(stride)
+    indices = evenly_spaced(len(source), images)
+    side: Any = loaded.encoder.options.get("img_size", 224) if size is None else size
+    batches = partial(_batches, source, indices, byol_crops(side), seed, device)
+    terms, loss_on = _terms(loaded, backbone, level)
+    pcr = PCR(max_patches).to(device)
+
+    def calibrate() -> None:
+        for batch in batches():
+            backbone(torch.cat([view.images for view in batch.views]))
+
+    agreement = {}
+    with torch.no_grad(), calibrated_batchnorm(backbone, calibrate):
+        loss_sums, seen = _measure_views(_OneMap(backbone, level), batches(), terms, pcr, skipped)
+        if reference is not None:
+            agreement = _agreement(loaded, reference, source, indices, device, bands)
+    if seen < 2:
+        raise UserError("It takes at least two images that can be read to score a model.")
+
+    result: dict[str, Any] = {f"features/{key}": float(value) for key, value in pcr.compute().items()}
+    result["features/effective_rank"] = effective_rank(torch.cat(pcr.pool()))
+    result[_LOSS] = loss_sums.get(_LOSS, loss_sums[_BACKBONE_LOSS]) / seen
+    result[_BACKBONE_LOSS] = loss_sums[_BACKBONE_LOSS] / seen
+    result |= agreement
+    result |= {"model": loaded.description, "loss_on": loss_on, "images": seen, "size": side, "stride": stride}
+    if skipped.reasons:
+        result[SKIPPED] = len(skipped.reasons)
+    return result
+
+
+def _check_settings(backbone: Backbone, stride: int, size: int | None, images: int, seed: int) -> None:
     if stride not in backbone.strides:
         raise UserError(f"The model has no map of stride {stride}. Give --stride one of {list(backbone.strides)}.")
     check_range("--data.monitor_size", images, 2)
     check_range("--data.seed", seed)
     if size is not None:
         check_range("--size", size, backbone.strides[-1])
-    if len(source) < 2:
-        raise UserError("It takes at least two images to score a model. Give a larger folder as --data.root.")
-    skipped, seen = skipped or Skipped(), 0
-    level, indices = backbone.strides.index(stride), evenly_spaced(len(source), images)
-    side: Any = loaded.encoder.options.get("img_size", 224) if size is None else size
-    crops = byol_crops(side)
-    terms, loss_on = _terms(loaded, backbone, level)
-    pool, totals = PCR(max_patches).to(device), defaultdict[str, float](float)
 
-    def calibrate() -> None:
-        for batch in _batches(source, indices, crops, seed, device):
-            backbone(torch.cat([view.images for view in batch.views]))
 
-    with torch.no_grad(), calibrated_batchnorm(backbone, calibrate):
-        for batch in _batches(source, indices, crops, seed, device):
-            skipped.add(batch.skipped)
-            if batch.ids[0] < 0:
-                continue
-            seen += len(batch.ids)
-            encodings = Encodings(_OneMap(backbone, level), batch.views)  # type: ignore[arg-type]
-            pool.update(encodings[0].maps[0], batch.ids)
-            for key, term in terms.items():
-                totals[key] += 2 * float(term.to(device)(encodings, None, 1.0).loss) * len(batch.ids)
-        agreement = {} if reference is None else _agreement(loaded, reference, source, indices, device, bands)
-    if seen < 2:
-        raise UserError("It takes at least two images that can be read to score a model.")
-
-    values = {f"features/{key}": float(value) for key, value in pool.compute().items()}
-    values["features/effective_rank"] = effective_rank(torch.cat(pool.pool()))
-    values["val/loss"] = totals.get("val/loss", totals["val/backbone/loss"]) / seen
-    values["val/backbone/loss"] = totals["val/backbone/loss"] / seen
-    context = {"model": loaded.description, "loss_on": loss_on, "images": seen, "size": side, "stride": stride}
-    return values | agreement | context | ({SKIPPED: len(skipped.reasons)} if skipped.reasons else {})
+def _measure_views(
+    encoder: _OneMap, batches: Iterator[Batch], terms: dict[str, Term], pcr: PCR, skipped: Skipped
+) -> tuple[dict[str, float], int]:
+    """Add each first view to the pool of ``pcr``. Return each term's loss summed over the images, and their number."""
+    loss_sums = dict.fromkeys(terms, 0.0)
+    seen = 0
+    for batch in batches:
+        skipped.add(batch.skipped)
+        if batch.ids[0] < 0:  # none of its images can be read
+            continue
+        seen += len(batch.ids)
+        encodings = Encodings(cast(Encoder, encoder), batch.views)
+        pcr.update(encodings[0].maps[0], batch.ids)
+        for key, term in terms.items():
+            mean_of_directions = float(term.to(pcr.device)(encodings, None, 1.0).loss)
+            loss_sums[key] += 2 * mean_of_directions * len(batch.ids)
+    return loss_sums, seen
 
 
 def _agreement(
@@ -125,25 +154,31 @@ def _agreement(
     reference: str,
     source: ImageSource,
     indices: Sequence[int],
-    device: Any,
+    device: str | torch.device,
     bands: Sequence[int] | None,
 ) -> dict[str, float]:
+    """Return the agreement with a reference, and a mark if the model descends from that reference."""
     whole = [Crop(_WHOLE_SIZE, scale=None, flip=0)]
     labels = ReferenceLabels(reference, _CLUSTERS, lambda: _batches(source, indices, whole, 0, "cpu"), device, bands)
-    is_circular = labels.lineage == lineage_of(loaded.encoder.model)
-    return {AGREEMENT: labels.agreement(loaded.encoder.feature_map), **({CIRCULAR: 1} if is_circular else {})}
+    values = {AGREEMENT: labels.agreement(loaded.encoder.feature_map)}
+    if labels.lineage == lineage_of(loaded.encoder.model):
+        values[CIRCULAR] = 1
+    return values
 
 
 def _terms(loaded: Loaded, backbone: Backbone, level: int) -> tuple[dict[str, Term], str]:
-    """The loss on backbone features and, if there are heads for this map, through them; and what ``val/loss`` is on."""
-    terms = {"val/backbone/loss": Term(MSELoss(), Distance(), projector=Head()).eval()}
+    """Return the losses by their keys, and a phrase for what ``val/loss`` is computed on.
+
+    One loss is on the backbone's features. A second goes through the model's heads, if it has any for this map.
+    """
+    terms = {_BACKBONE_LOSS: Term(MSELoss(), Distance(), projector=Head()).eval()}
     if level != len(backbone.strides) - 1:
         return terms, "backbone features, because --stride is not the last map"
     try:
         heads = load_heads(loaded.stored, backbone.channels[level])
     except UserError as reason:
         return terms, f"backbone features, because {str(reason).rstrip('.')}"
-    terms["val/loss"] = Term(MSELoss(), Distance(), projector=heads.projector, predictor=heads.predictor).eval()
+    terms[_LOSS] = Term(MSELoss(), Distance(), projector=heads.projector, predictor=heads.predictor).eval()
     return terms, heads.description
 
 
@@ -152,10 +187,4 @@ def _batches(
 ) -> Iterator[Batch]:
     batches = Batches(source, crops, seed)
     for request in FixedOrder(indices, _BATCH_SIZE):
-        batch = batches[request]
-        yield finish(batch._replace(views=tuple(_moved(view, device) for view in batch.views)), crops)
-
-
-def _moved(view: View, device: str | torch.device) -> View:
-    moved: dict[str, Any] = {name: part.to(device) for name, part in view._asdict().items() if isinstance(part, Tensor)}
-    return view._replace(**moved)
+        yield finish(apply_to_collection(batches[request], Tensor, Tensor.to, device), crops)

@@ -6,9 +6,13 @@ from typing import Literal
 from dclfw.base.errors import UserError, check_range
 from dclfw.data.layouts.image_set import Folder
 
+PYRAMID_LEVELS = 5  # of a detector's FPN, from stride 4 to 64
+
 
 @dataclass
 class Data(Folder):
+    """The labelled images, and how they are loaded."""
+
     batch_size: int | None = None
     """Images per device: by default 8 for segmentation and 2 for detection."""
     num_workers: int = 0
@@ -20,7 +24,8 @@ class Data(Folder):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_range("data.max_unreadable", self.max_unreadable, 0, 1)
-        check_range("data.batch_size", 1 if self.batch_size is None else self.batch_size, 1)
+        if self.batch_size is not None:
+            check_range("data.batch_size", self.batch_size, 1)
         check_range("data.num_workers", self.num_workers)
         check_range("data.probe_size", min(self.probe_size), 1)
         check_range("data.seed", self.seed)
@@ -28,6 +33,8 @@ class Data(Folder):
 
 @dataclass
 class Linear:
+    """The linear probe."""
+
     max_patches: int = 262_144
 
     def __post_init__(self) -> None:
@@ -36,6 +43,8 @@ class Linear:
 
 @dataclass
 class Knn:
+    """The nearest-neighbor segmentation."""
+
     memory_size: int = 102_400
     passes: int = 2
     neighbors: int = 30
@@ -50,7 +59,7 @@ class Knn:
 
 @dataclass
 class Detection:
-    """The defaults are a small protocol that suits any encoder. Names and meanings are in docs/evaluation.md."""
+    """The detector and its fine-tuning, as docs/evaluation.md explains them. The defaults suit any encoder."""
 
     neck: Literal["fpn", "c4"] = "fpn"
     masks: bool | None = None
@@ -83,9 +92,12 @@ class Detection:
             check_range(f"Each of detection.{name}", min(getattr(self, name), default=0), 1)
         for share in self.decay_at:
             check_range("Each of detection.decay_at, a share of the run,", share, 0, 1)
-        check_range("detection.images_per_step", 1 if self.images_per_step is None else self.images_per_step, 1)
-        if self.neck == "fpn" and len(self.anchor_sizes) != 5:
-            raise UserError(f"detection.anchor_sizes needs a size for each of 5 levels, not {self.anchor_sizes}.")
+        if self.images_per_step is not None:
+            check_range("detection.images_per_step", self.images_per_step, 1)
+        if self.neck == "fpn" and len(self.anchor_sizes) != PYRAMID_LEVELS:
+            raise UserError(
+                f"detection.anchor_sizes needs a size for each of {PYRAMID_LEVELS} levels, not {self.anchor_sizes}."
+            )
         if self.neck == "c4" and self.masks:
             raise UserError("The C4 detector predicts no masks. Set --detection.neck fpn, or --detection.masks false.")
 
@@ -109,6 +121,8 @@ class Hardware:
 
 @dataclass
 class Settings:
+    """All settings of one evaluation."""
+
     task: Literal["linear", "knn", "detection"] = "linear"
     split: Literal["val", "test"] | None = None
     seed_everything: int = 0
@@ -120,11 +134,12 @@ class Settings:
     labels: int | None = None
     """Fit on only this many labelled images, drawn at random."""
     draws: int = 5
-    """How often they are drawn."""
+    """How often the labelled images are drawn."""
 
     def __post_init__(self) -> None:
         check_range("seed_everything", self.seed_everything, 0, 2**32 - 1)
-        check_range("--labels", 1 if self.labels is None else self.labels, 1)
+        if self.labels is not None:
+            check_range("--labels", self.labels, 1)
         check_range("--draws", self.draws, 1, 100)
         if self.labels is not None and self.task == "detection":
             raise UserError("--labels is for the tasks linear and knn. For detection, give a smaller data set.")

@@ -20,18 +20,24 @@ from dclfw.evaluation.settings import Settings
 
 T = TypeVar("T")
 PICTURED_IMAGES = 4
+_REDRAW_SECONDS_IN_A_TERMINAL = 0.1
+_REDRAW_SECONDS_IN_A_LOG = 15
 
 
 class TaskScores(NamedTuple):
+    """What a task returns."""
+
     metrics: dict[str, float]
     classes: list[dict[str, Any]]
     """A row per class, with its ``index`` and ``name`` first."""
     picture: Figure
     images: int | None = None
-    """How many were scored, if some may have been skipped."""
+    """How many images were scored, if some may have been skipped."""
 
 
 class TaskInputs(NamedTuple):
+    """What a task is given."""
+
     encoder: Encoder
     data: Benchmark
     settings: Settings
@@ -39,29 +45,38 @@ class TaskInputs(NamedTuple):
     skipped: Skipped
 
     def load(self, batches: Dataset[T], requests: Iterable[BatchRequest]) -> Iterator[T]:
-        """The batch for each request, in order."""
+        """Yield the batch for each request, in order."""
         yield from loader(batches, requests, self.settings.data.num_workers)
 
     def progress(self, items: Iterable[T], title: str, total: int, done: int = 0) -> Any:
-        """A progress bar on rank 0. In a log file it is redrawn less often."""
-        interval = 0.1 if sys.stderr.isatty() else 15
+        """Wrap ``items`` in a progress bar, which only rank 0 shows."""
+        interval = _REDRAW_SECONDS_IN_A_TERMINAL if sys.stderr.isatty() else _REDRAW_SECONDS_IN_A_LOG
         return tqdm(items, title, total, initial=done, disable=not self.fabric.is_global_zero, mininterval=interval)
 
 
 def from_all_ranks(rows: Iterable[tuple[Any, T]]) -> list[T]:
-    """The values of all ranks' (key, value) rows, in the keys' order. One rank's bad file is an error on all."""
-    found: list[Any]
+    """Return the values of all ranks' (key, value) rows, in the keys' order.
+
+    A ``UserError`` that one rank meets while it makes its rows is raised on all ranks, so that none waits forever.
+    """
+    rows_of_rank: list[tuple[Any, T] | UserError]
     try:
-        found = list(rows)
+        rows_of_rank = list(rows)
     except UserError as error:
-        found = [error]
-    found = distributed.gather_lists(found)
-    for row in found:
+        rows_of_rank = [error]
+    all_rows = []
+    for row in distributed.gather_lists(rows_of_rank):
         if isinstance(row, UserError):
             raise row
-    return [value for _, value in sorted(found, key=lambda row: row[0])]
+        all_rows.append(row)
+    return [value for _, value in sorted(all_rows, key=lambda row: row[0])]
 
 
 def from_rank_zero(compute: Callable[[], T]) -> T:
-    """What rank 0 alone computes, on every rank."""
-    return from_all_ranks((0, compute()) for _ in range(distributed.rank() == 0))[0]
+    """Compute a value on rank 0 alone, and return it on every rank."""
+
+    def rows() -> Iterator[tuple[int, T]]:
+        if distributed.rank() == 0:
+            yield 0, compute()
+
+    return from_all_ranks(rows())[0]

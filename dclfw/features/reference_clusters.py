@@ -1,22 +1,19 @@
 """A frozen reference encoder's clusters of a set of images, which stand in for masks."""
 
-import hashlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 
-import safetensors.torch
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dclfw.base.errors import UserError
-from dclfw.base.files import replacing
 from dclfw.base.spacing import evenly_spaced
-from dclfw.core.pixel_values import for_model
 from dclfw.core.types import Batch
+from dclfw.encoders.base import Encoder
+from dclfw.features.extraction import FeatureExtractor, FeatureMap, whole_image_batch
 from dclfw.metrics import agreement
-from dclfw.metrics.pseudo_labels import cluster_maps
-from dclfw.storage.cache import CACHE_VERSION, cache_dir
+from dclfw.metrics.kmeans import k_means
+from dclfw.storage.cache import CACHE_VERSION, Arrays, Cache, digest
 from dclfw.weights.load import fingerprint_of, load_encoder
 
 CIRCULAR = (
@@ -24,16 +21,21 @@ CIRCULAR = (
     "or a candidate. Give masks as --data.monitor_root, or a --pairs.reference that has no part in the training."
 )
 
+_FINE_SCALE = 4  # labels along each side of a patch, for alpha
+
 
 class ReferenceLabels:
-    """Each image's clusters under the frozen encoder ``model``. They are computed once and kept on disk.
+    """Each image's clusters under the frozen encoder ``model``. They are computed once and cached.
+
+    There are two clusterings: a fine one that stands in for the masks of alpha, and one with a label for each patch,
+    which agreement is measured against.
 
     Args:
         model: Any MODEL.
         clusters: How many clusters stand in for the classes of alpha. Agreement has a fixed number of its own.
         images: Gives batches of the whole images, the same each time and on every rank.
         device: Where to compute.
-        bands: Those that an RGB reference gets of images with other channels, counted from 1.
+        bands: The bands, counted from 1, that an RGB reference gets of images with other channels.
     """
 
     def __init__(
@@ -41,65 +43,98 @@ class ReferenceLabels:
         model: str,
         clusters: int,
         images: Callable[[], Iterable[Batch]],
-        device: Any,
+        device: torch.device | str,
         bands: Sequence[int] | None = None,
     ) -> None:
         loaded = load_encoder(model)
         if not loaded.trained:
             raise UserError(f"pairs.reference {model} is untrained. Name trained weights, such as resnet18.a1_in1k.")
-        self._images, self._device, self.lineage = images, device, lineage_of(loaded.encoder.model)
-        settings = CACHE_VERSION, fingerprint_of(loaded.encoder), loaded.encoder.strides, clusters, *(bands or ())
-        digest = hashlib.sha256(repr(settings).encode())
-        ids = []
-        for batch in images():
-            digest.update(f"{batch.ids} {batch.views[0].images.shape}".encode())
-            digest.update(batch.views[0].images.contiguous().numpy().data)
-            ids += batch.ids.tolist()
-        path = cache_dir() / "clusters" / f"{digest.hexdigest()[:32]}.safetensors"
-        try:
-            found = safetensors.torch.load_file(path)
-        except (OSError, safetensors.SafetensorError):
-            encoder = loaded.encoder.to(device)
-
-            def feature_map(pixels: Tensor) -> Tensor:
-                return encoder.feature_map(for_model(pixels, encoder.in_channels, bands))
-
-            maps = [features.cpu() for _, features in self._maps(feature_map, set(ids))]
-            kinds = {"fine": cluster_maps(maps, clusters), "patches": cluster_maps(maps, agreement.CLUSTERS, 1)}
-            found = {f"{kind} {id_}": own for kind in kinds for id_, own in zip(ids, kinds[kind], strict=True)}
-            with suppress(OSError), replacing(path, shared=True) as file:  # a cache that cannot be used only costs time
-                file.write(safetensors.torch.save({key: own.int().contiguous() for key, own in found.items()}))
-        self._fine, self._patches = (
-            {id_: found[f"{kind} {id_}"].long() for id_ in ids} for kind in ("fine", "patches")
-        )
+        encoder = loaded.encoder
+        self.lineage = lineage_of(encoder.model)
+        self._images = images
+        self._device = device
+        name, self._ids = self._identify(encoder, clusters, bands)
+        entry = Cache("clusters").fetch(name, lambda: self._cluster(encoder, clusters, bands))
+        self._fine = {id_: torch.tensor(entry[f"fine {id_}"]).long() for id_ in self._ids}
+        self._patches = {id_: torch.tensor(entry[f"patches {id_}"]).long() for id_ in self._ids}
 
     def __call__(self, ids: Tensor) -> Tensor:
+        """Return the fine clusters (N, H, W) of these images, in the form of labels."""
         return torch.stack([self._fine[id_] for id_ in ids.tolist()]).to(ids.device)
 
-    def agreement(self, feature_map: Callable[[Tensor], Tensor]) -> float:
+    def agreement(self, feature_map: FeatureMap) -> float:
         """Return a model's agreement, on as many evenly spaced images as hold 16,384 of its patches."""
-        first = set(list(self._patches)[:1])
-        each = next((features[0].numel() for _, features in self._maps(feature_map, first)), 1)
-        return self.agreement_of(dict(self._maps(feature_map, set(self._pool(each)))))
+        extractor = FeatureExtractor(feature_map, self._device)
+        first_image = dict(self._maps(extractor, list(self._patches)[:1]))
+        return self.agreement_of(dict(self._maps(extractor, set(self._pool(first_image)))))
 
     def agreement_of(self, maps: Mapping[int, Tensor]) -> float:
-        """Return the same, given the model's features (D, h, w) of the images by their ids."""
-        ids = self._pool(next((features[0].numel() for features in maps.values()), 1))
+        """Return a model's agreement, given its features (D, h, w) of the images by their ids."""
+        ids = self._pool(maps)
         return agreement.agreement([maps[id_] for id_ in ids], [self._patches[id_] for id_ in ids])
 
-    def _pool(self, patches_per_image: int) -> list[int]:
-        ids = list(self._patches)
-        return [ids[place] for place in evenly_spaced(len(ids), max(2, agreement.MOST_PATCHES // patches_per_image))]
+    def _identify(self, encoder: Encoder, clusters: int, bands: Sequence[int] | None) -> tuple[str, list[int]]:
+        """Return the name of the cache's entry and the images' ids, from one pass over the images."""
+        ids: list[int] = []
 
-    @torch.no_grad()
-    def _maps(self, feature_map: Callable[[Tensor], Tensor], ids: set[int]) -> Iterator[tuple[int, Tensor]]:
+        def parts() -> Iterator[str | memoryview]:
+            yield repr((CACHE_VERSION, fingerprint_of(encoder), encoder.strides, clusters, *(bands or ())))
+            for batch in self._images():
+                ids.extend(batch.ids.tolist())
+                pixels = batch.views[0].images
+                yield f"{batch.ids} {pixels.shape}"
+                yield pixels.contiguous().numpy().data
+
+        name = f"{digest(parts())}.safetensors"
+        return name, ids
+
+    def _cluster(self, encoder: Encoder, clusters: int, bands: Sequence[int] | None) -> Arrays:
+        """Return both clusterings of each image, as the cache keeps them."""
+        extractor = FeatureExtractor.for_any_images(encoder, self._device, bands)
+        maps = [features.cpu() for _, features in self._maps(extractor, set(self._ids))]
+        clusterings = {
+            "fine": cluster_maps(maps, clusters, _FINE_SCALE),
+            "patches": cluster_maps(maps, agreement.CLUSTERS, 1),
+        }
+        entry = {}
+        for kind, label_maps in clusterings.items():
+            for id_, labels in zip(self._ids, label_maps, strict=True):
+                entry[f"{kind} {id_}"] = labels.int().contiguous().numpy()
+        return entry
+
+    def _pool(self, maps: Mapping[int, Tensor]) -> list[int]:
+        """Return the ids of the images to measure agreement on, for a model whose maps are like the first of these."""
+        patches_per_image = next((features[0].numel() for features in maps.values()), 1)
+        count = max(2, agreement.MOST_PATCHES // patches_per_image)
+        ids = list(self._patches)
+        return [ids[place] for place in evenly_spaced(len(ids), count)]
+
+    def _maps(self, extractor: FeatureExtractor, ids: Collection[int]) -> Iterator[tuple[int, Tensor]]:
+        """Yield the id and the features (D, h, w) of each of these images."""
+        for batch in extractor.encode(self._batches_of(ids)):
+            yield from zip(batch.ids.tolist(), batch.features, strict=True)
+
+    def _batches_of(self, ids: Collection[int]) -> Iterator[Batch]:
         for batch in self._images():
-            if places := [place for place, id_ in enumerate(batch.ids.tolist()) if id_ in ids]:
-                maps = feature_map(batch.views[0].images[places].to(self._device))
-                yield from zip(batch.ids[places].tolist(), maps, strict=True)
+            places = [place for place, id_ in enumerate(batch.ids.tolist()) if id_ in ids]
+            if places:
+                yield whole_image_batch(batch.views[0].images[places], batch.ids[places])
+
+
+def cluster_maps(maps: Sequence[Tensor], clusters: int, scale: int) -> list[Tensor]:
+    """Cluster the centered patches of all maps (D, h, w), and return label maps that are ``scale`` times as fine."""
+    patches = torch.cat([features.flatten(1).T for features in maps]).double()
+    mean = patches.mean(dim=0)
+    centers = k_means(F.normalize(patches - mean, dim=1), clusters, torch.Generator().manual_seed(0), spherical=True)
+    label_maps = []
+    for features in maps:
+        cosines = torch.einsum("cd,dhw->chw", centers, F.normalize(features - mean[:, None, None], dim=0))
+        label_maps.append(F.interpolate(cosines[None], scale_factor=scale, mode="bilinear")[0].argmax(dim=0))
+    return label_maps
 
 
 def lineage_of(network: nn.Module) -> str:
-    """Return a digest of a network's first matrix. A model shares it with those that were fine-tuned further up."""
-    first = next((weight for weight in network.parameters() if weight.dim() > 1 and weight.any()), torch.zeros(1))
-    return hashlib.sha256(first.detach().float().cpu().contiguous().numpy().data).hexdigest()[:16]
+    """Return a digest of a network's first matrix, which stays the same while only later layers are fine-tuned."""
+    matrices = (weight for weight in network.parameters() if weight.dim() > 1 and weight.any())
+    first = next(matrices, torch.zeros(1))
+    return digest([first.detach().float().cpu().contiguous().numpy().data])[:16]

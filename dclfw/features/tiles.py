@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from itertools import product
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -12,10 +12,14 @@ from torch import Tensor
 from dclfw.base.errors import UserError
 from dclfw.data.source import as_float
 from dclfw.encoders.base import Encoder
+from dclfw.features.extraction import FeatureExtractor, check_finite
 
 _OVERLAP = 0.25  # of a tile. An image that is longer than a tile by no more than this is not cut.
 _BATCH_PIXELS = 2**19
 _MOST_VALUES = 2**28
+
+Place = tuple[slice, slice]
+"""The rows and columns of patches that a tile covers."""
 
 
 class Tiling(NamedTuple):
@@ -41,26 +45,41 @@ def tiled_map(
 
     A ``head`` is applied to the maps (N, D, h, w) of the tiles, so that only its outputs have to be kept.
     """
-    grid, stride = tiling.grid(*image.shape[1:]), encoder.strides[encoder.level_near(tiling.stride)]
-    (tops, height), (lefts, width) = map(_starts, grid, tiling.tile)
-    corners, least = list(product(tops, lefts)), max(encoder.strides)  # a network may refuse fewer pixels
-    size = max(height * stride, least), max(width * stride, least)
-    weight, weights, total = _ramp(height)[:, None] * _ramp(width), torch.zeros(grid), None
-    each = max(1, _BATCH_PIXELS // math.prod(size))
-    for batch in (corners[first : first + each] for first in range(0, len(corners), each)):
-        places = [(slice(top, top + height), slice(left, left + width)) for top, left in batch]
-        tiles = torch.stack([_cut(image, grid, place, size, encoder.mean.device) for place in places])
-        maps = encoder.feature_map(tiles, stride).float()
-        maps = maps if maps.shape[2:] == (height, width) else F.interpolate(maps, (height, width), mode="bilinear")
-        maps = (head(maps) if head else maps).cpu()
-        total = _zeros(maps.shape[1], grid) if total is None else total
-        for (rows, cols), own in zip(places, maps, strict=True):
-            total[:, rows, cols] += own * weight
-            weights[rows, cols] += weight
+    stride = encoder.strides[encoder.level_near(tiling.stride)]
+    extractor = FeatureExtractor(partial(encoder.feature_map, stride=stride), encoder.mean.device)
+    grid = tiling.grid(*image.shape[1:])
+    places, (height, width) = _places(grid, tiling.tile)
+    least_pixels = max(encoder.strides)  # a network may refuse fewer
+    pixels = max(height * stride, least_pixels), max(width * stride, least_pixels)
+    batch_size = max(1, _BATCH_PIXELS // math.prod(pixels))
+
+    fade = _ramp(height)[:, None] * _ramp(width)
+    total_fade = torch.zeros(grid)
+    total = None
+    for first in range(0, len(places), batch_size):
+        batch = places[first : first + batch_size]
+        tiles = torch.stack([_cut(image, grid, place, pixels, extractor.device) for place in batch])
+        maps = extractor.features_of(tiles).float()
+        if maps.shape[2:] != (height, width):
+            maps = F.interpolate(maps, (height, width), mode="bilinear")
+        if head is not None:
+            maps = head(maps)
+        if total is None:
+            total = _empty_map(maps.shape[1], grid)
+        for (rows, cols), tile_map in zip(batch, maps.cpu(), strict=True):
+            total[:, rows, cols] += tile_map * fade
+            total_fade[rows, cols] += fade
     assert total is not None
-    if not total.sum().isfinite():
-        raise UserError("The encoder's features are not finite: its training diverged. Use an earlier checkpoint.")
-    return total.div_(weights)
+    check_finite(total.sum())
+    return total.div_(total_fade)
+
+
+def _places(grid: tuple[int, int], tile: tuple[int, int]) -> tuple[list[Place], tuple[int, int]]:
+    """Return where the tiles lie on a grid of patches, and the height and width that all of them have."""
+    tops, height = _starts(grid[0], tile[0])
+    lefts, width = _starts(grid[1], tile[1])
+    places = [(slice(top, top + height), slice(left, left + width)) for top in tops for left in lefts]
+    return places, (height, width)
 
 
 def _starts(length: int, tile: int) -> tuple[list[int], int]:
@@ -78,19 +97,25 @@ def _ramp(length: int) -> Tensor:
 
 
 def _cut(
-    image: Tensor, grid: tuple[int, int], place: tuple[slice, slice], size: tuple[int, int], device: torch.device
+    image: Tensor, grid: tuple[int, int], place: Place, size: tuple[int, int], device: torch.device | str
 ) -> Tensor:
-    rows, cols = (
-        slice(own.start * pixels // cells, -(-own.stop * pixels // cells))
-        for own, pixels, cells in zip(place, image.shape[1:], grid, strict=True)
-    )
+    """Return the part of an image that one tile covers, from 0 to 1 and resized to ``size``."""
+    rows = _pixels_under(place[0], grid[0], image.shape[1])
+    cols = _pixels_under(place[1], grid[1], image.shape[2])
     tile = as_float(image[None, :, rows, cols].to(device))
-    return (tile if tile.shape[2:] == size else F.interpolate(tile, size, mode="bicubic", antialias=True).clamp(0, 1))[
-        0
-    ]
+    if tile.shape[2:] != size:
+        tile = F.interpolate(tile, size, mode="bicubic", antialias=True).clamp(0, 1)
+    return tile[0]
 
 
-def _zeros(depth: int, grid: tuple[int, int]) -> Tensor:
+def _pixels_under(patches: slice, all_patches: int, all_pixels: int) -> slice:
+    """Return the pixels that some patches touch, along one axis."""
+    start = patches.start * all_pixels // all_patches
+    stop = math.ceil(patches.stop * all_pixels / all_patches)
+    return slice(start, stop)
+
+
+def _empty_map(depth: int, grid: tuple[int, int]) -> Tensor:
     if depth * math.prod(grid) > _MOST_VALUES:
         raise UserError(
             f"A map of {depth} x {grid[0]} x {grid[1]} values is over the limit of 1 GB for one image. Give a smaller "

@@ -1,1 +1,1 @@
-"""The diagnostics as torchmetrics metrics. Each computes NaN for what is undefined."""
+"""What is measured of pairs and of features. A measure that is undefined is NaN."""

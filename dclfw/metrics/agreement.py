@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 
 import torch
 import torch.nn.functional as F
@@ -9,9 +10,11 @@ from torch import Tensor
 
 from dclfw.core import geometry
 
-CLUSTERS, NEIGHBORS = 32, 5
+CLUSTERS = 32
+NEIGHBORS = 5
 MOST_PATCHES = 16384
-_ROWS = 512  # of the similarities at a time
+_ROWS_AT_ONCE = 512
+_LEAST_STD = 1e-6
 
 
 def agreement(maps: Sequence[Tensor], clusters: Sequence[Tensor]) -> float:
@@ -21,24 +24,28 @@ def agreement(maps: Sequence[Tensor], clusters: Sequence[Tensor]) -> float:
         maps: The model's features (D, h, w) of each whole image. They are standardized, and compared by cosine.
         clusters: The reference's cluster (H, W) of each of its own patches. A patch gets the one that covers it most.
     """
-    counts = torch.tensor([features[0].numel() for features in maps])
-    if len(maps) < 2 or counts.sum() - counts.max() < NEIGHBORS or not all(each.isfinite().all() for each in maps):
+    counts = [features[0].numel() for features in maps]
+    if len(maps) < 2 or sum(counts) - max(counts) < NEIGHBORS:
         return math.nan
-    rows = torch.cat([features.flatten(1).T for features in maps]).float()
-    rows = F.normalize((rows - rows.mean(dim=0)) / rows.std(dim=0).clamp(min=1e-6), dim=1)
-    labels = torch.cat([_by_box(own, features.shape[1:]) for own, features in zip(clusters, maps, strict=True)])
-    labels, hits, start = labels.to(rows.device), 0, 0
-    for count in counts.tolist():
-        for first in range(start, start + count, _ROWS):
-            mine = slice(first, min(first + _ROWS, start + count))
-            cosines = rows[mine] @ rows.T
-            cosines[:, start : start + count] = -math.inf
-            hits += int((labels[cosines.topk(NEIGHBORS).indices] == labels[mine, None]).sum())
-        start += count
-    return hits / (NEIGHBORS * len(rows))
+    if not all(features.isfinite().all() for features in maps):
+        return math.nan
+    patches = torch.cat([features.flatten(1).T for features in maps]).float()
+    patches = F.normalize((patches - patches.mean(dim=0)) / patches.std(dim=0).clamp(min=_LEAST_STD), dim=1)
+    by_image = [_on_grid(labels, features.shape[1:]) for labels, features in zip(clusters, maps, strict=True)]
+    labels = torch.cat(by_image).to(patches.device)
+    hits = 0
+    for start, stop in pairwise(accumulate(counts, initial=0)):  # the patches of one image
+        for first in range(start, stop, _ROWS_AT_ONCE):
+            rows = slice(first, min(first + _ROWS_AT_ONCE, stop))
+            cosines = patches[rows] @ patches.T
+            cosines[:, start:stop] = -math.inf
+            neighbors = cosines.topk(NEIGHBORS).indices
+            hits += int((labels[neighbors] == labels[rows, None]).sum())
+    return hits / (NEIGHBORS * len(patches))
 
 
-def _by_box(clusters: Tensor, grid: Sequence[int]) -> Tensor:
+def _on_grid(clusters: Tensor, grid: Sequence[int]) -> Tensor:
+    """Return the cluster that covers most of each patch of another grid over the same image."""
     if clusters.shape == tuple(grid):
         return clusters.flatten()
     boxes = geometry.cell_boxes(torch.tensor([[0.0, 0, 1, 1]]), (grid[0], grid[1]))

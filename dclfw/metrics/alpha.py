@@ -27,7 +27,8 @@ class Alpha(Sums):
         if labels is None:
             return
         pairs = pairs.unmixed()
-        anchor, target = pairs.anchor.labels(labels), pairs.target.labels(labels)
+        anchor = pairs.anchor.labels(labels)
+        target = pairs.target.labels(labels)
         classes = torch.cat([anchor, target], dim=1).unique()
         classes = classes[classes != geometry.IGNORE]
         is_class = anchor[..., None] == classes
@@ -36,4 +37,5 @@ class Alpha(Sums):
         self.add((weights * ~is_class).sum(), weights.sum())
 
     def compute(self) -> Tensor:
-        return self.sums[0] / self.sums[1]
+        wrong_weight, all_weight = self.sums
+        return wrong_weight / all_weight

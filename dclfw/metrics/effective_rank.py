@@ -9,10 +9,11 @@ from dclfw.metrics.pool import PatchPool
 
 
 def effective_rank(features: Tensor) -> float:
-    """The exponential of the entropy of the normalized singular values of ``features`` (patches, D), uncentered."""
+    """Return the exponential of the entropy of the normalized singular values of uncentered ``features`` (M, D)."""
     if not features.isfinite().all():
         return math.nan
     features = features.double()
+    # Both Gram matrices have the squared singular values as their eigenvalues, so the smaller one is solved.
     gram = features.T @ features if len(features) > features.shape[1] else features @ features.T
     values = torch.linalg.eigvalsh(gram).clamp(min=0).sqrt()
     return float(torch.special.entr(values / values.sum()).sum().exp())

@@ -1,11 +1,14 @@
 """Plain verdicts on a run, from its metrics."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from itertools import chain
 
 Row = Mapping[str, float]
 
-MIOU, AGREEMENT = "probe/miou", "features/agreement"
+MIOU = "probe/miou"
+AGREEMENT = "features/agreement"
 CIRCULAR = "health/circular_reference"
 """The key that is 1 where the reference has a part in the training, so that agreement with it proves nothing."""
 MEASURES = {MIOU: "the probe's mIoU", AGREEMENT: "the agreement with the reference"}
@@ -15,24 +18,35 @@ _COLLAPSED_RANK = 1.5
 _DOMINANT_SHARE = 0.9
 _MOSTLY_EMPTY = 0.75  # masked methods leave half of their images without a pair on purpose
 _FEW_PER_PATCH = 0.1
-_PROBE_FALL, _PROBE_ROUNDING = 0.03, 5e-4
-_WAITING_SHARE, _WAITING_SECONDS = 0.5, 2.0
+_PROBE_FALL = 0.03
+_PROBE_ROUNDING = 5e-4
+_WAITING_SHARE = 0.5
+_WAITING_SECONDS = 2.0
 
 
 def diagnose(latest: Row, best_probe: float = math.nan) -> dict[str, str]:
-    """What is wrong with a trained epoch's metrics, by name, each with its remedy. Empty for a healthy run."""
-    return dict(_findings(latest, best_probe))
+    """Return each fault of a trained epoch by its name, with its remedy. A healthy run has none."""
+    row = defaultdict(lambda: math.nan, latest)  # NaN fails every comparison, so an unknown value raises no alarm
+    return dict(chain(_faults_of_features(row), _faults_of_pairs(row), _faults_of_progress(row, best_probe)))
 
 
 def measure_of(row: Row) -> str | None:
     """Return the key that judges a run's first or last row: the probe's, or else an agreement that is not circular."""
-    return MIOU if MIOU in row else AGREEMENT if AGREEMENT in row and CIRCULAR not in row else None
+    if MIOU in row:
+        return MIOU
+    if AGREEMENT in row and CIRCULAR not in row:
+        return AGREEMENT
+    return None
 
 
 def doubt(measure: str, pretrained: bool = True) -> str:
     """Return the sentence to add to a verdict by agreement on a run from trained weights, or else nothing."""
-    text = " But from trained weights agreement is unreliable: it often falls where mIoU rises. Check on a dozen masks."
-    return text * (pretrained and measure == AGREEMENT)
+    if pretrained and measure == AGREEMENT:
+        return (
+            " But from trained weights agreement is unreliable: it often falls where mIoU rises. "
+            "Check on a dozen masks."
+        )
+    return ""
 
 
 def is_below_start(probe: float, start: float) -> bool:
@@ -40,43 +54,52 @@ def is_below_start(probe: float, start: float) -> bool:
     return probe < start - _PROBE_ROUNDING
 
 
-def _findings(latest: Row, best_probe: float) -> Iterator[tuple[str, str]]:
-    def value(key: str) -> float:
-        return latest.get(key, math.nan)  # NaN fails every comparison, so what is not known raises no alarm
-
-    rank, spread = value("features/effective_rank"), value("health/projection_spread")
+def _faults_of_features(row: Row) -> Iterator[tuple[str, str]]:
+    rank = row["features/effective_rank"]
+    spread = row["health/projection_spread"]
+    position_share = row["health/position_share"]
+    image_share = row["health/image_share"]
     if rank < _COLLAPSED_RANK or spread < _COLLAPSED_SPREAD:
         yield (
             "collapse",
             f"The features have collapsed (effective rank {rank:.1f}, projections' spread {spread:.4f}), so a "
             "low loss means nothing. Use a loss with negatives, a predictor with a teacher, or a lower learning rate.",
         )
-    elif (share := value("health/position_share")) > _DOMINANT_SHARE:
+    elif position_share > _DOMINANT_SHARE:
         yield (
             "position",
-            f"A patch's position explains {share:.0%} of the features' variance, so they ignore the image. Crop the "
-            "views differently from each other, or use an encoder without absolute positions.",
+            f"A patch's position explains {position_share:.0%} of the features' variance, so they ignore the image. "
+            "Crop the views differently from each other, or use an encoder without absolute positions.",
         )
-    elif (share := value("health/image_share")) > _DOMINANT_SHARE:
+    elif image_share > _DOMINANT_SHARE:
         yield (
             "image identity",
-            f"Which image a patch is from explains {share:.0%} of the features' variance, so they cannot segment it. "
-            "Pair fewer patches, take negatives from the same image, or strengthen the color augmentation.",
+            f"Which image a patch is from explains {image_share:.0%} of the features' variance, so they cannot segment "
+            "it. Pair fewer patches, take negatives from the same image, or strengthen the color augmentation.",
         )
-    empty, per_patch = value("pairs/empty_share"), value("pairs/per_patch")
+
+
+def _faults_of_pairs(row: Row) -> Iterator[tuple[str, str]]:
+    empty = row["pairs/empty_share"]
+    per_patch = row["pairs/per_patch"]
     if empty > _MOSTLY_EMPTY or per_patch < _FEW_PER_PATCH:
         yield (
             "too few pairs",
             f"{empty:.0%} of the images have no pair, and a patch has {per_patch:.2f}. Widen the strategy, or make the "
             "crops meet with a larger scale or min_overlap. `dclfw inspect` shows the effect without training.",
         )
-    if (miou := value("probe/miou")) < best_probe - _PROBE_FALL:
+
+
+def _faults_of_progress(row: Row, best_probe: float) -> Iterator[tuple[str, str]]:
+    miou = row[MIOU]
+    if miou < best_probe - _PROBE_FALL:
         yield (
             "falling probe",
             f"The probe's mIoU has fallen from {best_probe:.3f} to {miou:.3f}. Stop here and use "
             "checkpoints/best.ckpt, or train for fewer epochs.",
         )
-    if (share := value("speed/data_share")) > _WAITING_SHARE and value("speed/epoch_seconds") > _WAITING_SECONDS:
+    share = row["speed/data_share"]
+    if share > _WAITING_SHARE and row["speed/epoch_seconds"] > _WAITING_SECONDS:
         yield (
             "waiting for data",
             f"{share:.0%} of the training time was spent waiting for images. Raise --data.num_workers, or use smaller "

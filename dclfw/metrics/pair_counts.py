@@ -21,4 +21,5 @@ class PairCounts(Sums):
         self.add(per_image.sum(), pairs.anchor.valid.sum(), (per_image == 0).sum(), len(per_image))
 
     def compute(self) -> dict[str, Tensor]:
-        return {"per_patch": self.sums[0] / self.sums[1], "empty_share": self.sums[2] / self.sums[3]}
+        positives, anchors, empty_images, images = self.sums
+        return {"per_patch": positives / anchors, "empty_share": empty_images / images}

@@ -11,16 +11,19 @@ from dclfw.base.errors import UserError, check_range
 
 
 def as_patches(features: Tensor) -> Tensor:
-    """(N, D, H, W) or (N, M, D), to (N, M, D)."""
+    """Return features (N, D, H, W) or (N, M, D) as (N, M, D)."""
     if features.dim() not in (3, 4):
         raise UserError(f"Patch features must be (N, D, H, W) or (N, M, D), not {tuple(features.shape)}.")
     return features.flatten(2).mT if features.dim() == 4 else features
 
 
 def gather_by_id(ids: list[Tensor], *columns: list[Tensor]) -> list[tuple[Tensor, ...]]:
-    """All ranks' rows on the CPU, one per id and in the ids' order, however they were dealt out or repeated."""
-    rows = [(int(id_), tuple(cell.cpu() for cell in cells)) for id_, *cells in zip(ids, *columns, strict=True)]
-    return [cells for _, cells in sorted(dict(distributed.gather_lists(rows)).items())]
+    """Return all ranks' rows on the CPU, one per id and in the ids' order, however they were dealt out or repeated."""
+    rows = []
+    for id_, *cells in zip(ids, *columns, strict=True):
+        rows.append((int(id_), tuple(cell.cpu() for cell in cells)))
+    by_id = dict(distributed.gather_lists(rows))
+    return [by_id[id_] for id_ in sorted(by_id)]
 
 
 class PatchPool(Metric):
@@ -60,10 +63,11 @@ class PatchPool(Metric):
         self._seen = 0
 
     def pool(self) -> list[Tensor]:
-        """The (M, D) features of each image in the pool, from all ranks."""
+        """Return the features (M, D) of each image in the pool, from all ranks."""
         images = self._within_limit([features for (features,) in gather_by_id(self.ids, self.features)])
         return [features.to(self.device) for features in images]
 
     def _within_limit(self, images: list[Tensor]) -> list[Tensor]:
+        """Return as many of the first images as fit into the pool."""
         totals = torch.tensor([len(features) for features in images]).cumsum(0)
         return images[: max(2, int((totals <= self.max_patches).sum()))]

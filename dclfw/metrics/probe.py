@@ -13,6 +13,7 @@ from dclfw.core.geometry import IGNORE
 from dclfw.metrics.pool import gather_by_id
 
 _ITERATIONS = 80
+_ADDED_TO_STD = 1e-6
 PENALTY = 1e-4
 
 
@@ -23,24 +24,28 @@ class LinearClassifier(NamedTuple):
     bias: Tensor
     classes: Tensor
 
+    def to(self, device: torch.device | str) -> "LinearClassifier":
+        """Return the classifier on another device."""
+        return LinearClassifier(self.weight.to(device), self.bias.to(device), self.classes.to(device))
+
     def predict(self, features: Tensor, size: Sequence[int]) -> Tensor:
-        """(D, h, w) to classes (H, W), through bilinearly upsampled logits."""
+        """Return the classes (H, W) of features (D, h, w), through bilinearly upsampled logits."""
         logits = torch.einsum("dhw,dc->chw", features.to(self.weight), self.weight) + self.bias[:, None, None]
         return self.classes[F.interpolate(logits[None], tuple(size), mode="bilinear")[0].argmax(dim=0)]
 
 
 def label_size_for(size: Sequence[int]) -> tuple[int, int]:
-    """Images of this height and width are scored against masks of a quarter of it."""
+    """Return the size of the masks that images of this (height, width) are scored against: a quarter of each side."""
     return math.ceil(size[0] / 4), math.ceil(size[1] / 4)
 
 
 def class_shares(labels: Tensor, classes: Tensor, grid: Sequence[int]) -> Tensor:
-    """(H, W) to (patches, classes): the share of each patch that each class covers. Ignored pixels add to none."""
+    """Return (patches, classes): the share of each patch that each class covers in the labels (H, W)."""
     return F.adaptive_avg_pool2d((labels == classes[:, None, None]).float(), (grid[0], grid[1])).flatten(1).T
 
 
 def fit_linear(examples: Sequence[tuple[Tensor, ...]]) -> LinearClassifier | None:
-    """Logistic regression from features (D, h, w) to the class shares of labels (H, W). None if nothing is labelled."""
+    """Fit the probe on pairs of features (D, h, w) and labels (H, W). Return None if no pixel is labelled."""
     classes = torch.cat([labels.unique() for _, labels in examples]).unique()
     classes = classes[classes != IGNORE]
     if not len(classes):
@@ -52,55 +57,61 @@ def fit_linear(examples: Sequence[tuple[Tensor, ...]]) -> LinearClassifier | Non
 def fit_patches(
     features: Sequence[Tensor], shares: Tensor, classes: Tensor, penalty: float = PENALTY
 ) -> LinearClassifier:
-    """Fit the probe on single patches.
+    """Fit the probe on single patches: a logistic regression from standardized features to class shares.
 
     Args:
         features: Groups of patches, each (D, M).
         shares: (patches, classes), how much of each patch, in all groups, each class covers.
-        classes: Their values.
+        classes: The index that each column of ``shares`` stands for.
         penalty: The factor of the squared weights in the loss.
     """
     with torch.inference_mode(False), torch.no_grad():
         # In float64, since an unconverged search would blow rounding differences up into differences of the score.
         inputs = torch.cat(list(features), dim=1).double()
-        mean, std = inputs.mean(dim=1), inputs.std(dim=1, correction=0) + 1e-6
+        mean = inputs.mean(dim=1)
+        std = inputs.std(dim=1, correction=0) + _ADDED_TO_STD
         inputs = inputs.sub_(mean[:, None]).div_(std[:, None])
         targets = (shares.T.double() / shares.sum()).contiguous()
         mass = targets.sum(dim=0)
-        weight, bias = inputs.new_zeros(len(classes), len(inputs)), inputs.new_zeros(len(classes))
+        weight = inputs.new_zeros(len(classes), len(inputs))
+        bias = inputs.new_zeros(len(classes))
 
         def loss_and_gradient() -> Tensor:
             log_p = torch.addmm(bias[:, None], weight, inputs).log_softmax(dim=0)
             error = log_p.exp().mul_(mass).sub_(targets)
-            weight.grad, bias.grad = error @ inputs.T + 2 * penalty * weight, error.sum(dim=1)
+            weight.grad = error @ inputs.T + 2 * penalty * weight
+            bias.grad = error.sum(dim=1)
             return penalty * weight.square().sum() - targets.flatten() @ log_p.flatten()
 
         torch.optim.LBFGS([weight, bias], max_iter=_ITERATIONS, line_search_fn="strong_wolfe").step(loss_and_gradient)
+        # The standardization is folded into the weights, so that the classifier takes raw features.
         return LinearClassifier((weight / std).T, bias - weight @ (mean / std), classes)
 
 
 def class_counts(predicted: Tensor, labels: Tensor) -> Tensor:
-    """(classes, 3): how many pixels were rightly predicted as each class, predicted as it, and labelled as it."""
-    predicted, labels = predicted[labels != IGNORE].long(), labels[labels != IGNORE].long()
+    """Return (classes, 3): each class's number of rightly predicted pixels, predicted pixels and labelled pixels."""
+    counted = labels != IGNORE
+    predicted = predicted[counted].long()
+    labels = labels[counted].long()
     length = int(max(predicted.max(), labels.max())) + 1 if len(labels) else 0
     columns = (labels[predicted == labels], predicted, labels)
     return torch.stack([column.bincount(minlength=length) for column in columns], dim=1)
 
 
 def class_ious(counts: Tensor) -> Tensor:
-    """Each class's intersection over union, from :func:`class_counts`. NaN for a class that does not occur."""
+    """Return each class's intersection over union, from :func:`class_counts`. It is NaN for an absent class."""
     hits, predicted, labelled = counts.double().unbind(dim=1)
     return hits / (predicted + labelled - hits)
 
 
 def pooled_scores(counts: Tensor) -> dict[str, float]:
-    """Pixel ``accuracy``, and ``miou`` over the classes that are labelled or predicted somewhere, from 0 to 1."""
+    """Return the pixel ``accuracy``, and the ``miou`` over the classes that are labelled or predicted somewhere."""
     hits, _, labelled = counts.double().sum(dim=0)
     return {"accuracy": float(hits / labelled), "miou": float(class_ious(counts).nanmean())}
 
 
 def segmentation_scores(predicted: Tensor, labels: Tensor) -> dict[str, float]:
-    """The :func:`pooled_scores` of predicted classes."""
+    """Return the :func:`pooled_scores` of predicted classes."""
     return pooled_scores(class_counts(predicted, labels))
 
 
@@ -123,23 +134,28 @@ class LinearProbe(Metric):
     def update(self, features: Tensor, labels: Tensor, ids: Tensor, fit: bool) -> None:
         """Add features (N, D, h, w) with labels (N, H, W), to ``fit`` on or else to score on. Ids drop repeats."""
         for id_, row, label in zip(ids.tolist(), features.detach().float().cpu(), labels.cpu(), strict=True):
-            self.ids.append(torch.tensor(2 * id_ + fit))
+            self.ids.append(torch.tensor(2 * id_ + int(fit)))  # the two sets may use the same ids
             self.rows.append(row.clone())
             self.labels.append(label.clone())
             self.fitting.append(torch.tensor(fit))
 
     def compute(self) -> dict[str, Tensor]:
-        examples = [
-            (bool(fit), features.to(self.device), labels.to(self.device))
-            for fit, features, labels in gather_by_id(self.ids, self.fitting, self.rows, self.labels)
-        ]
-        train = [(features, labels) for fit, features, labels in examples if fit]
-        val = [(features, labels) for fit, features, labels in examples if not fit]
-        scores = {"accuracy": math.nan, "miou": math.nan}
-        finite = all(features.isfinite().all() for _, features, _ in examples)
+        train: list[tuple[Tensor, Tensor]] = []
+        val: list[tuple[Tensor, Tensor]] = []
+        for fit, features, labels in gather_by_id(self.ids, self.fitting, self.rows, self.labels):
+            examples = train if fit else val
+            examples.append((features.to(self.device), labels.to(self.device)))
         with torch.autocast(self.device.type, enabled=False):
-            if train and val and finite and (classifier := fit_linear(train)) is not None:
-                self.classifier = classifier
-                predicted = [classifier.predict(features, labels.shape).flatten() for features, labels in val]
-                scores = segmentation_scores(torch.cat(predicted), torch.cat([labels.flatten() for _, labels in val]))
+            scores = self._fit_and_score(train, val)
         return {key: torch.tensor(value, dtype=torch.float64) for key, value in scores.items()}
+
+    def _fit_and_score(self, train: list[tuple[Tensor, Tensor]], val: list[tuple[Tensor, Tensor]]) -> dict[str, float]:
+        undefined = {"accuracy": math.nan, "miou": math.nan}
+        if not train or not val or not all(features.isfinite().all() for features, _ in train + val):
+            return undefined
+        classifier = fit_linear(train)
+        if classifier is None:
+            return undefined
+        self.classifier = classifier
+        predicted = [classifier.predict(features, labels.shape).flatten() for features, labels in val]
+        return segmentation_scores(torch.cat(predicted), torch.cat([labels.flatten() for _, labels in val]))

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,54 +13,86 @@ from dclfw.core import sparse
 from dclfw.core.types import Pairs
 from dclfw.metrics.sums import Sums
 
-_solved: deque[tuple[Tensor, tuple[bool, int], Tensor]] = deque(maxlen=8)
+_PATCHES_PER_K = 8  # the paper's ratio
+
+
+class _Solved(NamedTuple):
+    """A spectrum that has been computed, with all that it depends on."""
+
+    matrix: Tensor
+    aligned: bool
+    k: int | None
+    """None if the spectrum is whole."""
+    values: Tensor
+
+
+_recently_solved: deque[_Solved] = deque(maxlen=8)
 
 
 def default_k(dim: int, patches: int) -> int:
-    """The projections' dimension or, where mu_{k+1} would then not exist, the paper's ratio of k to the patches."""
-    return dim if dim < patches else max(1, patches // 8)
+    """Return the projections' dimension or, where mu_{k+1} would then not exist, an eighth of the patches."""
+    return dim if dim < patches else max(1, patches // _PATCHES_PER_K)
 
 
 def distinct_matrices(pairs: Pairs) -> Iterator[tuple[Tensor, int]]:
-    """Each image's B, if it has a pair at all, with the number of images that share it. A large one may be sparse."""
+    """Yield each image's B, if it has a pair, with the number of images that share it. A large B may be sparse."""
     pairs = pairs.unmixed()
     if pairs.matrix.dim() == 3:
-        yield from ((matrix, 1) for matrix in pairs.weights(torch.float64).cpu() if matrix.any())
+        for matrix in pairs.weights(torch.float64).cpu():
+            if matrix.any():
+                yield matrix, 1
         return
-    shared, anchors = pairs.matrix.cpu(), pairs.matrix.shape[0]
-    if min(shared.shape) <= sparse.LARGE:
-        shared = shared.to_dense()
-    elif not shared.is_sparse and sparse.pays(int(shared.count_nonzero()), shared.numel()):
-        shared = shared.to_sparse()
-    masks, counts = torch.cat([pairs.anchor.valid, pairs.target.valid], dim=1).cpu().unique(dim=0, return_counts=True)
-    for mask, count in zip(masks, counts.tolist(), strict=True):
-        if shared.is_sparse:
-            rows, cols, values = sparse.entries(shared)
-            if (kept := mask[rows] & mask[anchors + cols]).any():
-                yield sparse.from_entries(rows[kept], cols[kept], values[kept], shared.shape), count
-        elif (matrix := shared * mask[:anchors, None] * mask[anchors:]).any():
-            yield matrix, count
+    # The images share one B, and differ only in which of their patches are valid.
+    shared = _in_cheaper_layout(pairs.matrix.cpu())
+    validity = torch.cat([pairs.anchor.valid, pairs.target.valid], dim=1).cpu()
+    patterns, counts = validity.unique(dim=0, return_counts=True)
+    for pattern, count in zip(patterns, counts.tolist(), strict=True):
+        valid_anchors, valid_targets = pattern.split(list(shared.shape))
+        restricted = _restricted(shared, valid_anchors, valid_targets)
+        if restricted is not None:
+            yield restricted, count
+
+
+def _in_cheaper_layout(matrix: Tensor) -> Tensor:
+    """Return a matrix as dense or as sparse, whichever is solved faster."""
+    if min(matrix.shape) <= sparse.LARGE:
+        return matrix.to_dense()
+    if not matrix.is_sparse and sparse.pays(int(matrix.count_nonzero()), matrix.numel()):
+        return matrix.to_sparse()
+    return matrix
+
+
+def _restricted(matrix: Tensor, valid_anchors: Tensor, valid_targets: Tensor) -> Tensor | None:
+    """Return B without the pairs of invalid patches, or None if no pair is left."""
+    if matrix.is_sparse:
+        rows, cols, values = sparse.entries(matrix)
+        kept = valid_anchors[rows] & valid_targets[cols]
+        return sparse.from_entries(rows[kept], cols[kept], values[kept], matrix.shape) if kept.any() else None
+    restricted = matrix * valid_anchors[:, None] * valid_targets
+    return restricted if restricted.any() else None
 
 
 def spectrum_of(matrix: Tensor, pairs: Pairs, k: int) -> Tensor:
-    """The spectrum of one of the pairs' distinct matrices: whole, or up to mu_{k+1} if it is sparse.
+    """Return the spectrum of one of the pairs' distinct matrices: whole, or up to mu_{k+1} if the matrix is sparse.
 
     A B that all images share is solved only the first time that it is met.
     """
-    question = pairs.aligned, k if matrix.is_sparse else 0
-    for earlier, asked, values in _solved:
-        if asked == question and earlier.shape == matrix.shape and _equal(earlier, matrix):
-            return values
+    up_to = k if matrix.is_sparse else None
+    for solved in _recently_solved:
+        if solved.aligned == pairs.aligned and solved.k == up_to and _equal(solved.matrix, matrix):
+            return solved.values
     if matrix.is_sparse:
         values = graph.leading_spectrum(matrix, k + 1, pairs.aligned, pairs.anchor.grid)
     else:
         values = graph.spectrum(matrix, pairs.aligned)
     if pairs.matrix.dim() == 2:
-        _solved.append((matrix, question, values))
+        _recently_solved.append(_Solved(matrix, pairs.aligned, up_to, values))
     return values
 
 
 def _equal(first: Tensor, second: Tensor) -> bool:
+    if first.shape != second.shape:
+        return False
     if first.is_sparse and second.is_sparse:
         return torch.equal(first.indices(), second.indices()) and torch.equal(first.values(), second.values())
     return (first.layout, first.dtype) == (second.layout, second.dtype) and torch.equal(first, second)
@@ -82,15 +114,20 @@ class MuK1(Sums):
         self.k = k
 
     def k_for(self, pairs: Pairs) -> int:
-        return self.k or default_k(pairs.target.features.shape[-1], min(pairs.matrix.shape[-2:]))
+        """Return the k that is used for these pairs."""
+        if self.k is not None:
+            return self.k
+        return default_k(pairs.target.features.shape[-1], min(pairs.matrix.shape[-2:]))
 
     def update(self, pairs: Pairs) -> None:
-        pairs, k = pairs.unmixed(), self.k_for(pairs)
+        k = self.k_for(pairs)
+        pairs = pairs.unmixed()
         self.add(0, 0, k, 1)
         if k < min(pairs.matrix.shape[-2:]):
             for matrix, count in distinct_matrices(pairs):
                 self.add(count * spectrum_of(matrix, pairs, k)[k], count, 0, 0)
 
     def compute(self) -> dict[str, Tensor]:
-        # Rounding takes off the solver's noise, so that an exact 0 or 1 is logged as one.
-        return {"mu_k1": (self.sums[0] / self.sums[1]).round(decimals=12) + 0, "k": self.sums[2] / self.sums[3]}
+        mu_sum, images, k_sum, batches = self.sums
+        # Rounding takes off the solver's noise, so that an exact 0 or 1 is logged as one. Adding 0 turns -0 into 0.
+        return {"mu_k1": (mu_sum / images).round(decimals=12) + 0, "k": k_sum / batches}

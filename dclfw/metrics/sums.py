@@ -18,5 +18,6 @@ class Sums(Metric):
         self.add_state("sums", torch.zeros(count, dtype=torch.float64), dist_reduce_fx="sum")
 
     def add(self, *values: Tensor | float) -> None:
+        """Add one number to each sum."""
         # Not in place: the sums may have been made in inference mode.
         self.sums = self.sums + self.sums.new_tensor([float(value) for value in values])

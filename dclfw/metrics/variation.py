@@ -8,6 +8,9 @@ from torch import Tensor
 
 from dclfw.metrics.pool import PatchPool
 
+_KEYS = ("spread", "position_share", "image_share", "collapsed_pcr")
+_LEAST_SPREAD = 1e-12
+
 
 class Variation(PatchPool):
     """How the pool's unit-length features vary.
@@ -19,15 +22,20 @@ class Variation(PatchPool):
 
     def compute(self) -> dict[str, Tensor]:
         pool = self.pool()
-        values = dict.fromkeys(
-            ("spread", "position_share", "image_share", "collapsed_pcr"), torch.tensor(math.nan, dtype=torch.float64)
-        )
-        if len(pool) > 1 and len({features.shape for features in pool}) == 1:
-            unit = F.normalize(torch.stack(pool).double(), dim=-1)
-            values["collapsed_pcr"] = unit.new_tensor((unit.shape[1] - 1) / (unit[..., 0].numel() - 1))
-            centered = unit - unit.mean(dim=(0, 1))
-            values["spread"] = spread = centered.square().sum(dim=-1).mean()
-            if spread > 1e-12 and unit.shape[1] > 1:
-                values["position_share"] = centered.mean(dim=0).square().sum(dim=-1).mean() / spread
-                values["image_share"] = centered.mean(dim=1).square().sum(dim=-1).mean() / spread
+        values = dict.fromkeys(_KEYS, torch.tensor(math.nan, dtype=torch.float64))
+        if len(pool) < 2 or len({features.shape for features in pool}) > 1:
+            return values
+        unit = F.normalize(torch.stack(pool).double(), dim=-1)
+        images, patches, _ = unit.shape
+        centered = unit - unit.mean(dim=(0, 1))
+        spread = _mean_squared_norm(centered)
+        values["spread"] = spread
+        values["collapsed_pcr"] = unit.new_tensor((patches - 1) / (images * patches - 1))
+        if spread > _LEAST_SPREAD and patches > 1:
+            values["position_share"] = _mean_squared_norm(centered.mean(dim=0)) / spread
+            values["image_share"] = _mean_squared_norm(centered.mean(dim=1)) / spread
         return values
+
+
+def _mean_squared_norm(vectors: Tensor) -> Tensor:
+    return vectors.square().sum(dim=-1).mean()

@@ -1,1 +1,1 @@
-"""Using a backbone on new images: tiled features, a light head, and the files that hold the results."""
+"""Masks for new images: a light head on frozen features, and the files that hold the head and its results."""

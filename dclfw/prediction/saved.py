@@ -1,4 +1,4 @@
-"""A head's file. It holds tensors and plain values, and all that is needed to read images as its own were read."""
+"""A head's file, which holds only tensors and plain values."""
 
 import json
 from pathlib import Path
@@ -14,19 +14,21 @@ from dclfw.prediction.head import MaskHead
 from dclfw.storage import migrate
 from dclfw.storage.format import FORMAT
 
-_TENSORS = ("weights", "biases", "classes")
-
 
 class SavedHead(NamedTuple):
+    """A head, with all that is needed to use it without the labelled images."""
+
     head: MaskHead
     reading: Reading
+    """How the labelled images were read. New images are read in the same way."""
     record: dict[str, Any]
     """The fingerprints of the model and the labels, the classes' names and colors, and the estimated scores."""
 
     def save(self, path: Path) -> None:
         reading = self.reading.record()
         text = json.dumps({"format": FORMAT, "tilings": self.head.tilings, "reading": reading, "record": self.record})
-        tensors = {name: getattr(self.head, name).contiguous() for name in _TENSORS}
+        tensors = {"weights": self.head.weights, "biases": self.head.biases, "classes": self.head.classes}
+        tensors = {name: tensor.contiguous() for name, tensor in tensors.items()}
         with replacing(path) as file:
             file.write(safetensors.torch.save(tensors, {"dclfw": text}))
 
@@ -34,11 +36,13 @@ class SavedHead(NamedTuple):
     def load(cls, path: Path) -> "SavedHead":
         try:
             with safetensors.safe_open(path, "pt") as file:
-                found, tensors = json.loads(file.metadata()["dclfw"]), [*map(file.get_tensor, _TENSORS)]
-            found = migrate.unchanged(found, path)
-            tilings = [Tiling(cell, (rows, cols), stride) for cell, (rows, cols), stride in found["tilings"]]
-            return cls(MaskHead(tilings, *tensors), Reading.of(found["reading"]), found["record"])
-        except UserError:
+                saved = migrate.unchanged(json.loads(file.metadata()["dclfw"]), path)
+                tilings = [Tiling(cell, (rows, cols), stride) for cell, (rows, cols), stride in saved["tilings"]]
+                head = MaskHead(
+                    tilings, file.get_tensor("weights"), file.get_tensor("biases"), file.get_tensor("classes")
+                )
+            return cls(head, Reading.of(saved["reading"]), saved["record"])
+        except UserError:  # which is a ValueError too, but has the better message
             raise
         except (OSError, safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
             raise UserError(f"{path} is not a head that `dclfw predict` has saved: {error}.") from error

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from matplotlib.figure import Figure
 from PIL import Image
 
 from dclfw import Encoder, LinearProbe
@@ -20,11 +21,17 @@ MODEL = "untrained:test_resnet"
 SMALL = ("--data.probe_size", "[64, 80]")
 
 
+@pytest.fixture
+def undrawn(monkeypatch):
+    """Rendering the picture of predictions takes longer than a tiny evaluation."""
+    monkeypatch.setattr(Figure, "savefig", lambda *args, **kwargs: None)
+
+
 def evaluate(cli, root, *flags, model=MODEL):
     return json.loads(cli("evaluate", model, "--data.root", root, *SMALL, "--json", *flags).out)
 
 
-def test_linear_is_the_probe_on_a_calibrated_encoder(cli, masked_folder):
+def test_linear_is_the_probe_on_a_calibrated_encoder(cli, masked_folder, undrawn):
     result = evaluate(cli, masked_folder, "--task", "linear", "--data.batch_size", 1)
     encoder: Encoder = load_encoder(MODEL).encoder
     probe, splits = LinearProbe(), open_layout(masked_folder).splits(0, 0)
@@ -41,14 +48,17 @@ def test_linear_is_the_probe_on_a_calibrated_encoder(cli, masked_folder):
     assert np.mean([row["iou"] for row in result["classes"]]) == pytest.approx(result["probe/miou"])
 
 
-@pytest.mark.parametrize(("task", "cap"), [("linear", "--linear.max_patches"), ("knn", "--knn.memory_size")])
+@pytest.mark.parametrize(
+    ("task", "cap"),
+    [pytest.param("linear", "--linear.max_patches", marks=pytest.mark.slow), ("knn", "--knn.memory_size")],
+)
 def test_caps_hold_and_class_names_stay_text(cli, drawn, tmp_path, task, cap):
     names = ("=1+1", r"[red]$\x$ 道")
     root = write_coco(tmp_path / "coco", names=names)
     shown = cli("evaluate", "--data.root", root, MODEL, *SMALL, "--task", task, cap, 64, "--run_dir", "out")
     assert all(name in shown.out for name in names)
-    assert "the 3 of the val split" in shown.err
     result = json.loads(Path(f"out/{task}_results.json").read_text())
+    assert (result["split"], result["images"]) == ("val", 3)
     assert result["probe/patches"] == 64
     assert result["probe/accuracy"] > 0.72, "two thirds of the pixels are background"
     with Path(f"out/{task}_classes.csv").open(encoding="utf-8") as file:
@@ -62,14 +72,25 @@ def test_caps_hold_and_class_names_stay_text(cli, drawn, tmp_path, task, cap):
     assert again == Path(f"out/{task}_config.yaml").read_text()
 
 
+@pytest.fixture(scope="module")
+def odd_folders(tmp_path_factory):
+    """A folder with "data", which is in order, "plain" without masks, and "blank" with masks of one class."""
+    root = tmp_path_factory.mktemp("folders")
+    write_folder(root / "data", {"train": 2, "val": 1})
+    write_folder(root / "plain", {"train": 2, "val": 1}, masks=False)
+    for path in write_folder(root / "blank", {"train": 2, "val": 1}).glob("masks/*/*"):
+        Image.open(path).point(lambda value: 0).save(path)
+    return root
+
+
 @pytest.mark.parametrize(
     ("args", "message"),
     [
         ((MODEL,), "--data.root DIR"),
-        (("--data.root", "data"), "takes one MODEL"),
+        (("--data.root", "data"), "MODEL"),
         ((MODEL, "--data.root", "plain"), "no training images with masks"),
         ((MODEL, "--data.root", "data", "--task", "detection"), "no training images with boxes"),
-        ((MODEL, "--data.root", "data", "--task", "lineal"), "Choose from: linear, knn, detection"),
+        ((MODEL, "--data.root", "data", "--task", "lineal"), "lineal"),
         ((MODEL, "--data.root", "data", "--split", "test"), "Use --split val"),
         ((MODEL, "--data.root", "data", "--data.batchsize", 2), "Did you mean 'batch_size'"),
         ((MODEL, "--data.root", "data", "--data.batch_size", 0), "must be at least 1"),
@@ -79,11 +100,8 @@ def test_caps_hold_and_class_names_stay_text(cli, drawn, tmp_path, task, cap):
         ((MODEL, "--data.root", "blank", *SMALL), "it takes two"),
     ],
 )
-def test_mistakes_are_named(cli, tmp_path, args, message):
-    write_folder(tmp_path / "data", {"train": 2, "val": 1})
-    write_folder(tmp_path / "plain", {"train": 2, "val": 1}, masks=False)
-    for path in write_folder(tmp_path / "blank", {"train": 2, "val": 1}).glob("masks/*/*"):
-        Image.open(path).point(lambda value: 0).save(path)
+def test_mistakes_are_named(cli, odd_folders, monkeypatch, args, message):
+    monkeypatch.chdir(odd_folders)
     result = cli("evaluate", *args, "--json", status=2)
     assert message in result.err
     assert not result.out

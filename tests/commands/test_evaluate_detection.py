@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 from lightning.fabric.plugins import MixedPrecision
+from matplotlib.figure import Figure
 from pycocotools.coco import COCO
 from torchvision.models.detection.roi_heads import RoIHeads
 
@@ -22,6 +23,12 @@ TINY = (
     *("--detection.train_proposals", "[30, 10]", "--detection.test_proposals", "[30, 5]"),
     *("--detection.precise_bn_steps", 2, "--trainer.accelerator", "cpu", "--json"),
 )
+
+
+@pytest.fixture
+def undrawn(monkeypatch):
+    """Rendering the picture of predictions takes longer than a tiny evaluation."""
+    monkeypatch.setattr(Figure, "savefig", lambda *args, **kwargs: None)
 
 
 def detector_weights(run_dir):
@@ -45,7 +52,7 @@ def coco_subset(source, root, keep):
 
 
 @pytest.mark.parametrize("precision", ["bf16-mixed", pytest.param("16-mixed", marks=pytest.mark.slow)])
-def test_in_half_precision_boxes_keep_their_digits(cli, tmp_path, monkeypatch, precision):
+def test_in_half_precision_boxes_keep_their_digits(cli, tmp_path, monkeypatch, undrawn, precision):
     if precision == "16-mixed":  # which Fabric would turn into bf16 on a CPU
         monkeypatch.setattr(MixedPrecision, "forward_context", lambda self: torch.autocast("cpu", torch.float16))
     seen, forward = set(), RoIHeads.forward
@@ -63,7 +70,7 @@ def test_in_half_precision_boxes_keep_their_digits(cli, tmp_path, monkeypatch, p
     assert result["train/loss"] > 0
 
 
-def test_an_interrupted_fine_tuning_resumes_exactly(cli, tmp_path, monkeypatch):
+def test_an_interrupted_fine_tuning_resumes_exactly(cli, tmp_path, monkeypatch, undrawn):
     command = (
         *("evaluate", MODEL, "--data.root", write_coco(tmp_path / "coco", (("train", 3), ("val", 1))), *TINY),
         *("--trainer.max_steps", 3, "--detection.checkpoint_every", 2, "--detection.batch_norm", "true"),
@@ -132,18 +139,10 @@ def test_a_small_detector_overfits_real_images(cli, real_data, tmp_path):
     def plain(images):
         return [id_ for id_, found in images.items() if len(found) <= 3 and min(e["area"] for e in found) > 8000][:4]
 
+    root = coco_subset(real_data / "coco", tmp_path / "coco", plain)
+    small = ("--detection.train_sizes", "[96]", "--detection.test_size", 96, "--detection.width", 32)
     result = cli(
-        *("evaluate", "untrained:resnet10t", "--data.root", coco_subset(real_data / "coco", tmp_path / "coco", plain)),
-        *(
-            "--task",
-            "detection",
-            "--detection.train_sizes",
-            "[96]",
-            "--detection.test_size",
-            96,
-            "--detection.width",
-            32,
-        ),
+        *("evaluate", "untrained:resnet10t", "--data.root", root, "--task", "detection", *small),
         *("--detection.regions", 32, "--detection.lr", 0.002, "--trainer.max_steps", 100, "--run_dir", "a", "--json"),
     )
     values = json.loads(result.out)

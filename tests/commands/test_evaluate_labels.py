@@ -4,12 +4,19 @@ import statistics
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 
 from dclfw import DatasetData, UserError, runs
 from dclfw.data.layouts.detect import open_layout
 
 
-@pytest.mark.parametrize("task", ["linear", "knn"])
+@pytest.fixture(autouse=True)
+def undrawn(monkeypatch):
+    """Rendering the picture of predictions takes longer than a tiny evaluation."""
+    monkeypatch.setattr(Figure, "savefig", lambda *args, **kwargs: None)
+
+
+@pytest.mark.parametrize("task", ["linear", pytest.param("knn", marks=pytest.mark.slow)])
 def test_the_mean_and_spread_are_those_of_separate_fits_on_the_drawn_images(masked_folder, task):
     model, size = "untrained:test_vit", {"data.probe_size": (32, 32), "task": task}
     found = runs.evaluate(model, {**size, "data.root": masked_folder, "labels": 3, "draws": 2})

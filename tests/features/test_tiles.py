@@ -26,8 +26,9 @@ def test_tiles_leave_no_seam():
 
 
 def test_a_map_beyond_the_limit_is_refused():
+    encoder = as_encoder(nn.Conv2d(3, 256, 16, 16)).eval()
     with pytest.raises(UserError, match="smaller --scale"):
-        tiled_map(as_encoder(nn.Conv2d(3, 5, 4, 4)).eval(), torch.rand(3, 2000, 2000), Tiling(0.25, (256, 256)))
+        tiled_map(encoder, torch.rand(3, 52, 52), Tiling(0.05))
 
 
 def test_strips_give_the_classes_of_plain_upsampling(monkeypatch):
@@ -39,13 +40,15 @@ def test_strips_give_the_classes_of_plain_upsampling(monkeypatch):
         for *own, bias in zip(own.weights, maps, own.biases, strict=True)
     ]
     plain = classes[sum(F.interpolate(each[None], (37, 50), mode="bilinear")[0] for each in logits).argmax(dim=0)]
-    assert torch.equal(own.counts(head.Example(maps, plain)), class_counts(plain, plain))
+    assert torch.equal(own.counts(head.LabelledFeatures(maps, plain)), class_counts(plain, plain))
 
 
 def test_cross_validation_never_scores_an_image_that_it_was_fitted_on():
     """Each image has features of its own, which tell its labels apart and nobody else's."""
     labels = torch.tensor([[0, 1]])
-    examples = [head.Example([torch.eye(4)[own, :, None, None] * (2.0 * labels - 1)], labels) for own in range(4)]
+    examples = [
+        head.LabelledFeatures([torch.eye(4)[own, :, None, None] * (2.0 * labels - 1)], labels) for own in range(4)
+    ]
     fitted = head.fit_head(examples, [Tiling(16)])
     assert sum(fitted.counts(example)[:, 0].sum() for example in examples) == 8
     assert head.cross_validate(examples, [Tiling(16)])[:, 0].sum() == 4

@@ -4,7 +4,6 @@ import pytest
 import torch
 
 from dclfw.metrics.agreement import agreement
-from dclfw.metrics.dse import dse
 
 
 def by_loops(maps, labels):
@@ -42,13 +41,3 @@ def test_it_is_undefined_without_other_images_or_finite_features():
     maps, labels = torch.randn(3, 4, 3, 3), torch.zeros(3, 3, 3).long()
     assert math.isnan(agreement(maps[:1], labels[:1]))
     assert math.isnan(agreement(maps * math.inf, labels))
-
-
-def test_dse_equals_lightlys_where_the_clusters_are_clear(lightly):
-    from lightly.loss.regularizer.dse import DSERegularizer
-
-    centers = torch.randn(16, 3, 1, 32)
-    images = (centers + 0.002 * torch.randn(16, 3, 10, 32)).flatten(1, 2)
-    assert dse(list(images)) == pytest.approx(-float(DSERegularizer()(images)), abs=1e-4)
-    noise = torch.randn(16, 60, 32)  # where k-means has no clear answer
-    assert dse(list(noise)) == pytest.approx(-float(DSERegularizer()(noise)), abs=0.03)

@@ -1,4 +1,3 @@
-import itertools
 import math
 
 import numpy as np
@@ -13,10 +12,8 @@ from support import computed
 @pytest.mark.parametrize("tile", [3, 8, 1024])
 def test_pcr_does_not_depend_on_its_tiles(monkeypatch, tile):
     images = [torch.randn(count, 6) + torch.randn(6) for count in (5, 1, 9, 4, 7)]
-    unit, owners = (
-        torch.nn.functional.normalize(torch.cat(images)),
-        torch.arange(5).repeat_interleave(torch.tensor([5, 1, 9, 4, 7])),
-    )
+    unit = torch.nn.functional.normalize(torch.cat(images))
+    owners = torch.arange(5).repeat_interleave(torch.tensor([5, 1, 9, 4, 7]))
     nearest = (unit @ unit.T).fill_diagonal_(-2).argmax(dim=1)
     monkeypatch.setattr(pcr, "_TILE", tile)
     assert pcr.patch_confusion_rate(images) == pytest.approx(float((owners[nearest] == owners).float().mean()))
@@ -31,29 +28,6 @@ def test_pcr_against_a_loop(seed):
         nearest = max((j for j in range(35) if j != i), key=lambda j: torch.cosine_similarity(flat[i], flat[j], dim=0))
         hits += nearest // 7 == i // 7
     assert computed(PCR(), features) == pytest.approx({"pcr": hits / 35, "pool_size": 35})
-
-
-@pytest.mark.parametrize("reach", [0, 1])
-def test_pcr_beyond_a_reach_against_a_loop(reach):
-    maps = torch.randn(3, 4, 3, 5).cumsum(dim=3)  # patches in a row are alike
-    places, hits = list(itertools.product(range(3), range(3), range(5))), 0
-    for image, row, col in places:
-        others = [(i, r, c) for i, r, c in places if i != image or max(abs(r - row), abs(c - col)) > reach]
-        cosines = [torch.cosine_similarity(maps[image, :, row, col], maps[i, :, r, c], dim=0) for i, r, c in others]
-        hits += others[np.argmax(cosines)][0] == image
-    assert pcr.confusion_beyond(list(maps), reach) == pytest.approx(hits / 45)
-
-
-def test_the_harmless_share_is_that_of_a_loop_over_labelled_patches():
-    maps, masks = torch.randn(3, 4, 3, 5).cumsum(dim=3), torch.randint(-1, 2, (3, 3, 5))
-    places, alike = list(itertools.product(range(3), range(3), range(5))), []
-    for place in places:
-        others = [other for other in places if other != place]
-        cosines = [torch.cosine_similarity(maps.movedim(1, 3)[place], maps.movedim(1, 3)[x], dim=0) for x in others]
-        if (other := others[np.argmax(cosines)])[0] == place[0] and min(masks[place], masks[other]) >= 0:
-            alike.append(bool(masks[place] == masks[other]))
-    assert 0 < np.mean(alike) < 1
-    assert pcr.harmless_share(list(maps), list(masks)) == pytest.approx(np.mean(alike))
 
 
 @pytest.mark.parametrize("value", [0.0, 0.3])

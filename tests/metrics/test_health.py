@@ -10,7 +10,8 @@ import torch
 from dclfw import DenseContrast
 from dclfw.callbacks import speed
 from dclfw.data.loading.batches import Batches
-from support import TINY, metrics
+from dclfw.metrics.health import diagnose
+from support import BARE, TINY, metrics
 
 FAULTS = """
 import torch
@@ -40,11 +41,41 @@ class Forget(Callback):
 @pytest.fixture
 def health(cli):
     Path("faults.py").write_text(FAULTS)
-    return lambda *flags: json.loads(
-        cli("fit", *TINY, "--plugins", "faults.py", *flags, "--json", "--run_dir", "a").out
-    )["health"]
+
+    def findings(*flags, recipe=BARE):
+        result = cli("fit", *recipe, "--plugins", "faults.py", *flags, "--json", "--run_dir", "a")
+        return json.loads(result.out)["health"]
+
+    return findings
 
 
+@pytest.mark.parametrize(
+    ("row", "expected"),
+    [
+        ({}, []),
+        ({"features/effective_rank": 1.4, "health/position_share": 0.95}, ["collapse"]),
+        ({"health/projection_spread": 0.004}, ["collapse"]),
+        ({"health/position_share": 0.95}, ["position"]),
+        ({"health/image_share": 0.95}, ["image identity"]),
+        ({"pairs/empty_share": 0.5, "pairs/per_patch": 0.2}, []),
+        ({"pairs/empty_share": 0.8}, ["too few pairs"]),
+        ({"pairs/per_patch": 0.05}, ["too few pairs"]),
+        ({"probe/miou": 0.48}, []),
+        ({"probe/miou": 0.46}, ["falling probe"]),
+        ({"speed/data_share": 0.33, "speed/epoch_seconds": 9}, []),
+        ({"speed/data_share": 0.75, "speed/epoch_seconds": 1}, []),
+        ({"speed/data_share": 0.75, "speed/epoch_seconds": 9}, ["waiting for data"]),
+    ],
+)
+def test_the_verdict_on_a_row(row, expected):
+    assert list(diagnose(row, best_probe=0.5)) == expected
+
+
+def test_a_tiny_healthy_run_has_no_finding(tiny_run):
+    assert torch.load(tiny_run / "checkpoints/last.ckpt")["callbacks"]["HealthMonitor"]["findings"] == {}
+
+
+@pytest.mark.slow
 def test_a_healthy_run_is_quiet(cli):
     result = cli("fit", *TINY, "--data.train_size", 64, "--trainer.max_epochs", 3, "--run_dir", "a")
     assert "Health: no fault found." in result.out
@@ -64,28 +95,26 @@ def test_features_of_position_only(health):
     assert list(health("--model.encoder", "Blind", "--model.encoder.locality", "false")) == ["position"]
 
 
+@pytest.mark.slow
 def test_features_of_the_image_only(health):
     assert list(health("--model.encoder", "Blurred")) == ["image identity"]
 
 
+@pytest.mark.slow
 def test_too_few_pairs(health):
-    crops = (
-        "--data.views",
-        "{crop: {size: 14, count: 2, scale: [0.01, 0.02]}}",
-        "--data.size",
-        112,
-        "--data.val_size",
-        16,
-    )
-    assert "too few pairs" in health(*crops, "--probe.every_n_epochs", 0)
+    tiny_crops = "{crop: {size: 14, count: 2, scale: [0.01, 0.02]}}"
+    assert "too few pairs" in health("--data.views", tiny_crops, "--data.size", 112, "--data.val_size", 16)
 
 
 def test_a_falling_probe_and_the_best_checkpoint(health):
-    assert "falling probe" in health("--trainer.callbacks+", "Forget", "--trainer.max_epochs", 2, "--data.noise", 0.05)
+    flags = ("--trainer.callbacks+", "Forget", "--trainer.max_epochs", 2, "--trainer.num_sanity_val_steps", 0)
+    assert "falling probe" in health(*flags, "--data.noise", 0.05, recipe=TINY)
     assert [torch.load(f"a/checkpoints/{name}.ckpt")["epoch"] for name in ("best", "last")] == [0, 1]
 
 
-@pytest.mark.parametrize(("loading", "expected"), [(3.0, ["waiting for data"]), (0.5, [])])
+@pytest.mark.parametrize(
+    ("loading", "expected"), [(3.0, ["waiting for data"]), pytest.param(0.5, [], marks=pytest.mark.slow)]
+)
 def test_waiting_for_data(health, monkeypatch, loading, expected):
     """On a clock that only loading and stepping move."""
     clock = [0.0]
