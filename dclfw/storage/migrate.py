@@ -22,6 +22,7 @@ Record = dict[str, Any]
 # compares only the keys that both the run and the command have.
 _OPTIMIZER = {"groups": None, "decay_also": None}
 _ENCODER = {"zero_init_last": True}
+_MASKED_ENCODER = {**_ENCODER, "antialias": True}
 _MODULE = {"fine_tuning": None}
 _ADDED_ARGUMENTS: dict[str, Record] = {
     "dclfw.DenseContrast": _MODULE,
@@ -29,9 +30,11 @@ _ADDED_ARGUMENTS: dict[str, Record] = {
     "dclfw.MSEContrast": _MODULE,
     "dclfw.SpectralContrast": _MODULE,
     "dclfw.Encoder": _ENCODER,
-    "dclfw.MaskedViT": {"antialias": True},
-    "dclfw.CropQueryViT": {"antialias": True},
-    "dclfw.PositionQueryViT": {"antialias": True},
+    "dclfw.AggregatingViT": _ENCODER,
+    "dclfw.MaskedViT": _MASKED_ENCODER,
+    "dclfw.CropQueryViT": _MASKED_ENCODER,
+    "dclfw.PositionQueryViT": _MASKED_ENCODER,
+    "dclfw.Nearest": {"mutual": False, "by": "features", "keep": None},
     "dclfw.OverlapSampler": {"stride": None},
     "dclfw.Prototypes": {"freeze_fully": False, "norm": "none"},
     "dclfw.AdamW": _OPTIMIZER,
@@ -176,7 +179,9 @@ def _add_arguments(node: Any) -> None:
     """Fill in the added arguments of every class that is described at or below ``node``."""
     if not isinstance(node, dict):
         return
-    _fill(_section(node, "init_args"), _ADDED_ARGUMENTS.get(str(node.get("class_path")), {}))
+    if added := _ADDED_ARGUMENTS.get(str(node.get("class_path"))):
+        node.setdefault("init_args", {})
+        _fill(_section(node, "init_args"), added)
     for child in node.values():
         _add_arguments(child)
 

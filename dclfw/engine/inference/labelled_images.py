@@ -93,7 +93,7 @@ class LabelledImages:
             "scores": {f"cross_validation/{key}": value for key, value in pooled_scores(counts).items()},
             "labelled": len(examples),
             "colors": self._colors(),
-            "is_wide": self._images.sample.numbers.numel() > 0,
+            "is_wide": self._images.sample.is_wide,
             "ignore_index": self._images.folder.ignore_index,
         }
         return SavedHead(head, self._images.reading, record)
