@@ -45,7 +45,10 @@ class HasFeatureMap(Protocol):
 class RunModule(HasFeatureMap, Protocol):
     """A module that the engine can start, resume and judge. Its steps return a ``StepOutput``.
 
-    Its checkpoints have the entry "dclfw" that ``storage.checkpoint`` describes.
+    Its checkpoints have the entry "dclfw" that ``storage.checkpoint`` describes. The tensors of a moving average are
+    named ``teacher_NAME`` or ``OWNER.teacher.NAME``. A module without an optimizer returns None from
+    ``configure_optimizers`` and does nothing in ``backward``. It keeps automatic optimization, because checkpoints go
+    by ``global_step``.
     """
 
     if TYPE_CHECKING:  # from Python 3.12 on, isinstance does not see the submodules of an nn.Module

@@ -3,6 +3,7 @@
 import pytest
 import torch
 from lightning import LightningDataModule, Trainer
+from torch.utils.data import DataLoader
 
 import dclfw
 from dclfw.data.contract import DenseData
@@ -20,7 +21,8 @@ def test_a_plain_datamodule_trains_and_is_told_what_it_lacks():
 
     class Plain(LightningDataModule):
         def train_dataloader(self):
-            return [batches.ready(batch, torch.device("cpu")) for batch in batches.train_dataloader()]
+            ready = [batches.ready(batch, torch.device("cpu")) for batch in batches.train_dataloader()]
+            return DataLoader(ready, batch_size=None, collate_fn=lambda batch: batch)
 
         val_dataloader = train_dataloader
 
