@@ -108,8 +108,7 @@ def _write(encoder: Encoder, saved: SavedHead, new_images: NewImages, out: Resul
     write_legend(out.path / _LEGEND, saved)
     new_images.reading = saved.reading
     sample = ranges.sample_of(new_images, saved.reading.channels or 3, None)
-    is_wide = sample.is_wide
-    if is_wide != saved.record["is_wide"]:
+    if sample.is_wide != saved.record["is_wide"]:
         log.warning("Of the labelled and the new images, only one kind has 8 bits. Their brightness may differ.")
     write_masks(encoder, saved, new_images, out)
 

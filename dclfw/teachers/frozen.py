@@ -13,13 +13,14 @@ from dclfw.base import distributed
 from dclfw.base.devices import has_bfloat16
 from dclfw.base.errors import UnreadableImageError, UserError, check_range, log
 from dclfw.base.spacing import evenly_spaced
-from dclfw.core.pixel_values import bands_note, for_model
+from dclfw.core.pixel_values import bands_note
 from dclfw.core.types import Batch
 from dclfw.data.contract import DenseData, Split
 from dclfw.data.loading.whole_images import WholeImages
 from dclfw.data.source import ImageSource, as_float
 from dclfw.encoders.base import Encoder
 from dclfw.encoders.encodings import Encodings
+from dclfw.features.extraction import FeatureExtractor
 from dclfw.heads.base import Head
 from dclfw.heads.centered import Centered
 from dclfw.heads.mlp import MLP
@@ -188,11 +189,13 @@ class FrozenTeacher(TargetSide):
             self._encoder, self.identity = encoder, found
         return self._encoder
 
-    @torch.no_grad()
     def _maps(self, images: Tensor) -> Tensor:
+        """Return the teacher's maps (N, D, h, w) of whole images (N, C, H, W) that are on its device."""
         encoder = self._load()
-        images = as_float(images).clamp(0, 1)
-        return encoder.feature_map(for_model(images, encoder.in_channels, self._bands))
+        extractor = FeatureExtractor(
+            encoder.feature_map, images.device, channels=encoder.in_channels, bands=self._bands
+        )
+        return extractor.features_of(as_float(images).clamp(0, 1))
 
     def _shape(self, source: ImageSource) -> tuple[int, int]:
         """Return the (height, width) that has about ``patches`` cells, at the images' median aspect ratio."""

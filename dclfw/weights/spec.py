@@ -1,7 +1,8 @@
 """Building a model or one of its parts from its description in a file, which is not trusted.
 
 A file may ask for any of dclfw's public components that can be part of a model, and for the classes of a plugin that
-the user has loaded. It cannot make any of dclfw's components run, import, open or download what the file names.
+the user has loaded. It cannot make any of dclfw's components run, import or download what the file names. The one
+file that it can have opened is the matrix of a ``Fixed`` strategy, which is read as plain numbers.
 """
 
 import re
@@ -17,7 +18,6 @@ from dclfw.encoders.module import ModuleEncoder
 from dclfw.encoders.transformers import TransformersEncoder
 from dclfw.heads.base import Head
 from dclfw.samplers.base import Sampler
-from dclfw.strategies.fixed import Fixed
 
 Spec = dict[str, Any]
 """A component as ``to_spec`` describes it: its ``class_path`` and its ``init_args``."""
@@ -142,11 +142,6 @@ def _obstacle(cls: type, arguments: dict[str, Any]) -> str | None:
         )
     if cls.__name__ == "FrozenTeacher" and not arguments.get("identity"):  # without which it would load its model
         return "its description lacks the teacher's identity. Use another file."
-    if issubclass(cls, Fixed) and "path" in arguments:
-        return (
-            f"its strategy would have to open {arguments['path']!r}, and a file is not allowed to ask for that. "
-            "Give the strategy yourself, as in load_from_checkpoint(path, strategy=Fixed(FILE))."
-        )
     return None
 
 

@@ -89,10 +89,8 @@ def test_no_further_component_takes_a_file_unnoticed():
     assert suspects == {"Fixed", "FrozenTeacher"}
 
 
-def test_a_fixed_matrix_is_opened_only_by_the_user(tmp_path):
+def test_a_run_with_a_fixed_matrix_loads(tmp_path):
     np.save("b.npy", np.eye(16))
     write_run(tmp_path, dclfw.SpectralContrast(dclfw.PixelViT(size=4), strategy=Fixed("b.npy")))
-    with pytest.raises(UserError, match="strategy=Fixed"):
-        DenseContrast.load_from_checkpoint("checkpoints/last.ckpt")
-    model = DenseContrast.load_from_checkpoint("checkpoints/last.ckpt", strategy=Fixed("b.npy"))
+    model = DenseContrast.load_from_checkpoint("checkpoints/last.ckpt")
     assert torch.equal(model.terms["main"].strategy.weights, torch.eye(16).bool())
