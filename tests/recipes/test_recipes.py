@@ -43,4 +43,4 @@ def test_quick_takes_a_folder_with_fewer_images_than_its_batch(cli, masked_folde
     cli("fit", "--config", "folder", "--config", "quick", *small, *short, "--run_dir", "a")
     rows = metrics("a")
     assert rows[0]["val/loss"] != rows[-1]["val/loss"]
-    assert rows[0]["pairs/k"] == 1
+    assert rows[0]["pairs/k"] == 4 * 4 // 8, "an eighth of the patches of a view"
