@@ -42,8 +42,8 @@ def parts(images: Path, scratch: Path, quick: bool) -> dict[str, Part]:
         where = ("--data.root", images, "--run_dir", scratch / name, "--trainer.devices", 1)
         found[name] = Part(("-m", "dclfw", "fit", *recipe, *short, *where, "--json"), 0.25)
     names = (*_ALONE, *_WITH_LIGHTLY) if importlib.util.find_spec("lightly") else _ALONE
-    size = ["--quick"] if quick else []
-    found["benchmarks"] = Part(("-m", "benchmarks", *names, "--images", images, "--json", *size), 0.5)
+    shrinking = ["--quick"] if quick else []
+    found["benchmarks"] = Part(("-m", "benchmarks", *names, "--images", images, "--json", *shrinking), 0.5)
     workers = min(5, max(1, (os.cpu_count() or 1) // 3))
     # Other test files import extras that the machine may lack.
     files = [path for path in sorted(_REPO.glob("tests/**/test_*.py")) if "mark.gpu" in path.read_text("utf-8")]

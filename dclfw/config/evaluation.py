@@ -28,7 +28,7 @@ def evaluation_settings(request: Request) -> Settings:
     schema.check_keys(config, parameters, "", "evaluate")
     check_choice("--task", config.get("task", "linear"), ("linear", "knn", "detection"))
     check_choice("--split", config.get("split") or "val", ("val", "test"))
-    arguments = {}
+    arguments: Config = {}
     for key, value in config.items():
         hint = parameters[key].annotation
         if isinstance(hint, type) and dataclasses.is_dataclass(hint):  # a section

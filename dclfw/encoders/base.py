@@ -104,7 +104,7 @@ class Encoder(Component, nn.Module):
         """Encode a view. It may hold the images of several views that share a pass, with the first one's number."""
         if view.mask is not None:
             raise UserError(f"{type(self).__name__} cannot hide patches. Use MaskedViT, or a view without a mask.")
-        maps, token = self._run(self.standardize(view.images))
+        maps, token = self.run_backbone(self.standardize(view.images))
         pooled = maps[-1].mean(dim=(2, 3)) if token is None else token
         if self.pyramid is None:
             return Encoding(view, maps, pooled)
@@ -177,7 +177,7 @@ class Encoder(Component, nn.Module):
     def feature_map(self, images: Tensor, stride: int = 16) -> Tensor:
         """Return the map (N, D, h, w) whose stride is nearest to ``stride``, of images (N, C, H, W) from 0 to 1."""
         images = _resized(images, self.size_for(images.shape[2:]))
-        maps, _ = self._run(self.standardize(images))
+        maps, _ = self.run_backbone(self.standardize(images))
         return maps[self.level_near(stride)]
 
     def standardize(self, images: Tensor) -> Tensor:
@@ -214,7 +214,7 @@ class Encoder(Component, nn.Module):
         finally:
             self.model.train(self.training)
 
-    def _run(self, images: Tensor) -> tuple[tuple[Tensor, ...], Tensor | None]:
+    def run_backbone(self, images: Tensor) -> tuple[tuple[Tensor, ...], Tensor | None]:
         """Return the maps of standardized images, from fine to coarse, and the class token (N, D) if there is one."""
         try:
             maps = self._intermediates(images, self._indices)
@@ -262,7 +262,7 @@ class Encoder(Component, nn.Module):
     def freeze_unused(self, levels: Collection[int]) -> None:
         """Freeze the parameters that none of these maps depends on, because DDP refuses those that get no gradient."""
         with torch.enable_grad(), self._trial() as images:
-            maps, _ = self._run(images)
+            maps, _ = self.run_backbone(images)
         used = _parameters_behind([maps[level] for level in levels])
         for parameter in self.model.parameters():
             if parameter not in used:

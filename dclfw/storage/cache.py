@@ -90,12 +90,13 @@ class Cache:
         if (value := kept()) is not None:
             return value
         with self.locked(name):
-            if (value := kept()) is not None:  # another process has computed it in the meantime
-                return value
-            value = compute()
-            if is_lasting is None or is_lasting(value):
-                self.write(name, value)
-            return value
+            value = kept()  # another process may have computed it in the meantime
+            if value is None:
+                value = compute()
+                if is_lasting is None or is_lasting(value):
+                    self.write(name, value)
+        self.discard(f"{name}.lock")  # whoever still waits for that lock will find the entry
+        return value
 
     def has(self, name: str) -> bool:
         """Tell whether an entry has a file, without reading it."""

@@ -44,7 +44,7 @@ class Backbone(nn.Module):
         pixels = self._from_0_to_1(self._as_batch(tensor))
         if pixels.shape[1] == 1:
             pixels = pixels.expand(-1, self.encoder.in_channels, -1, -1)
-        maps, _ = self.encoder._run(self.encoder.standardize(pixels))
+        maps, _ = self.encoder.run_backbone(self.encoder.standardize(pixels))
         if tensor.dim() == 4:
             return maps
         return tuple(level[0] for level in maps)

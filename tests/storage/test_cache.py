@@ -37,6 +37,7 @@ def test_a_value_is_computed_once_and_again_if_its_file_is_damaged(cache, name):
     for _ in range(2):
         np.testing.assert_equal(cache.fetch(name, compute), VALUES[name])
     assert len(calls) == 1
+    assert [path for path in cache.folder.rglob("*") if path.is_file()] == [cache.folder / name]
     whole = (cache.folder / name).read_bytes()
     for damaged in (b"", whole[: len(whole) // 2], whole[:-4], b"something else"):
         (cache.folder / name).write_bytes(damaged)

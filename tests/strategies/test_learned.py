@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 import torch
-from pair_measures import measure_pairs
 
 import dclfw
 from dclfw import Nearest, PairStrategy, UserError, runs
 from dclfw.testing import check_strategy
+from pair_measures import measure_pairs
 from support import (
     BARE,
     REPO,

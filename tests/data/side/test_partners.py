@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from pair_measures import measure_pairs
 from PIL import Image
 
 import dclfw
 from dclfw import Crop, FolderData, NearbyFrame, Registered, Retrieved, TensorSource, UserError
 from dclfw.datamodules.retrieved import nearest_others
+from pair_measures import measure_pairs
 from support import UNMEASURED, coordinate_image, metrics, miniature
 
 VIEWS = {"crop": Crop(16, count=2)}

@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from pair_measures import measure_pairs
 from PIL import Image
 
 from dclfw import Crop, Encoding, FolderData, Patches, SameSegment, SegmentSampler, TensorSource, UserError, View, runs
@@ -19,6 +18,7 @@ from dclfw.data.loading.order import BatchRequest
 from dclfw.data.side.maps import read_map
 from dclfw.data.side.superpixels import Superpixels
 from dclfw.data.source import identity_of
+from pair_measures import measure_pairs
 from support import MINIATURE, coordinate_image, write_folder
 
 SMALL = {key: value for key, value in MINIATURE.items() if not key.startswith("vars.")}
