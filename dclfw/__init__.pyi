@@ -21,6 +21,7 @@ from .core.types import Patches as Patches
 from .core.types import View as View
 from .data.side.partners import NearbyFrame as NearbyFrame
 from .data.side.partners import Partner as Partner
+from .data.side.partners import Partners as Partners
 from .data.side.partners import Registered as Registered
 from .data.source import ImageSource as ImageSource
 from .data.source import Splits as Splits

@@ -133,7 +133,7 @@ class HealthMonitor(Diagnostic):
         return (
             f"{measure[0].upper()}{measure[1:]} is {self._latest_score:.3f}, and the weights that the run began with "
             f"have {self._start_score:.3f}. The likely cause is {cause}. Use checkpoints/best.ckpt, which is no worse."
-            f"{health.doubt(self._measure)}"
+            f"{health.agreement_caveat(self._measure)}"
         )
 
 

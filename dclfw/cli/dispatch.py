@@ -44,6 +44,7 @@ def _call(name: str, flags: Flags) -> Result:
 
 
 def _check_words(name: str, words: Sequence[str]) -> None:
+    """Refuse too many or too few positional arguments. A command takes at most one, such as MODEL."""
     word = COMMANDS[name].word
     if word is not None and word.is_required and len(words) != 1:
         given = f", not {' and '.join(words)}" if words else ""
@@ -59,7 +60,7 @@ def _function_of(name: str) -> Callable[..., Result]:
 
 
 def _describe_part(flags: Flags) -> Result:
-    """Answer --KEY.help as `dclfw plugins` does."""
+    """Answer a flag such as ``--model.strategy.help Distance``, as ``dclfw plugins Distance`` does."""
     plugins = [(key, value) for key, value in flags.overrides if key == "plugins"]
     return _function_of("plugins")(flags.part, plugins)
 
@@ -72,5 +73,6 @@ def _resolve_config(name: str, flags: Flags) -> Result:
 
 
 def _is_first_rank() -> bool:
-    run_dir = sys.modules.get("dclfw.engine.run_dir")  # a command that has not imported it has no ranks
+    # Importing that module would make every command wait for Lightning. One that has not imported it has no ranks.
+    run_dir = sys.modules.get("dclfw.engine.run_dir")
     return run_dir is None or run_dir.is_main_process()

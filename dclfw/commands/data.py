@@ -81,7 +81,7 @@ def _sources_of(module: FolderData) -> dict[str, FileSource]:
     """Return the splits that have images, ready to be read."""
     splits: dict[str, Any] = {**module.sources._asdict(), "test": module.images.layout.images("test")}
     sources = {split: source for split, source in splits.items() if source is not None and len(source)}
-    module.images.read(sources.values())
+    module.images.choose_reading(sources.values())
     return sources
 
 

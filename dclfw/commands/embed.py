@@ -84,7 +84,7 @@ def embed(
 def _choose_reading(new_images: NewImages, folder: Folder, encoder: Encoder, results: ResultsFolder) -> None:
     """Set the images' channels and value range. Images that are added later get the range that was measured first."""
     image_set = ImageSet(folder)
-    image_set.read([new_images], encoder.values, encoder.in_channels)
+    image_set.choose_reading([new_images], encoder.values, encoder.in_channels)
     earlier = results.recorded()
     if "reading" in earlier and any(results.path.glob("dense/[!.]*")):
         new_images.reading = Reading.of(earlier["reading"])

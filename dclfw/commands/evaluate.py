@@ -64,13 +64,13 @@ def evaluate(
 
     accelerator = accelerator_for(settings.trainer.accelerator)
     launch = plan_launch(accelerator, settings.trainer.devices, settings.trainer.num_nodes)
-    fabric = _fabric(accelerator, settings.trainer, launch)
-    if launch.apart:
+    fabric = _fabric(accelerator, settings.trainer, launch)  # which refuses bad settings before a process is started
+    if launch.needs_new_process:
         return call_apart(partial(evaluate, model, overrides, run_dir, config, task))
 
     loaded = load_model(model, options)
     if live_data is None:
-        images.read((benchmark.train, benchmark.scored), loaded.encoder.values, loaded.encoder.in_channels)
+        images.choose_reading((benchmark.train, benchmark.scored), loaded.encoder.values, loaded.encoder.in_channels)
     with directory.owned():
         fabric.launch()
         if fabric.is_global_zero:

@@ -104,6 +104,7 @@ def _earlier_head(out: ResultsFolder, identity: dict[str, Any]) -> SavedHead | N
 
 
 def _write(encoder: Encoder, saved: SavedHead, new_images: NewImages, out: ResultsFolder) -> None:
+    """Write the head and its legend, have the new images read as the labelled ones were, and write their masks."""
     saved.save(out.path / _HEAD)
     write_legend(out.path / _LEGEND, saved)
     new_images.reading = saved.reading

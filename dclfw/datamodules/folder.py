@@ -114,7 +114,7 @@ class FolderData(DenseDataModule):
     def splits(self) -> Splits:
         most_held_out = self.monitor_size if self.monitor_root is None else 0
         splits = self.images.layout.pretraining_splits(most_held_out, self.seed)
-        self.images.read(splits)
+        self.images.choose_reading(splits)
         _warn_of(self.images)
         return splits
 
@@ -124,7 +124,7 @@ class FolderData(DenseDataModule):
             splits = self.images.layout.measured(sources, self.monitor_size, self.seed)
         else:
             splits = self._monitor_root_splits(self.monitor_root)
-        self.images.read(splits)
+        self.images.choose_reading(splits)
         if not splits.val.labelled:
             masks = sum(len(source.with_masks()) for source in file_sources(sources))
             if masks:
@@ -137,7 +137,7 @@ class FolderData(DenseDataModule):
     def follow(self, values: Values | None) -> Values | None:
         self.check()
         if values is not None and values != self.images.values:
-            self.images.read((), values)
+            self.images.choose_reading((), values)
             for _, partners in (self.companions("train"), self.companions("val")):
                 if partners is not None and isinstance(partners.source, FileSource):
                     partners.source.reading = self.images.reading

@@ -22,7 +22,7 @@ _TRIAL_SIZES = (224, 256, 128, 96, 64, 32, 48, 112, 192, 384, 512, 518)
 _MOST_EXTRA_TOKENS = 16  # class and register tokens
 
 Place = tuple[Any, ...]
-"""The keys and indices that lead to a tensor. Unlike a count of the outputs, they hold in training mode too."""
+"""The keys and indices that lead to a tensor. Unlike a count of the outputs, they stay valid in training mode."""
 
 
 class _Output(NamedTuple):
@@ -65,14 +65,14 @@ class ModuleEncoder(Encoder):
         pyramid: FPN | None = None,
         pretrained: bool | None = None,
     ) -> None:
+        # The parent's constructor runs the trial pass through `_defaults`, so what that pass needs is set first.
         self._sizes = (size,) if size else _TRIAL_SIZES
         self._trial_channels = channels or _input_channels(module)
         thaw(module)
         self._outputs: list[_Output] = []
         self._from_children = False
         super().__init__(type(module).__name__, stride=stride, mean=mean, std=std, pyramid=pyramid)
-        # Compared with itself, the network fails only if it cannot take the wider images.
-        self.any_size = self._is_like(self.model, margin=2 * self.strides[-1])
+        self.any_size = self._takes_other_sizes()
         self.pretrained = _has_seen_images(module) if pretrained is None else pretrained
         self._is_rebuildable = self._check_rebuildable()
 
@@ -103,6 +103,10 @@ class ModuleEncoder(Encoder):
         thaw(self.model)
         self.freeze_unused(levels)
 
+    def _takes_other_sizes(self) -> bool:
+        """Tell whether the network runs on larger images. Compared with itself, it fails only if it does not."""
+        return self._is_like(self.model, margin=2 * self.strides[-1])
+
     def _check_rebuildable(self) -> bool:
         """Tell whether the network's blueprint gives the same network again, and warn if not."""
         for layer in self.model.modules():
@@ -119,6 +123,7 @@ class ModuleEncoder(Encoder):
         return self._outputs[self._indices[-1]].token_stride
 
     def _defaults(self) -> Mapping[str, Any]:
+        """Run the trial pass, which also records where the maps are, and return the inputs that the network takes."""
         timm_config = getattr(self.model, "pretrained_cfg", {})  # a timm model knows its statistics
         size = self._find_outputs()
         return {

@@ -44,7 +44,7 @@ def carry_out(request: Request, training: bool = True) -> Run:
     """Fit or validate. The work moves to a new process if Lightning would otherwise run the caller's program again."""
     experiment = Experiment(request)
     launch = launch_of(experiment)
-    if launch.apart:
+    if launch.needs_new_process:
         return call_apart(partial(carry_out, request, training))
     if training:
         return _fit(experiment, _directory_of_fit(experiment, launch), launch)

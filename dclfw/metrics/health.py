@@ -10,7 +10,7 @@ Row = Mapping[str, float]
 MIOU = "probe/miou"
 AGREEMENT = "features/agreement"
 CIRCULAR = "health/circular_reference"
-"""The key that is 1 where the reference has a part in the training, so that agreement with it proves nothing."""
+"""The key that is logged only where the reference has a part in the training, which makes agreement circular."""
 MEASURES = {MIOU: "the probe's mIoU", AGREEMENT: "the agreement with the reference"}
 
 _COLLAPSED_SPREAD = 0.005
@@ -39,7 +39,7 @@ def measure_of(row: Row) -> str | None:
     return None
 
 
-def doubt(measure: str, pretrained: bool = True) -> str:
+def agreement_caveat(measure: str, pretrained: bool = True) -> str:
     """Return the sentence to add to a verdict by agreement on a run from trained weights, or else nothing."""
     if pretrained and measure == AGREEMENT:
         return (

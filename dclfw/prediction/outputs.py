@@ -1,4 +1,4 @@
-"""The files that are written for one image: its mask, and pictures to look at."""
+"""The files that ``predict`` and ``embed`` write for one image: a mask or an array, and pictures to look at."""
 
 import math
 from collections.abc import Mapping

@@ -62,7 +62,7 @@ def answer(directory: Path, settings: Mapping[str, Any], history: History, pretr
     is_better, comparison = _compare_with_start(scores)
     text = (
         f"This backbone is {comparison} {origin}: {health.MEASURES[scores.key]} went from {scores.start:.3f} to "
-        f"{scores.last:.3f} ({scores.last - scores.start:+.3f}).{health.doubt(scores.key, pretrained)}"
+        f"{scores.last:.3f} ({scores.last - scores.start:+.3f}).{health.agreement_caveat(scores.key, pretrained)}"
     )
     if _has_best(directory) and scores.has_fallen and scores.best > scores.start:
         text += f" Epoch {scores.best_epoch} had {scores.best:.3f}."

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torchmetrics.functional import spearman_corrcoef
 
-from dclfw.metrics.health import AGREEMENT, MIOU, doubt, measure_of
+from dclfw.metrics.health import AGREEMENT, MIOU, agreement_caveat, measure_of
 
 SURROGATES = (AGREEMENT, "pairs/bound", "pairs/bound_estimate", "features/pcr", "val/loss", "features/effective_rank")
 """The metrics that might stand in for the probe's mIoU."""
@@ -186,7 +186,7 @@ def ranked(candidates: Sequence[Candidate]) -> list[Candidate]:
 def recommend(candidates: Sequence[Candidate], untrained: Candidate) -> tuple[str | None, str]:
     """Return the winner's name, or None if there is no clear winner, and the reason."""
     winner, reason = _verdict(candidates, untrained)
-    return winner, reason + doubt(str(common_measure(candidates)), untrained.name == START)
+    return winner, reason + agreement_caveat(str(common_measure(candidates)), untrained.name == START)
 
 
 def _verdict(candidates: Sequence[Candidate], untrained: Candidate) -> tuple[str | None, str]:

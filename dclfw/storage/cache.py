@@ -1,9 +1,10 @@
 """The one cache, for all that dclfw can compute again. Each kind of entry has a folder in it, and the same rules hold.
 
-- An entry's name is made from all that its value depends on, and from ``CACHE_VERSION``.
+- The caller makes an entry's name from ``CACHE_VERSION`` and from all that the value depends on.
 - An entry is written whole or not at all. One that is damaged is computed again.
 - Processes that want the same entry wait for the first to compute it.
-- A cache that is full or read-only costs time, but stops nothing. A warning says so once.
+- A cache that is full or read-only costs time, and a warning says so once. Only the frames of videos, which are
+  a folder of files and too many to hold in memory, cannot do without it.
 - Entries are deleted only by :meth:`Cache.reserve`, and never while a live process has reserved them.
 """
 

@@ -1,4 +1,4 @@
-"""Cutting the targets of views out of a frozen teacher's maps of the whole images."""
+"""Cutting the targets of views out of a frozen teacher's maps of the whole images, and whitening them."""
 
 import functools
 from collections.abc import Sequence
@@ -34,7 +34,7 @@ class Cutter(NamedTuple):
     whitening: Tensor | None
     """(D, D), which then multiplies every cell."""
     student: Encodings
-    grids: dict[int, int]
+    least_sides: dict[int, int]
     """The levels that terms read, each with the least side of its grid."""
 
     def encode(self, views: Sequence[View], index: int) -> Encoding:
@@ -49,9 +49,9 @@ class Cutter(NamedTuple):
 
         maps = []
         for level, student_map in enumerate(self.student[index].maps):
-            if level in self.grids:
+            if level in self.least_sides:
                 rows, cols = student_map.shape[2:]
-                maps.append(cut(max(self.grids[level], rows), max(self.grids[level], cols)))
+                maps.append(cut(max(self.least_sides[level], rows), max(self.least_sides[level], cols)))
             else:  # no term reads this level, so one cell will do
                 maps.append(cut(1, 1))
         return Encoding(views[index], tuple(maps), maps[-1].mean(dim=(2, 3)))

@@ -82,7 +82,7 @@ class FrozenTeacher(TargetSide):
         self._mean: Tensor | None = None
         self._whitening: Tensor | None = None
         self._bands: Sequence[int] | None = None
-        self._grids: dict[int, int] = {}
+        self._least_sides: dict[int, int] = {}
 
     @property
     def network(self) -> Encoder | None:
@@ -112,7 +112,8 @@ class FrozenTeacher(TargetSide):
             term.teacher = nn.ModuleDict({"sampler": term.sampler, "projector": Head()})
             # A sampler with a finer grid than the student's map gets the teacher's own detail.
             level = term.sampler.level % len(student.channels)
-            self._grids[level] = max(self._grids.get(level, 0), getattr(term.sampler, "size", None) or 0)
+            side = getattr(term.sampler, "size", None) or 0
+            self._least_sides[level] = max(self._least_sides.get(level, 0), side)
 
     def prepare(self, data: object, device: torch.device, terms: Sequence[Term], training: bool) -> None:
         if not isinstance(data, DenseData):
@@ -165,7 +166,7 @@ class FrozenTeacher(TargetSide):
         if maps is None:
             maps = self._maps(batch.extras["whole_images"]).half()
         whole = maps.to(torch.float32, memory_format=torch.channels_last)  # or else each cut would copy it
-        cutter = Cutter(whole, self._mean, self._whitening, encodings, self._grids)
+        cutter = Cutter(whole, self._mean, self._whitening, encodings, self._least_sides)
         unmasked = [view._replace(mask=None) for view in batch.views]
         return encodings, Encodings(cutter, unmasked)  # type: ignore[arg-type]
 

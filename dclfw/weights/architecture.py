@@ -30,7 +30,7 @@ def infer_spec(backbone: State, origin: str) -> Spec:
             f"Cannot tell the architecture of {origin}: its tensors, such as {next(iter(backbone), 'none')}, are not "
             "those of a whole standard ResNet or ViT. Give its timm name, as in --arch convnext_tiny."
         )
-    if name.endswith("dinov2"):  # a name that does not tell the size of the images
+    if name.endswith("dinov2"):  # DINOv2's names leave out the size of the images
         return encoder_spec(name, options={"img_size": trained_size(backbone)})
     return encoder_spec(name)
 
@@ -55,7 +55,9 @@ def _vit_name(backbone: State) -> str | None:
     if image_size is None:
         return None
     width, _, patch, _ = backbone["patch_embed.proj.weight"].shape
-    family = f"vit_{_VIT_SIZES.get(width)}_patch{patch}"
+    if width not in _VIT_SIZES:
+        return None
+    family = f"vit_{_VIT_SIZES[width]}_patch{patch}"
     is_dinov2 = patch == 14 and "blocks.0.ls1.gamma" in backbone
     if not is_dinov2:
         return f"{family}_{image_size}"

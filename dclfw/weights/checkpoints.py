@@ -6,7 +6,7 @@ from typing import Any
 
 from dclfw.base.errors import UserError
 from dclfw.core.pixel_values import values_in
-from dclfw.metrics.health import MEASURES, MIOU, doubt, is_below_start
+from dclfw.metrics.health import MEASURES, MIOU, agreement_caveat, is_below_start
 from dclfw.storage import migrate
 from dclfw.weights.spec import encoder_spec
 from dclfw.weights.stored import Network, Stored, under
@@ -57,7 +57,7 @@ def _caution(checkpoint: dict[str, Any], path: Path) -> str | None:
         return (
             f"{path} is worse than the start of its run: {measure} is {probe:.3f} against {start:.3f}. "
             "Use --checkpoint best, which is no worse than the start."
-        ) + doubt(health["measure"])
+        ) + agreement_caveat(health["measure"])
     if checkpoint.get("global_step") == 0 and not math.isnan(start):
         return f"{path} holds the weights that its run began with, as no epoch did better."
     return None

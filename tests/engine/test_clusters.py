@@ -96,7 +96,7 @@ def follow_sbatch(script):
     asked = {key: int(value) for key, value in re.findall(r"--(?:trainer\.)?([\w-]+)[ =](\d+)\s", script + "\n")}
     os.environ.update(task(nodes=asked["nodes"], each=asked["ntasks-per-node"]))
     launch = plan_launch("cpu", asked["devices"], asked["num_nodes"])
-    assert (launch.apart, asked["gpus-per-node"]) == (False, asked["devices"])
+    assert (launch.needs_new_process, asked["gpus-per-node"]) == (False, asked["devices"])
     return asked["nodes"], launch.processes // asked["nodes"]
 
 

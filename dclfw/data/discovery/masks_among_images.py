@@ -21,7 +21,7 @@ from dclfw.data.files import decode, formats
 _DIGITS_TO_ZERO = str.maketrans("123456789", "000000000")
 _EXAMPLES = 3  # how many files of a group are opened
 
-# How far the search for twins goes.
+# How far the search goes for twins, which are a file and the one that it is named after.
 _MOST_FOLDERS = 32
 _MOST_FILES_PER_FOLDER = 16
 _MOST_SIBLING_FOLDERS = 8
@@ -34,6 +34,14 @@ class _Marking(NamedTuple):
 
     marks: tuple[str, ...]
     is_lossy: bool
+
+
+class _Pattern(NamedTuple):
+    """How the path of a possible mask differs from that of its image. The folders are empty if the two share one."""
+
+    mask_folder: str
+    image_folder: str
+    ending: str
 
 
 class _Twin(NamedTuple):
@@ -53,7 +61,7 @@ class _Twin(NamedTuple):
 
 
 def marked_masks(root: Path, folders: Folders) -> dict[str, set[str]]:
-    """Return, for each folder, the files that a word such as "mask" in their names marks as no images.
+    """Return, for each folder, the files that a word such as "mask" in their names marks as masks or overlays.
 
     A photograph may be called gas_mask.jpg, so the pixels must agree. An overlay must be named after an image.
     """
@@ -69,12 +77,13 @@ def marked_masks(root: Path, folders: Folders) -> dict[str, set[str]]:
             marks = tuple(word for word in words.parts_of(stem_of(name)).marks if not word.isdecimal())
             marking = _Marking(marks, formats.is_lossy(name))
             groups[marking].append((folder, name))
-            if any(start in stems for start in starts_of(stem_of(name))[1:]):
+            shorter_stems = starts_of(stem_of(name))[1:]  # the first is the whole stem
+            if any(start in stems for start in shorter_stems):
                 named_after_others.add(marking)
     masks = defaultdict(set)
     for marking, files in groups.items():
         examples = [root.joinpath(*files[index]) for index in evenly_spaced(len(files), _EXAMPLES)]
-        if _are_no_images(marking.marks, examples, marking in named_after_others):
+        if _are_masks_or_overlays(marking.marks, examples, marking in named_after_others):
             for folder, name in files:
                 masks[folder].add(name)
     return masks
@@ -117,7 +126,7 @@ def _marked_names(names: Sequence[str], has_mark: Callable[[str], bool]) -> list
     return [name for name, pattern in zip(names, patterns, strict=True) if pattern in marked_patterns]
 
 
-def _are_no_images(marks: Sequence[str], examples: Sequence[Path], are_named_after_others: bool) -> bool:
+def _are_masks_or_overlays(marks: Sequence[str], examples: Sequence[Path], are_named_after_others: bool) -> bool:
     """Judge a group of marked files. The more the names say, the less the pixels must look like a mask."""
     says_mask = words.has_any(marks, words.MASK)
     if words.has_any(marks, words.SURE_OVERLAY) and (says_mask or are_named_after_others):
@@ -135,7 +144,7 @@ def _are_no_images(marks: Sequence[str], examples: Sequence[Path], are_named_aft
 def _sampled_twins(folders: Folders) -> list[list[_Twin]]:
     """Return examples of each of the commonest patterns by which a file is named after another. No file is opened."""
     subfolders = _subfolders_of(folders)
-    examples: dict[str, list[_Twin]] = defaultdict(list)
+    examples: dict[_Pattern, list[_Twin]] = defaultdict(list)
     for folder, name in _sampled_files(folders):
         for pattern, twin in _twins_of(folder, name, folders, subfolders):
             if twin not in examples[pattern]:
@@ -170,16 +179,16 @@ def _way_to(folder: str) -> list[str]:
 
 def _twins_of(
     folder: str, name: str, folders: Folders, subfolders: Mapping[str, list[str]]
-) -> Iterator[tuple[str, _Twin]]:
-    """Yield the files that a file may be named after, each with a text for the pattern by which the two paths differ.
+) -> Iterator[tuple[_Pattern, _Twin]]:
+    """Yield the files that a file may be named after, each with the pattern by which the two paths differ.
 
     Such a file has the stem of ``name`` or its first part, in ``folder`` or in a folder that differs in one name.
     """
-    differences = {folder: ""}
+    differences = {folder: ("", "")}
     for parent, child in pairwise(_way_to(folder)):
         for sibling in subfolders[parent][:_MOST_SIBLING_FOLDERS]:
             if sibling != child:
-                differences[sibling + folder.removeprefix(child)] = f"{child}>{sibling}"
+                differences[sibling + folder.removeprefix(child)] = (child, sibling)
     for other_folder, difference in differences.items():
         other_names = folders.get(other_folder, ())
         for start in starts_of(stem_of(name)):
@@ -187,7 +196,7 @@ def _twins_of(
             for other_name in other_names[first : first + _MOST_FILES_PER_STEM]:
                 twin = _Twin(folder + name, other_folder + other_name)
                 if stem_of(other_name) == start and twin.mask != twin.image:
-                    yield f"{difference}>{name.removeprefix(start)}", twin
+                    yield _Pattern(*difference, name.removeprefix(start)), twin
 
 
 def _is_mask_of_photo(root: Path, twin: _Twin, likeness: Callable[[Path], Likeness | None]) -> bool:

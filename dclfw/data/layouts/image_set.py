@@ -88,7 +88,7 @@ class ImageSet:
     """
 
     sample: PixelSample
-    """Some pixels of the first source that :meth:`read` was given."""
+    """Some pixels of the first source that :meth:`choose_reading` was given."""
 
     def __init__(self, folder: Folder, with_masks: bool = True, beside: Iterable[Companions] = ()) -> None:
         self.folder = folder
@@ -117,7 +117,9 @@ class ImageSet:
             return self.reading.values
         return None
 
-    def read(self, sources: Iterable[ImageSource], values: Values | None = None, channels: int | None = None) -> None:
+    def choose_reading(
+        self, sources: Iterable[ImageSource], values: Values | None = None, channels: int | None = None
+    ) -> None:
         """Apply the set's channels and value range to ``sources``. Both are measured once, on the first source.
 
         Args:

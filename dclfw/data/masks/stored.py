@@ -24,12 +24,12 @@ class StoredMask(NamedTuple):
 
     @property
     def is_lossy(self) -> bool:
-        """Whether compression has changed the numbers."""
+        """Whether compression may have changed the numbers."""
         return formats.is_lossy(self.path.name)
 
     @property
     def is_gray_gif(self) -> bool:
-        """Whether the mask is a GIF of gray levels, which numbers the levels that it uses in an order of its own."""
+        """Whether the mask is a GIF of grays, whose palette indices differ from the gray levels that they show."""
         if self.path.suffix.lower() != ".gif":
             return False
         return all(red == green == blue for red, green, blue in self.used_colors().values())
@@ -51,13 +51,14 @@ class StoredMask(NamedTuple):
 
 
 def read_stored(path: Path) -> StoredMask:
-    """Read a mask file. NaN, a declared mark for no data, and the largest number of a wide type become -1."""
+    """Read a mask file. NaN, the largest number of a wide type, and most declared marks for no data become -1."""
     numbers, palette, nodata = _read_file(path)
     if numbers.shape[-1] in (2, 4):
         numbers = _without_alpha(numbers)
     if numbers.dtype == np.uint16 and np.isin(numbers, (0, WHITE_IN_16_BITS)).all():
         numbers = (numbers >> 8).astype(np.uint8)  # black and white
-    if nodata and nodata != WHITE:  # GDAL's tools often declare 0, which is a class all the same
+    # GDAL's tools often declare 0, which is a class all the same. What 255 means is for `ignore_index` to say.
+    if nodata and nodata != WHITE:
         numbers = np.where(numbers == nodata, -1.0, numbers)
     if numbers.shape[-1] not in (1, 3):
         raise UserError(f"{path} has {numbers.shape[-1]} channels. Save a mask as one channel of class indices.")

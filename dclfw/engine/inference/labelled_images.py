@@ -57,7 +57,7 @@ class LabelledImages:
 
     def read_for(self, encoder: Encoder) -> None:
         """Read the images with the channels and the value range that suit an encoder, and tell the user how."""
-        self._images.read([self._source], encoder.values, encoder.in_channels)
+        self._images.choose_reading([self._source], encoder.values, encoder.in_channels)
         self._images.announce()
 
     def digest(self) -> str:

@@ -30,14 +30,14 @@ def write_masks(encoder: Encoder, saved: SavedHead, images: NewImages, out: Resu
     """Write the mask and the overlay of each image that has none yet."""
     classes = saved.head.classes
     nodata_label = _nodata_label(saved)
-    is_wide = max(int(classes.max()), nodata_label or 0) > _LARGEST_8_BIT
+    needs_16_bits = max(int(classes.max()), nodata_label or 0) > _LARGEST_8_BIT
     for stem, image in out.pending(images, lambda stem: mask_path(out, stem), "Predicting"):
         labels = saved.head.predict(encoder, filled(image), out.scale)
         outputs.write_overlay(out.path / "overlays" / f"{stem}.jpg", image, labels, classes)
         if nodata_label is not None:
             labels = mark_nodata(labels, image, nodata_label)
         # The mask comes last, because an image that has one counts as finished.
-        outputs.write_mask(mask_path(out, stem), labels, saved.record["colors"], is_wide)
+        outputs.write_mask(mask_path(out, stem), labels, saved.record["colors"], needs_16_bits)
 
 
 def write_legend(path: Path, saved: SavedHead) -> None:

@@ -22,9 +22,9 @@ def score_model(
     device = device_of(options.accelerator)
     if live_data is None:
         images = ImageSet(folder, with_masks=False)
-        train, val = images.layout.pretraining_splits(0, 0)
+        train, val = images.layout.pretraining_splits(hold_out=0, seed=0)
         loaded = load_model(model, options)
-        images.read((train, val), loaded.encoder.values, loaded.encoder.in_channels)
+        images.choose_reading((train, val), loaded.encoder.values, loaded.encoder.in_channels)
         images.announce()
     else:
         train, val = live_data.sources
@@ -41,7 +41,8 @@ def score_model(
         seed=options.seed,
         device=device,
         reference=options.reference,
-        bands=None if loaded.encoder.in_channels == 3 else folder.rgb_bands,  # an RGB model's are chosen in reading
+        # For an RGB model, the bands were already selected while the images were decoded.
+        bands=None if loaded.encoder.in_channels == 3 else folder.rgb_bands,
         skipped=skipped,
     )
     skipped.check(len(train) + len(val), options.max_unreadable)

@@ -27,7 +27,7 @@ _FROM_A_COPY = re.compile(r"^ddp_(spawn|fork|notebook)")
 class Launch(NamedTuple):
     """How a job's processes are started."""
 
-    apart: bool
+    needs_new_process: bool
     """Whether the job must move to a process of its own, which Lightning can then run again for each rank."""
     environment: ClusterEnvironment | None
     """What takes the place of the environment that Lightning would detect."""
@@ -78,7 +78,7 @@ def plan_launch(accelerator: Any, devices: Any, nodes: int, plugins: Sequence[An
         _check_torchrun(per_node, nodes)
     starts_more = per_node > 1 and not trainer.strategy.cluster_environment.creates_processes_externally
     return Launch(
-        apart=starts_more and not can_relaunch(),
+        needs_new_process=starts_more and not can_relaunch(),
         environment=environment,
         requeue_signal=_requeue_signal(given) if by_slurm else None,
         processes=per_node * nodes,

@@ -135,7 +135,7 @@ def test_a_models_channels_decide_on_alpha_only_where_none_are_given(given, mode
     Path("data").mkdir()
     Image.new("RGBA", (4, 4)).save("data/0.png")
     image_set = ImageSet(Folder("data", channels=given))
-    image_set.read([image_set.layout.images("train")], channels=model)
+    image_set.choose_reading([image_set.layout.images("train")], channels=model)
     assert image_set.reading.channels == read
 
 
