@@ -14,12 +14,14 @@ from dclfw.base.errors import UserError, log
 from dclfw.base.files import as_json, replacing, write_csv, write_text
 from dclfw.config.evaluation import evaluation_settings
 from dclfw.config.experiment import dump, user_mistakes
+from dclfw.config.recipes import read_config
 from dclfw.config.registry import load_plugins
 from dclfw.config.request import Configs, Overrides, PathLike, Request
 from dclfw.data.files.skipped import KEY as SKIPPED
 from dclfw.data.files.skipped import Skipped
 from dclfw.data.layouts.base import Benchmark
 from dclfw.data.layouts.coco import pycocotools_masks
+from dclfw.data.layouts.hold_out import HoldOut
 from dclfw.data.layouts.image_set import ImageSet
 from dclfw.datamodules.base import DenseDataModule
 from dclfw.engine.arguments import load_model, split_live_data, split_options
@@ -29,6 +31,7 @@ from dclfw.engine.results import Result, Table
 from dclfw.engine.run_dir import RunDir
 from dclfw.engine.scope import job
 from dclfw.evaluation.detection import evaluate_detection
+from dclfw.evaluation.detector_training import read_detector
 from dclfw.evaluation.knn import evaluate_knn
 from dclfw.evaluation.linear import evaluate_linear
 from dclfw.evaluation.settings import Hardware, Settings
@@ -59,6 +62,8 @@ def evaluate(
     settings = evaluation_settings(rest)
     resumable_as = (model, settings) if settings.task == "detection" else None
     directory = RunDir(options.run_dir, f"evaluate-{settings.task}", resumable_as)
+    if "data.hold_out" not in dict(rest.overrides):
+        settings.data.hold_out = _earlier_hold_out(directory.path, settings.task) or settings.data.hold_out
     images = ImageSet(settings.data)
     benchmark = _folder_benchmark(settings, images) if live_data is None else _live_benchmark(settings, live_data)
 
@@ -79,6 +84,15 @@ def evaluate(
                 images.announce()
         inputs = TaskInputs(loaded.encoder, benchmark, settings, fabric, Skipped())
         return _run_task(inputs, loaded.description, directory.path)
+
+
+def _earlier_hold_out(directory: Path, task: str) -> HoldOut | None:
+    """Return the rule by which an earlier call in this directory has held images out, so that this one keeps it."""
+    detector = directory / "detector.pt"
+    if task == "detection" and detector.is_file():
+        return read_detector(detector)["identity"].get("data.hold_out")
+    config = directory / f"{task}_config.yaml"
+    return read_config(config).get("data", {}).get("hold_out") if config.is_file() else None
 
 
 def _folder_benchmark(settings: Settings, images: ImageSet) -> Benchmark:

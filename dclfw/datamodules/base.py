@@ -179,7 +179,7 @@ class DenseDataModule(Component, LightningDataModule):
     def check(self) -> None:
         """Find the images now, so that a wrong path fails before anything has been started or written."""
         if self.partner is not None:
-            self.partner.device = self.work_device or device_of()
+            self.partner.work_device = self.work_device or device_of()
         for split, name in _SPLIT_NAMES.items():
             source = self.source_of(split)
             if not len(source):

@@ -55,8 +55,8 @@ class Retrieved(Partner):
 
     def _neighbors(self, encoder: Encoder, source: ImageSource) -> np.ndarray:
         """Return the indices (images, count) of each image's nearest others."""
-        extractor = FeatureExtractor.for_any_images(encoder, self.device, self.rgb_bands, encoder.strides[-1])
-        means = torch.full((len(source), encoder.channels[-1]), torch.nan, device=self.device)
+        extractor = FeatureExtractor.for_any_images(encoder, self.work_device, self.rgb_bands, encoder.strides[-1])
+        means = torch.full((len(source), encoder.channels[-1]), torch.nan, device=self.work_device)
         for batch in extractor.encode(_readable_batches(source, encoder.size_for(_SIZE))):
             means[batch.ids] = batch.features.mean(dim=(2, 3))
         return nearest_others(means, self.count).numpy()

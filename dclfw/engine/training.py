@@ -70,6 +70,7 @@ def _directory_of_fit(experiment: Experiment, launch: Launch) -> RunDir:
         path = str(Path(path, trial))  # every trial of a sweep is given the same command
     settings = experiment.resolved()
     if not live.unrecorded(settings):
+        del settings["format"]  # so that a later format does not change the directory's name
         return RunDir(path, experiment.name, (settings, experiment.config["ckpt_path"]))
     # A live object that is recorded only by its name could be another one in the next call.
     if path is None and launch.requeue_signal and is_main_process():

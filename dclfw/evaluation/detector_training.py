@@ -226,11 +226,9 @@ class DetectorTraining:
         """Load the checkpoint if there is one, and return the loss of each step that it has taken."""
         if not self.checkpoint.is_file():
             return []
-        saved = migrate.detector(read_torch_file(self.checkpoint), self.checkpoint)
+        saved = read_detector(self.checkpoint)
         at_start = saved["identity"]
         changed = [key for key, value in self.identity.items() if at_start.get(key) != value]
-        if changed == ["data.hold_out"]:
-            raise UserError(f"To go on with {self.checkpoint}, add --data.hold_out {at_start['data.hold_out']}.")
         if changed:
             raise UserError(
                 f"{self.checkpoint} is from a fine-tuning that differs in {', '.join(changed)}. Give another --run_dir."
@@ -244,6 +242,11 @@ class DetectorTraining:
 
 def _copy_of_state(layer: nn.Module) -> dict[str, Tensor]:
     return {name: value.cpu().clone() for name, value in layer.state_dict().items()}
+
+
+def read_detector(path: Path) -> dict[str, Any]:
+    """Return the saved state of a fine-tuning, in today's format."""
+    return migrate.detector(read_torch_file(path), path)
 
 
 def _identity(job: TaskInputs, images_per_step: int) -> dict[str, Any]:

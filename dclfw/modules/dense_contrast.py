@@ -162,7 +162,7 @@ class DenseContrast(Component, ScheduledModule):
     def networks(self) -> dict[str, Encoder]:
         """Return every encoder that has a part in the training, by words for that part."""
         found = {}
-        if self._target_side.network is not None:
+        if isinstance(self._target_side.network, Encoder):
             found["the teacher"] = self._target_side.network
         for name, part in self.named_modules():
             if isinstance(part, Encoder):

@@ -160,16 +160,19 @@ class Cache:
         The oldest entries that nobody has reserved are deleted until the folder, with these, fits into the limit.
         """
         with suppress(OSError, NotImplementedError), self.locked(_RESERVATIONS):
+            self._evict(names, entry_bytes, limit_bytes)  # first, because on a full disk nothing can be written
             self._add_reservation(owner, names)
-            reserved = self._reserved()
-            files = {path: path.stat() for path in self.folder.rglob("*.npy")}
-            total = sum(status.st_size for status in files.values())
-            total += entry_bytes * sum(self.folder / name not in files for name in names)
-            for path in sorted(files.keys() - reserved, key=lambda path: files[path].st_mtime):
-                if total <= limit_bytes:
-                    break
-                path.unlink(missing_ok=True)
-                total -= files[path].st_size
+
+    def _evict(self, wanted: Collection[str], entry_bytes: int, limit_bytes: float) -> None:
+        wanted_paths = {self.folder / name for name in wanted}
+        files = {path: path.stat() for path in self.folder.rglob("*.npy")}
+        total = sum(status.st_size for status in files.values()) + entry_bytes * len(wanted_paths - files.keys())
+        unused = files.keys() - wanted_paths - self._reserved()
+        for path in sorted(unused, key=lambda path: files[path].st_mtime):
+            if total <= limit_bytes:
+                break
+            path.unlink(missing_ok=True)
+            total -= files[path].st_size
 
     def _add_reservation(self, owner: object, names: Collection[str]) -> None:
         """Write a list of entries, and lock it. The system lifts that lock however the process ends."""

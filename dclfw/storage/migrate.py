@@ -78,6 +78,8 @@ def config(saved: Record, origin: object) -> Record:
         _fill(data, _ADDED_TO_DATA)
     if "monitor_root" in data:
         _fill(data, _ADDED_TO_FOLDERS)
+    if new.keys() >= _SECTIONS_OF_AN_EVALUATION:
+        data.setdefault("hold_out", "position")
     if "color_map" in data and data.get("channels") == 3:  # which meant "as the files have them"
         data["channels"] = None
     return new
@@ -130,8 +132,19 @@ def job(saved: Record, origin: object) -> Record:
     return {**saved, "format": FORMAT, "job": settings}
 
 
+def results(saved: Record, origin: object) -> Record:
+    """Migrate the record of what a folder of masks or features was made from."""
+    if _is_current(saved.get("format"), origin):
+        return saved
+    new = {**copy.deepcopy(saved), "format": FORMAT}
+    flags = _section(new, "the --data flags")
+    if flags.get("channels") == 3:  # as in a config
+        flags["channels"] = None
+    return new
+
+
 def unchanged(saved: Record, origin: object) -> Record:
-    """Migrate a record whose keys have never changed: a head, the source of a folder of results, or a W&B journal."""
+    """Migrate a record whose keys have never changed: a head's, or a W&B journal's."""
     check_format(saved.get("format"), origin)
     return {**saved, "format": FORMAT}
 

@@ -16,10 +16,13 @@ from dclfw.base.files import read_text, write_text
 from dclfw.callbacks.base import REFERENCE_EPOCH
 from dclfw.config import live
 from dclfw.config.experiment import Experiment
+from dclfw.config.loading import leaves_hold_out_open
 from dclfw.config.merge import Config
 from dclfw.config.request import Request
 from dclfw.datamodules.base import DenseDataModule
+from dclfw.engine import resuming
 from dclfw.engine.results import Run
+from dclfw.engine.run_dir import RunDir
 from dclfw.engine.training import carry_out, launch_of
 from dclfw.reports.comparison import Outcome
 from dclfw.storage.history import read_history
@@ -98,6 +101,30 @@ def plan(candidates: Mapping[str, Request], directory: Path) -> list[Plan]:
         )
     _check_plugins(settings["plugins"], directory / "plugins.json")
     return plans
+
+
+def refuse_other_runs(plans: Sequence[Plan], directory: Path, seeds: int) -> None:
+    """Refuse a directory whose runs had another model or other data, before their results are replaced by failures."""
+    for candidate in plans:
+        for run in candidate.runs(directory, seeds):
+            run_dir = RunDir(str(run.directory), "compare")
+            if not (run_dir.config.is_file() and run_dir.last.is_file()):
+                continue
+            experiment = Experiment(run.request)
+            changes = resuming.changed_settings(run_dir, experiment.resolved())
+            excused = set(resuming.may_be_moves(changes))  # which the run judges by its fingerprints
+            if leaves_hold_out_open(experiment.checked):
+                excused.add("data.hold_out")
+            lines = [
+                f"\n  {key}: {old} -> {new}"
+                for key, (old, new) in changes.items()
+                if key.startswith(("model.", "data.")) and key not in excused
+            ]
+            if lines:
+                raise UserError(
+                    f"{run.directory} holds a run with other settings:{''.join(lines)}\nGive the earlier values as "
+                    "flags to go on with this comparison, or give another --run_dir."
+                )
 
 
 def train(plans: Sequence[Plan], directory: Path, seeds: int, workers: int, short: bool = False) -> list[Outcome]:

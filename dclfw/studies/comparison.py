@@ -9,7 +9,7 @@ from dclfw.config.request import Request
 from dclfw.engine.results import Comparison
 from dclfw.reports.comparison_report import write_comparison
 from dclfw.reports.formatting import defined
-from dclfw.studies.candidates import plan, train
+from dclfw.studies.candidates import plan, refuse_other_runs, train
 from dclfw.studies.findings import findings
 from dclfw.studies.halving import halve
 
@@ -19,8 +19,10 @@ def compare_candidates(
 ) -> Comparison:
     """Train the candidates, and write the results and the leader's settings."""
     plans = plan(candidates, directory)
+    runs_folder = directory / "halving" if halving else directory
+    refuse_other_runs(plans, runs_folder, seeds)
     if halving:
-        outcomes, rounds = halve(plans, directory, seeds, workers)
+        outcomes, rounds = halve(plans, runs_folder, seeds, workers)
     else:
         outcomes = train(plans, directory, seeds, workers)
         rounds = []

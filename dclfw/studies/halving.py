@@ -35,7 +35,7 @@ def halve(plans: Sequence[Plan], directory: Path, seeds: int, workers: int) -> t
         halvings = round_count - number + 1
         steps = max(number, full_steps // 2**halvings)  # each round takes at least one more step
         log.info("Round %d of %d: %d candidates, to step %d of %d.", number, round_count, len(plans), steps, full_steps)
-        outcomes = _round(plans, directory / "halving", seeds, workers, steps)
+        outcomes = _round(plans, directory, seeds, workers, steps)
         latest.update({(run.name, run.seed): run for run in outcomes})
         rounds.append(Round(steps, candidates_of(outcomes)))
 

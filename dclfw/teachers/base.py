@@ -15,10 +15,8 @@ from dclfw.terms.term import Term
 class TargetSide(Component):
     """The interface of a model's ``teacher``. By default, the student gives its own targets."""
 
-    @property
-    def network(self) -> Encoder | None:
-        """The teacher's encoder, if it is a model of its own that checkpoints do not hold."""
-        return None
+    network: Encoder | None = None
+    """The teacher's encoder, if that is a model of its own which checkpoints do not hold."""
 
     def build(self, student: Encoder, terms: Sequence[Term]) -> Encoder | None:
         """Build the terms, of which the first is the main one. Return the encoder to keep in checkpoints, if any."""

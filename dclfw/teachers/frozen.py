@@ -78,16 +78,10 @@ class FrozenTeacher(TargetSide):
         self.whiten = whiten
         self.bfloat16 = bfloat16
         self.identity = dict(identity or {})
-        self._encoder: Encoder | None = None
         self._mean: Tensor | None = None
         self._whitening: Tensor | None = None
         self._bands: Sequence[int] | None = None
         self._least_sides: dict[int, int] = {}
-
-    @property
-    def network(self) -> Encoder | None:
-        """The teacher itself, once it has been loaded."""
-        return self._encoder
 
     def spec_arguments(self) -> dict[str, Any]:
         return {**self.arguments(), "identity": self.identity}
@@ -179,7 +173,7 @@ class FrozenTeacher(TargetSide):
             )
 
     def _load(self) -> Encoder:
-        if self._encoder is None:
+        if self.network is None:
             loaded = load_encoder(self.model)
             if not loaded.trained:
                 raise UserError(f"The teacher {self.model} is untrained. Name one such as facebook/dinov2-small.")
@@ -187,8 +181,9 @@ class FrozenTeacher(TargetSide):
             found = {"width": encoder.channels[encoder.level_near(_CELL)], "fingerprint": fingerprint_of(encoder)}
             if self.identity not in ({}, found):
                 raise UserError(f"The teacher {self.model} has other weights than the checkpoint was trained with.")
-            self._encoder, self.identity = encoder, found
-        return self._encoder
+            self.network = encoder
+            self.identity = found
+        return self.network
 
     def _maps(self, images: Tensor) -> Tensor:
         """Return the teacher's maps (N, D, h, w) of whole images (N, C, H, W) that are on its device."""

@@ -97,7 +97,9 @@ def assert_takes_the_files_numbers(backbone, path, value_range):
     low, high = torch.tensor(value_range).T[..., None, None]
     scaled = ((raw - low) / (high - low)).clamp(0, 1).masked_fill(raw == 65535, torch.nan)
     scaled = torch.where(scaled.isnan(), scaled.nanmean(dim=(2, 3), keepdim=True), scaled)
-    torch.testing.assert_close(backbone(raw), backbone.encoder._run(backbone.encoder.standardize(scaled))[0][-1])
+    torch.testing.assert_close(
+        backbone(raw), backbone.encoder.run_backbone(backbone.encoder.standardize(scaled))[0][-1]
+    )
 
 
 @pytest.mark.slow

@@ -100,5 +100,5 @@ def test_retrieved_stays_on_the_cpu_if_the_trainer_does(reference, unlabelled, m
     settings = {"data.root": unlabelled / "images", "data.partner": f"Retrieved('{reference}')"}
     settings |= {"model.encoder.name": "test_resnet", "trainer.accelerator": "cpu"}
     _, data = Experiment(Request.of("folder", settings)).build()
-    assert data.partner.device.type == "cpu"
+    assert data.partner.work_device.type == "cpu"
     assert data.companions("train")[1].table.shape == (8, 5)

@@ -106,6 +106,17 @@ def test_the_oldest_entries_that_nobody_has_reserved_make_room(cache):
     assert left() == "d"
 
 
+def test_room_is_made_on_a_disk_that_takes_no_reservation(cache, monkeypatch):
+    def no_space(*args, **kwargs):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    for name in ("old.npy", "wanted.npy"):
+        cache.write(name, np.zeros(100))
+    monkeypatch.setattr(Path, "write_text", no_space)
+    cache.reserve(Owner(), ["wanted.npy"], 1, 0)
+    assert (cache.has("old.npy"), cache.has("wanted.npy")) == (False, True)
+
+
 def test_an_image_has_the_name_under_which_released_versions_cached_it():
     source = TensorSource(torch.arange(12, dtype=torch.uint8).view(1, 3, 2, 2))
     assert identity_of(source, 0) == "ebbadc1bea0078238523f0f7deaa0581"

@@ -103,6 +103,32 @@ def test_a_head_gives_the_same_masks(cli):
         assert (old == new).mean() > 0.999
 
 
+def test_a_folder_of_features_is_gone_on_with(cli):
+    out = Path(shutil.copytree(FORMAT1 / "d9baa07/embedded", "out"))
+    record = json.loads((out / "source.json").read_text())
+    record["--images"] = str((FORMAT1 / "blocks/images/val").resolve())  # as if they had always been here
+    (out / "source.json").write_text(json.dumps(record))
+    before = np.load(out / "pooled.npy")
+    cli("embed", FORMAT1 / "exports/timm_resnet", "--images", record["--images"], "--out", out)
+    np.testing.assert_allclose(np.load(out / "pooled.npy"), before, atol=1e-4)
+
+
+def test_an_evaluation_of_the_first_release_keeps_its_split_in_its_directory(cli):
+    Path("old").mkdir()
+    shutil.copy(FORMAT1 / "configs/evaluate/default.yaml", "old/linear_config.yaml")
+    flags = ("--data.root", FORMAT1 / "blocks", "--data.probe_size", "[32, 32]", "--run_dir", "old")
+    cli("evaluate", FORMAT1 / "exports/timm_resnet", *flags)
+    assert yaml.safe_load(Path("old/linear_config.yaml").read_text())["data"]["hold_out"] == "position"
+
+
+def test_a_comparison_whose_recipe_has_changed_is_refused_and_keeps_its_results(cli, launched):
+    copy("d9baa07/comparison")
+    before = {name: Path("d9baa07/comparison", name).read_bytes() for name in ("results.csv", "best.yaml")}
+    error = cli(*shlex.split(SECOND["compare"]), "--data.noise=0.1", status=2).err
+    assert "data.noise: 0.5 -> 0.1" in error
+    assert {name: Path("d9baa07/comparison", name).read_bytes() for name in before} == before
+
+
 def test_the_config_of_an_evaluation_gives_the_same_scores(cli):
     copy("blocks")
     saved = FORMAT1 / "d9baa07/evaluated"

@@ -48,7 +48,7 @@ class Partner(Component):
 
     rgb_bands: Sequence[int] | None = None
     """The bands, counted from 1, that an RGB model gets. The datamodule sets them."""
-    device = torch.device("cpu")
+    work_device = torch.device("cpu")
     """Where a partner that needs a model runs it. The datamodule sets it."""
 
     def among(self, source: ImageSource) -> Partners:

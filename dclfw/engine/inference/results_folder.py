@@ -53,7 +53,7 @@ class ResultsFolder:
             saved = None
         if not isinstance(saved, dict) or "format" not in saved:
             raise UserError(f"{path} is not dclfw's and would be overwritten. Give another --out.")
-        return migrate.unchanged(saved, path)
+        return migrate.results(saved, path)
 
     @contextmanager
     def writing(self, source: Mapping[str, Any], names: Sequence[str]) -> Iterator[None]:

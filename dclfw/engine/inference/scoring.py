@@ -22,7 +22,7 @@ def score_model(
     device = device_of(options.accelerator)
     if live_data is None:
         images = ImageSet(folder, with_masks=False)
-        train, val = images.layout.pretraining_splits(hold_out=0, seed=0)
+        train, val = images.layout.pretraining_splits(most_held_out=0, seed=0)
         loaded = load_model(model, options)
         images.choose_reading((train, val), loaded.encoder.values, loaded.encoder.in_channels)
         images.announce()
