@@ -1,6 +1,7 @@
 """Reading the parameters of a constructor, with those that it hands on to its parents."""
 
 import ast
+import collections.abc
 import functools
 import inspect
 import sys
@@ -18,14 +19,33 @@ class _ParentCall(NamedTuple):
 
     positional: int = 0
     keywords: frozenset[str] = frozenset()
+    defaults: tuple[tuple[str, Any], ...] = ()
+    """The names and values of its calls ``kwargs.setdefault(name, value)``."""
+    may_fill_any: bool = False
+    """Whether it adds to ``kwargs`` in a way that only running it would show."""
 
 
 def parameters_of(target: Callable[..., Any]) -> Parameters:
     """Return the parameters of a class or a function by name, with their types resolved.
 
     A constructor that hands ``**kwargs`` on also has those of its parents' parameters that it does not fill in itself.
+    If it may give them values of its own, as in ``**{"size": 9, **kwargs}``, they have no known default.
     """
     return _cached_parameters(target)
+
+
+def hint_of(parameter: inspect.Parameter) -> Any:
+    """Return a parameter's hint. One without a hint takes anything, but prefers the type of its default."""
+    if parameter.annotation is not parameter.empty:
+        return parameter.annotation
+    if parameter.default is None or parameter.default is parameter.empty:
+        return Any
+    return type(parameter.default) | Any
+
+
+def result_hint(function: Callable[..., Any]) -> Any:
+    """Return the hint of what a function returns."""
+    return _resolved(inspect.signature(function).return_annotation, function.__module__)
 
 
 @functools.cache
@@ -47,16 +67,23 @@ def _constructor_parameters(lineage: tuple[type, ...]) -> Parameters:
     constructor = inspect.unwrap(vars(owner)["__init__"])
     _self, *declared = inspect.signature(constructor).parameters.values()
     parameters = _named(declared, owner.__module__)
-    if all(parameter.kind != parameter.VAR_KEYWORD for parameter in declared):
+    if not declared or declared[-1].kind != inspect.Parameter.VAR_KEYWORD:
         return parameters
-    call = _parent_call(constructor)
+    call = _parent_call(constructor, declared[-1].name)
     if call is None:
         return parameters
     inherited = list(_constructor_parameters(tuple(parents)).values())
     for parameter in inherited[call.positional :]:
         if parameter.name not in call.keywords:
-            parameters.setdefault(parameter.name, parameter)
+            parameters.setdefault(parameter.name, _as_handed_on(parameter, call))
     return parameters
+
+
+def _as_handed_on(parameter: inspect.Parameter, call: _ParentCall) -> inspect.Parameter:
+    """Return a parent's parameter with the default that it has when it is reached through ``call``."""
+    if call.may_fill_any:
+        return parameter.replace(annotation=hint_of(parameter), default=parameter.empty)
+    return parameter.replace(default=dict(call.defaults).get(parameter.name, parameter.default))
 
 
 def _named(declared: list[inspect.Parameter], module: str) -> Parameters:
@@ -69,7 +96,7 @@ def _named(declared: list[inspect.Parameter], module: str) -> Parameters:
 
 
 @functools.cache
-def _parent_call(constructor: Callable[..., None]) -> _ParentCall | None:
+def _parent_call(constructor: Callable[..., None], kwargs: str) -> _ParentCall | None:
     """Find the call ``__init__(..., **kwargs)`` in a constructor's source. Return None if it makes no such call."""
     try:
         tree = ast.parse(textwrap.dedent(inspect.getsource(constructor)))
@@ -80,14 +107,51 @@ def _parent_call(constructor: Callable[..., None]) -> _ParentCall | None:
             continue
         if any(keyword.arg is None for keyword in node.keywords):
             positional = [arg for arg in node.args if not isinstance(arg, ast.Starred) and ast.unparse(arg) != "self"]
-            return _ParentCall(len(positional), frozenset(keyword.arg for keyword in node.keywords if keyword.arg))
+            keywords = frozenset(keyword.arg for keyword in node.keywords if keyword.arg)
+            unpacked = [ast.unparse(keyword.value) for keyword in node.keywords if keyword.arg is None]
+            defaults = _defaults_set_in(tree, kwargs)
+            if defaults is None or unpacked != [kwargs]:
+                return _ParentCall(len(positional), keywords, may_fill_any=True)
+            return _ParentCall(len(positional), keywords, tuple(defaults.items()))
     return None
+
+
+def _defaults_set_in(tree: ast.Module, kwargs: str) -> dict[str, Any] | None:
+    """Return the literals that a constructor always sets as defaults in ``kwargs``, or None if it may add others."""
+    defaults: dict[str, Any] = {}
+    (constructor,) = tree.body
+    for statement in ast.iter_child_nodes(constructor):
+        call = statement.value if isinstance(statement, ast.Expr) else None
+        if isinstance(call, ast.Call) and ast.unparse(call.func) == f"{kwargs}.setdefault":
+            try:
+                name, value = map(ast.literal_eval, call.args)
+            except ValueError:
+                return None
+            defaults.setdefault(name, value)
+        elif any(_may_add_to(node, kwargs) for node in ast.walk(statement)):
+            return None
+    return defaults
+
+
+def _may_add_to(node: ast.AST, kwargs: str) -> bool:
+    """Tell whether a node uses ``kwargs`` for more than reading it, unpacking it or taking an entry out."""
+    if not any(isinstance(child, ast.Name) and child.id == kwargs for child in ast.iter_child_nodes(node)):
+        return False
+    if isinstance(node, ast.keyword):
+        return node.arg is not None
+    if isinstance(node, ast.Attribute):
+        return node.attr not in ("get", "pop", "keys", "values", "items", "copy")
+    if isinstance(node, ast.Subscript):
+        return isinstance(node.ctx, ast.Store)
+    return not isinstance(node, ast.Compare)
 
 
 def _resolved(annotation: Any, module: str) -> Any:
     """Return an annotation as a type, also if its module postpones annotations."""
     holder = types.SimpleNamespace(__annotations__={"value": annotation})
     try:
-        return typing.get_type_hints(holder, vars(sys.modules[module]))["value"]
+        # Many modules import `Callable` and its like for a type checker only.
+        names = {**vars(collections.abc), **vars(sys.modules[module])}
+        return typing.get_type_hints(holder, names)["value"]
     except (NameError, TypeError, KeyError, AttributeError):
         return annotation

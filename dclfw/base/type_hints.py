@@ -6,6 +6,7 @@ import os
 import reprlib
 import types
 import typing
+from collections import deque
 from collections.abc import Callable, Collection, Iterable, Mapping, MutableMapping, MutableSequence, Sequence, Sized
 from typing import Any, Literal
 
@@ -14,6 +15,8 @@ from dclfw.base.signatures import parameters_of as parameters_of
 
 LISTS = (tuple, list, Sequence, MutableSequence, Collection, Iterable)
 MAPPINGS = (dict, Mapping, MutableMapping)
+COLLECTIONS = (set, frozenset, deque)
+"""The classes that a config writes as a list, but for which a list cannot stand."""
 
 _WORDS: dict[Any, str] = {
     bool: "true or false",
@@ -35,9 +38,9 @@ class StandIn:
         raise NotImplementedError
 
 
-def check_type(name: str, value: Any, hint: Any) -> None:
-    """Refuse a Python value that does not fit ``hint``. The message calls the value ``name``."""
-    if not fits(value, hint):
+def check_type(name: str, value: Any, hint: Any, exact: bool = False) -> None:
+    """Refuse a value that :func:`fits` does not let stand for ``hint``. The message calls the value ``name``."""
+    if not fits(value, hint, exact):
         raise wrong_type(name, value, hint)
 
 
@@ -65,7 +68,11 @@ def fits(value: Any, hint: Any, exact: bool = False) -> bool:
     if kind in (str, os.PathLike):
         return isinstance(value, str | os.PathLike)
     if kind in MAPPINGS:
-        return hasattr(value, "items") and all(fits(item, entry_hint(hint), exact) for _, item in value.items())
+        return _fits_mapping(value, hint, exact)
+    if kind in COLLECTIONS:
+        return isinstance(value, kind) and _fits_list(value, hint, exact)
+    if kind is type:
+        return isinstance(value, type) and _is_subclass(value, hint)
     if kind in LISTS:
         return _fits_list(value, hint, exact)
     if kind is Callable:
@@ -111,8 +118,16 @@ def is_untyped(hint: Any) -> bool:
     return typing.Protocol in kind.__bases__
 
 
-def entry_hint(hint: Any) -> Any:
-    """Return the hint of a mapping's values."""
+def key_hint(hint: Any) -> Any:
+    """Return the hint of a mapping's keys."""
+    inner = typing.get_args(hint)
+    return inner[0] if inner else Any
+
+
+def entry_hint(hint: Any, key: Any = None) -> Any:
+    """Return the hint of a mapping's values. A ``TypedDict`` has one for each ``key``."""
+    if typing.is_typeddict(hint):
+        return _fields_of(hint).get(key, Any)
     inner = typing.get_args(hint)
     return inner[1] if inner else Any
 
@@ -123,6 +138,30 @@ def item_hints(hint: Any, length: int) -> Sequence[Any]:
     if _has_fixed_length(hint):
         return inner
     return [inner[0] if inner else Any] * length
+
+
+def _fields_of(typed_dict: Any) -> dict[str, Any]:
+    try:
+        return typing.get_type_hints(typed_dict)
+    except NameError:  # a hint names what is imported only for a type checker
+        return dict(typed_dict.__annotations__)
+
+
+def _fits_mapping(value: Any, hint: Any, exact: bool) -> bool:
+    if not hasattr(value, "items"):
+        return False
+    keys = {key for key, _ in value.items()}
+    if exact and not all(fits(key, key_hint(hint), exact) for key in keys):
+        return False
+    if typing.is_typeddict(hint) and not hint.__required_keys__ <= keys <= _fields_of(hint).keys():
+        return False
+    return all(fits(item, entry_hint(hint, key), exact) for key, item in value.items())
+
+
+def _is_subclass(cls: type, hint: Any) -> bool:
+    """Tell whether a class fits a hint such as ``type[nn.Module]``."""
+    (bases,) = typing.get_args(hint) or (Any,)
+    return any(is_untyped(base) or issubclass(cls, kind_of(base)) for base in options_of(bases))
 
 
 def _fits_choices(value: Any, choices: tuple[Any, ...], exact: bool) -> bool:
@@ -175,11 +214,18 @@ def _words_for(hint: Any) -> list[str]:
     inner = typing.get_args(hint)
     if kind is Literal:
         return [repr(choice) for choice in inner]
+    if typing.is_typeddict(hint):
+        fields = [f"{name} ({_in_words(field)})" for name, field in _fields_of(hint).items()]
+        return [f"a mapping with {', '.join(fields)}"]
+    if kind is type and inner:
+        return [f"the class of {_in_words(inner[0])}"]
+    if kind in MAPPINGS and key_hint(hint) not in (str, Any):
+        return [f"a mapping from {_in_words(key_hint(hint))} to {_in_words(entry_hint(hint))} each"]
     if kind in MAPPINGS and entry_hint(hint) is not Any:
         return [f"a mapping from names to {_in_words(entry_hint(hint))} each"]
     if kind in LISTS and not inner:
         return ["a list"]
-    if kind in LISTS:
+    if kind in (*LISTS, *COLLECTIONS) and inner:
         count = f"{len(inner)} values" if _has_fixed_length(hint) else "values"
         return [f"a list of {count} (each {_in_words(inner[0])})"]
     if kind in _WORDS:

@@ -55,8 +55,10 @@ def parse_flags(args: Sequence[str], command: type[Options] = Options) -> Flags:
         elif list_key == "plugins":
             plugins = lists.setdefault("plugins", [])
             plugins += as_list(_parse_value(_take_value(token, pending)))
-            if command.word is None:  # or else the next argument could be the command's word, such as its MODEL
+            if command.word is None or flags.words:
                 plugins += _take_until_flag(pending)
+            else:  # any other argument could be the command's word, such as its MODEL
+                plugins += _take_python_files(pending)
         elif list_key in list_keys:
             items = lists.setdefault(list_key, [])
             items.append(_take_value(token, pending))
@@ -85,7 +87,7 @@ def _has_truth_value(token: str, pending: deque[str]) -> bool:
     """Tell whether a switch is given a value after all, as in --teacher false."""
     if "=" in token:
         return True
-    return bool(pending) and pending[0].lower() in ("true", "false")
+    return bool(pending) and pending[0].lower() in ("true", "false", "yes", "no", "on", "off")
 
 
 def _take_value(token: str, pending: deque[str]) -> str:
@@ -109,6 +111,13 @@ def _take_until_flag(pending: deque[str]) -> list[str]:
     while pending and not pending[0].startswith("-"):
         values.append(pending.popleft())
     return values
+
+
+def _take_python_files(pending: deque[str]) -> list[str]:
+    files = []
+    while pending and pending[0].endswith(".py") and not pending[0].startswith("-"):
+        files.append(pending.popleft())
+    return files
 
 
 def _parse_value(text: str) -> Any:

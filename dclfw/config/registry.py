@@ -18,7 +18,7 @@ from typing import Any
 from torch import nn
 
 from dclfw.base.errors import UserError, did_you_mean, log
-from dclfw.config.trust import allow_import, check_allowed, remember, remembered
+from dclfw.config.trust import allow_import, allow_name, check_allowed, remember, remembered
 from dclfw.core import blueprint
 from dclfw.core.component import class_path, public_classes, subclasses
 from dclfw.encoders.base import Encoder
@@ -80,16 +80,25 @@ def find_class(name: str, base: type, key: str) -> type:
 
 def import_object(path: str, key: str) -> Any:
     """Return what a dotted name in a config stands for. Each import that a config's value asks for is made here."""
-    module_name, _, name = path.rpartition(".")
-    allow_import(module_name)
-    module = sys.modules.get(module_name) or _import_module(module_name)
+    owner_name, _, name = path.rpartition(".")
+    allow_import(owner_name)
+    owner = _module_or_class(owner_name)
     try:
-        named = getattr(module, name)
+        named = getattr(owner, name)
     except AttributeError:
-        raise UserError(f"{key}: {module_name} has no '{name}'. See `dclfw plugins`.") from None
-    if inspect.isclass(named) or inspect.isroutine(named):
-        check_allowed(str(named.__module__))  # an allowed module may have imported it from any other
+        raise UserError(f"{key}: {owner_name} has no '{name}'. See `dclfw plugins`.") from None
+    if inspect.isclass(owner):
+        allow_name(path, owner.__module__)
+    if (inspect.isclass(named) or inspect.isroutine(named)) and not inspect.ismethoddescriptor(named):
+        allow_name(path, str(named.__module__))
     return named
+
+
+def already_imported(path: str) -> Any:
+    """Return what a dotted name stands for if that takes no import, and otherwise None."""
+    module_name, _, name = path.rpartition(".")
+    module = sys.modules.get(module_name)
+    return None if module is None else vars(module).get(name)
 
 
 def shortest_path(cls: type) -> str:
@@ -100,6 +109,17 @@ def shortest_path(cls: type) -> str:
         if package in sys.modules and vars(sys.modules[package]).get(cls.__name__) is cls:
             return f"{package}.{cls.__name__}"
     return f"{cls.__module__}.{cls.__name__}"
+
+
+def _module_or_class(path: str) -> ModuleType | type:
+    """Import a module, or a class whose method is asked for, as in ``torch.Tensor.abs``."""
+    if path in sys.modules:
+        return sys.modules[path]
+    package = path.rpartition(".")[0]
+    if package:
+        _import_module(package)
+    cls = already_imported(path)
+    return cls if isinstance(cls, type) else _import_module(path)
 
 
 def _find_by_short_name(name: str, base: type, key: str) -> type:

@@ -7,19 +7,24 @@ means nothing is left as it is. Whether the result fits is decided by ``base.typ
 import dataclasses
 import inspect
 import math
+import pkgutil
 import typing
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, Literal
 
 from lightning import Callback, LightningDataModule
-from lightning.pytorch.loggers import Logger
+from lightning.pytorch.callbacks import WeightAveraging
+from lightning.pytorch.loggers import Logger, TensorBoardLogger, WandbLogger
+from lightning.pytorch.profilers import PyTorchProfiler
+from lightning.pytorch.strategies import DDPStrategy, FSDPStrategy
 
 from dclfw.base import type_hints
 from dclfw.base.errors import UserError, did_you_mean
+from dclfw.base.signatures import Parameters, hint_of
 from dclfw.base.type_hints import StandIn, fits, is_untyped, kind_of, options_of, parameters_of
 from dclfw.config import live, torch_names, values
-from dclfw.config.registry import classes_of, find_class, import_object, shortest_path
-from dclfw.config.specs import Spec, built
+from dclfw.config.registry import already_imported, classes_of, find_class, import_object, shortest_path
+from dclfw.config.specs import Fields, Spec, built, with_defaults
 from dclfw.config.trust import allow_import
 from dclfw.core.component import Component, class_path
 from dclfw.optim.optimizers import AdamW, Optimizer
@@ -28,6 +33,15 @@ from dclfw.teachers.moving_average import Teacher
 
 _PLUGGABLE = (Component, LightningDataModule, Callback, Logger)
 _DEFAULT_CLASSES: dict[type, type] = {Optimizer: AdamW, TargetSide: Teacher}
+# Where Lightning's classes hand their `**kwargs`. Some of these are slow to import, or may not be installed.
+_RECIPIENTS: dict[type, str] = {
+    DDPStrategy: "torch.nn.parallel:DistributedDataParallel",
+    FSDPStrategy: "torch.distributed.fsdp:FullyShardedDataParallel",
+    PyTorchProfiler: "torch.profiler:profile",
+    TensorBoardLogger: "torch.utils.tensorboard:SummaryWriter",
+    WandbLogger: "wandb:init",
+    WeightAveraging: "torch.optim.swa_utils:AveragedModel",
+}
 
 
 def checked(value: Any, hint: Any, key: str) -> Any:
@@ -72,10 +86,49 @@ def is_implied(cls: type) -> bool:
 def _given_arguments(node: Any, cls: Callable[..., Any], key: str) -> dict[str, Any]:
     if not isinstance(node, dict) or "class_path" in node:
         raise UserError(f"{key} must be a mapping of arguments. Set one as --{key}.NAME VALUE.")
-    hints = {name: parameter.annotation for name, parameter in parameters_of(cls).items()}
-    if not _takes_any_keyword(cls):
-        check_keys(node, hints, f"{key}.", cls.__name__)
-    return {name: checked(value, hints.get(name, Any), f"{key}.{name}") for name, value in node.items()}
+    forwarded = _forwarded_parameters(cls)
+    parameters = {**forwarded, **parameters_of(cls)}
+    if forwarded or not _takes_any_keyword(cls):
+        check_keys(node, parameters, f"{key}.", cls.__name__)
+    given = {}
+    for name, value in node.items():
+        if name in parameters:
+            given[name] = _argument(value, parameters[name], f"{key}.{name}")
+        else:
+            given[name] = checked(value, Any, f"{key}.{name}")
+    for name, parameter in parameters_of(cls).items():
+        if name not in given and _is_factory(parameter.default, parameter.annotation):
+            path = shortest_path(parameter.default)
+            if already_imported(path) is parameter.default:  # so that config.yaml holds it as if it had been given
+                given[name] = _argument(path, parameter, f"{key}.{name}")
+    return given
+
+
+def _argument(value: Any, parameter: inspect.Parameter, key: str) -> Any:
+    """Check one argument, for which the parameter's default may matter as well as its hint."""
+    hint = hint_of(parameter)
+    default = parameter.default
+    if values.is_dataclass_object(default) and isinstance(value, dict) and "class_path" not in value:
+        return checked(values.over_fields(value, default), hint, key)
+    # Even a saved config may name the default, as the class that has it is already trusted.
+    if isinstance(value, str | dict) and _is_factory(default, hint):
+        node = _flat_node(value)
+        if already_imported(node.get("class_path", "")) is default:
+            return _partial(default, node, hint, key)
+    if isinstance(value, str) and default is not None and already_imported(value) is default:
+        return checked(live.Spelled(default, value), hint, key)
+    return checked(value, hint, key)
+
+
+def _forwarded_parameters(cls: Callable[..., Any]) -> Parameters:
+    """Return the parameters of whatever one of Lightning's classes hands its ``**kwargs`` to, if that is known."""
+    for owner, recipient in _RECIPIENTS.items():
+        if isinstance(cls, type) and issubclass(cls, owner) and _has_kwargs(cls):
+            try:
+                return parameters_of(pkgutil.resolve_name(recipient))
+            except ImportError:  # Lightning says what to install
+                return {}
+    return {}
 
 
 def _declared_parameters(cls: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
@@ -84,9 +137,13 @@ def _declared_parameters(cls: Callable[..., Any]) -> Mapping[str, inspect.Parame
 
 
 def _takes_any_keyword(cls: Callable[..., Any]) -> bool:
-    """Tell whether a class may hand ``**kwargs`` to another library, as Lightning's loggers and strategies do."""
+    """Tell whether a class may hand ``**kwargs`` to another library."""
     if isinstance(cls, type) and issubclass(cls, (Component, LightningDataModule, Callback)):
         return False
+    return _has_kwargs(cls)
+
+
+def _has_kwargs(cls: Callable[..., Any]) -> bool:
     return any(parameter.kind is parameter.VAR_KEYWORD for parameter in _declared_parameters(cls).values())
 
 
@@ -112,8 +169,13 @@ def _read(value: Any, hint: Any, key: str) -> Any:
     if kind in type_hints.LISTS:
         return _read_list(values.parsed(value), hint, key)
     if kind in type_hints.MAPPINGS:
-        return _read_mapping(values.parsed(value), type_hints.entry_hint(hint), key)
-    if kind in (Callable, type):
+        return _read_mapping(values.parsed(value), hint, key)
+    if kind in type_hints.COLLECTIONS:
+        items = _read_list(values.parsed(value), hint, key)
+        return values.converted(built(items), kind) if isinstance(items, list) else value
+    if kind is type:
+        return live.Spelled(import_object(value, key), value) if _is_dotted(value) else value
+    if kind is Callable:
         return _read_callable(value, hint, key)
     if issubclass(kind, values.CONVERTIBLE):
         return values.converted(value, kind)
@@ -129,15 +191,21 @@ def _read_union(value: Any, options: tuple[Any, ...], key: str) -> Any:
     word = values.parsed(value)
     if isinstance(word, bool | None) and type(word) in options:  # and so it is no class's name
         return word
+    refusal = None
     for option in sorted(options, key=is_untyped):
         try:
             reading = _read(value, option, key)
-        except UserError:
+        except UserError as error:
             if isinstance(value, str) and str in options:  # the text only looked like a name
+                continue
+            if isinstance(value, dict) and (Any in options or dataclasses.is_dataclass(option)):
+                refusal = refusal or error  # a later option may take these keys
                 continue
             raise
         if isinstance(reading, Spec) or fits(reading, option, exact=True):
             return reading
+    if refusal is not None:
+        raise refusal
     return value
 
 
@@ -155,17 +223,26 @@ def _read_list(value: Any, hint: Any, key: str) -> Any:
     hints = type_hints.item_hints(hint, len(value))
     if len(hints) != len(value):
         return value
-    items = [_read(item, item_hint, key) for item, item_hint in zip(value, hints, strict=True)]
+    items = list(value)
+    if typing.get_args(hint):  # a bare `list` says nothing of what its items mean
+        items = [_read(item, item_hint, key) for item, item_hint in zip(value, hints, strict=True)]
     return tuple(items) if kind_of(hint) is tuple else items
 
 
 def _read_mapping(value: Any, hint: Any, key: str) -> Any:
     if not isinstance(value, dict):
         return value
-    if isinstance(hint, type) and issubclass(hint, _PLUGGABLE):
-        # A later config removes an entry by setting it to null.
-        value = {name: item for name, item in value.items() if item is not None}
-    return {name: _read(item, hint, f"{key}.{name}") for name, item in value.items()}
+    if not typing.get_args(hint) and not typing.is_typeddict(hint):
+        return value  # a bare `dict` says nothing of what its entries mean
+    key_hint = type_hints.key_hint(hint)
+    entries = {}
+    for name, item in value.items():
+        item_hint = type_hints.entry_hint(hint, name)
+        if item is None and isinstance(item_hint, type) and issubclass(item_hint, _PLUGGABLE):
+            continue  # a later config removes an entry by setting it to null
+        typed_name = name if is_untyped(key_hint) else _read(name, key_hint, key)  # merging makes text of every key
+        entries[typed_name] = _read(item, item_hint, f"{key}.{name}")
+    return entries
 
 
 def _read_part(value: str | dict[str, Any], base: type, key: str) -> Spec:
@@ -192,34 +269,65 @@ def _read_other_object(value: str | dict[str, Any], base: type, key: str) -> Any
     """Read an object of any other class, such as one of Lightning's profilers, a dataclass or ``torch.float16``."""
     node = _flat_node(value)
     if "class_path" not in node:
-        takes_them = dataclasses.is_dataclass(base) or node.keys() <= parameters_of(base).keys()
-        return _spec(base, node, key) if takes_them else value
+        if dataclasses.is_dataclass(base):
+            return Fields(base, arguments(node, base, key))
+        return _spec(base, node, key) if node.keys() <= parameters_of(base).keys() else value
     name = node["class_path"]
     if "." not in name:
         if all(cls.__name__ != name for cls in classes_of(base)):
             return value
         name = shortest_path(find_class(name, base, key))
     named = import_object(name, key)
-    if isinstance(named, type) and issubclass(named, base):
+    if (inspect.isclass(named) or inspect.isfunction(named)) and Spec(named, {}).fits(base):
         return _spec(named, node, key, name)
     return live.Spelled(named, name)
 
 
 def _read_callable(value: Any, hint: Any, key: str) -> Any:
-    """Read a function or a class by its dotted name, or a class with arguments."""
-    if isinstance(value, str) and "." in value:
-        return live.Spelled(import_object(value, key), value)
-    if not isinstance(value, dict) or "." not in str(value.get("class_path")):
+    """Read a function by its dotted name, or a class. The class is built, unless the hint asks for what builds it."""
+    node = _flat_node(value) if isinstance(value, str | dict) else {}
+    if not _is_dotted(node.get("class_path")):
         return value
-    node = _flat_node(value)
     named = import_object(node["class_path"], key)
     if not isinstance(named, type):
-        return value
-    result = typing.get_args(hint)[-1] if typing.get_args(hint) else Any
-    if not is_untyped(result) and fits(Spec(named, {}), result):  # as in `Callable[[Parameters], Optimizer]`
-        del node["class_path"]
-        return Spec(named, _given_arguments(node, named, key), is_partial=True)
-    return _spec(named, node, key)
+        return live.Spelled(named, value) if isinstance(value, str) else value
+    if _is_factory(named, hint):
+        return _partial(named, node, hint, key)
+    if Spec(named, {}).fits(hint):
+        return _spec(named, node, key, node["class_path"])
+    return value
+
+
+def _is_dotted(name: Any) -> bool:
+    return isinstance(name, str) and "." in name
+
+
+def _is_factory(cls: Any, hint: Any) -> bool:
+    """Tell whether ``cls`` is a class whose objects a hint such as ``Callable[[], nn.Module]`` returns."""
+    if not isinstance(cls, type) or cls is inspect.Parameter.empty:
+        return False
+    _, result = _call_of(hint)
+    return not is_untyped(result) and fits(Spec(cls, {}), result)
+
+
+def _call_of(hint: Any) -> tuple[int, Any]:
+    """Return the number of arguments of a hint's ``Callable``, and the hint of its result."""
+    for option in options_of(hint):
+        if kind_of(option) is Callable and typing.get_args(option):
+            passed, result = typing.get_args(option)
+            return (len(passed) if isinstance(passed, list) else 0), result
+    return 0, Any
+
+
+def _partial(cls: type, node: dict[str, Any], hint: Any, key: str) -> Spec:
+    """Return the spec of a class with its arguments bound, but for the first ones, which its caller passes."""
+    count, _ = _call_of(hint)
+    passed = list(parameters_of(cls))[:count]
+    given = _given_arguments({name: value for name, value in node.items() if name != "class_path"}, cls, key)
+    bound = {name: value for name, value in with_defaults(given, cls).items() if name in given or name not in passed}
+    spec = Spec(cls, bound, is_partial=True)
+    spec["class_path"] = node["class_path"]
+    return spec
 
 
 def _read_untyped(value: Any, key: str) -> Any:

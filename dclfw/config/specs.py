@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from dclfw.base.errors import UserError
+from dclfw.base.signatures import result_hint
 from dclfw.base.type_hints import StandIn, kind_of, parameters_of
 from dclfw.config import live
 from dclfw.core.component import class_path
@@ -29,13 +30,18 @@ class Spec(dict[str, Any], StandIn):
         kind = kind_of(hint)
         if self.is_partial:
             return kind is Callable
-        return isinstance(self.target, type) and isinstance(kind, type) and issubclass(self.target, kind)
+        made = self.target if isinstance(self.target, type) else kind_of(result_hint(self.target))
+        return isinstance(made, type) and isinstance(kind, type) and issubclass(made, kind)
 
     def arguments(self) -> dict[str, Any]:
         """Return the arguments that ``target`` is called with."""
         if self.is_partial:
             return self["init_args"]
         return with_defaults(self["init_args"], self.target)
+
+
+class Fields(Spec):
+    """A dataclass that its hint names, and that ``config.yaml`` therefore holds as its fields alone."""
 
 
 def with_defaults(arguments: Mapping[str, Any], target: Callable[..., Any]) -> dict[str, Any]:
@@ -57,7 +63,7 @@ def built(value: Any) -> Any:
     if isinstance(value, live.Live):
         return value.value
     if isinstance(value, dict):
-        return {key: built(item) for key, item in value.items()}
+        return {built(key): built(item) for key, item in value.items()}
     if type(value) in (list, tuple):
         return type(value)(built(item) for item in value)
     return value
@@ -65,12 +71,14 @@ def built(value: Any) -> Any:
 
 def written(value: Any) -> Any:
     """Return a checked value as ``config.yaml`` holds it, with the defaults of each class in it."""
+    if isinstance(value, Fields):
+        return written(value.arguments())
     if isinstance(value, Spec):
         return _written_spec(value)
     if isinstance(value, live.Live):
         return live.record(value)
     if isinstance(value, dict):
-        return {key: written(item) for key, item in value.items()}
+        return {written(key): written(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [written(item) for item in value]
     return value

@@ -34,7 +34,7 @@ def spelled_out(node: dict[str, Any], base: type, key: str) -> dict[str, Any]:
     options = dict(node.get("options") or {})
     options.update({option: value for option, value in node.items() if option not in wrappers_keys})
     typed = {option: live.unwrapped(values.parsed(value)) for option, value in options.items()}
-    check_options(wrapper.classes[name], typed, f"{key}.", also_known=parameters_of(wrapper))
+    check_options(wrapper.classes[name], typed, f"{key}.", also_known=parameters_of(wrapper), exact=True)
     if "schedulers" in options:
         options["schedulers"] = [_inner_schedule(item, f"{key}.schedulers") for item in typed["schedulers"]]
     return {**{option: value for option, value in node.items() if option in wrappers_keys}, "options": options}

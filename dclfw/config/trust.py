@@ -76,6 +76,19 @@ def allow_import(module: str, always: Collection[str] = _ALWAYS) -> None:
         remember([module])
 
 
+def allow_name(path: str, defined_in: str) -> None:
+    """Refuse a dotted name that stands for something of a module that a saved config may not use.
+
+    An allowed module may have imported it from any other. From any other config, remember this very name.
+    """
+    names = _importable.get()
+    if names is not None:
+        if path not in names:
+            check_allowed(defined_in)
+    elif not _is_within(defined_in, (*_ALWAYS, path.rpartition(".")[0])) and not path.startswith("dclfw_plugin_"):
+        remember([path])
+
+
 def check_allowed(module: str, always: Collection[str] = _ALWAYS) -> None:
     """Refuse ``module`` if a saved config is being read, and may not use what is defined there."""
     modules = _importable.get()

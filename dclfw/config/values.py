@@ -1,5 +1,6 @@
 """Turning text and plain YAML into the Python values that they spell."""
 
+import dataclasses
 import math
 import re
 from collections import OrderedDict, deque
@@ -26,6 +27,7 @@ _WORDS = {
     "no": False,
     "off": False,
     ".inf": math.inf,
+    "+.inf": math.inf,
     "-.inf": -math.inf,
 }
 _WHOLE_NUMBER = re.compile(r"[+-]?\d+(_\d+)*")
@@ -62,9 +64,58 @@ def converted(value: Any, kind: Any) -> Any:
     takes_text = issubclass(kind, (Enum, timedelta, *_MADE_FROM_TEXT))
     spelling = value if takes_text else parsed(value)
     try:
-        return live.Spelled(_object_of(spelling, kind), spelling)
+        made = _object_of(spelling, kind)
     except (TypeError, ValueError, KeyError, RuntimeError, ArithmeticError):
         return value
+    return live.Spelled(made, spelling if isinstance(made, tuple) else spelling_of(made))
+
+
+def spelling_of(value: Any) -> Any:
+    """Return the one way in which ``config.yaml`` writes an object, so that equal objects are equal settings."""
+    if isinstance(value, Enum):
+        return value.name
+    if isinstance(value, (timedelta, *_MADE_FROM_TEXT)):
+        return str(value)
+    if isinstance(value, torch.Tensor | np.ndarray):
+        return value.tolist()
+    if isinstance(value, set | frozenset):
+        return _in_order([spelling_of(item) for item in value])
+    if isinstance(value, list | tuple | deque):
+        return [spelling_of(item) for item in value]
+    if isinstance(value, dict):
+        return {key: spelling_of(item) for key, item in value.items()}
+    if is_dataclass_object(value):
+        return {name: spelling_of(item) for name, item in _changed_fields(value).items()}
+    return live.wrapped(value)
+
+
+def is_dataclass_object(value: Any) -> bool:
+    """Tell whether a value is an instance of a dataclass."""
+    return dataclasses.is_dataclass(value) and not isinstance(value, type)
+
+
+def over_fields(given: dict[str, Any], default: Any) -> dict[str, Any]:
+    """Return the ``given`` fields of a dataclass, together with the other fields of the object ``default``."""
+    fields = {**spelling_of(default), **given}
+    for name, item in _changed_fields(default).items():
+        if is_dataclass_object(item) and isinstance(given.get(name), dict):
+            fields[name] = over_fields(given[name], item)
+    return fields
+
+
+def _changed_fields(instance: Any) -> dict[str, Any]:
+    """Return the arguments of a dataclass's object, without those that are the class's own defaults."""
+    fields = [field for field in dataclasses.fields(instance) if field.init]
+    arguments = {field.name: getattr(instance, field.name) for field in fields}
+    return {field.name: arguments[field.name] for field in fields if arguments[field.name] is not field.default}
+
+
+def _in_order(items: list[Any]) -> list[Any]:
+    """Return a set's items in an order that is the same in every process, which a set's own is only for numbers."""
+    if all(isinstance(item, int | float) for item in items):
+        ascending = sorted(items)
+        return list(set(ascending))
+    return sorted(items, key=repr)
 
 
 def _object_of(value: Any, kind: Any) -> Any:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from dclfw.base.errors import UserError, log
 from dclfw.config.merge import Config, flat
 from dclfw.config.recipes import read_config
+from dclfw.config.registry import already_imported
 from dclfw.engine import inputs
 from dclfw.engine.run_dir import RunDir, is_main_process
 from dclfw.storage.checkpoint import DamagedCheckpointError, check_whole, read_checkpoint
@@ -105,7 +106,7 @@ def changed_settings(directory: RunDir, settings: Config) -> Changes:
         raise UserError(f"{directory.path} has a checkpoint but no config.yaml. Give another --run_dir.")
     old = flat(read_config(directory.config))
     new = flat(settings)
-    changed = [key for key in old.keys() & new.keys() if old[key] != new[key] and not _is_one_place(old[key], new[key])]
+    changed = [key for key in old.keys() & new.keys() if not _is_same(old[key], new[key])]
     # Any other key that only one side has is a plugin's new argument, or belongs to a class that differs anyway.
     changed += [key for key in old.keys() ^ new.keys() if _CHOSEN.search(key) or key.startswith("data.maps.")]
     if any(old.get(key) != new.get(key) for key in _DEVICE_COUNTS):
@@ -168,10 +169,25 @@ def _exists(setting: Any) -> bool:
     return isinstance(setting, str) and os.path.exists(os.path.expanduser(setting))  # noqa: PTH110, PTH111
 
 
-def _is_one_place(old: Any, new: Any) -> bool:
-    """Tell whether two settings are paths to the same file or folder."""
-    if not (isinstance(old, str) and isinstance(new, str)):
-        return False
+def _is_same(old: Any, new: Any) -> bool:
+    """Tell whether two settings are equal, or are two spellings of one class, function, file or folder."""
+    if old == new:
+        return True
+    if isinstance(old, list) and isinstance(new, list):
+        return len(old) == len(new) and all(map(_is_same, old, new))
+    if isinstance(old, dict) and isinstance(new, dict):
+        return old.keys() == new.keys() and all(_is_same(old[key], new[key]) for key in old)
+    if isinstance(old, str) and isinstance(new, str):
+        return _is_one_callable(old, new) or _is_one_place(old, new)
+    return False
+
+
+def _is_one_callable(old: str, new: str) -> bool:
+    named = already_imported(new)
+    return callable(named) and named is already_imported(old)
+
+
+def _is_one_place(old: str, new: str) -> bool:
     try:
         return Path(old).expanduser().samefile(Path(new).expanduser())
     except (OSError, ValueError, RuntimeError):

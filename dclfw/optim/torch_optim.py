@@ -188,7 +188,9 @@ def as_schedule(schedule: Schedule | SchedulerFunction) -> Schedule:
     return schedule if isinstance(schedule, Schedule) else _FunctionSchedule(schedule)
 
 
-def check_options(cls: type, options: Mapping[str, Any], prefix: str, also_known: Collection[str] = ()) -> None:
+def check_options(
+    cls: type, options: Mapping[str, Any], prefix: str, also_known: Collection[str] = (), exact: bool = False
+) -> None:
     """Refuse an option that a class of torch lacks, or one of the wrong type.
 
     Args:
@@ -196,6 +198,7 @@ def check_options(cls: type, options: Mapping[str, Any], prefix: str, also_known
         options: The arguments for it.
         prefix: What the message puts before an option's name.
         also_known: Further names that the message may suggest.
+        exact: Whether the options were written in a config, where true is no number.
     """
     hints = {name: parameter.annotation for name, parameter in parameters_of(cls).items()}
     for name in ("params", "optimizer"):  # which dclfw gives
@@ -207,7 +210,7 @@ def check_options(cls: type, options: Mapping[str, Any], prefix: str, also_known
             suggestion = did_you_mean(name, [*hints, *also_known])
             raise UserError(f"{prefix}{name}: {cls.__name__} has no '{name}'. {suggestion}")
         if value is not None:
-            check_type(f"{prefix}{name}", value, hints[name])
+            check_type(f"{prefix}{name}", value, hints[name], exact)
 
 
 def _fewest_groups(groups: Groups) -> Groups:
