@@ -95,7 +95,8 @@ def test_mixed_precision_and_sync_batchnorm_on_gpus(masked_folder, method, flags
 def test_shards_train_as_files_do_on_two_processes_and_resume(cli, files, tmp_path):
     def command(root, *flags):
         sgd = ("--model.optimizer", "SGD", "--model.optimizer.lr", 0.001, "--trainer.accelerator", "cpu")
-        return ("fit", *miniature("ibot", root, {"trainer.max_epochs": 2}), *sgd, *flags)
+        own = {"trainer.max_epochs": 2, "vars.head_norm": "none"}  # on a CPU, each rank has its own batch statistics
+        return ("fit", *miniature("ibot", root, own), *sgd, *flags)
 
     root = sharded(files, tmp_path / "shards", "{}/{}.tar")
     cli(*command(files, "--run_dir", "from-files"))
