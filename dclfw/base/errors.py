@@ -18,6 +18,10 @@ class UnreadableImageError(UserError):
     """One file cannot be used. Training skips it, up to a limit."""
 
 
+class WriteError(OSError):
+    """A file could not be written. A command reports it as it does a ``UserError``, and the cache does without."""
+
+
 class Stopped(Exception):
     """A run has saved its state and stopped, because its process was sent a signal. The same call resumes it.
 

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from dclfw.base.errors import UserError
+from dclfw.base.errors import UserError, WriteError
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -55,6 +55,12 @@ def replacing(path: Path, shared: bool = False, backup: Path | None = None) -> I
         if backup is not None and path.is_file():
             path.replace(backup)
         partial.replace(path)
+    except (OSError, RuntimeError) as error:
+        # NumPy's error has no number, and torch's archive raises a RuntimeError on top of the system's error.
+        cause = error if isinstance(error, OSError) else error.__context__
+        if not isinstance(cause, OSError):
+            raise
+        raise WriteError(cause.errno, cause.strerror or str(cause), str(path)) from error
     finally:
         partial.unlink(missing_ok=True)
 

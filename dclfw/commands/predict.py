@@ -134,6 +134,12 @@ def _result(saved: SavedHead, new_images: NewImages, out: ResultsFolder) -> Resu
         "and a picture in overlays beside it.",
         f"To use the head again without the labelled images, give --head {out.path / _HEAD}",
     ]
+    if out.kept:
+        summary.append(f"{len(out.kept)} of these masks are your own and were left as they are, such as {out.kept[0]}")
+    unlabelled = record["unlabelled_classes"]
+    if unlabelled:
+        names = ", ".join(map(printable, unlabelled))
+        summary.append(f"No labelled pixel has these classes, so they are never predicted: {names}.")
     details = {
         "model": record["description"],
         **scores,
@@ -141,6 +147,8 @@ def _result(saved: SavedHead, new_images: NewImages, out: ResultsFolder) -> Resu
         "out": str(out.path),
         "labelled": record["labelled"],
         "images": written,
+        "kept": [str(path) for path in out.kept],
+        "unlabelled_classes": unlabelled,
         "left_out": new_images.left_out,
         SKIPPED: len(out.skipped.reasons),
     }

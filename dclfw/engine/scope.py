@@ -1,5 +1,6 @@
 """What makes a job safe to call from any program."""
 
+import errno
 import logging
 import os
 import signal
@@ -7,7 +8,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from dclfw.base.errors import Stopped, UserError
+from dclfw.base.errors import Stopped, UserError, WriteError
 from dclfw.engine import memory
 from dclfw.engine.processes.signals import can_handle_signals, signals_named, status_after
 
@@ -27,6 +28,7 @@ _IRRELEVANT = (
 _CHATTER = ("💡", "TPU available", "GPU available", "Seed set", "[rank:", "Restor", "`Trainer.fit` stopped")
 _CHATTY_LOGGERS = ("lightning.pytorch.utilities.rank_zero", "lightning.fabric.utilities.seed")
 _SIGNALS = signals_named("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
+_CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 _SEED_VARIABLES = ("PL_GLOBAL_SEED", "PL_SEED_WORKERS")
 
 
@@ -92,6 +94,12 @@ def _plain_exceptions() -> Iterator[None]:
         raise
     except UserError as error:
         error.args = (_own_words(error),)
+        raise
+    except OSError as error:
+        if isinstance(error, WriteError) or error.errno in _CANNOT_WRITE:
+            file = error.filename or "a file"
+            remedy = "Make room or write elsewhere, and run the same command."
+            raise UserError(f"Cannot write {file}: {error.strerror}. {remedy}") from error
         raise
     except (RuntimeError, MemoryError) as error:
         if memory.has_run_out(error):

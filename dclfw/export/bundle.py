@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from dclfw import __version__
@@ -53,6 +54,8 @@ def export(loaded: Loaded, kind: str, out: Path) -> dict[str, Any]:
             files = _move(staging, out, last=record_path(staging, kind))
     except OSError as error:
         raise UserError(f"Cannot write into {out}: {error.strerror or error}. Give another --out.") from error
+    except SafetensorError as error:  # which stands for the system's errors too
+        raise UserError(f"Cannot write into {out}: {error}. Give another --out.") from error
     finally:
         if not existed and out.is_dir() and not any(out.iterdir()):
             out.rmdir()

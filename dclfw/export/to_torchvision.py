@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from dclfw.base.files import replacing
 from dclfw.export.base import Format
 from dclfw.export.resnet import stage_maps, torchvision_resnet
 from dclfw.weights.exports import WEIGHTS
@@ -23,7 +24,8 @@ class Torchvision(Format):
         torchvision_resnet(self.architecture, self.state, "torchvision")  # which refuses any other network
 
     def write(self, directory: Path, images: Tensor) -> None:
-        torch.save(self.state, directory / _FILE)
+        with replacing(directory / _FILE) as file:
+            torch.save(self.state, file)
 
     def reload(self, directory: Path, images: Tensor) -> Sequence[Tensor]:
         model = torchvision_resnet(self.architecture, torch.load(directory / _FILE, weights_only=True), "torchvision")

@@ -36,7 +36,7 @@ class SavedHead(NamedTuple):
     def load(cls, path: Path) -> "SavedHead":
         try:
             with safetensors.safe_open(path, "pt") as file:
-                saved = migrate.unchanged(json.loads(file.metadata()["dclfw"]), path)
+                saved = migrate.head(json.loads(file.metadata()["dclfw"]), path)
                 tilings = [Tiling(cell, (rows, cols), stride) for cell, (rows, cols), stride in saved["tilings"]]
                 head = MaskHead(
                     tilings, file.get_tensor("weights"), file.get_tensor("biases"), file.get_tensor("classes")

@@ -143,8 +143,15 @@ def results(saved: Record, origin: object) -> Record:
     return new
 
 
+def head(saved: Record, origin: object) -> Record:
+    """Migrate the description in a head's file. Format 1 did not say which named classes had no labels."""
+    if _is_current(saved.get("format"), origin):
+        return saved
+    return {**saved, "format": FORMAT, "record": {"unlabelled_classes": [], **_section(saved, "record")}}
+
+
 def unchanged(saved: Record, origin: object) -> Record:
-    """Migrate a record whose keys have never changed: a head's, or a W&B journal's."""
+    """Migrate a record whose keys have never changed, such as a W&B journal's."""
     check_format(saved.get("format"), origin)
     return {**saved, "format": FORMAT}
 

@@ -93,7 +93,9 @@ def test_a_job_that_left_the_rule_open_asked_for_the_default():
     assert (settings["format"], settings["data"]["init_args"]["hold_out"]) == (FORMAT, "name")
 
 
-@pytest.mark.parametrize("step", [migrate.config, migrate.detector, migrate.job, migrate.results, migrate.unchanged])
+@pytest.mark.parametrize(
+    "step", [migrate.config, migrate.detector, migrate.head, migrate.job, migrate.results, migrate.unchanged]
+)
 @pytest.mark.parametrize(("found", "remedy"), [(FORMAT + 1, "Upgrade dclfw"), ("1", "damaged"), (0, "damaged")])
 def test_a_format_that_is_not_known_is_refused(step, found, remedy):
     with pytest.raises(UserError, match=f"the file .*{remedy}"):

@@ -87,9 +87,11 @@ class LabelledImages:
             {"index": index, "name": self._source.class_names.get(index, ""), "iou": ious.get(index, math.nan)}
             for index in head.classes.tolist()
         ]
+        learned = {*head.classes.tolist(), self._images.folder.ignore_index}
         record = {
             **origin,
             "classes": classes,
+            "unlabelled_classes": [name for index, name in self._source.class_names.items() if index not in learned],
             "scores": {f"cross_validation/{key}": value for key, value in pooled_scores(counts).items()},
             "labelled": len(examples),
             "colors": self._colors(),

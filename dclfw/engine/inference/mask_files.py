@@ -31,7 +31,7 @@ def write_masks(encoder: Encoder, saved: SavedHead, images: NewImages, out: Resu
     classes = saved.head.classes
     nodata_label = _nodata_label(saved)
     needs_16_bits = max(int(classes.max()), nodata_label or 0) > _LARGEST_8_BIT
-    for stem, image in out.pending(images, lambda stem: mask_path(out, stem), "Predicting"):
+    for stem, image in out.pending(images, lambda stem: mask_path(out, stem), "Predicting", accepts_edits=True):
         labels = saved.head.predict(encoder, filled(image), out.scale)
         outputs.write_overlay(out.path / "overlays" / f"{stem}.jpg", image, labels, classes)
         if nodata_label is not None:

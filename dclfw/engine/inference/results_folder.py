@@ -1,11 +1,12 @@
 """What ``predict`` and ``embed`` share: a folder of results that is filled image by image, and can be resumed."""
 
+import hashlib
 import json
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from torch import Tensor
@@ -26,6 +27,15 @@ _JOURNAL = ".done"
 _LARGEST_SCALE = 16
 
 
+class _Finished(NamedTuple):
+    """What the journal says of one result."""
+
+    image: str
+    """The size and time of the image that the result was made from."""
+    content: str
+    """A digest of the result as it was written, or nothing if that is not known."""
+
+
 class ResultsFolder:
     """The folder ``--out``, with a record of what its results came from and a journal of the finished images.
 
@@ -41,6 +51,8 @@ class ResultsFolder:
         self.images = Path(options.images).expanduser()
         self.scale = options.scale
         self.skipped = Skipped()
+        self.kept: list[Path] = []
+        """The files that stand where a result was due, and that were left alone because they are the user's."""
 
     def recorded(self) -> dict[str, Any]:
         """Return what the results that are already in the folder came from, if there are any."""
@@ -67,24 +79,37 @@ class ResultsFolder:
                     self._make_subfolder(name)
             yield
 
-    def pending(self, images: NewImages, result_of: Callable[[str], Path], title: str) -> Iterator[tuple[str, Tensor]]:
+    def pending(
+        self, images: NewImages, result_of: Callable[[str], Path], title: str, accepts_edits: bool = False
+    ) -> Iterator[tuple[str, Tensor]]:
         """Yield the stem and the pixels of each image whose result is missing, or is of an earlier file of its name.
 
-        An image counts as finished once the caller asks for the next one.
+        An image counts as finished once the caller asks for the next one. A file that dclfw did not write, or that has
+        been changed since, is never replaced or deleted.
+
+        Args:
+            images: The images.
+            result_of: Gives the file of an image's result, from the image's stem.
+            title: The progress bar's title.
+            accepts_edits: Whether such a file of the user's stands for the result. If not, it is refused.
         """
         results = [result_of(stem) for stem in images.stems]
-        entries = [self._journal_entry(result, images.path(index)) for index, result in enumerate(results)]
-        with (self.path / _JOURNAL).open("a+", errors="replace") as journal:
-            journal.seek(0)
-            finished = {}
-            for line in journal.read().splitlines():
-                key, _, state = line.partition(" ")
-                finished[key] = state
-            due = [
-                index
-                for index, (key, state) in enumerate(entries)
-                if finished.get(key) != state or not results[index].is_file()
-            ]
+        states = [_state_of(images.path(index)) for index in range(len(images))]
+        finished = self._read_journal()
+        due = []
+        for index, result in enumerate(results):
+            entry = finished.get(self._key_of(result))
+            if not result.is_file():
+                due.append(index)
+            elif entry is not None and entry.image == states[index]:
+                continue
+            elif entry is not None and entry.content == _digest_of(result):
+                due.append(index)
+            elif accepts_edits:
+                self.kept.append(result)
+            else:
+                raise UserError(f"{result} is not as dclfw wrote it, and would be replaced. Move it, or delete it.")
+        with (self.path / _JOURNAL).open("a") as journal:
             for index in tqdm(due, title, len(images), initial=len(images) - len(due), unit="image"):
                 try:
                     image = images.picture(index).decode(1)
@@ -94,8 +119,18 @@ class ResultsFolder:
                     continue
                 yield images.stems[index], image
                 # The newline comes first, so that a line which a crash has cut short spoils no other.
-                journal.write("\n" + " ".join(entries[index]))
+                journal.write(f"\n{self._key_of(results[index])} {states[index]} {_digest_of(results[index])}")
                 journal.flush()
+
+    def _read_journal(self) -> dict[str, _Finished]:
+        """Return the latest entry of each result. A line has its key, its image's size and time, and its digest."""
+        path = self.path / _JOURNAL
+        lines = path.read_text(errors="replace").splitlines() if path.is_file() else []
+        entries = {}
+        for line in lines:
+            key, *words = line.split(" ")
+            entries[key] = _Finished(image=" ".join(words[:2]), content="".join(words[2:]))
+        return entries
 
     def _refuse_other_results(self, source: Mapping[str, Any], names: Sequence[str]) -> None:
         saved = self.recorded()
@@ -115,10 +150,19 @@ class ResultsFolder:
         if not (self.path / OWN_MARK).exists():  # so that results among the user's images never pass for images
             (subfolder / OWN_MARK).touch()
 
-    def _journal_entry(self, result: Path, image: Path) -> tuple[str, str]:
-        """Return a word that stands for a result, and the size and time of the image that it is to be made from."""
-        status = image.stat()
-        return quote(os.fsencode(result.relative_to(self.path))), f"{status.st_size} {status.st_mtime_ns}"
+    def _key_of(self, result: Path) -> str:
+        """Return the one word that stands for a result in the journal."""
+        return quote(os.fsencode(result.relative_to(self.path)))
+
+
+def _state_of(image: Path) -> str:
+    status = image.stat()
+    return f"{status.st_size} {status.st_mtime_ns}"
+
+
+def _digest_of(result: Path) -> str:
+    with result.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
 def _has_content(path: Path) -> bool:
