@@ -4,11 +4,11 @@ import dataclasses
 
 from dclfw.base.errors import UserError, check_choice
 from dclfw.base.type_hints import parameters_of
-from dclfw.config import schema
 from dclfw.config.merge import Config, merge, resolve
+from dclfw.config.objects import schema
+from dclfw.config.objects.specs import built
 from dclfw.config.recipes import find_config, read_layers, recipes
 from dclfw.config.request import Request
-from dclfw.config.specs import built
 from dclfw.evaluation.settings import Settings
 
 

@@ -14,11 +14,12 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from dclfw.base.devices import device_of, uses_cuda
 from dclfw.base.errors import UserError
-from dclfw.config import live, schema
+from dclfw.config import live
 from dclfw.config.loading import MONITORS, SECTIONS, leaves_hold_out_open, load_config
 from dclfw.config.merge import Config, as_list, escaped
+from dclfw.config.objects import schema
+from dclfw.config.objects.specs import Spec, built, written
 from dclfw.config.request import Request
-from dclfw.config.specs import Spec, built, written
 from dclfw.core.types import MAIN_TERM
 from dclfw.datamodules.base import DenseDataModule
 from dclfw.modules.dense_contrast import DenseContrast

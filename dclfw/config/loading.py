@@ -14,14 +14,15 @@ from dclfw.callbacks.features import FeatureMonitor
 from dclfw.callbacks.pairs import PairMonitor
 from dclfw.callbacks.pictures import PictureMonitor
 from dclfw.callbacks.probe import ProbeMonitor
-from dclfw.config import live, schema, trust
+from dclfw.config import live, trust
 from dclfw.config.expressions import is_call, parse_call
 from dclfw.config.merge import PARTS, Config, escaped, merge, resolve
+from dclfw.config.objects import schema
+from dclfw.config.objects.specs import Spec, with_defaults
 from dclfw.config.overlays import with_overlays
 from dclfw.config.recipes import find_config, read_config, read_layers, recipes
 from dclfw.config.registry import find_class, load_plugins, plugin_modules
 from dclfw.config.request import Request
-from dclfw.config.specs import Spec, with_defaults
 from dclfw.core.component import public_class
 from dclfw.encoders.base import Encoder
 from dclfw.loggers.wandb_logger import WandbOptions

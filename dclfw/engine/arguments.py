@@ -6,8 +6,9 @@ from typing import Any, TypeVar
 
 from dclfw.base.errors import UserError, check_range
 from dclfw.base.type_hints import check_type, options_of
-from dclfw.config import live, schema
+from dclfw.config import live
 from dclfw.config.merge import as_list
+from dclfw.config.objects import schema
 from dclfw.config.request import Request
 from dclfw.data.layouts.image_set import Folder
 from dclfw.datamodules.base import DenseDataModule

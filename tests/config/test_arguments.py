@@ -15,9 +15,10 @@ from lightning.pytorch.strategies import Strategy
 from torch import Tensor, nn
 
 from dclfw import UserError
-from dclfw.config import schema, trust
+from dclfw.config import trust
 from dclfw.config.merge import merge
-from dclfw.config.specs import built, written
+from dclfw.config.objects import schema
+from dclfw.config.objects.specs import built, written
 from dclfw.engine.resuming import changed_settings
 from dclfw.optim.optimizers import Optimizer
 from dclfw.storage.format import FORMAT

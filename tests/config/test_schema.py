@@ -17,11 +17,11 @@ from torch import nn
 
 import dclfw
 from dclfw import UserError
-from dclfw.config import schema
 from dclfw.config.experiment import Experiment
+from dclfw.config.objects import schema
+from dclfw.config.objects.specs import written
 from dclfw.config.registry import load_plugins
 from dclfw.config.request import Request
-from dclfw.config.specs import written
 
 
 class Shape(enum.Enum):

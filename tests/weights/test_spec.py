@@ -10,9 +10,9 @@ import torch
 import dclfw
 from dclfw import DenseContrast, DenseLoss, Fixed, Head, PairStrategy, Sampler, UserError
 from dclfw.config.loading import load_config
+from dclfw.config.objects.schema import instantiated
 from dclfw.config.recipes import recipes
 from dclfw.config.request import Request
-from dclfw.config.schema import instantiated
 from dclfw.core.component import Component, to_spec
 from dclfw.weights.spec import build_model
 from support import METHODS, MINIATURE, UNMEASURED, miniature

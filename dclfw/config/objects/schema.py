@@ -7,24 +7,26 @@ means nothing is left as it is. Whether the result fits is decided by ``base.typ
 import dataclasses
 import inspect
 import math
-import pkgutil
 import typing
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, Literal
 
 from lightning import Callback, LightningDataModule
-from lightning.pytorch.callbacks import WeightAveraging
-from lightning.pytorch.loggers import Logger, TensorBoardLogger, WandbLogger
-from lightning.pytorch.profilers import PyTorchProfiler
-from lightning.pytorch.strategies import DDPStrategy, FSDPStrategy
+from lightning.pytorch.loggers import Logger
 
 from dclfw.base import type_hints
 from dclfw.base.errors import UserError, did_you_mean
-from dclfw.base.signatures import Parameters, hint_of
+from dclfw.base.signatures import hint_of
 from dclfw.base.type_hints import StandIn, fits, is_untyped, kind_of, options_of, parameters_of
-from dclfw.config import live, torch_names, values
+from dclfw.config import live
+from dclfw.config.objects import torch_names, values
+from dclfw.config.objects.keywords import (
+    declared_parameters,
+    forwarded_parameters,
+    takes_any_keyword,
+)
+from dclfw.config.objects.specs import Fields, Spec, built, with_defaults
 from dclfw.config.registry import already_imported, classes_of, find_class, import_object, shortest_path
-from dclfw.config.specs import Fields, Spec, built, with_defaults
 from dclfw.config.trust import allow_import
 from dclfw.core.component import Component, class_path
 from dclfw.optim.optimizers import AdamW, Optimizer
@@ -33,15 +35,6 @@ from dclfw.teachers.moving_average import Teacher
 
 _PLUGGABLE = (Component, LightningDataModule, Callback, Logger)
 _DEFAULT_CLASSES: dict[type, type] = {Optimizer: AdamW, TargetSide: Teacher}
-# Where Lightning's classes hand their `**kwargs`. Some of these are slow to import, or may not be installed.
-_RECIPIENTS: dict[type, str] = {
-    DDPStrategy: "torch.nn.parallel:DistributedDataParallel",
-    FSDPStrategy: "torch.distributed.fsdp:FullyShardedDataParallel",
-    PyTorchProfiler: "torch.profiler:profile",
-    TensorBoardLogger: "torch.utils.tensorboard:SummaryWriter",
-    WandbLogger: "wandb:init",
-    WeightAveraging: "torch.optim.swa_utils:AveragedModel",
-}
 
 
 def checked(value: Any, hint: Any, key: str) -> Any:
@@ -64,7 +57,7 @@ def instantiated(value: Any, hint: Any) -> Any:
 def arguments(node: Any, cls: Callable[..., Any], key: str) -> dict[str, Any]:
     """Check the arguments of a class that is already chosen, and return them."""
     given = _given_arguments(node, cls, key)
-    declared = _declared_parameters(cls)  # only these are asked for, as it may fill in those of its parents
+    declared = declared_parameters(cls)  # only these are asked for, as it may fill in those of its parents
     for name, parameter in parameters_of(cls).items():
         if name in declared and parameter.default is parameter.empty and name not in given:
             raise UserError(f"{cls.__name__} needs '{name}'. Give it as --{key}.{name} VALUE.")
@@ -86,9 +79,9 @@ def is_implied(cls: type) -> bool:
 def _given_arguments(node: Any, cls: Callable[..., Any], key: str) -> dict[str, Any]:
     if not isinstance(node, dict) or "class_path" in node:
         raise UserError(f"{key} must be a mapping of arguments. Set one as --{key}.NAME VALUE.")
-    forwarded = _forwarded_parameters(cls)
+    forwarded = forwarded_parameters(cls)
     parameters = {**forwarded, **parameters_of(cls)}
-    if forwarded or not _takes_any_keyword(cls):
+    if forwarded or not takes_any_keyword(cls):
         check_keys(node, parameters, f"{key}.", cls.__name__)
     given = {}
     for name, value in node.items():
@@ -118,33 +111,6 @@ def _argument(value: Any, parameter: inspect.Parameter, key: str) -> Any:
     if isinstance(value, str) and default is not None and already_imported(value) is default:
         return checked(live.Spelled(default, value), hint, key)
     return checked(value, hint, key)
-
-
-def _forwarded_parameters(cls: Callable[..., Any]) -> Parameters:
-    """Return the parameters of whatever one of Lightning's classes hands its ``**kwargs`` to, if that is known."""
-    for owner, recipient in _RECIPIENTS.items():
-        if isinstance(cls, type) and issubclass(cls, owner) and _has_kwargs(cls):
-            try:
-                return parameters_of(pkgutil.resolve_name(recipient))
-            except ImportError:  # Lightning says what to install
-                return {}
-    return {}
-
-
-def _declared_parameters(cls: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
-    constructor = inspect.getattr_static(cls, "__init__") if inspect.isclass(cls) else cls
-    return inspect.signature(constructor).parameters
-
-
-def _takes_any_keyword(cls: Callable[..., Any]) -> bool:
-    """Tell whether a class may hand ``**kwargs`` to another library."""
-    if isinstance(cls, type) and issubclass(cls, (Component, LightningDataModule, Callback)):
-        return False
-    return _has_kwargs(cls)
-
-
-def _has_kwargs(cls: Callable[..., Any]) -> bool:
-    return any(parameter.kind is parameter.VAR_KEYWORD for parameter in _declared_parameters(cls).values())
 
 
 def _is_nan(value: Any) -> bool:

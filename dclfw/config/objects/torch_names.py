@@ -4,7 +4,8 @@ from typing import Any
 
 from dclfw.base.errors import UserError
 from dclfw.base.type_hints import check_type, parameters_of
-from dclfw.config import live, values
+from dclfw.config import live
+from dclfw.config.objects import values
 from dclfw.config.registry import classes_of
 from dclfw.optim.optimizers import Optimizer
 from dclfw.optim.schedule import Schedule
