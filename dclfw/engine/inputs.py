@@ -12,6 +12,7 @@ from torch import nn
 
 from dclfw.base.spacing import evenly_spaced
 from dclfw.config.experiment import Experiment
+from dclfw.core.user_code import code_of
 from dclfw.data.contract import Split
 from dclfw.data.files import fingerprint
 from dclfw.data.files.skipped import is_readable, path_in
@@ -19,7 +20,6 @@ from dclfw.data.files.source import FileSource
 from dclfw.data.side.maps import MapFiles
 from dclfw.data.source import ImageSource
 from dclfw.datamodules.base import DenseDataModule
-from dclfw.engine.user_code import code_of
 from dclfw.modules.contract import RunModule
 from dclfw.strategies.fixed import Fixed
 

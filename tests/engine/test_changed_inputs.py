@@ -12,9 +12,9 @@ from PIL import Image
 
 import dclfw
 from dclfw import UserError, runs
+from dclfw.core.user_code import code_of
 from dclfw.data.files.fingerprint import differences, file_mark, fingerprint
 from dclfw.data.layouts.detect import open_layout
-from dclfw.engine.user_code import code_of
 from image_files import sharded
 from labelled_files import write_coco, write_voc
 from support import BARE, SAME_COLUMN, SMALL_BARE, TINY, metrics, miniature, write_folder

@@ -1,6 +1,7 @@
 """Fingerprints of the user's own code in a run. Comments, docstrings and layout do not count."""
 
 import ast
+import dis
 import hashlib
 import importlib.util
 import inspect
@@ -9,8 +10,8 @@ import sys
 import sysconfig
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
+from types import CodeType, FunctionType
 
 from dclfw.core.component import Component
 
@@ -20,16 +21,72 @@ _INSTALLED = [Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "p
 def code_of(plugins: Sequence[str], parts: Iterable[object]) -> dict[str, str]:
     """Return a digest for each plugin, each module of the user's that those import, and each class of ``parts``.
 
-    A class that is in no plugin counts alone, so that the rest of its script or notebook may change.
+    A class that is in no plugin counts with the functions and constants that it names, so that the rest of its script
+    or notebook may change.
     """
     files = _plugin_files(plugins)
-    digests = {f"the plugin {_shown_name(module)}": _digest([path.read_bytes()]) for module, path in files.items()}
-    classes = {base for part in parts for base in type(part).__mro__}
-    for cls in classes:
-        if cls.__module__ not in files and _is_users_class(cls):
-            with suppress(OSError, SyntaxError, TypeError):  # as for a class that was typed at the prompt
-                digests[f"the class {cls.__name__}"] = _digest(_members(cls))
+    digests = {_title(module): digest_of_code([path.read_bytes()]) for module, path in files.items()}
+    for cls in users_classes(parts):
+        if cls.__module__ not in files:
+            _add_with_globals(digests, f"the class {cls.__name__}", cls)
     return digests
+
+
+def plugin_sources(plugins: Sequence[str]) -> dict[str, bytes]:
+    """Return the source of each plugin and each module that it imports, under the keys of :func:`code_of`."""
+    return {_title(module): path.read_bytes() for module, path in _plugin_files(plugins).items()}
+
+
+def users_classes(parts: Iterable[object]) -> list[type]:
+    """Return the user's own classes among those of ``parts`` and their bases, in the order of their names."""
+    classes = {base for part in parts for base in type(part).__mro__}
+    return sorted(filter(_is_users_class, classes), key=lambda cls: (cls.__module__, cls.__qualname__))
+
+
+def functions_of(cls: type) -> list[FunctionType]:
+    """Return the methods and properties that a class defines itself."""
+    members = [_undecorated(value) for _, value in sorted(vars(cls).items())]
+    return [member for member in members if inspect.isfunction(member)]
+
+
+def with_inner_code(code: CodeType) -> Iterator[CodeType]:
+    """Yield a function's compiled code, and that of the functions and comprehensions in it."""
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from with_inner_code(constant)
+
+
+def _add_with_globals(digests: dict[str, str], title: str, defined: type | FunctionType) -> None:
+    """Add the digest of a class or a function, and those of the user's functions, classes and constants in its code."""
+    if title in digests:
+        return
+    try:
+        digests[title] = digest_of_code(_members(defined) if isinstance(defined, type) else [_source_of(defined)])
+    except (OSError, SyntaxError, TypeError):  # as for a class that was typed at the prompt
+        return
+    for function in functions_of(defined) if isinstance(defined, type) else [defined]:
+        for name, value in _globals_in(inspect.unwrap(function)):
+            if isinstance(value, str | int | float | tuple):  # a list or a dict may well be a log of the run
+                digests[f"the constant {name}"] = digest_of_code([repr(_as_json(value))])
+            elif isinstance(value, type | FunctionType) and _is_users_module(value.__module__):
+                kind = "class" if isinstance(value, type) else "function"
+                _add_with_globals(digests, f"the {kind} {value.__name__}", value)
+
+
+def _globals_in(function: FunctionType) -> Iterator[tuple[str, object]]:
+    """Yield the global values that a function of the user's reads, and what it may take from the user's modules."""
+    if not _is_users_module(function.__module__):
+        return
+    steps = [step for code in with_inner_code(function.__code__) for step in dis.get_instructions(code)]
+    names = {step.argval for step in steps if step.opname == "LOAD_GLOBAL"}
+    attributes = {step.argval for step in steps if step.opname in ("LOAD_ATTR", "LOAD_METHOD")}
+    for name in sorted(names & function.__globals__.keys() - {"__name__", "__file__"}):
+        value = function.__globals__[name]
+        if not inspect.ismodule(value):
+            yield name, value
+        elif _is_users_module(value.__name__):
+            yield from ((f"{name}.{key}", vars(value)[key]) for key in sorted(attributes & vars(value).keys()))
 
 
 def _plugin_files(plugins: Sequence[str]) -> dict[str, Path]:
@@ -58,7 +115,13 @@ def _is_users_class(cls: type) -> bool:
     """Tell whether a class is from the user's script or modules, or is a component from any package but dclfw."""
     if cls.__module__.startswith("dclfw."):
         return False
-    return cls.__module__ == "__main__" or issubclass(cls, Component) or _users_file(cls.__module__) is not None
+    return issubclass(cls, Component) or _is_users_module(cls.__module__)
+
+
+def _is_users_module(module: str | None) -> bool:
+    if module is None:
+        return False
+    return module == "__main__" or _users_file(module) is not None
 
 
 def _members(cls: type) -> Iterator[str]:
@@ -66,9 +129,17 @@ def _members(cls: type) -> Iterator[str]:
     for name, value in sorted(vars(cls).items()):
         function = _undecorated(value)
         if inspect.isfunction(function):
-            yield textwrap.dedent(inspect.getsource(function))
+            yield _source_of(function)
         elif not name.startswith("__") and isinstance(value, str | int | float | tuple | list | dict):
-            yield f"{name} = {json.dumps(value, default=lambda item: type(item).__name__)!r}"
+            yield f"{name} = {_as_json(value)!r}"
+
+
+def _source_of(function: FunctionType) -> str:
+    return textwrap.dedent(inspect.getsource(function))
+
+
+def _as_json(constant: object) -> str:
+    return json.dumps(constant, default=lambda item: type(item).__name__, skipkeys=True)
 
 
 def _undecorated(member: object) -> object:
@@ -129,13 +200,13 @@ def _possible_files(module: str) -> list[Path]:
     return files
 
 
-def _shown_name(module: str) -> str:
-    """Return a top-level module's file name, or the dotted name of a module in a package."""
+def _title(module: str) -> str:
+    """Return what messages call a plugin: by its file's name, or by its dotted name if it is in a package."""
     name = module.removeprefix("dclfw_plugin_")
-    return name if "." in module else f"{name}.py"
+    return f"the plugin {name}" if "." in module else f"the plugin {name}.py"
 
 
-def _digest(sources: Iterable[str | bytes]) -> str:
+def digest_of_code(sources: Iterable[str | bytes]) -> str:
     """Return a digest of Python sources without their comments, docstrings and layout."""
     digest = hashlib.sha256()
     for tree in map(ast.parse, sources):
