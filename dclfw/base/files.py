@@ -1,4 +1,4 @@
-"""Reading text as people save it, and writing files that are never left half-written."""
+"""Reading text as people save it, and writing files so that none is half-written and none of the user's is lost."""
 
 import codecs
 import csv
@@ -7,12 +7,14 @@ import json
 import math
 import os
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import chain, count
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from dclfw.base.errors import UserError, WriteError
+from dclfw.base.errors import UserError, WriteError, log
+from dclfw.base.ledger import Ledger, digest_of
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -35,24 +37,30 @@ def read_text(path: Path) -> str:
 
 
 @contextmanager
-def replacing(path: Path, shared: bool = False, backup: Path | None = None) -> Iterator[BinaryIO]:
+def replacing(path: Path, private: bool = False, backup: Path | None = None) -> Iterator[BinaryIO]:
     """Open a file that takes the place of ``path`` only once it is whole and on disk.
+
+    What is there already is replaced only if dclfw wrote it and nobody has changed it. Otherwise it is set aside.
 
     Args:
         path: The file to replace.
-        shared: Whether several processes may write the file at once.
+        private: Whether the file lies where only dclfw writes, such as in the cache. It is then neither recorded nor
+            protected, and several processes may write it at once.
         backup: Where the old file is moved to, if it is to be kept.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     # Beside the target, because a rename is atomic only within one file system.
-    ending = uuid.uuid4().hex if shared else "partial"
+    ending = uuid.uuid4().hex if private else "partial"
     partial = path.with_name(f".{path.name}.{ending}")
     try:
         with partial.open("wb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
+        if not private:
+            _clear_the_way(path, digest_of(partial))
         if backup is not None and path.is_file():
+            _clear_the_way(backup, digest_of(path))
             path.replace(backup)
         partial.replace(path)
     except (OSError, RuntimeError) as error:
@@ -65,9 +73,84 @@ def replacing(path: Path, shared: bool = False, backup: Path | None = None) -> I
         partial.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str) -> None:
-    """Replace ``path`` atomically with ``text`` in UTF-8."""
-    with replacing(path) as file:
+def _clear_the_way(path: Path, digest: str) -> None:
+    """Prepare for a file with this digest to be moved to ``path``.
+
+    The file is recorded before it is moved, so that no crash leaves a file of dclfw's that passes for the user's.
+    """
+    ledger = Ledger.above(path)
+    is_same = path.is_file() and not path.is_symlink() and digest_of(path) == digest
+    if not is_same:
+        keep_if_users(path)
+    if ledger.exists():
+        ledger.add(path, digest)
+
+
+def is_users(path: Path) -> bool:
+    """Tell whether a file is there that dclfw did not write, or that has been changed since."""
+    if path.is_symlink():
+        return True
+    return path.is_file() and not Ledger.above(path).has(path, digest_of(path))
+
+
+def adopt(path: Path) -> None:
+    """Record a file that was recognized as dclfw's by its content, if the ledger was begun after it was written."""
+    ledger = Ledger.above(path)
+    if path.is_file() and not ledger.knows(path):
+        ledger.add(path, digest_of(path))
+
+
+def keep_if_users(path: Path, label: str = "kept") -> None:
+    """Give a file of the user's another name, so that its name is free for a file that programs look for there."""
+    if is_users(path):
+        (kept,) = set_aside([path], label)
+        log.warning("%s is not known to be as dclfw wrote it, so it is kept as %s.", path, kept.name)
+
+
+def set_aside(paths: Sequence[Path], label: str) -> list[Path]:
+    """Rename files that belong together, with ``label`` and the first number that is free for all. Return the names."""
+    for number in count(1):
+        new_paths = [path.with_stem(f"{path.stem}-{label}-{number}") for path in paths]
+        if not any(map(os.path.lexists, new_paths)):
+            break
+    for path, new_path in zip(paths, new_paths, strict=True):
+        Ledger.above(new_path).add(new_path, "")  # which keeps the file out of listings, and leaves it the user's
+        path.rename(new_path)
+    return new_paths
+
+
+def place_for(path: Path) -> Path:
+    """Return where to write a result for people to read: ``path``, or a numbered name if the user's file is there."""
+    Ledger(path.parent).begin()
+    numbered = (path.with_stem(f"{path.stem}-{number}") for number in count(2))
+    place = next(candidate for candidate in chain([path], numbered) if not _is_surely_users(candidate))
+    if place != path:
+        log.warning("%s is not as dclfw wrote it, so it stays as it is. The new one is %s.", path, place.name)
+    return place
+
+
+def refuse_users_files(paths: Iterable[Path], flag: str) -> None:
+    """Refuse to begin work whose results would need the name of a file of the user's. ``flag`` names their folder."""
+    for path in paths:
+        if _is_surely_users(path):
+            raise UserError(f"{path} is not as dclfw wrote it, and would be replaced. Move it, or give another {flag}.")
+
+
+def remove_own(path: Path) -> None:
+    """Delete an outdated result, unless it is the user's."""
+    if Ledger.above(path).may_have_missed(path):
+        keep_if_users(path)
+    if not is_users(path):
+        path.unlink(missing_ok=True)
+
+
+def _is_surely_users(path: Path) -> bool:
+    return is_users(path) and not Ledger.above(path).may_have_missed(path)
+
+
+def write_text(path: Path, text: str, private: bool = False) -> None:
+    """Write ``text`` in UTF-8, through :func:`replacing`."""
+    with replacing(path, private) as file:
         file.write(text.encode(errors="backslashreplace"))
 
 

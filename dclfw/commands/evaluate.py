@@ -4,14 +4,14 @@ import dataclasses
 import warnings
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from lightning import Fabric
 
 from dclfw.base import distributed
 from dclfw.base.devices import accelerator_for
 from dclfw.base.errors import UserError, log
-from dclfw.base.files import as_json, replacing, write_csv, write_text
+from dclfw.base.files import adopt, as_json, read_text, refuse_users_files, replacing, set_aside, write_csv, write_text
 from dclfw.config.evaluation import evaluation_settings
 from dclfw.config.experiment import dump, user_mistakes
 from dclfw.config.recipes import read_config
@@ -28,7 +28,7 @@ from dclfw.engine.arguments import load_model, split_live_data, split_options
 from dclfw.engine.processes.apart import call_apart
 from dclfw.engine.processes.launching import Launch, plan_launch
 from dclfw.engine.results import Result, Table
-from dclfw.engine.run_dir import RunDir
+from dclfw.engine.run_dir import RunDir, is_main_process
 from dclfw.engine.scope import job
 from dclfw.evaluation.detection import evaluate_detection
 from dclfw.evaluation.detector_training import read_detector
@@ -40,6 +40,20 @@ from dclfw.options.commands import EvaluateOptions
 from dclfw.reports.formatting import as_text, defined, metric_table, printable
 from dclfw.storage.format import FORMAT
 from dclfw.weights.load import Model
+
+
+class _Files(NamedTuple):
+    """The files that an evaluation writes."""
+
+    results: Path
+    config: Path
+    classes: Path
+    picture: Path
+
+    @classmethod
+    def of(cls, directory: Path, task: str) -> "_Files":
+        names = ("results.json", "config.yaml", "classes.csv", "predictions.png")
+        return cls(*(directory / f"{task}_{name}" for name in names))
 
 
 @job()
@@ -77,6 +91,8 @@ def evaluate(
     if live_data is None:
         images.choose_reading((benchmark.train, benchmark.scored), loaded.encoder.values, loaded.encoder.in_channels)
     with directory.owned():
+        if is_main_process():
+            refuse_users_files(_Files.of(directory.path, settings.task), "--run_dir")
         fabric.launch()
         if fabric.is_global_zero:
             log.info("Loaded %s.", loaded.description)
@@ -135,6 +151,7 @@ def _run_task(inputs: TaskInputs, description: str, directory: Path) -> Result:
         log.info("Fitting on %d images, and scoring on the %d of the %s split.", train_images, len(scored), split)
 
     if settings.task == "detection":
+        adopt(directory / "detector.pt")  # which is read, and refused if it is not this evaluation's
         scores = evaluate_detection(inputs, directory / "detector.pt")
     elif settings.task == "linear":
         scores = evaluate_linear(inputs)
@@ -155,26 +172,37 @@ def _run_task(inputs: TaskInputs, description: str, directory: Path) -> Result:
         "classes": scores.classes,
         "run_dir": str(directory),
     }
+    earlier = None
     if inputs.fabric.is_global_zero:
-        _write(directory, settings, details, scores)
+        earlier = _write(_Files.of(directory, settings.task), settings, details, scores)
 
     summary: list[str | Table] = []
     if scores.classes:
         summary.append(_class_table(scores.classes))
     summary.append(metric_table(scores.metrics, split))
     summary.append(f"The results and a picture of predictions are in {directory}")
+    if earlier is not None:
+        summary.append(f"The results that were there before are kept as {earlier.name}, and under names like it.")
     return Result(directory, defined(scores.metrics), details, summary)
 
 
-def _write(directory: Path, settings: Settings, details: dict[str, Any], scores: TaskScores) -> None:
-    task = settings.task
-    write_text(directory / f"{task}_results.json", as_json(details) + "\n")
-    write_text(directory / f"{task}_config.yaml", dump({"format": FORMAT, **dataclasses.asdict(settings)}))
+def _write(files: _Files, settings: Settings, details: dict[str, Any], scores: TaskScores) -> Path | None:
+    """Write the results. Those of another evaluation are set aside first, and the first of their files is returned."""
+    results = as_json(details) + "\n"
+    config = dump({"format": FORMAT, **dataclasses.asdict(settings)})
+    existing = [path for path in files if path.is_file()]
+    texts = {files.results: results, files.config: config}
+    is_repeat = all(path in existing and read_text(path) == text for path, text in texts.items())
+    earlier = set_aside(existing, "earlier")[0] if existing and not is_repeat else None
+
+    for path, text in texts.items():
+        write_text(path, text)
     header = list(scores.classes[0]) if scores.classes else ["index", "name"]
-    write_csv(directory / f"{task}_classes.csv", [header, *(row.values() for row in scores.classes)])
-    with replacing(directory / f"{task}_predictions.png") as file, warnings.catch_warnings():
+    write_csv(files.classes, [header, *(row.values() for row in scores.classes)])
+    with replacing(files.picture) as file, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         scores.picture.savefig(file, format="png")
+    return earlier
 
 
 def _class_table(classes: list[dict[str, Any]]) -> Table:

@@ -14,15 +14,20 @@ from lightning.pytorch.plugins.environments import SLURMEnvironment
 from lightning.pytorch.utilities import rank_zero_only
 
 from dclfw.base.errors import UserError
-from dclfw.base.files import read_text, write_text
+from dclfw.base.files import adopt, read_text, refuse_users_files, write_text
+from dclfw.base.ledger import Ledger
 from dclfw.config.experiment import dump
 from dclfw.config.merge import Config
-from dclfw.config.recipes import read_config
-from dclfw.data.files.listing import mark_own
+from dclfw.config.recipes import parse_yaml, read_config
+from dclfw.data.files.listing import OWN_MARK, mark_own
 from dclfw.engine.processes import slurm
 from dclfw.loggers.wandb_journal import start_journal
+from dclfw.storage.history import HISTORY
 
 _HANDED_DOWN = "DCLFW_RUN_DIR"  # the variable by which rank 0 tells the other ranks its default directory
+_CHECKPOINTS = ("last.ckpt", "previous.ckpt", "best.ckpt")
+# What shows that a directory has results, although its ledger was never written or was left out of a copy.
+_TRACES = (OWN_MARK, "checkpoints/last.ckpt", "source.json", "*_config.yaml", "*/finished.json", "cells/*.json")
 
 
 def is_main_process() -> bool:
@@ -68,6 +73,7 @@ class RunDir:
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire()
+            Ledger(self.path).begin(incomplete=self._has_results())
             mark_own(self.path)
         except filelock.Timeout:
             raise UserError(f"Another run is using {self.path}. Wait for it, or give another {self._flag}.") from None
@@ -81,12 +87,19 @@ class RunDir:
             lock.release()
 
     def save_config(self, settings: Config) -> None:
-        """Write ``config.yaml``, unless a file of that name is the user's own."""
+        """Write ``config.yaml``. Refuse a directory in which the user's files have the names of a run's."""
         if not is_main_process():
             return
-        if self.config.is_file() and "format" not in read_config(self.config):
+        history = self.path / HISTORY
+        if not self.config.is_file():
+            refuse_users_files([history, self.path / "metrics.csv"], self._flag)
+        elif "format" not in read_config(self.config):
             raise UserError(f"{self.config} is not a run's config and would be overwritten. Give another --run_dir.")
-        write_text(self.config, dump(settings))
+        for path in (history, *(self.checkpoints / name for name in _CHECKPOINTS)):
+            adopt(path)
+        # A config that the user has edited and given as --config keeps its comments.
+        if not self._has_config(settings):
+            write_text(self.config, dump(settings))
 
     def wandb_id(self, settings: Config, resume: bool) -> str:
         """Return the W&B run's id. A directory keeps its own while it holds the same experiment.
@@ -107,12 +120,16 @@ class RunDir:
         if is_main_process():
             if run_id != old_id:
                 start_journal(folder, run_id, old_id)
-            write_text(id_file, run_id)
-            write_text(folder / "run_dir", str(self.path))
+            write_text(id_file, run_id, private=True)
+            write_text(folder / "run_dir", str(self.path), private=True)
         return run_id
 
     def _has_config(self, settings: Config) -> bool:
-        return self.config.is_file() and read_text(self.config) == dump(settings)
+        return self.config.is_file() and read_config(self.config) == parse_yaml(dump(settings), "the settings")
+
+    def _has_results(self) -> bool:
+        """Tell whether dclfw seems to have written into the directory."""
+        return any(any(self.path.glob(pattern)) for pattern in _TRACES)
 
 
 def _tag_for(settings: object) -> str:

@@ -1,8 +1,6 @@
 """The logger that keeps a run's history, and writes it as ``metrics.csv`` for the user."""
 
-import shutil
 from collections.abc import Mapping
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +8,8 @@ from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.utilities import rank_zero_only
 
-from dclfw.base.errors import UserError, log
-from dclfw.base.files import as_csv, write_text
+from dclfw.base.errors import UserError
+from dclfw.base.files import adopt, as_csv, keep_if_users, write_text
 from dclfw.storage.history import History, read_history, write_history
 
 KEYS = (
@@ -39,7 +37,7 @@ class MetricsCSV(Logger):
             if resume:
                 raise
             earlier = {}
-        self._written = _as_table(earlier)
+        self._earlier_table = _as_table(earlier).encode(errors="backslashreplace")
         self.history = earlier if resume else {}
         self.has_logged = False
         self.epoch = 0
@@ -67,21 +65,13 @@ class MetricsCSV(Logger):
         if not values:
             return
         self.history.setdefault(self.epoch, {}).update(values)
+        if not self.has_logged and self.path.is_file() and self.path.read_bytes() == self._earlier_table:
+            adopt(self.path)
         self.has_logged = True
         stored = _without_timings(self.history)
-        self._copy_if_edited()
+        keep_if_users(self.path, "with-notes")
         write_history(self.path.parent, stored)
-        self._written = _as_table(stored)
-        write_text(self.path, self._written)
-
-    def _copy_if_edited(self) -> None:
-        """Keep a copy of a table that is not as it was written, because it may hold the user's notes."""
-        if not self.path.is_file() or self.path.read_bytes() == self._written.encode(errors="backslashreplace"):
-            return
-        copies = (self.path.with_name(f"metrics-with-notes-{number}.csv") for number in count(1))
-        copy = next(path for path in copies if not path.exists())
-        shutil.copy(self.path, copy)
-        log.warning("%s was edited, and is written anew. The edited file is kept as %s.", self.path, copy)
+        write_text(self.path, _as_table(stored))
 
 
 def _without_timings(history: History) -> History:

@@ -130,7 +130,7 @@ class Journal:
 
     def _note(self, **state: Any) -> None:
         self.state |= state
-        write_text(self._state_file, json.dumps(self.state))
+        write_text(self._state_file, json.dumps(self.state), private=True)
 
     def _read(self) -> Iterator[Row]:
         """Yield the stored rows, without any that a kill has cut short."""

@@ -8,7 +8,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from dclfw.base.errors import UserError
-from dclfw.base.files import replacing
+from dclfw.base.files import place_for, replacing
 
 # These can be told apart with any color vision.
 BLUE = "#0072b2"
@@ -34,8 +34,9 @@ def to_pixels(figure: Figure) -> np.ndarray:
 
 
 def save(figure: Figure, path: Path) -> Path:
-    """Write a figure as a PNG file, and return the file's path."""
+    """Write a figure as a PNG file, and return the file's path, which is another if the user's file is in the way."""
     try:
+        path = place_for(path)
         with replacing(path) as file:
             figure.savefig(file, format="png")
     except OSError as error:

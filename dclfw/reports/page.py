@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from dclfw.base.files import write_text
+from dclfw.base.files import place_for, write_text
 
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 80rem; margin: 2rem auto; padding: 0 1rem; color: #222 }
@@ -32,10 +32,12 @@ _HEAD = '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewpo
 _VERDICT_CLASSES = {True: "good", False: "bad", None: "open"}
 
 
-def write_page(path: Path, title: str, parts: Iterable[str]) -> None:
-    """Write a page of the pieces that the other functions here return."""
+def write_page(path: Path, title: str, parts: Iterable[str]) -> Path:
+    """Write a page of the pieces that the other functions here return, and return the file's path."""
     top = f"{_HEAD}<title>{escape(title)}</title><style>{_STYLE}</style><h1>{escape(title)}</h1>"
+    path = place_for(path)
     write_text(path, "\n".join([top, *parts, "</html>"]))
+    return path
 
 
 def heading(text: str) -> str:

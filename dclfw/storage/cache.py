@@ -120,7 +120,7 @@ class Cache:
         """Keep a value, and tell whether that was possible."""
         path = self.folder / name
         try:
-            with replacing(path, shared=True) as file:
+            with replacing(path, private=True) as file:
                 if path.suffix == ".npy":
                     np.save(file, value)
                 elif path.suffix == ".npz":

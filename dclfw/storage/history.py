@@ -11,7 +11,7 @@ from dclfw.storage.format import FORMAT
 History = dict[int, dict[str, float]]
 """The defined metrics of each epoch, by their keys."""
 
-_NAME = "history.json"
+HISTORY = "history.json"
 
 
 def read_history(run_dir: Path) -> History:
@@ -21,7 +21,7 @@ def read_history(run_dir: Path) -> History:
         path = run_dir / name
         return read_text(path) if path.is_file() else None
 
-    text = read_beside(_NAME)
+    text = read_beside(HISTORY)
     history = {}
     try:
         saved = None if text is None else json.loads(text)
@@ -30,11 +30,11 @@ def read_history(run_dir: Path) -> History:
     except UserError:
         raise
     except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise UserError(f"{run_dir / _NAME} is damaged ({error}). Restore it, or delete it to go on.") from error
+        raise UserError(f"{run_dir / HISTORY} is damaged ({error}). Restore it, or delete it to go on.") from error
     return history
 
 
 def write_history(run_dir: Path, history: History) -> None:
     """Replace the history of the run in a directory."""
     epochs = {str(epoch): row for epoch, row in sorted(history.items())}
-    write_text(run_dir / _NAME, as_json({"format": FORMAT, "epochs": epochs}) + "\n")
+    write_text(run_dir / HISTORY, as_json({"format": FORMAT, "epochs": epochs}) + "\n")

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from tqdm import tqdm
 
 from dclfw.base.errors import UserError
+from dclfw.base.ledger import LEDGER, Ledger
 from dclfw.data.files import formats
 from dclfw.data.files.listing_cache import cached, packed, unpacked
 from dclfw.storage.cache import Arrays, cache_dir
@@ -35,7 +36,7 @@ class Listing(NamedTuple):
     others: list[str]
     """The files of other formats."""
     unread: dict[str, list[str]]
-    """The folders and links that were not looked into, by the reason."""
+    """The folders and links that were not looked into, and the pictures that dclfw wrote, by the reason."""
 
     def files(self) -> list[str]:
         """Return the paths of the images and shards, sorted."""
@@ -165,6 +166,7 @@ class _Walker:
     def __init__(self, on_progress: Callable[[int], object]) -> None:
         self._on_progress = on_progress
         self.listing = Listing({}, [], {reason: [] for reason in _UNREAD_REASONS})
+        self._written: set[str] = set()
         self.watched: list[str] = []
         """The folders and links whose change would outdate the listing."""
 
@@ -192,6 +194,12 @@ class _Walker:
         if OWN_MARK in others and not is_root:
             self.listing.unread[OWN].append(prefix)
             return
+        if LEDGER in others:
+            self.watched.append(os.fspath(Path(folder, LEDGER)))
+            self._written.update(prefix + name for name in Ledger(Path(folder)).names())
+        if self._written:
+            self.listing.unread[OWN] += [prefix + name for name in images if prefix + name in self._written]
+            images = [name for name in images if prefix + name not in self._written]
         if images:
             self.listing.folders[prefix] = sorted(images)
         self.listing.others.extend(prefix + name for name in others if not _is_hidden(name))

@@ -1,19 +1,19 @@
 """What ``predict`` and ``embed`` share: a folder of results that is filled image by image, and can be resumed."""
 
-import hashlib
 import json
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import quote
 
 from torch import Tensor
 from tqdm import tqdm
 
-from dclfw.base.errors import UserError, check_range
-from dclfw.base.files import read_text, write_text
+from dclfw.base.errors import UserError
+from dclfw.base.files import adopt, is_users, read_text, refuse_users_files, remove_own, write_text
+from dclfw.base.ledger import digest_of
 from dclfw.data.files.listing import OWN_MARK
 from dclfw.data.files.skipped import Skipped
 from dclfw.data.layouts.new_images import NewImages
@@ -24,28 +24,17 @@ from dclfw.storage.format import FORMAT
 
 _RECORD = "source.json"
 _JOURNAL = ".done"
-_LARGEST_SCALE = 16
-
-
-class _Finished(NamedTuple):
-    """What the journal says of one result."""
-
-    image: str
-    """The size and time of the image that the result was made from."""
-    content: str
-    """A digest of the result as it was written, or nothing if that is not known."""
 
 
 class ResultsFolder:
     """The folder ``--out``, with a record of what its results came from and a journal of the finished images.
 
     Args:
-        options: They name the images, the folder and the scale.
+        options: They name the images and the folder.
         command: The name of the command that fills the folder.
     """
 
     def __init__(self, options: NewImageOptions, command: str) -> None:
-        check_range("--scale", options.scale, 0, _LARGEST_SCALE, open_low=True)
         self._directory = RunDir(options.out, command, flag="--out")
         self.path = self._directory.path
         self.images = Path(options.images).expanduser()
@@ -70,9 +59,12 @@ class ResultsFolder:
     @contextmanager
     def writing(self, source: Mapping[str, Any], names: Sequence[str]) -> Iterator[None]:
         """Own the files and subfolders ``names``. Any that exist must have come from the same ``source``."""
-        source = {"format": FORMAT, **source, "--images": str(self.images.resolve()), "--scale": self.scale}
+        source = {"format": FORMAT, **source, "--images": str(self.images.resolve())}
         with self._directory.owned():
             self._refuse_other_results(source, names)
+            # A picture is written beside the user's, but programs look for the other files by their names.
+            refuse_users_files((self.path / name for name in names if not name.endswith(".png")), "--out")
+            adopt(self.path / _RECORD)
             write_text(self.path / _RECORD, json.dumps(source, indent=1) + "\n")
             for name in names:
                 if name.endswith("/"):
@@ -94,16 +86,12 @@ class ResultsFolder:
             accepts_edits: Whether such a file of the user's stands for the result. If not, it is refused.
         """
         results = [result_of(stem) for stem in images.stems]
-        states = [_state_of(images.path(index)) for index in range(len(images))]
-        finished = self._read_journal()
+        made_from = self._read_journal()
         due = []
         for index, result in enumerate(results):
-            entry = finished.get(self._key_of(result))
-            if not result.is_file():
-                due.append(index)
-            elif entry is not None and entry.image == states[index]:
+            if result.is_file() and _is_still(images.path(index), made_from.get(self._key_of(result), [])):
                 continue
-            elif entry is not None and entry.content == _digest_of(result):
+            if not is_users(result):
                 due.append(index)
             elif accepts_edits:
                 self.kept.append(result)
@@ -111,26 +99,26 @@ class ResultsFolder:
                 raise UserError(f"{result} is not as dclfw wrote it, and would be replaced. Move it, or delete it.")
         with (self.path / _JOURNAL).open("a") as journal:
             for index in tqdm(due, title, len(images), initial=len(images) - len(due), unit="image"):
+                if is_users(results[index]):  # the user is correcting the results while they are written
+                    self.kept.append(results[index])
+                    continue
                 try:
+                    state = _state_of(images.path(index))
                     image = images.picture(index).decode(1)
                 except UserError as error:
                     self.skipped.add([str(error)])
-                    results[index].unlink(missing_ok=True)
+                    remove_own(results[index])
                     continue
                 yield images.stems[index], image
                 # The newline comes first, so that a line which a crash has cut short spoils no other.
-                journal.write(f"\n{self._key_of(results[index])} {states[index]} {_digest_of(results[index])}")
+                journal.write(f"\n{self._key_of(results[index])} {' '.join(state)}")
                 journal.flush()
 
-    def _read_journal(self) -> dict[str, _Finished]:
-        """Return the latest entry of each result. A line has its key, its image's size and time, and its digest."""
+    def _read_journal(self) -> dict[str, list[str]]:
+        """Return, by each result's key, the state of the image that the result was last made from."""
         path = self.path / _JOURNAL
         lines = path.read_text(errors="replace").splitlines() if path.is_file() else []
-        entries = {}
-        for line in lines:
-            key, *words = line.split(" ")
-            entries[key] = _Finished(image=" ".join(words[:2]), content="".join(words[2:]))
-        return entries
+        return {key: state for key, *state in (line.split(" ") for line in lines)}
 
     def _refuse_other_results(self, source: Mapping[str, Any], names: Sequence[str]) -> None:
         saved = self.recorded()
@@ -155,14 +143,21 @@ class ResultsFolder:
         return quote(os.fsencode(result.relative_to(self.path)))
 
 
-def _state_of(image: Path) -> str:
-    status = image.stat()
-    return f"{status.st_size} {status.st_mtime_ns}"
+def _state_of(image: Path) -> list[str]:
+    """Return an image's size, time and digest, or nothing if its file cannot be read."""
+    try:
+        status = image.stat()
+        return [str(status.st_size), str(status.st_mtime_ns), digest_of(image)]
+    except OSError:
+        return []
 
 
-def _digest_of(result: Path) -> str:
-    with result.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+def _is_still(image: Path, earlier: list[str]) -> bool:
+    """Tell whether an image is as it was in an ``earlier`` state. The digest decides, if that state has one."""
+    now = _state_of(image)
+    if not now or not earlier:
+        return False
+    return now[2:] == earlier[2:] or now[:2] == earlier
 
 
 def _has_content(path: Path) -> bool:
