@@ -99,6 +99,12 @@ def name_of(source: ImageSource, index: int) -> str:
     return f"image {index}" if file is None else str(file)
 
 
+def file_state(file: Path) -> str:
+    """Return a text that changes when a file is written or replaced, even by one of the same size and time."""
+    status = file.stat()
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"  # no program can set the last
+
+
 def identity_of(source: ImageSource, index: int) -> str:
     """Return a digest of an image's path, size and time, or of its pixels if the image has no file."""
     file = source.file_of(index)

@@ -1,0 +1,11 @@
+"""Which images are related: frames of one clip, tiles of one scene, and near-copies.
+
+- ``groups``: the groups of a set of images. Start here.
+- ``names``: what file names tell for sure, and the series of numbered names that only pixels can judge.
+- ``thumbnails``, ``likeness``: small copies of the images, and measures of what two of them share.
+- ``copies``, ``series``: the near-copies among thumbnails, and the series that are clips or scenes.
+"""
+
+from dclfw.data.related.groups import related_groups
+
+__all__ = ["related_groups"]

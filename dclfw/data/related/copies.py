@@ -1,0 +1,87 @@
+"""Near-copies among thumbnails: recompressed, resized, brightened, slightly shifted or cropped, flipped or turned."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from dclfw.data.related.likeness import blur_matrix, details, overlap
+from dclfw.data.related.thumbnails import SIDE, Thumbnails
+
+_ORIENTATIONS = 8
+_SKETCH_SIDE = 8
+_SKETCH_BLURS = (3.0, 10.0)  # the first lets a shift pass, and the second takes out the light's slope, which many share
+_CANDIDATES = 4  # for each image; copies that are more than these are still joined through each other
+_LEAST_SKETCH_COSINE = 0.7
+_REACH = SIDE // 8
+_ZOOMS = (0.93, 0.86)
+_LEAST_OVERLAP = 0.7
+_WORTH_ZOOMING = 0.25
+_PLAIN_BELOW = 0.25  # the share of pixels with detail, which the outline of one large shape nearly reaches
+_MOST_PLAIN_DIFFERENCE = 0.06  # of the span of a plain image's numbers
+_AT_ONCE = 256
+
+
+def near_copies(thumbnails: Thumbnails) -> np.ndarray:
+    """Return the pairs (P, 2) of places that hold near-copies. Coarse sketches propose them, and details decide."""
+    found = [torch.zeros(0, 2, dtype=torch.long)]
+    for chunk in _candidates(thumbnails.gray).split(_AT_ONCE):
+        for orientation in chunk[:, 2].unique().tolist():
+            pairs = chunk[chunk[:, 2] == orientation, :2]
+            first = Thumbnails(*(part[pairs[:, 0]] for part in thumbnails))
+            second = Thumbnails(*(_turned(part[pairs[:, 1]], orientation) for part in thumbnails))
+            found.append(pairs[are_copies(first, second)])
+    return torch.cat(found).numpy()
+
+
+def are_copies(first: Thumbnails, second: Thumbnails) -> Tensor:
+    """Tell for pairs of thumbnails that lie the same way up whether they are near-copies."""
+    one, other = first.gray.float(), second.gray.float()
+    scores = overlap(one, other, _REACH)
+    unsure = (scores > _WORTH_ZOOMING) & (scores < _LEAST_OVERLAP)
+    if unsure.any():
+        for zoom in _ZOOMS:
+            for whole, part in ((one[unsure], other[unsure]), (other[unsure], one[unsure])):
+                scores[unsure] = scores[unsure].maximum(overlap(_zoomed(whole, zoom), part, _REACH))
+    # Two shapes on a plain background match by chance, if they may be shifted and their colors do not count.
+    is_plain = details(one).square().mean(dim=(1, 2)) < _PLAIN_BELOW
+    are_equal = _are_equal(F.avg_pool2d(one, 2), F.avg_pool2d(other, 2)) & _are_equal(first.colors, second.colors)
+    return torch.where(is_plain, are_equal, scores >= _LEAST_OVERLAP)
+
+
+def _candidates(gray: Tensor) -> Tensor:
+    """Return rows of two places and an orientation of the second, for each image's most similar earlier ones."""
+    fine, coarse = (F.adaptive_avg_pool1d(blur_matrix(sigma).T, _SKETCH_SIDE).T for sigma in _SKETCH_BLURS)
+    parts = (part.float() for part in gray.split(_AT_ONCE))
+    sketches = torch.cat([fine @ part @ fine.T - coarse @ part @ coarse.T for part in parts])
+    turned = [_turned(sketches, orientation).flatten(1) for orientation in range(_ORIENTATIONS)]
+    turned_sketches = F.normalize(torch.stack(turned, dim=1), dim=2)  # (N, orientations, D)
+    rows = []
+    for places in torch.arange(len(gray)).split(_AT_ONCE):
+        end = int(places[-1]) + 1
+        cosines = turned_sketches[places, 0] @ turned_sketches[:end].flatten(0, 1).T
+        cosines = cosines.view(len(places), end, _ORIENTATIONS)
+        cosines[:, int(places[0]) :].masked_fill_((places >= places[:, None])[..., None], 0)
+        best, columns = cosines.flatten(1).topk(_CANDIDATES)
+        found = torch.stack([places[:, None].expand_as(columns), columns // _ORIENTATIONS, columns % _ORIENTATIONS], 2)
+        rows.append(found[best >= _LEAST_SKETCH_COSINE])
+    candidates = torch.cat(rows)
+    return candidates[candidates[:, 2].argsort(stable=True)]
+
+
+def _turned(images: Tensor, orientation: int) -> Tensor:
+    """Return images in one of the eight orientations of a square."""
+    return (images.flip(-1) if orientation % 2 else images).rot90(orientation // 2, (-2, -1))
+
+
+def _zoomed(gray: Tensor, share: float) -> Tensor:
+    """Return the middle of each thumbnail, a ``share`` of its side, at the full size."""
+    margin = round(SIDE * (1 - share) / 2)
+    return F.interpolate(gray[:, None, margin:-margin, margin:-margin], (SIDE, SIDE), mode="bicubic")[:, 0]
+
+
+def _are_equal(first: Tensor, second: Tensor) -> Tensor:
+    """Tell whether two images differ nowhere by much, apart from their brightness and contrast. Blank ones do."""
+    one, other = (F.normalize(rows - rows.mean(dim=1, keepdim=True)) for rows in (first.flatten(1), second.flatten(1)))
+    span = one.amax(dim=1) - one.amin(dim=1)
+    return (one - other).abs().amax(dim=1) < _MOST_PLAIN_DIFFERENCE * span
