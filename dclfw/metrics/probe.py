@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 from torchmetrics import Metric
 
 from dclfw.core.geometry import IGNORE
@@ -100,14 +101,27 @@ def class_counts(predicted: Tensor, labels: Tensor) -> Tensor:
 
 def class_ious(counts: Tensor) -> Tensor:
     """Return each class's intersection over union, from :func:`class_counts`. It is NaN for an absent class."""
-    hits, predicted, labelled = counts.double().unbind(dim=1)
+    hits, predicted, labelled = counts.double().unbind(dim=-1)
     return hits / (predicted + labelled - hits)
 
 
+def mean_iou(counts: Tensor) -> Tensor:
+    """Return the mIoU (...) of counts (..., classes, 3), over the classes that the labels hold.
+
+    So it is a mean over the same classes for every model. To predict another class costs the true class its pixels.
+    """
+    return class_ious(counts).masked_fill(counts[..., 2] == 0, math.nan).nanmean(dim=-1)
+
+
 def pooled_scores(counts: Tensor) -> dict[str, float]:
-    """Return the pixel ``accuracy``, and the ``miou`` over the classes that are labelled or predicted somewhere."""
+    """Return the pixel ``accuracy`` and the ``miou`` of :func:`class_counts`."""
     hits, _, labelled = counts.double().sum(dim=0)
-    return {"accuracy": float(hits / labelled), "miou": float(class_ious(counts).nanmean())}
+    return {"accuracy": float(hits / labelled), "miou": float(mean_iou(counts))}
+
+
+def stacked_counts(counts: Sequence[Tensor]) -> Tensor:
+    """Return several :func:`class_counts` as (images, classes, 3), with zeros for the classes that some lack."""
+    return pad_sequence(list(counts), batch_first=True)
 
 
 def segmentation_scores(predicted: Tensor, labels: Tensor) -> dict[str, float]:
