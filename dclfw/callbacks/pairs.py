@@ -5,14 +5,17 @@ from typing import Any, NamedTuple
 
 import torch
 from lightning import LightningModule, Trainer
+from torch import Tensor
 
 from dclfw.base import distributed
 from dclfw.base.errors import check_range
 from dclfw.callbacks.agreement import reference_for, role_of
 from dclfw.callbacks.base import Diagnostic, dense_data_of, field, pairs_by_term
 from dclfw.core.types import MAIN_TERM
+from dclfw.data.related import related_groups
 from dclfw.features.reference_clusters import CIRCULAR, ReferenceLabels
 from dclfw.metrics import health
+from dclfw.metrics.agreement_by_image import agreement_from
 from dclfw.metrics.pair_measures import PairMeasures
 from dclfw.modules.contract import HasFeatureMap
 from dclfw.strategies.base import PairStrategy
@@ -61,14 +64,25 @@ class PairMonitor(Diagnostic):
         """The training step at which agreement was last measured."""
         self.start_agreement = math.nan
         """The agreement before training, once this process has measured it."""
+        self.counts: Tensor | None = None
+        """Each image's ``agreement_counts``, when agreement was last measured."""
+        self.start_counts: Tensor | None = None
+        """The same before training."""
+        self.groups: list[int] | None = None
+        """A number for each of those images, which related images share."""
+        self._grouped_ids: list[int] = []
         self._measures: dict[str, PairMeasures] = {}
         self._shapes: dict[str, _TermShape] = {}
 
     def state_dict(self) -> dict[str, Any]:
-        return {"role": self.role} if self.role else {}
+        state = {"role": self.role, "counts": self.counts, "start_counts": self.start_counts, "groups": self.groups}
+        return {key: value for key, value in state.items() if value is not None}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.role = state_dict["role"]
+        self.role = state_dict.get("role")
+        self.counts = state_dict.get("counts")
+        self.start_counts = state_dict.get("start_counts")
+        self.groups = state_dict.get("groups")
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         self._load_reference(trainer, module)
@@ -113,10 +127,18 @@ class PairMonitor(Diagnostic):
         if self._reference_labels is None or not isinstance(module, HasFeatureMap):
             return
         with torch.random.fork_rng([]):
-            agreement = self._reference_labels.agreement(lambda images: module.feature_map(images.type(module.dtype)))
+            ids, self.counts = self._reference_labels.counts(
+                lambda images: module.feature_map(images.type(module.dtype))
+            )
+        agreement = agreement_from(self.counts)
+        data = dense_data_of(trainer)
+        if data is not None and ids != self._grouped_ids:
+            self._grouped_ids = ids
+            self.groups = related_groups(data.source_of("val"), ids).tolist()
         self.step = trainer.global_step
         if trainer.sanity_checking:
             self.start_agreement = agreement
+            self.start_counts = self.counts
         values = {health.AGREEMENT: agreement}
         if self.role:
             self.explain(trainer, health.AGREEMENT, CIRCULAR.format(self.role))

@@ -38,20 +38,15 @@ from dclfw.strategies.base import PairStrategy
 
 _MOST_LISTED = 1024  # numbers of a learned parameter that are printed as JSON
 _TRAIN = "`dclfw compare --halving`"
-_ALONE = f"One strategy's bound says little. Set it against others with --sweep, and choose among them with {_TRAIN}."
-_NO_BOUND = f"No value has a bound, so none is recommended. Choose with {_TRAIN} and a --pairs.reference."
-_ON_SYNTHETIC = "On the synthetic set that is a fair guide. Nothing was trained, so there is no noise between seeds."
-_ON_REAL_IMAGES = (
-    "But on real images the bound is unreliable: it has not predicted mIoU. Take this value as one candidate for "
-    f"{_TRAIN}, which also measures the noise between seeds."
-)
+_UNRANKED = f"These figures show what is paired, and do not predict mIoU on real images. To choose, use {_TRAIN}."
+_ON_SYNTHETIC = "On the synthetic set that is a fair guide, though it does not order close values."
 
 
 @job()
 def inspect(
     config: Configs = (), overrides: Overrides = None, run_dir: PathLike | None = None, sweep: str | None = None
 ) -> Result:
-    """Judge a strategy without training, and save a figure.
+    """Measure a strategy without training, and save a figure.
 
     With a ``sweep``, such as "size=1:27:2", the result's ``metrics`` hold a list for each key, in the values' order.
     """
@@ -67,7 +62,7 @@ def _inspect_one(experiment: Experiment) -> Result:
     figure = strategy_figure(*inspection.examples[0], inspection.spectrum(), round(values["pairs/k"]))
     path = save(figure, _folder(experiment) / "inspect.png")
     metrics = defined(values)
-    return _result([inspection], path, metrics, details=metrics, table=metric_table(metrics), advice=_ALONE)
+    return _result([inspection], path, metrics, details=metrics, table=metric_table(metrics), advice=_UNRANKED)
 
 
 def _inspect_sweep(request: Request, sweep: Sweep) -> Result:
@@ -78,14 +73,14 @@ def _inspect_sweep(request: Request, sweep: Sweep) -> Result:
         inspections = [_measure(experiment)[0] for experiment in experiments]
     swept_values = sweep.values()
     results = [inspection.values() for inspection in inspections]
-    path = save(sweep_figure(sweep.key, swept_values, results), _folder(experiments[0]) / "sweep.png")
+    place = lowest_bound(results) if _bound_holds(sweep, experiments, inspections) else None
+    path = save(sweep_figure(sweep.key, swept_values, results, place), _folder(experiments[0]) / "sweep.png")
 
     best = None
-    advice = _NO_BOUND
-    if (place := lowest_bound(results)) is not None:
+    advice = _UNRANKED
+    if place is not None:
         best = swept_values[place]
-        caveat = _ON_SYNTHETIC if isinstance(experiments[0].datamodule, SyntheticData) else _ON_REAL_IMAGES
-        advice = f"The bound is lowest at {sweep.key} = {best}. {caveat}"
+        advice = f"The bound is lowest at {sweep.key} = {best}. {_ON_SYNTHETIC}"
 
     keys = list(results[0])
     table = [[sweep.key, *(key.removeprefix("pairs/") for key in keys)]]
@@ -96,6 +91,13 @@ def _inspect_sweep(request: Request, sweep: Sweep) -> Result:
     metrics = {key: [defined(result)[key] for result in results] for key in keys}
     details = {"sweep": sweep.key, "results": rows, "best": best}
     return _result(inspections, path, metrics, details=details, table=table, advice=advice)
+
+
+def _bound_holds(sweep: Sweep, experiments: Sequence[Experiment], inspections: Sequence[Inspection]) -> bool:
+    """Tell whether the bound is known to follow accuracy: on the synthetic set, among strategies of one kind."""
+    is_of_strategies = sweep.key == "model.strategy" or sweep.key.startswith("model.strategy.")
+    kinds = {inspection.examples[0][0].aligned for inspection in inspections}
+    return type(experiments[0].datamodule) is SyntheticData and is_of_strategies and len(kinds) == 1
 
 
 def _measure(experiment: Experiment, strategies: Sequence[PairStrategy] = ()) -> list[Inspection]:

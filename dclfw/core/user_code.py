@@ -80,6 +80,7 @@ def _globals_in(function: FunctionType) -> Iterator[tuple[str, object]]:
         return
     steps = [step for code in with_inner_code(function.__code__) for step in dis.get_instructions(code)]
     names = {step.argval for step in steps if step.opname == "LOAD_GLOBAL"}
+    names -= {step.argval for step in steps if step.opname == "STORE_GLOBAL"}  # a counter is no constant
     attributes = {step.argval for step in steps if step.opname in ("LOAD_ATTR", "LOAD_METHOD")}
     for name in sorted(names & function.__globals__.keys() - {"__name__", "__file__"}):
         value = function.__globals__[name]

@@ -17,7 +17,8 @@ from dclfw.data.source import ImageSource, as_float, identity_of
 from dclfw.encoders.base import Encoder
 from dclfw.features.extraction import FeatureExtractor, whole_image_batch
 from dclfw.storage.cache import CACHE_VERSION, Cache, digest
-from dclfw.weights.load import fingerprint_of, load_encoder
+from dclfw.weights.identity import identity_of_encoder, in_full_precision
+from dclfw.weights.load import load_encoder
 
 _SIZE = (128, 128)
 _MOST_IMAGES = 200_000  # as every image is compared with every other
@@ -49,7 +50,7 @@ class Retrieved(Partner):
             raise UserError(f"Retrieved's reference {self.reference} is untrained. Name one such as resnet18.a1_in1k.")
         source = source.at_visit(0, 0)
         images = [identity_of(source, index) for index in range(len(source))]
-        inputs = (CACHE_VERSION, fingerprint_of(loaded.encoder), self.count, self.rgb_bands, images)
+        inputs = (CACHE_VERSION, identity_of_encoder(loaded.encoder), self.count, self.rgb_bands, images)
         name = f"{digest([repr(inputs)])}.npy"
         return Partners(Cache("neighbors").fetch(name, lambda: self._neighbors(loaded.encoder, source)))
 
@@ -57,9 +58,10 @@ class Retrieved(Partner):
         """Return the indices (images, count) of each image's nearest others."""
         extractor = FeatureExtractor.for_any_images(encoder, self.work_device, self.rgb_bands, encoder.strides[-1])
         means = torch.full((len(source), encoder.channels[-1]), torch.nan, device=self.work_device)
-        for batch in extractor.encode(_readable_batches(source, encoder.size_for(_SIZE))):
-            means[batch.ids] = batch.features.mean(dim=(2, 3))
-        return nearest_others(means, self.count).numpy()
+        with in_full_precision(self.work_device):
+            for batch in extractor.encode(_readable_batches(source, encoder.size_for(_SIZE))):
+                means[batch.ids] = batch.features.mean(dim=(2, 3))
+            return nearest_others(means, self.count).numpy()
 
 
 def nearest_others(features: Tensor, count: int) -> Tensor:

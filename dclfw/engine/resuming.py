@@ -11,6 +11,7 @@ from dclfw.config.merge import Config, flat
 from dclfw.config.recipes import read_config
 from dclfw.config.registry import already_imported
 from dclfw.engine import inputs
+from dclfw.engine.input_files import TEACHER_KEY
 from dclfw.engine.run_dir import RunDir, is_main_process
 from dclfw.storage.checkpoint import DamagedCheckpointError, check_whole, read_checkpoint
 from dclfw.storage.history import read_history
@@ -119,7 +120,7 @@ def refuse(directory: RunDir, changes: Changes) -> None:
     if changes:
         command = shlex.join(["--config", str(directory.config), "--run_dir", str(directory.path)])
         raise UserError(
-            f"{directory.path} holds a run with other settings:{_listed(_lines(changes))}\nGive another --run_dir, or "
+            f"{directory.path} holds a run with other settings:{listed(lines_of(changes))}\nGive another --run_dir, or "
             f"undo these. If it is the recipe that has changed, go on with the run's own settings: dclfw fit {command}"
         )
 
@@ -129,18 +130,25 @@ def may_be_moves(changes: Changes) -> Changes:
     return {key: (old, new) for key, (old, new) in changes.items() if isinstance(old, str) and _exists(new)}
 
 
+def changed_inputs(checkpoint: dict[str, Any], now: inputs.Inputs, moves: Changes) -> list[str]:
+    """Return a line for each input that has changed since a checkpoint, or has moved without a fingerprint."""
+    covered = now.covered(checkpoint)
+    return lines_of({key: change for key, change in moves.items() if key not in covered}) + now.changes_since(
+        checkpoint
+    )
+
+
 def check_inputs(start: Start, now: inputs.Inputs, moves: Changes, accept: bool) -> None:
     """Refuse to go on from ``start`` with other images, code or files, unless the user has accepted that."""
-    covered = {inputs.TEACHER_KEY, *now.covered(start.checkpoint)}
-    changes = _lines({key: change for key, change in moves.items() if key not in covered})
-    changes += now.changes_since(start.checkpoint)
+    changes = changed_inputs(start.checkpoint, now, moves)
+    changes = [line for line in changes if TEACHER_KEY not in line]  # the teacher refuses, and no flag accepts that
     if changes and not accept:
         raise UserError(
-            f"These have changed since {start.path} was saved:{_listed(changes)}\nGoing on would mix two experiments. "
+            f"These have changed since {start.path} was saved:{listed(changes)}\nGoing on would mix two experiments. "
             "Undo the change, start anew in another --run_dir, or add --accept_changes."
         )
     if changes:
-        _warn("The run goes on with these changes. Its earlier scores stay as they are.%s", _listed(changes))
+        _warn("The run goes on with these changes. Its earlier scores stay as they are.%s", listed(changes))
 
 
 def _read_if_whole(path: Path) -> dict[str, Any] | None:
@@ -194,11 +202,13 @@ def _is_one_place(old: str, new: str) -> bool:
         return False
 
 
-def _lines(changes: Changes) -> list[str]:
+def lines_of(changes: Changes) -> list[str]:
+    """Return a line for each changed setting."""
     return [f"{key}: {old} -> {new}" for key, (old, new) in changes.items()]
 
 
-def _listed(lines: list[str]) -> str:
+def listed(lines: list[str]) -> str:
+    """Return lines as the indented list of a message."""
     return "".join(f"\n  {line}" for line in lines)
 
 

@@ -12,9 +12,11 @@ from dclfw.core.types import Batch
 from dclfw.encoders.base import Encoder
 from dclfw.features.extraction import FeatureExtractor, FeatureMap, whole_image_batch
 from dclfw.metrics import agreement
+from dclfw.metrics.agreement_by_image import agreement_counts, agreement_from
 from dclfw.metrics.kmeans import k_means
 from dclfw.storage.cache import CACHE_VERSION, Arrays, Cache, digest
-from dclfw.weights.load import fingerprint_of, load_encoder
+from dclfw.weights.identity import identity_of_encoder, in_full_precision
+from dclfw.weights.load import load_encoder
 
 CIRCULAR = (
     "it is circular here, because the reference is also {}, and so agrees with itself. It does not choose a checkpoint "
@@ -64,21 +66,28 @@ class ReferenceLabels:
 
     def agreement(self, feature_map: FeatureMap) -> float:
         """Return a model's agreement, on as many evenly spaced images as hold 16,384 of its patches."""
-        extractor = FeatureExtractor(feature_map, self._device)
-        first_image = dict(self._maps(extractor, list(self._patches)[:1]))
-        return self.agreement_of(dict(self._maps(extractor, set(self._pool(first_image)))))
+        return agreement_from(self.counts(feature_map)[1])
 
     def agreement_of(self, maps: Mapping[int, Tensor]) -> float:
         """Return a model's agreement, given its features (D, h, w) of the images by their ids."""
+        return agreement_from(self._counts_of(maps)[1])
+
+    def counts(self, feature_map: FeatureMap) -> tuple[list[int], Tensor | None]:
+        """Return the ids of the images that a model's agreement is measured on, and their ``agreement_counts``."""
+        extractor = FeatureExtractor(feature_map, self._device)
+        first_image = dict(self._maps(extractor, list(self._patches)[:1]))
+        return self._counts_of(dict(self._maps(extractor, set(self._pool(first_image)))))
+
+    def _counts_of(self, maps: Mapping[int, Tensor]) -> tuple[list[int], Tensor | None]:
         ids = self._pool(maps)
-        return agreement.agreement([maps[id_] for id_ in ids], [self._patches[id_] for id_ in ids])
+        return ids, agreement_counts([maps[id_] for id_ in ids], [self._patches[id_] for id_ in ids])
 
     def _identify(self, encoder: Encoder, clusters: int, bands: Sequence[int] | None) -> tuple[str, list[int]]:
         """Return the name of the cache's entry and the images' ids, from one pass over the images."""
         ids: list[int] = []
 
         def parts() -> Iterator[str | memoryview]:
-            yield repr((CACHE_VERSION, fingerprint_of(encoder), encoder.strides, clusters, *(bands or ())))
+            yield repr((CACHE_VERSION, identity_of_encoder(encoder), clusters, *(bands or ())))
             for batch in self._images():
                 ids.extend(batch.ids.tolist())
                 pixels = batch.views[0].images
@@ -91,7 +100,8 @@ class ReferenceLabels:
     def _cluster(self, encoder: Encoder, clusters: int, bands: Sequence[int] | None) -> Arrays:
         """Return both clusterings of each image, as the cache keeps them."""
         extractor = FeatureExtractor.for_any_images(encoder, self._device, bands)
-        maps = [features.cpu() for _, features in self._maps(extractor, set(self._ids))]
+        with in_full_precision(self._device):
+            maps = [features.cpu() for _, features in self._maps(extractor, set(self._ids))]
         clusterings = {
             "fine": cluster_maps(maps, clusters, _FINE_SCALE),
             "patches": cluster_maps(maps, agreement.CLUSTERS, 1),

@@ -14,8 +14,13 @@ def lowest_bound(results: Sequence[Mapping[str, float]]) -> int | None:
     return min(finite, key=lambda index: results[index]["pairs/bound"], default=None)
 
 
-def sweep_figure(name: str, values: Sequence[float | str], results: Sequence[Mapping[str, float]]) -> Figure:
-    """Return a figure of alpha and mu_{k+1}, and beside it the bound, for the ``values`` of the parameter ``name``."""
+def sweep_figure(
+    name: str, values: Sequence[float | str], results: Sequence[Mapping[str, float]], marked: int | None = None
+) -> Figure:
+    """Return a figure of alpha and mu_{k+1}, and beside it the bound, for the ``values`` of the parameter ``name``.
+
+    The bound at the index ``marked`` is marked as the lowest.
+    """
     figure, (parts, bound) = panels(2, 4.6)
     values = [value.replace("$", r"\$") if isinstance(value, str) else value for value in values]  # or it is math
     for axes, key, label, color in (
@@ -27,13 +32,10 @@ def sweep_figure(name: str, values: Sequence[float | str], results: Sequence[Map
         axes.set_xlabel(name, parse_math=False)
     parts.set_title("The two sides of the trade-off")
     bound.sharex(parts)
-    best = lowest_bound(results)
-    if best is None:
-        bound.set_title("The bound has no finite value")
-    else:
-        bound.set_title("The bound")
-        lowest = results[best]["pairs/bound"]
-        bound.plot([values[best]], [lowest], "k*", markersize=13, label=f"lowest: {lowest:.3f} at {values[best]}")
+    bound.set_title("The bound has no finite value" if lowest_bound(results) is None else "The bound")
+    if marked is not None:
+        lowest = results[marked]["pairs/bound"]
+        bound.plot([values[marked]], [lowest], "k*", markersize=13, label=f"lowest: {lowest:.3f} at {values[marked]}")
     parts.legend(frameon=False)
     bound.legend(frameon=False)
     return figure

@@ -1,4 +1,4 @@
-"""What a set of runs says: means and spreads, a recommendation, and which metrics follow the probe."""
+"""What a set of runs says: means and spreads, their order, and which metrics follow the probe."""
 
 import math
 import statistics
@@ -9,7 +9,8 @@ from typing import NamedTuple
 import torch
 from torchmetrics.functional import spearman_corrcoef
 
-from dclfw.metrics.health import AGREEMENT, MIOU, agreement_caveat, measure_of
+from dclfw.metrics.health import AGREEMENT, MIOU, measure_of
+from dclfw.reports.leads import ByImage, Scores
 
 SURROGATES = (AGREEMENT, "pairs/bound", "pairs/bound_estimate", "features/pcr", "val/loss", "features/effective_rank")
 """The metrics that might stand in for the probe's mIoU."""
@@ -19,13 +20,6 @@ START = "start"
 FEWEST_ROWS = 4
 """The fewest candidates that a rank correlation is computed from."""
 _Z_95 = 1.96
-
-WITHOUT_A_MEASURE = (
-    "There is no clear winner without labels or a reference, because the bound, PCR, the loss and the effective rank "
-    "do not predict mIoU on real images. Give a folder with masks as --data.monitor_root, or a --pairs.reference, such "
-    "as facebook/dinov2-small, that is neither the start nor the teacher."
-)
-_OF_AGREEMENT = " Agreement varies less between seeds than mIoU does, so a small lead may not show in mIoU."
 
 
 class Outcome(NamedTuple):
@@ -43,6 +37,10 @@ class Outcome(NamedTuple):
     error: str | None = None
     pretrained: bool = False
     """Whether the run began with trained weights."""
+    agreement_holds: bool = True
+    """Whether all candidates are known to start from scratch, and have one reference."""
+    by_image: Mapping[str, ByImage] = MappingProxyType({})
+    """What each scored image gave, by the measure's key."""
 
 
 class Candidate(NamedTuple):
@@ -53,6 +51,14 @@ class Candidate(NamedTuple):
     aligned: bool
     rows: Sequence[Mapping[str, float]]
     """The metrics of each seed."""
+    by_image: Sequence[Mapping[str, ByImage]] = ()
+    """What each scored image gave with each seed, by the measure's key."""
+    agreement_holds: bool = True
+    """Whether agreement is known to follow mIoU for such runs, which it does only from scratch."""
+
+    def scores(self, key: str) -> Scores:
+        """Return all that is known of one measure."""
+        return Scores(self.values(key), [run.get(key) for run in self.by_image])
 
     def values(self, key: str) -> list[float]:
         """Return the seeds' values, or none unless every seed has one."""
@@ -101,10 +107,13 @@ def candidates_of(outcomes: Sequence[Outcome]) -> list[Candidate]:
     for outcome in outcomes:
         if outcome.error is None:
             groups.setdefault(outcome.name, []).append(outcome)
-    return [
-        Candidate(name, runs[0].loss_scale, runs[0].aligned, [run.values for run in runs])
-        for name, runs in groups.items()
-    ]
+    candidates = []
+    for name, runs in groups.items():
+        rows = [run.values for run in runs]
+        holds = all(run.agreement_holds and not run.pretrained for run in runs)
+        by_image = [run.by_image for run in runs]
+        candidates.append(Candidate(name, runs[0].loss_scale, runs[0].aligned, rows, by_image, holds))
+    return candidates
 
 
 def untrained_of(outcomes: Sequence[Outcome]) -> Candidate:
@@ -119,7 +128,8 @@ def untrained_of(outcomes: Sequence[Outcome]) -> Candidate:
     chosen = max(pretrained, key=_score_of_start) if pretrained else measured[0]
     seeds = [run for run in measured if run.name == chosen.name]
     rows = [_of_features_alone(run.untrained) for run in seeds]
-    return Candidate(START if chosen.pretrained else UNTRAINED, "", True, rows)
+    by_image = [{key: own._replace(counts=own.start_counts) for key, own in run.by_image.items()} for run in seeds]
+    return Candidate(START if chosen.pretrained else UNTRAINED, "", True, rows, by_image)
 
 
 def _score_of_start(run: Outcome) -> float:
@@ -170,8 +180,10 @@ def correlations(candidates: Sequence[Candidate]) -> dict[str, Correlation]:
 
 
 def common_measure(candidates: Sequence[Candidate]) -> str | None:
-    """Return the key that can judge every run: the probe's, or else an agreement that is not circular."""
+    """Return the key that can judge every run: the probe's, or else an agreement that holds and is not circular."""
     keys = {measure_of(row) for candidate in candidates for row in candidate.rows}
+    if keys == {AGREEMENT} and not all(candidate.agreement_holds for candidate in candidates):
+        return None
     return keys.pop() if len(keys) == 1 else None
 
 
@@ -183,33 +195,9 @@ def ranked(candidates: Sequence[Candidate]) -> list[Candidate]:
     return sorted(candidates, key=lambda candidate: -candidate.mean(key))
 
 
-def recommend(candidates: Sequence[Candidate], untrained: Candidate) -> tuple[str | None, str]:
-    """Return the winner's name, or None if there is no clear winner, and the reason."""
-    winner, reason = _verdict(candidates, untrained)
-    return winner, reason + agreement_caveat(str(common_measure(candidates)), untrained.name == START)
-
-
-def _verdict(candidates: Sequence[Candidate], untrained: Candidate) -> tuple[str | None, str]:
-    if len(candidates) < 2:
-        return None, "There is no clear winner: fewer than two candidates finished."
-    key = common_measure(candidates)
-    if key is None:
-        return None, WITHOUT_A_MEASURE
-    best, *others = ranked(candidates)
-    lead = best.mean(key) - others[0].mean(key)
-    no_winner = f"There is no clear winner: {best.name} leads on {key}"
-    if min(len(candidate.rows) for candidate in candidates) < 2:
-        return None, f"{no_winner} by {lead:.3f}, but it takes at least two seeds to tell that from noise."
-
-    noise = math.sqrt(statistics.fmean(candidate.spread(key) ** 2 for candidate in candidates))
-    sizes = f"Its lead is {lead:.3f}, and seeds differ by ± {noise:.3f}."
-    if key == AGREEMENT:
-        sizes += _OF_AGREEMENT
-    worst_seed = min(best.values(key))
-    rivals = [other.name for other in others if max(other.values(key)) >= worst_seed]
-    if rivals:
-        return None, f"{no_winner}, but its seeds overlap with {', '.join(rivals)}. {sizes} Any of these will do."
-    if any(score >= worst_seed for score in untrained.values(key)):
-        origin = "weights that it began with" if untrained.name == START else "untrained network"
-        return None, f"{no_winner}, but does not beat the {origin}."
-    return best.name, f"Use {best.name}: each of its seeds has a better {key} than every seed of the others. {sizes}"
+def leader_of(outcomes: Sequence[Outcome], rounds: Sequence[Round] = ()) -> str | None:
+    """Return the candidate with the highest mean by a measure that holds. A halving that a failure ended has none."""
+    if rounds and any(run.error for run in outcomes):
+        return None
+    ranking = ranked(rounds[-1].candidates if rounds else candidates_of(outcomes))
+    return ranking[0].name if ranking else None

@@ -9,12 +9,14 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from dclfw.base.files import write_csv
+from dclfw.base.files import place_for, write_csv
 from dclfw.loggers.metrics_csv import KEYS
-from dclfw.metrics.health import MIOU
+from dclfw.metrics.health import MEASURES, MIOU
 from dclfw.pictures.canvas import BLUE, GRAY, GREEN, ORANGE, panels, to_pixels
 from dclfw.reports import comparison, page
 from dclfw.reports.comparison import Candidate, Correlation, Outcome, Round
+from dclfw.reports.leads import score_interval
+from dclfw.reports.recommendation import recommend
 
 _SHOWN = (MIOU, "pairs/alpha", "pairs/mu_k1", *comparison.SURROGATES)
 _MARKERS = "os^Dv<>pXP"
@@ -29,46 +31,48 @@ Table = list[list[str]]
 
 
 def write_comparison(
-    directory: Path, outcomes: Sequence[Outcome], rounds: Sequence[Round] = ()
-) -> tuple[dict[str, Table], dict[str, Any]]:
-    """Write the files. Return the tables by their titles, and the same findings as data.
+    directory: Path, outcomes: Sequence[Outcome], rounds: Sequence[Round] = (), best: Path | None = None
+) -> tuple[dict[str, Table], dict[str, Any], list[Path]]:
+    """Write the files. Return the tables by their titles, the same findings as data, and the files' paths.
 
     If the candidates were halved in ``rounds``, only those of the last were trained alike, and the verdict is on them.
+    ``best`` is the file with the leader's settings, if there is one.
     """
     logged = {key for run in outcomes for key in run.values}
     keys = [*KEYS, *sorted(logged - set(KEYS))]
     rows = [[run.name, run.seed, *map(run.values.get, keys), run.error] for run in outcomes]
-    write_csv(directory / "results.csv", [["strategy", "seed", *keys, "error"], *rows])
+    results = place_for(directory / "results.csv")
+    write_csv(results, [["strategy", "seed", *keys, "error"], *rows])
 
     candidates = comparison.candidates_of(outcomes)
     untrained = comparison.untrained_of(outcomes)
     finalists = rounds[-1].candidates if rounds else candidates
-    ranking = comparison.ranked(finalists)
-    winner, reason = comparison.recommend(finalists, untrained)
+    winner, reason = recommend(finalists, untrained)
     correlations = {} if rounds else comparison.correlations(candidates)
     notes = _notes(finalists, outcomes)
 
     tables = {}
     if rounds:
         tables["Each candidate's score after each round"] = _rounds_table(rounds)
-    tables["Mean and standard deviation over seeds"] = _means_table(finalists, untrained)
+    tables["Mean and standard deviation over seeds, with a score's 95% interval in brackets"] = _means_table(
+        finalists, untrained
+    )
     if correlations:
         tables["Rank correlation with the probe's mIoU"] = _correlations_table(correlations)
 
     parts = [page.verdict(reason, True if winner else None, is_headline=True)]
-    is_cut_short = bool(rounds) and any(run.error for run in outcomes)  # then no best.yaml is written
-    if ranking and not is_cut_short:
-        command = shlex.join(["dclfw", "fit", "--config", str(directory / "best.yaml")])
+    if best is not None:
+        command = shlex.join(["dclfw", "fit", "--config", str(best)])
         parts += [page.heading("What to do next"), page.commands("Train the leader in full:", [command])]
     parts += [page.heading(title) + page.table(table) for title, table in tables.items()]
     parts.append(page.bullets(notes))
     if finalists:
         parts += [page.heading("The paper's measures"), page.grid(_plots(finalists))]
-    page.write_page(directory / "report.html", directory.name, parts)
+    report = page.write_page(directory / "report.html", directory.name, parts)
 
-    return tables, {
+    data = {
         "winner": winner,
-        "leader": ranking[0].name if ranking else None,
+        "leader": comparison.leader_of(outcomes, rounds),
         "measure": comparison.common_measure(finalists),
         "recommendation": reason,
         "rounds": [{"steps": round_.steps, "scores": round_.scores()} for round_ in rounds],
@@ -76,6 +80,7 @@ def write_comparison(
         "rows": [_as_data(candidate, keys) for candidate in (untrained, *candidates)],
         "correlations": {key: value._asdict() for key, value in correlations.items()},
     }
+    return tables, data, [results, report]
 
 
 def _notes(shown: Sequence[Candidate], outcomes: Sequence[Outcome]) -> list[str]:
@@ -90,19 +95,32 @@ def _notes(shown: Sequence[Candidate], outcomes: Sequence[Outcome]) -> list[str]
 
 def _as_data(candidate: Candidate, keys: Sequence[str]) -> dict[str, Any]:
     measures = {key: {"mean": candidate.mean(key), "std": candidate.spread(key)} for key in keys}
+    for key in MEASURES.keys() & measures.keys():
+        measures[key] |= score_interval(candidate.scores(key))._asdict()
     return {"strategy": candidate.name, "seeds": len(candidate.rows), **measures}
 
 
 def _rounds_table(rounds: Sequence[Round]) -> Table:
     """Return a column for each round, and a row for each candidate. Those that lasted longest come first."""
-    columns = [round_.scores() for round_ in rounds]
-    names = dict.fromkeys(name for scores in reversed(columns) for name in scores)
+    names = dict.fromkeys(name for round_ in reversed(rounds) for name in round_.scores())
     measure = comparison.common_measure(rounds[0].candidates) or ""
     table = [[measure, *(f"{round_.steps} steps" for round_ in rounds)]]
     for name in names:
-        cells = [f"{scores[name]:.3f}" if name in scores else "-" for scores in columns]
+        cells = []
+        for round_ in rounds:
+            candidate = next((candidate for candidate in round_.candidates if candidate.name == name), None)
+            cells.append("-" if candidate is None else _with_interval(candidate, measure))
         table.append([name, *cells])
     return table
+
+
+def _with_interval(candidate: Candidate, key: str) -> str:
+    return f"{candidate.mean(key):.3f}{_interval_text(candidate, key)}"
+
+
+def _interval_text(candidate: Candidate, key: str) -> str:
+    low, high = score_interval(candidate.scores(key))
+    return "" if math.isnan(low) else f" ({low:.3f} to {high:.3f})"
 
 
 def _correlations_table(correlations: dict[str, Correlation]) -> Table:
@@ -133,6 +151,8 @@ def _cell(candidate: Candidate, key: str, loss_scales: list[str]) -> str:
     spread = candidate.spread(key)
     if spread > 0:
         text += f" ± {spread:.{digits}f}"
+    if key in MEASURES:
+        text += _interval_text(candidate, key)
     if key == "val/loss" and len(loss_scales) > 1:
         text += f" [{loss_scales.index(candidate.loss_scale) + 1}]"
     return text

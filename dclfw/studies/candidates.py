@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,24 +10,26 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from lightning import LightningDataModule
+import torch
 
-from dclfw.base.errors import UserError, log
-from dclfw.base.files import read_text, write_text
+from dclfw.base.errors import UserError
 from dclfw.callbacks.base import REFERENCE_EPOCH
 from dclfw.config import live
 from dclfw.config.experiment import Experiment
 from dclfw.config.loading import leaves_hold_out_open
 from dclfw.config.merge import Config
+from dclfw.config.recipes import read_config
 from dclfw.config.request import Request
-from dclfw.datamodules.base import DenseDataModule
-from dclfw.engine import resuming
 from dclfw.engine.results import Run
 from dclfw.engine.run_dir import RunDir
 from dclfw.engine.training import carry_out, launch_of
+from dclfw.metrics.health import AGREEMENT, MIOU
 from dclfw.reports.comparison import Outcome
+from dclfw.reports.leads import ByImage
 from dclfw.storage.history import read_history
+from dclfw.studies.basis import Basis
 from dclfw.studies.jobs import Job, run_jobs
+from dclfw.studies.kept_work import Work, last_checkpoint
 
 # The arguments of a model that change the scale of its loss.
 _LOSS_SCALE = (
@@ -42,6 +45,7 @@ _LOSS_SCALE = (
 )
 _SHORT_RUNS_PER_PROCESS = 10  # a short run takes little longer than importing the libraries
 _LONGEST_SLUG = 60
+_MONITOR_OF_MEASURE = {MIOU: "ProbeMonitor", AGREEMENT: "PairMonitor"}
 
 
 class PlannedRun(NamedTuple):
@@ -70,61 +74,69 @@ class Plan(NamedTuple):
     """The candidate's name and its first seed, with no values yet."""
     processes: int
     """How many processes one run takes."""
+    basis: Basis
 
     def runs(self, directory: Path, seeds: int) -> Iterator[PlannedRun]:
         """Yield the run of each seed, in a folder of its own within ``directory``."""
         for seed in range(self.outcome.seed, self.outcome.seed + seeds):
             run_dir = directory / f"{_slug(self.outcome.name)}-seed{seed}"
-            request = self.request.plus({"wandb.group": self.group, "seed_everything": seed, "run_dir": run_dir})
+            own = {"wandb.group": self.group, "seed_everything": seed, "run_dir": run_dir, "accept_changes": False}
+            request = self.request.plus(own)
             yield PlannedRun(self.outcome._replace(seed=seed), request, run_dir)
 
 
-def plan(candidates: Mapping[str, Request], directory: Path) -> list[Plan]:
-    """Check every candidate before any is trained, so that a typing error costs no time."""
+def plan(candidates: Mapping[str, Request], directory: Path, runs_folder: Path | None = None) -> list[Plan]:
+    """Check every candidate before any is trained, so that a typing error costs no time.
+
+    The runs are in ``runs_folder``, which by default is the ``directory`` of the results.
+    """
     plans = []
     budget: dict[str, Any] = {}
-    for name, request in candidates.items():
+    hold_out = _earlier_hold_out(runs_folder or directory)
+    for name, given in candidates.items():
+        is_open = hold_out is not None and leaves_hold_out_open(Experiment(given).checked)
+        request = given.plus({"data.hold_out": hold_out}) if is_open else given
         experiment = Experiment(request)
-        _check_data(experiment)
         settings = experiment.resolved()
         if not budget:
             budget = _budget_of(settings)
+        request = request.plus(_settable(budget, experiment))
         outcome = Outcome(name, int(settings["seed_everything"]), _loss_scale(settings), experiment.strategy().aligned)
         plans.append(
             Plan(
-                request=request.plus(_settable(budget, experiment)),
+                request=request,
                 group=settings["wandb"]["group"] or os.environ.get("WANDB_RUN_GROUP") or directory.name,
                 identity={**settings, "wandb": None, "plugins": None, "budget": budget},
                 outcome=outcome,
                 processes=launch_of(experiment).processes,
+                basis=Basis(request),
             )
         )
-    _check_plugins(settings["plugins"], directory / "plugins.json")
-    return plans
+    bases = [candidate.basis for candidate in plans]
+    holds = all(basis.from_scratch for basis in bases) and len({basis.reference for basis in bases}) == 1
+    return [candidate._replace(outcome=candidate.outcome._replace(agreement_holds=holds)) for candidate in plans]
 
 
-def refuse_other_runs(plans: Sequence[Plan], directory: Path, seeds: int) -> None:
-    """Refuse a directory whose runs had another model or other data, before their results are replaced by failures."""
+def works_of(plans: Sequence[Plan], directory: Path, seeds: int) -> list[Work]:
+    """Return the folder of each run, with what the run is made from."""
+    return [Work(run.directory, plan.basis, run.request) for plan in plans for run in plan.runs(directory, seeds)]
+
+
+def refuse_longer_runs(plans: Sequence[Plan], directory: Path, seeds: int) -> None:
+    """Refuse a directory whose runs were given more training than the budget, which new runs would not get."""
     for candidate in plans:
         for run in candidate.runs(directory, seeds):
             run_dir = RunDir(str(run.directory), "compare")
             if not (run_dir.config.is_file() and run_dir.last.is_file()):
                 continue
-            experiment = Experiment(run.request)
-            changes = resuming.changed_settings(run_dir, experiment.resolved())
-            excused = set(resuming.may_be_moves(changes))  # which the run judges by its fingerprints
-            if leaves_hold_out_open(experiment.checked):
-                excused.add("data.hold_out")
-            lines = [
-                f"\n  {key}: {old} -> {new}"
-                for key, (old, new) in changes.items()
-                if key.startswith(("model.", "data.")) and key not in excused
-            ]
-            if lines:
-                raise UserError(
-                    f"{run.directory} holds a run with other settings:{''.join(lines)}\nGive the earlier values as "
-                    "flags to go on with this comparison, or give another --run_dir."
-                )
+            earlier = _budget_of(read_config(run_dir.config))
+            for key in ("trainer.max_epochs", "trainer.max_steps"):
+                old, new = earlier.get(key), candidate.identity["budget"].get(key)
+                if _as_limit(new) < _as_limit(old) and _progress(run.directory, key) > _as_limit(new):
+                    raise UserError(
+                        f"{run.directory} has already trained for longer than --{key} {new}. Give the earlier value, "
+                        f"{old}, to go on with this comparison, or give another --run_dir."
+                    )
 
 
 def train(plans: Sequence[Plan], directory: Path, seeds: int, workers: int, short: bool = False) -> list[Outcome]:
@@ -147,7 +159,8 @@ def train(plans: Sequence[Plan], directory: Path, seeds: int, workers: int, shor
             continue
         history = read_history(run.directory)
         untrained = history.get(REFERENCE_EPOCH, {})
-        outcomes.append(run.outcome._replace(values=history[max(history)], untrained=untrained, pretrained=pretrained))
+        fields = {"values": history[max(history)], "untrained": untrained, "pretrained": pretrained}
+        outcomes.append(run.outcome._replace(**fields, by_image=by_image_in(last_checkpoint(run.directory))))
     return outcomes
 
 
@@ -176,11 +189,38 @@ def _fit(request: Request) -> bool:
     return fit_to_the_end(request).details["pretrained"]
 
 
-def _check_data(experiment: Experiment) -> None:
-    data = experiment.make(experiment.checked["data"], LightningDataModule)
-    if isinstance(data, DenseDataModule):
-        data.work_device = experiment.device()
-        data.check()
+def by_image_in(checkpoint: dict[str, Any] | None) -> dict[str, ByImage]:
+    """Return what each scored image gave under each measure, as far as a run's checkpoint holds that."""
+    states = {} if checkpoint is None else checkpoint["callbacks"]
+    by_measure = {}
+    for key, monitor in _MONITOR_OF_MEASURE.items():
+        state = states.get(monitor, {})
+        if state.get("counts") is not None:
+            values = [state.get(name) for name in ByImage._fields]
+            by_measure[key] = ByImage(*(None if value is None else torch.as_tensor(value).tolist() for value in values))
+    return by_measure
+
+
+def _earlier_hold_out(runs_folder: Path) -> str | None:
+    """Return the rule by which the runs in a folder have held out images, so that new ones are scored on the same."""
+    for path in sorted(runs_folder.glob("*/checkpoints/last.ckpt")):
+        checkpoint = last_checkpoint(path.parents[1])
+        if checkpoint is not None:
+            return checkpoint["dclfw"]["hold_out"]
+    return None
+
+
+def _as_limit(setting: int | None) -> float:
+    """Return a number of epochs or steps, where Lightning takes None and -1 for no limit."""
+    return math.inf if setting is None or setting < 0 else setting
+
+
+def _progress(run_dir: Path, key: str) -> int:
+    """Return how many epochs or steps a run has taken, whichever ``key`` limits."""
+    if key == "trainer.max_epochs":
+        return max(read_history(run_dir), default=REFERENCE_EPOCH) + 1
+    checkpoint = last_checkpoint(run_dir)
+    return 0 if checkpoint is None else checkpoint["global_step"]
 
 
 def _budget_of(settings: Config) -> dict[str, Any]:
@@ -202,20 +242,6 @@ def _loss_scale(settings: Config) -> str:
     """Return a text that is equal for runs whose losses can be compared."""
     model = settings["model"]
     return json.dumps([model["class_path"], *(model["init_args"].get(key) for key in _LOSS_SCALE)])
-
-
-def _check_plugins(plugins: Sequence[str], record: Path) -> None:
-    """Warn of an edited plugin, whose finished runs may be out of date. It may only have gained a class."""
-    first_digests = json.loads(read_text(record)) if record.is_file() else {}
-    for name in plugins:
-        if not Path(name).is_file():
-            continue
-        digest = hashlib.sha256(Path(name).read_bytes()).hexdigest()
-        if first_digests.setdefault(name, digest) != digest:
-            log.warning(
-                "%s has changed since the first runs here. Delete the runs that it affects, to redo them.", name
-            )
-    write_text(record, json.dumps(first_digests))
 
 
 def _slug(name: str) -> str:

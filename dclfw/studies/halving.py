@@ -12,29 +12,44 @@ from dclfw.base.errors import UserError, log
 from dclfw.callbacks.base import REFERENCE_EPOCH
 from dclfw.config.experiment import Experiment
 from dclfw.config.request import Request
-from dclfw.data.contract import DenseData
+from dclfw.features.reference_clusters import lineage_of
 from dclfw.reports.comparison import Outcome, Round, candidates_of
-from dclfw.storage.checkpoint import read_checkpoint
-from dclfw.studies.candidates import Plan, fit_to_the_end, per_process
+from dclfw.reports.leads import ByImage
+from dclfw.studies.basis import Basis
+from dclfw.studies.candidates import Plan, PlannedRun, by_image_in, fit_to_the_end, per_process
 from dclfw.studies.jobs import Job, run_jobs
+from dclfw.studies.kept_work import last_checkpoint, set_aside
+from dclfw.weights.load import load_encoder
 
 _NEVER = 10**6  # epochs between validations. A run's last step is always validated.
+_GIVE_MASKS = "Give a folder with masks as --data.monitor_root"
 
 
-def halve(plans: Sequence[Plan], directory: Path, seeds: int, workers: int) -> tuple[list[Outcome], list[Round]]:
-    """Return each run's last outcome, and the rounds. The last round is half a full run, and each before it half that.
+def rounds_of(plans: Sequence[Plan]) -> list[int]:
+    """Return the step at which each round ends: half a full run for the last, and half that for each before it.
+
+    Candidates that no measure could rank are refused.
+    """
+    _check_measure([candidate.basis for candidate in plans])
+    full_steps = _full_steps(plans[0])
+    count = max(1, math.ceil(math.log2(len(plans))))
+    # Each round takes at least one more step.
+    return [max(number, full_steps // 2 ** (count - number + 1)) for number in range(1, count + 1)]
+
+
+def halve(
+    plans: Sequence[Plan], round_ends: Sequence[int], directory: Path, seeds: int, workers: int
+) -> tuple[list[Outcome], list[Round]]:
+    """Return each run's last outcome, and the rounds.
 
     The halving ends early if a run fails, because that candidate could be the best.
     """
-    full_steps = _full_steps(plans[0])
-    round_count = max(1, math.ceil(math.log2(len(plans))))
     plans = _with_each_start_once(plans)
+    set_aside(_too_far(plans, round_ends, directory, seeds), directory.parent, "it has gone past the end of a round")
     latest: dict[tuple[str, int], Outcome] = {}
     rounds: list[Round] = []
-    for number in range(1, round_count + 1):
-        halvings = round_count - number + 1
-        steps = max(number, full_steps // 2**halvings)  # each round takes at least one more step
-        log.info("Round %d of %d: %d candidates, to step %d of %d.", number, round_count, len(plans), steps, full_steps)
+    for number, steps in enumerate(round_ends, start=1):
+        log.info("Round %d of %d: %d candidates, to step %d.", number, len(round_ends), len(plans), steps)
         outcomes = _round(plans, directory, seeds, workers, steps)
         latest.update({(run.name, run.seed): run for run in outcomes})
         rounds.append(Round(steps, candidates_of(outcomes)))
@@ -61,17 +76,48 @@ def _with_each_start_once(plans: Sequence[Plan]) -> list[Plan]:
     return changed
 
 
+def _check_measure(bases: Sequence[Basis]) -> None:
+    """Refuse to drop candidates by anything but the probe, or by an agreement that is known to follow it."""
+    if all(basis.has_probe for basis in bases):
+        return
+    reference = bases[0].reference
+    if any(basis.has_probe or basis.reference != reference for basis in bases):
+        raise UserError(f"--halving needs one measure for all candidates. {_GIVE_MASKS}, or one --pairs.reference.")
+    if not all(basis.from_scratch for basis in bases):
+        raise UserError(
+            "--halving has nothing to rank by: from trained weights, no measure without masks follows mIoU. "
+            f"{_GIVE_MASKS}. A dozen will do."
+        )
+    if reference is None:
+        raise UserError(
+            f"--halving has nothing to rank by. {_GIVE_MASKS}, or a reference, as in --pairs.reference "
+            "facebook/dinov2-small."
+        )
+    lineage = lineage_of(load_encoder(reference).encoder.model)
+    if any(lineage in basis.lineages for basis in bases):
+        raise UserError(
+            f"--halving has nothing to rank by: {reference} has a part in the training, so agreement with it is "
+            f"circular. {_GIVE_MASKS}, or another --pairs.reference."
+        )
+
+
+def _too_far(plans: Sequence[Plan], round_ends: Sequence[int], directory: Path, seeds: int) -> list[Path]:
+    """Return the runs that are past the end of a round without its result, as when more candidates add a round."""
+    folders = []
+    for candidate in plans:
+        for run in candidate.runs(directory, seeds):
+            missing = [steps for steps in round_ends if not _job(candidate, run, steps).kept()]
+            checkpoint = last_checkpoint(run.directory) if missing else None
+            if checkpoint is not None and checkpoint["global_step"] > missing[0]:
+                folders.append(run.directory)
+    return folders
+
+
 def _full_steps(plan: Plan) -> int:
-    """Return the length of a full run. Refuse a run whose candidates could not be ranked."""
+    """Return the length of a full run."""
     experiment = Experiment(plan.request)
     config = experiment.config
     data = experiment.make(experiment.checked["data"], LightningDataModule)
-    has_probe = config["probe.every_n_epochs"] and isinstance(data, DenseData) and data.probe_batches()
-    if not (has_probe or config["pairs.reference"]):
-        raise UserError(
-            "--halving has nothing to rank by. Give a folder with masks as --data.monitor_root, or a reference, as in "
-            "--pairs.reference facebook/dinov2-small."
-        )
     limits = []
     if config["trainer.max_steps"] > 0:
         limits.append(config["trainer.max_steps"])
@@ -90,25 +136,30 @@ def _round(plans: Sequence[Plan], directory: Path, seeds: int, workers: int, ste
     jobs = []
     for candidate in plans:
         for run in candidate.runs(directory, seeds):
-            work = partial(_fit, run.request, steps)
-            result_path = run.directory / f"step{steps}.json"
             runs.append(run)
-            jobs.append(Job(run.title, work, candidate.identity, result_path, run.directory / "log.txt"))
+            jobs.append(_job(candidate, run, steps))
 
     outcomes = []
     for run, (fields, error) in zip(runs, run_jobs(jobs, workers, per_process(plans)), strict=True):
-        outcomes.append(run.outcome._replace(error=error) if error else run.outcome._replace(**fields))
+        if error:
+            outcomes.append(run.outcome._replace(error=error))
+            continue
+        by_image = {key: ByImage(*lists) for key, lists in fields.get("by_image", {}).items()}
+        outcomes.append(run.outcome._replace(**{**fields, "by_image": by_image}))
     return outcomes
+
+
+def _job(candidate: Plan, run: PlannedRun, steps: int) -> Job:
+    work = partial(_fit, run.request, steps)
+    return Job(run.title, work, candidate.identity, run.directory / f"step{steps}.json", run.directory / "log.txt")
 
 
 def _fit(request: Request, steps: int) -> dict[str, Any]:
     """Train a run up to ``steps``, and return the fields of its ``Outcome``."""
     run = fit_to_the_end(request.plus({"trainer.max_steps": steps, "trainer.check_val_every_n_epoch": _NEVER}))
-    taken = read_checkpoint(run.directory / "checkpoints" / "last.ckpt")["global_step"]
-    if taken > steps:
-        raise UserError(f"The run has already taken {taken} steps, and this round has {steps}. Give another --run_dir.")
     return {
         "values": run.history[max(run.history)],
         "untrained": run.history.get(REFERENCE_EPOCH, {}),
         "pretrained": run.details["pretrained"],
+        "by_image": by_image_in(last_checkpoint(run.directory)),
     }

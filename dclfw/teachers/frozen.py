@@ -3,7 +3,8 @@
 import math
 import statistics
 from collections.abc import Callable, Collection, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import torch
@@ -26,8 +27,9 @@ from dclfw.heads.centered import Centered
 from dclfw.heads.mlp import MLP
 from dclfw.teachers.base import TargetSide
 from dclfw.teachers.cutting import Cutter, whitening_matrix
-from dclfw.teachers.map_cache import WHOLE_MAPS, CachedMaps, reserve
+from dclfw.teachers.map_cache import WHOLE_MAPS, CachedMaps, Compute, reserve
 from dclfw.terms.term import Term
+from dclfw.weights.identity import identity_of_encoder, in_full_precision
 from dclfw.weights.load import fingerprint_of, load_encoder
 
 _IMAGES_FOR_SHAPE = 16
@@ -123,12 +125,7 @@ class FrozenTeacher(TargetSide):
         size = encoder.size_for(self._shape(train))
         whole = WholeImages(size)
         in_bfloat16 = self.bfloat16 and has_bfloat16(device.type)
-
-        def compute(source: ImageSource, index: int) -> Tensor:
-            image = whole.image(source, index)[None].to(device)
-            with torch.autocast(device.type, torch.bfloat16) if in_bfloat16 else nullcontext():
-                return self._maps(image)[0]
-
+        compute = partial(self._whole_map, whole, device, in_bfloat16)
         trained = data.indices_of("train")
         for_mean = [trained[place] for place in evenly_spaced(len(trained), _IMAGES_FOR_MEAN)]
         needed: dict[Split, Sequence[int]] = {"train": trained, "val": data.indices_of("val")}
@@ -185,6 +182,14 @@ class FrozenTeacher(TargetSide):
             self.identity = found
         return self.network
 
+    def _whole_map(
+        self, whole: WholeImages, device: torch.device, in_bfloat16: bool, source: ImageSource, index: int
+    ) -> Tensor:
+        """Return the map (D, h, w) of one whole image, from a teacher that is or can be loaded on ``device``."""
+        image = whole.image(source, index)[None].to(device)
+        with torch.autocast(device.type, torch.bfloat16) if in_bfloat16 else in_full_precision(device):
+            return self._maps(image)[0]
+
     def _maps(self, images: Tensor) -> Tensor:
         """Return the teacher's maps (N, D, h, w) of whole images (N, C, H, W) that are on its device."""
         encoder = self._load()
@@ -229,7 +234,7 @@ class FrozenTeacher(TargetSide):
         data: DenseData,
         needed: dict[Split, Sequence[int]],
         size: tuple[int, int],
-        compute: Callable[[ImageSource, int], Tensor],
+        compute: Compute,
         in_bfloat16: bool,
     ) -> dict[Split, CachedMaps]:
         """Return the cached maps of each split's ``needed`` images. If they cannot be cached, say why and give none."""
@@ -241,10 +246,16 @@ class FrozenTeacher(TargetSide):
         if needed_gb > self.cache_gb:
             _say_uncached(f"its maps would take {needed_gb:.2g} GB, and --model.teacher.cache_gb is {self.cache_gb:g}")
             return {}
-        words = [self.identity["fingerprint"], f"{size[0]}x{size[1]}", *map(str, self._bands or ())]
+        words = [identity_of_encoder(encoder), f"{size[0]}x{size[1]}", *map(str, self._bands or ())]
         if in_bfloat16:
             words.append("bf16")
-        caches = {split: CachedMaps("-".join(words), data.source_of(split), needed[split]) for split in needed}
+        # A loader's process cannot use the GPU, so it loads a teacher of its own if it ever misses a map.
+        spare = FrozenTeacher(self.model, identity=self.identity)
+        spare._bands = self._bands
+        recompute = partial(spare._whole_map, WholeImages(size), torch.device("cpu"), in_bfloat16)
+        caches = {
+            split: CachedMaps("-".join(words), data.source_of(split), needed[split], recompute) for split in needed
+        }
         if not all(cache.is_fixed(data.source_of(split)) for split, cache in caches.items()):
             _say_uncached("the Dataset's images change from one visit to the next")
             return {}

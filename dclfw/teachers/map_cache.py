@@ -14,6 +14,9 @@ from dclfw.storage.cache import CACHE_VERSION, Cache
 WHOLE_MAPS = "whole_maps"
 """The name of the batch's extra that holds the maps."""
 
+Compute = Callable[[ImageSource, int], Tensor]
+"""Gives the map (D, h, w) of a source's image."""
+
 
 class CachedMaps:
     """Gives each sample a network's map of its whole image, as the extra "whole_maps".
@@ -21,14 +24,16 @@ class CachedMaps:
     An entry is named after its image, so runs and splits share it, and a changed image gets a new one.
 
     Args:
-        network: A name that changes with the network's weights and the images' size.
+        network: A name that changes with the network and the images' size.
         source: The images.
         indices: Those of them that will be asked for.
+        recompute: Gives a map on the CPU, in case its entry is deleted or damaged during the run.
     """
 
-    def __init__(self, network: str, source: ImageSource, indices: Iterable[int]) -> None:
+    def __init__(self, network: str, source: ImageSource, indices: Iterable[int], recompute: Compute) -> None:
         self._cache = Cache("teachers")
         self._network = network
+        self._recompute = recompute
         self._source = source.at_visit(0, 0)
         self._identities = {index: identity_of(self._source, index) for index in indices}
 
@@ -40,11 +45,8 @@ class CachedMaps:
             )
         maps = self._cache.read(self._entry(index))
         if maps is None:
-            self._cache.discard(self._entry(index))
-            raise UserError(
-                f"The teacher's cached map {self._cache.folder / self._entry(index)} was removed or damaged. Run the "
-                "same command to make it again and resume."
-            )
+            maps = self._recompute(self._source, index).half().numpy()
+            self._cache.write(self._entry(index), maps)
         return {WHOLE_MAPS: torch.from_numpy(maps)}
 
     def entries(self) -> set[str]:
@@ -58,7 +60,7 @@ class CachedMaps:
             return True
         return all(identity_of(other, index) == identity for index, identity in self._identities.items())
 
-    def fill(self, compute: Callable[[ImageSource, int], Tensor]) -> bool:
+    def fill(self, compute: Compute) -> bool:
         """Compute the maps that the cache lacks, and tell whether every rank could keep them all.
 
         The ranks first share the work. Then each computes what it still lacks, as they may not share a disk.
@@ -71,7 +73,7 @@ class CachedMaps:
                 return False
         return True
 
-    def _fill(self, indices: Sequence[int], compute: Callable[[ImageSource, int], Tensor]) -> bool:
+    def _fill(self, indices: Sequence[int], compute: Compute) -> bool:
         missing = [index for index in indices if not self._cache.has(self._entry(index))]
         for index in tqdm(missing, "Teacher's maps", unit="image", disable=not missing or distributed.rank() > 0):
             try:

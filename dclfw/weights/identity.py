@@ -2,8 +2,10 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from types import CodeType
 
+import torch
 from torch import nn
 
 from dclfw.core.user_code import code_of, functions_of, users_classes, with_inner_code
@@ -19,6 +21,12 @@ def identity_of_encoder(encoder: Encoder) -> str:
     modules = [cls.__module__ for cls in classes if cls.__module__ != "__main__"]
     source = repr(sorted(code_of(modules, layers).items()))
     return digest([fingerprint_of(encoder), *map(_settings_of, layers), source, *_compiled(classes)])[:16]
+
+
+def in_full_precision(device: torch.device | str) -> AbstractContextManager[object]:
+    """Return a context in which a caller's mixed precision, which no entry's name tells of, does not apply."""
+    kind = torch.device(device).type
+    return torch.autocast(kind, enabled=False) if torch.amp.is_autocast_available(kind) else nullcontext()
 
 
 def _settings_of(layer: nn.Module) -> str:

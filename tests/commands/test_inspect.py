@@ -52,3 +52,12 @@ def test_a_strategy_without_pairs(cli, masked_folder):
     result = json.loads(cli("inspect", *flags).out)
     assert (result["pairs/empty_share"], result["pairs/mu_k1"], result["pairs/components"]) == (1, None, None)
     assert any("singular value" in note for note in result["notes"])
+
+
+@pytest.mark.parametrize("sweep", ["size=3,5", "data.noise=0.1,0.5"])
+def test_the_bound_marks_nothing_where_it_is_not_known_to_hold(cli, drawn, masked_folder, sweep):
+    real = (*SMALL_FOLDER, "--data.root", masked_folder, "--model.strategy", "Neighborhood", "--vars.view", 128)
+    result = json.loads(cli("inspect", *(TINY if "noise" in sweep else real), "--sweep", sweep, "--json").out)
+    assert any(isinstance(row["pairs/bound"], float) for row in result["results"])
+    assert (result["best"], "lowest" in result["recommendation"]) == (None, False)
+    assert [len(axes.lines) for axes in drawn(result["figure"])] == [2, 1]

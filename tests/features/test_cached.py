@@ -15,7 +15,8 @@ from dclfw.config.request import Request
 from dclfw.data.source import identity_of
 from dclfw.features.extraction import whole_image_batch
 from dclfw.features.reference_clusters import ReferenceLabels, cluster_maps
-from dclfw.weights.load import fingerprint_of, load_encoder
+from dclfw.weights.identity import identity_of_encoder
+from dclfw.weights.load import load_encoder
 
 IMAGES = torch.rand(4, 3, 32, 32, generator=torch.Generator().manual_seed(0))
 IDS = torch.tensor([0, 2, 5, 6])
@@ -45,7 +46,7 @@ def test_clusters_recover_planted_classes():
 
 def test_clusters_are_read_from_the_entry_that_users_have(reference):
     encoder = load_encoder(reference).encoder
-    key = f"{(1, fingerprint_of(encoder), encoder.strides, 3)}{IDS} {IMAGES.shape}".encode() + IMAGES.numpy().tobytes()
+    key = f"{(1, identity_of_encoder(encoder), 3)}{IDS} {IMAGES.shape}".encode() + IMAGES.numpy().tobytes()
     path = Path(f"cache/clusters/{hashlib.sha256(key).hexdigest()[:32]}.safetensors")
     computed = clusters(reference)
     entry = safetensors.torch.load(path.read_bytes())
@@ -57,7 +58,7 @@ def test_clusters_are_read_from_the_entry_that_users_have(reference):
 
 def test_neighbors_are_read_from_the_entry_that_users_have(reference):
     images = [identity_of(TensorSource(IMAGES), index) for index in range(4)]
-    key = repr((1, fingerprint_of(load_encoder(reference).encoder), 2, None, images)).encode()
+    key = repr((1, identity_of_encoder(load_encoder(reference).encoder), 2, None, images)).encode()
     path = Path(f"cache/neighbors/{hashlib.sha256(key).hexdigest()[:32]}.npy")
     computed = neighbors(reference)
     assert np.array_equal(np.load(path), computed)
@@ -102,3 +103,19 @@ def test_retrieved_stays_on_the_cpu_if_the_trainer_does(reference, unlabelled, m
     _, data = Experiment(Request.of("folder", settings)).build()
     assert data.partner.work_device.type == "cpu"
     assert data.companions("train")[1].table.shape == (8, 5)
+
+
+@pytest.mark.parametrize("compute", [clusters, neighbors])
+def test_a_callers_mixed_precision_does_not_reach_the_cache(reference, compute, monkeypatch):
+    types = set()
+    feature_map = Encoder.feature_map
+
+    def noting(*args, **kwargs):
+        features = feature_map(*args, **kwargs)
+        types.add(features.dtype)
+        return features
+
+    monkeypatch.setattr(Encoder, "feature_map", noting)
+    with torch.autocast("cpu", torch.bfloat16):
+        compute(reference)
+    assert types == {torch.float32}

@@ -8,26 +8,6 @@ from dclfw.reports.comparison_report import write_comparison
 from support import comparison_rows
 
 
-def candidate(name, values, key="probe/miou", scale=""):
-    return Candidate(name, scale, True, [{key: value} for value in values])
-
-
-@pytest.mark.parametrize(
-    ("first", "second", "untrained", "winner", "text"),
-    [
-        ([0.5, 0.6], [0.3, 0.4], [0.2], "a", "Use a"),
-        ([0.3, 0.4], [0.5, 0.6], [], "b", "Use b"),
-        ([0.5, 0.6], [0.3, 0.55], [0.2], None, "overlap with b"),
-        ([0.5], [0.3], [0.2], None, "two seeds"),
-        ([0.5, 0.6], [0.3, 0.4], [0.55], None, "does not beat the untrained"),
-    ],
-)
-def test_the_recommendation(first, second, untrained, winner, text):
-    found, reason = comparison.recommend([candidate("a", first), candidate("b", second)], candidate("u", untrained))
-    assert found == winner
-    assert text in reason
-
-
 @pytest.mark.parametrize("seed", range(3))
 def test_rank_correlations_equal_scipys_and_keep_loss_scales_apart(seed):
     table = np.random.default_rng(seed).integers(0, 6, (9, 2)).astype(float)
@@ -59,7 +39,7 @@ def test_the_interval_covers_a_true_zero_about_as_often_as_it_should():
 def test_names_stay_text_and_mixed_kinds_are_marked(tmp_path):
     values = {"probe/miou": 0.5, "pairs/alpha": 0.1, "pairs/mu_k1": 0.5, "val/loss": 1.0, "features/pcr": 0.2}
     outcomes = [Outcome("=<script>$\\x$", 0, "", True, values), Outcome("b", 0, "", False, values)]
-    tables, data = write_comparison(tmp_path, outcomes)
+    tables, data, _ = write_comparison(tmp_path, outcomes)
     assert comparison_rows(tmp_path)[0]["strategy"] == "'=<script>$\\x$"
     assert "<script>" not in (tmp_path / "report.html").read_text()
     assert next(iter(tables.values()))[-1][0] == "b *"
@@ -72,11 +52,3 @@ def test_notes_speak_only_of_the_candidates_in_the_table(tmp_path):
     rounds = [comparison.Round(1, [first, second]), comparison.Round(2, [first])]
     assert len(write_comparison(tmp_path, outcomes)[1]["notes"]) == 2
     assert write_comparison(tmp_path, outcomes, rounds)[1]["notes"] == []
-
-
-@pytest.mark.parametrize("key", ["probe/miou", "features/agreement"])
-@pytest.mark.parametrize("start", ["start", "untrained"])
-def test_agreement_from_trained_weights_is_called_unreliable(key, start):
-    rows = [candidate("a", [0.5, 0.6], key), candidate("b", [0.3, 0.4], key)]
-    reason = comparison.recommend(rows, candidate(start, [0.2], key))[1]
-    assert ("unreliable" in reason) == ((key, start) == ("features/agreement", "start"))

@@ -330,3 +330,17 @@ def test_whitening_raises_the_targets_variances_to_a_power(models, power):
     torch.testing.assert_close(whitened, expected * plain.sum() / expected.sum(), rtol=1e-3, atol=1e-6)
     with pytest.raises(UserError, match="Centered cannot follow"):
         dclfw.MSEContrast(teacher=dclfw.FrozenTeacher(models / "vit", whiten=power), projector=dclfw.Centered())
+
+
+def test_a_map_that_is_deleted_or_damaged_during_a_run_is_computed_again(models, tmp_path, monkeypatch):
+    monkeypatch.setenv("DCLFW_CACHE", str(tmp_path / "cache"))
+    teacher = dclfw.FrozenTeacher(models / "vit", patches=4)
+    model = dclfw.MSEContrast(dclfw.Encoder("test_resnet"), teacher=teacher, projector=dclfw.MLP(None))
+    images = list(torch.rand(4, 3, 32, 32))
+    data = dclfw.DatasetData(images, images, batch_size=4, views={"crop": dclfw.Crop(32, count=2)})
+    model.prepare(data)
+    expected = next(iter(data.train_dataloader())).extras
+    first, second, *_ = cached()
+    first.unlink()
+    second.write_bytes(b"damaged")
+    torch.testing.assert_close(next(iter(data.train_dataloader())).extras, expected)

@@ -1,17 +1,20 @@
 """Which measures predict mIoU, over many short runs that differ in their pairs or in something else."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from dclfw.base.files import write_csv
+from dclfw.base.files import place_for, write_csv
 from dclfw.config.request import Request
 from dclfw.engine.arguments import split_options
 from dclfw.engine.results import Result, Table
 from dclfw.metrics.health import AGREEMENT, MIOU
 from dclfw.options.studies import GuideOptions
-from dclfw.reports.comparison import candidates_of
+from dclfw.reports.comparison import Outcome, candidates_of
 from dclfw.reports.ranking import DIRECTIONS, HARMLESS, predictions, table_of
+from dclfw.studies.candidates import plan, works_of
 from dclfw.studies.findings import findings
+from dclfw.studies.kept_work import on_the_same_inputs
 from dclfw.studies.measures.measuring import Measures
 
 # The image sets that are looked for in data.root, each with the settings that it needs.
@@ -58,15 +61,30 @@ def run(request: Request, directory: Path) -> Result:
     """Train and measure every variant on every image set, and correlate each measure with mIoU."""
     options, rest = split_options(request, GuideOptions)
     short = rest.on_top_of("folder", _SHORT)
+    measures = {}
+    plans = {}
+    works = []
+    for name, images in _image_sets(Path(options.root).expanduser()).items():
+        base = short.plus({**images, "pairs.reference": options.reference})
+        candidates = {variant: base.plus(overrides) for variant, overrides in (PAIRS | OTHERS).items()}
+        measures[name] = Measures(base, {AGREEMENT: options.reference})
+        plans[name] = plan(candidates, directory / name)
+        works += works_of(plans[name], directory / name, options.seeds)
+    with on_the_same_inputs(works, directory):
+        outcomes_by_set = {
+            name: measures[name].of_runs(plans[name], directory / name, options.seeds, options.workers)
+            for name in plans
+        }
+    return _report(outcomes_by_set, directory / "results.csv")
+
+
+def _report(outcomes_by_set: Mapping[str, Sequence[Outcome]], path: Path) -> Result:
+    """Write a row for each run to ``path``, and return the tables of each image set."""
     tables: dict[str, Table] = {}
     correlations: dict[str, dict[str, Any]] = {}
     rows = []
     notes = []
-    for name, images in _image_sets(Path(options.root).expanduser()).items():
-        base = short.plus({**images, "pairs.reference": options.reference})
-        candidates = {variant: base.plus(overrides) for variant, overrides in (PAIRS | OTHERS).items()}
-        measures = Measures(base, {AGREEMENT: options.reference})
-        outcomes = measures.of_runs(candidates, directory / name, options.seeds, options.workers)
+    for name, outcomes in outcomes_by_set.items():
         for outcome in outcomes:
             rows.append([name, outcome.name, outcome.seed, *map(outcome.values.get, _COLUMNS), outcome.error])
             if outcome.error:
@@ -79,8 +97,9 @@ def run(request: Request, directory: Path) -> Result:
             by_measure = predictions(chosen)
             correlations[name][part] = {key: prediction._asdict() for key, prediction in by_measure.items()}
             tables[f"{name}, {part}"] = table_of(by_measure)
-    write_csv(directory / "results.csv", [["images", "variant", "seed", *_COLUMNS, "error"], *rows])
-    return findings(tables, {"sets": correlations, "notes": notes}, [directory / "results.csv"], notes)
+    path = place_for(path)
+    write_csv(path, [["images", "variant", "seed", *_COLUMNS, "error"], *rows])
+    return findings(tables, {"sets": correlations, "notes": notes}, [path], notes)
 
 
 def _image_sets(root: Path) -> dict[str, dict[str, Any]]:

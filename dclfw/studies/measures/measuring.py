@@ -1,6 +1,6 @@
 """Measuring many finished models on one set of images with masks."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ from dclfw.features.reference_clusters import ReferenceLabels
 from dclfw.metrics.health import MIOU
 from dclfw.reports.comparison import Outcome
 from dclfw.reports.ranking import DSE, HARMLESS, PCR_APART, PCR_WHOLE
-from dclfw.studies.candidates import plan, train
+from dclfw.studies.candidates import Plan, train
 from dclfw.studies.jobs import Job, run_jobs
 from dclfw.studies.measures.confusion import confusion_beyond, harmless_share
 from dclfw.studies.measures.dse import dse
@@ -49,9 +49,8 @@ class Measures:
         self._data_settings = experiment.resolved()["data"]
         self._device = experiment.device()
 
-    def of_runs(self, candidates: Mapping[str, Request], directory: Path, seeds: int, workers: int) -> list[Outcome]:
+    def of_runs(self, plans: Sequence[Plan], directory: Path, seeds: int, workers: int) -> list[Outcome]:
         """Train the candidates, and return each run's own metrics with these measures. Finished work is kept."""
-        plans = plan(candidates, directory)
         outcomes = {(run.name, run.seed): run for run in train(plans, directory, seeds, workers, short=True)}
         jobs = {}
         for candidate in plans:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dclfw.base.files import write_csv
+from dclfw.base.files import place_for, write_csv
 from dclfw.config.experiment import Experiment
 from dclfw.config.merge import escaped
 from dclfw.config.request import Request
@@ -21,8 +21,11 @@ from dclfw.options.commands import ScoreOptions
 from dclfw.options.studies import ReferencesOptions
 from dclfw.reports.comparison import Candidate, Outcome, candidates_of
 from dclfw.reports.ranking import DSE, HARMLESS, PCR_APART, PCR_WHOLE, predictions, table_of
+from dclfw.studies.basis import Basis
+from dclfw.studies.candidates import plan, works_of
 from dclfw.studies.findings import findings
 from dclfw.studies.jobs import run_jobs
+from dclfw.studies.kept_work import Work, on_the_same_inputs
 from dclfw.studies.measures.measuring import Measures
 
 
@@ -70,12 +73,21 @@ def run(request: Request, directory: Path) -> Result:
     measures = Measures(recipe, references)
     scoring = ScoreOptions(images=_IMAGES, accelerator=Experiment(recipe).device().type)
 
-    work = partial(_measure_finished, measures, scoring, Folder(root=options.root))
-    outcomes = {"finished": _finished_models(measures, work, directory / "finished", options.workers)}
+    # Each finished model is the basis's reference, so that the weights of a local one count among the inputs.
+    folders = {model: directory / "finished" / Path(model).name for model in FINISHED}
+    works = [Work(folder, Basis(recipe.plus({"pairs.reference": model}))) for model, folder in folders.items()]
+    plans = {}
     for name, group in GROUPS.items():
         base = shared.on_top_of(group.recipe, {**_SHORT, "init_from": group.start, **group.settings})
         candidates = {f"rate {rate:g}": base.plus({"model.optimizer.lr": rate}) for rate in group.rates}
-        outcomes[name] = measures.of_runs(candidates, directory / name, options.seeds, options.workers)
+        plans[name] = plan(candidates, directory / name)
+        works += works_of(plans[name], directory / name, options.seeds)
+
+    measure = partial(_measure_finished, measures, scoring, Folder(root=options.root))
+    with on_the_same_inputs(works, directory):
+        outcomes = {"finished": _finished_models(measures, measure, folders, options.workers)}
+        for name in GROUPS:
+            outcomes[name] = measures.of_runs(plans[name], directory / name, options.seeds, options.workers)
     return _report(outcomes, dict.fromkeys(references, 1), directory / "results.csv")
 
 
@@ -86,14 +98,14 @@ def _measure_finished(measures: Measures, scoring: ScoreOptions, folder: Folder,
 
 
 def _finished_models(
-    measures: Measures, measure: Callable[[str], dict[str, float]], directory: Path, workers: int
+    measures: Measures, measure: Callable[[str], dict[str, float]], folders: Mapping[str, Path], workers: int
 ) -> list[Outcome]:
     jobs = []
-    for model in FINISHED:
-        job = measures.job(model, model, directory / Path(model).name)
+    for model, folder in folders.items():
+        job = measures.job(model, model, folder)
         jobs.append(job._replace(work=partial(measure, model)))
     outcomes = []
-    for model, (values, error) in zip(FINISHED, run_jobs(jobs, workers, len(jobs)), strict=True):
+    for model, (values, error) in zip(folders, run_jobs(jobs, workers, len(jobs)), strict=True):
         outcomes.append(Outcome(model, seed=0, loss_scale="", aligned=True, values=values or {}, error=error))
     return outcomes
 
@@ -115,6 +127,7 @@ def _report(outcomes: Mapping[str, Sequence[Outcome]], agreements: Mapping[str, 
             rows.append([name, outcome.name, outcome.seed, *map(outcome.values.get, keys), outcome.error])
             if outcome.error:
                 notes.append(f"{name}, {outcome.name}, failed: {outcome.error}")
+    path = place_for(path)
     write_csv(path, [["group", "model", "seed", *keys, "error"], *rows])
     return findings(tables, {"tables": tables, "notes": notes}, [path], notes)
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from dclfw import graph
-from dclfw.base.files import write_csv
+from dclfw.base.files import place_for, write_csv
 from dclfw.config.request import Request
 from dclfw.engine.arguments import only_options
 from dclfw.engine.results import Result, Table
@@ -71,5 +71,6 @@ def _table(ones: Tensor, spectra: Tensor, shown: tuple[int, ...]) -> Table:
 def _write_spectra(path: Path, ones: Tensor, spectra: Tensor) -> Path:
     header = ["ones", *(f"mu_{j + 1}" for j in range(spectra.shape[1]))]
     rows = [[count, *values] for count, values in zip(ones.tolist(), spectra.tolist(), strict=True)]
+    path = place_for(path)
     write_csv(path, [header, *rows])
     return path

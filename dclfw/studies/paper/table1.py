@@ -10,15 +10,16 @@ from typing import Any, NamedTuple
 from dclfw import graph
 from dclfw.base.distributed import available_cores
 from dclfw.base.errors import UserError
-from dclfw.base.files import write_csv
+from dclfw.base.files import place_for, write_csv
 from dclfw.config import live
-from dclfw.config.experiment import Experiment
 from dclfw.config.request import Request
 from dclfw.engine.arguments import split_options
 from dclfw.engine.results import Result
 from dclfw.options.studies import Table1Options
+from dclfw.studies.basis import Basis
 from dclfw.studies.findings import findings
 from dclfw.studies.jobs import Job, run_jobs
+from dclfw.studies.kept_work import Work, on_the_same_inputs
 from dclfw.studies.paper.table1_run import RAW, SUPERVISED, UNTRAINED, run_cell
 
 _NOISES = (0.05, 0.2, 0.5)
@@ -62,17 +63,18 @@ def run(request: Request, directory: Path) -> Result:
     recipe = rest.on_top_of("synthetic")
     grid = itertools.product(range(options.seeds), _ENCODERS, _NOISES, _ROWS)
     cells = [_Cell(encoder, row, noise, seed) for seed, encoder, noise, row in grid]
-    jobs = [_job(cell, recipe, directory / "runs") for cell in cells]
-    Experiment(recipe.plus(cells[-1].overrides()))  # so that a typing error costs no process
+    basis = Basis(recipe.plus(cells[0].overrides()))  # first, so that a typing error costs no process
+    jobs = [_job(cell, recipe.without(["accept_changes"]), directory / "runs") for cell in cells]
 
     workers = options.workers or min(_MOST_WORKERS, available_cores())
-    results = run_jobs(jobs, workers, per_process=len(_ROWS) * len(_NOISES))
+    with on_the_same_inputs([Work(directory / "runs", basis, has_settings=True)], directory):
+        results = run_jobs(jobs, workers, per_process=len(_ROWS) * len(_NOISES))
     errors = [error for _, error in results if error]
     if errors:
         raise UserError(f"{len(errors)} run(s) failed, and the others are kept. The first: {errors[0]}")
     runs = [cell._asdict() | metrics for cell, (metrics, _) in zip(cells, results, strict=True)]
 
-    path = directory / "results.csv"
+    path = place_for(directory / "results.csv")
     columns = [*_Cell._fields, "probe/accuracy", "probe/miou", *_PAIR_KEYS, "features/pcr"]
     write_csv(path, [columns, *([run.get(key) for key in columns] for run in runs)])
 

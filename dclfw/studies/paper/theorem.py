@@ -5,7 +5,7 @@ from pathlib import Path
 import torch
 
 from dclfw import graph
-from dclfw.base.files import write_csv
+from dclfw.base.files import place_for, write_csv
 from dclfw.config.request import Request
 from dclfw.core import geometry
 from dclfw.engine.arguments import only_options
@@ -32,7 +32,7 @@ def run(request: Request, directory: Path) -> Result:
 
     results = [_solve(image_graph, labels, window) for window in _WINDOWS]
     header = list(results[0])
-    path = directory / "theorem.csv"
+    path = place_for(directory / "theorem.csv")
     write_csv(path, [header, *(result.values() for result in results)])
     table = [header, *([as_text(value) for value in result.values()] for result in results)]
     return findings({f"2 alpha / (1 - gamma_k1) with k = {_K}": table}, {"results": results}, [path])

@@ -1,0 +1,163 @@
+"""Digests of the files that a run reads besides its code: side maps, partners, matrices and weights."""
+
+import hashlib
+import os
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from dclfw.base.errors import UserError
+from dclfw.base.spacing import evenly_spaced
+from dclfw.data.contract import Split
+from dclfw.data.files import fingerprint
+from dclfw.data.files.source import FileSource
+from dclfw.data.side.maps import MapFiles
+from dclfw.data.source import ImageSource
+from dclfw.datamodules.base import DenseDataModule
+from dclfw.encoders.base import Encoder
+from dclfw.strategies.fixed import Fixed
+from dclfw.weights.exports import find_export
+from dclfw.weights.load import fingerprint_of, load_encoder
+
+TEACHER_KEY = "model.teacher.model"
+"""The setting that names a frozen teacher."""
+_FROZEN_MODEL_KEYS = (TEACHER_KEY, "pairs.reference", "data.partner.reference")
+_MODEL_KEYS = ("model.", "init_from", *_FROZEN_MODEL_KEYS)  # the settings that may name a model's folder
+_FILE_KEYS = (*_MODEL_KEYS, "data.", "ckpt_path")
+_SPLIT_NAMES: dict[Split, str] = {"train": "training", "val": "validation"}
+_SAMPLED_COMPANIONS = 1000
+# A set of files up to these sizes is read in a few seconds. Of a larger one, only the sampled marks count.
+_MOST_WHOLE_FILES = 50_000
+_MOST_WHOLE_BYTES = 2**31
+_BLOCK_BYTES = 2**20
+
+
+def paths_named_in(settings: dict[str, Any]) -> dict[str, Path]:
+    """Return the files, and the folders with a model in them, that a run's settings name, by their keys."""
+    paths = {}
+    for key, value in settings.items():
+        if key.startswith(_FILE_KEYS) and isinstance(value, str):
+            path = os.path.expanduser(value.removeprefix("local-dir:"))  # noqa: PTH111 (pathlib raises for other text)
+            is_model = key.startswith(_MODEL_KEYS) and os.path.isdir(path) and _holds_a_model(Path(path))  # noqa: PTH112
+            if is_model or os.path.isfile(path):  # noqa: PTH113
+                paths[key] = Path(path)
+    return paths
+
+
+def models_among(paths: dict[str, Path]) -> dict[str, Encoder]:
+    """Load the models that count by their weights. What a run's folder stands for is no single file."""
+    models = {}
+    for key, path in paths.items():
+        if path.is_dir() or key in _FROZEN_MODEL_KEYS:
+            with suppress(UserError):  # whoever needs the weights says what is wrong with them
+                models[key] = load_encoder(path).encoder
+    return models
+
+
+def digests_of_named(
+    model: nn.Module, paths: dict[str, Path], models: dict[str, Encoder]
+) -> tuple[dict[str, str], dict[str, str]]:
+    """Return a digest of each matrix, model and other file, and those of the files' whole contents, by their titles.
+
+    A ``Fixed`` matrix counts by its values, whatever its separators.
+    """
+    digests = {f"the weights of {key}": fingerprint_of(encoder) for key, encoder in models.items()}
+    contents = {}
+    matrix_files = set()
+    for name, part in model.named_modules():
+        if isinstance(part, Fixed):
+            values = part.weights.cpu().float().contiguous().numpy()
+            digests[f"the Fixed matrix of {_holder_of(name)}"] = hashlib.sha256(values.data).hexdigest()[:16]
+            matrix_files.add(part.path)
+    for key, path in paths.items():
+        if path.is_file() and path not in matrix_files and key not in models:
+            digests[f"the file of {key}"] = str(fingerprint.file_mark(path))
+            contents |= whole_digest(f"the file of {key}", [path])
+    return digests, contents
+
+
+def digests_of_companions(data: DenseDataModule) -> tuple[dict[str, str], dict[str, str]]:
+    """Return a digest of each set of files that goes with the images, from a sample, and one of the whole set."""
+    digests = {}
+    contents = {}
+    for split, split_name in _SPLIT_NAMES.items():
+        count = len(data.source_of(split))
+        for name, path_of in _companions(data, split):
+            title = f"the {split_name} images' {name}"
+            sample = map(path_of, evenly_spaced(count, _SAMPLED_COMPANIONS))
+            marks = [fingerprint.file_mark(path) for path in sample if path is not None]
+            digests[title] = hashlib.sha256(repr(marks).encode()).hexdigest()
+            contents |= whole_digest(title, map(path_of, range(count)))
+    return digests, contents
+
+
+def contents_of_images(title: str, source: ImageSource) -> dict[str, str]:
+    """Return digests of every byte of a source's images, of its label files, and of the table of its masks' colors."""
+    if not (isinstance(source, FileSource) and source.is_in_files):
+        return {}
+    indices = range(len(source))
+    contents = whole_digest(f"{title}: the content of a file", map(source.path, indices))
+    contents |= whole_digest(f"{title}: the content of a label file", map(source.label_file, indices))
+    masks = source.mask_set()
+    if masks is not None and masks.format.colors is not None:
+        table = sorted(masks.format.colors.classes.items())
+        contents[f"{title}: the classes of the masks' colors"] = str(zlib.crc32(repr(table).encode()))
+    return contents
+
+
+def whole_digest(title: str, paths: Iterable[Path | None]) -> dict[str, str]:
+    """Return a checksum of every byte of some files, in their order, under ``title``.
+
+    The result is empty if the files are too many or too large, or if one cannot be read.
+    """
+    sizes: dict[Path, int] = {}  # one file may hold all labels
+    total = 0
+    try:
+        for count, path in enumerate(paths, start=1):
+            if path is not None and path not in sizes:
+                sizes[path] = path.stat().st_size
+                total += sizes[path]
+            if count > _MOST_WHOLE_FILES or total > _MOST_WHOLE_BYTES:
+                return {}
+        return {title: _checksum(list(sizes))}
+    except OSError:
+        return {}
+
+
+def _checksum(paths: Sequence[Path]) -> str:
+    checksum = 0
+    for path in paths:
+        with path.open("rb") as file:
+            while block := file.read(_BLOCK_BYTES):
+                checksum = zlib.crc32(block, checksum)
+    return str(checksum)
+
+
+def _companions(data: DenseDataModule, split: Split) -> Iterator[tuple[str, Callable[[int], Path | None]]]:
+    """Yield the name of each set of files that goes with a split's images, and what gives an image's file in it."""
+    maps, partners = data.companions(split)
+    for name, side_map in maps.items():
+        if isinstance(side_map, MapFiles):
+            yield f"map '{name}'", side_map.paths.__getitem__
+    if partners is not None and isinstance(partners.source, FileSource):
+        yield "partners", partners.source.path
+        yield "partners' masks", partners.source.label_file
+
+
+def _holds_a_model(folder: Path) -> bool:
+    try:
+        return (folder / "checkpoints").is_dir() or (folder / "config.json").is_file() or bool(find_export(folder))
+    except (UserError, OSError):
+        return False
+
+
+def _holder_of(submodule: str) -> str:
+    """Return words for the place of a submodule with this dotted name: its term if it is in one, or else that name."""
+    names = submodule.split(".")
+    if names[0] == "terms":
+        return f"the term {names[1]}"
+    return submodule
