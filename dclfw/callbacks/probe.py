@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from typing import cast
+from typing import Any, cast
 
+import numpy as np
 import torch
+import torch.nn.functional as F
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import EarlyStopping
 from torch import Tensor
@@ -12,9 +14,14 @@ from torch import Tensor
 from dclfw.base.errors import UserError, check_range
 from dclfw.callbacks.base import Diagnostic, callbacks_of, dense_data_of, is_due
 from dclfw.core.types import Batch
+from dclfw.data.source import ImageSource, TensorSource
 from dclfw.features.extraction import FeatureExtractor, whole_image_batch
 from dclfw.features.probing import ProbeResult, run_probe
+from dclfw.metrics.intervals import difference_interval, miou_interval
+from dclfw.metrics.units import units_of
 from dclfw.modules.contract import HasFeatureMap
+
+_SMALL_SIZE = 64  # is enough to tell which images are related
 
 Loader = Iterable[tuple[Tensor, Tensor]]
 """Gives batches of images (N, C, H, W) and their labels (N, H, W)."""
@@ -26,6 +33,9 @@ class FollowsProbe:
 
 class ProbeMonitor(Diagnostic):
     """Logs ``probe/accuracy`` and ``probe/miou``: a linear classifier on frozen features, fitted anew each time.
+
+    ``probe/miou_low`` and ``probe/miou_high`` are the score's 95% interval. ``probe/gain_low`` and ``probe/gain_high``
+    are that of its change since before training, on the same images.
 
     The module needs a method ``feature_map(images)`` that gives (N, D, h, w). The images come from a dclfw datamodule,
     or from :meth:`with_data`.
@@ -45,6 +55,13 @@ class ProbeMonitor(Diagnostic):
         """The score before training, once this process has run the probe."""
         self.step: int | None = None
         """The training step at which the probe last ran."""
+        self.counts: Tensor | None = None
+        """(images, classes, 3): each scored image's ``class_counts`` when the probe last ran."""
+        self.start_counts: Tensor | None = None
+        """The same before training."""
+        self.groups: np.ndarray | None = None
+        """A number for each scored image, which related images share."""
+        self._grouped_images: list[int] | None = None
         self._loaders: tuple[Loader, Loader] | None = None
 
     def with_data(self, train: Loader, val: Loader) -> "ProbeMonitor":
@@ -55,6 +72,16 @@ class ProbeMonitor(Diagnostic):
     def can_run(self, trainer: Trainer) -> bool:
         """Tell whether the probe is on, and has labelled images."""
         return self.every_n_epochs > 0 and self._batches(trainer) is not None
+
+    def state_dict(self) -> dict[str, Any]:
+        if self.groups is None:
+            return {}
+        return {"counts": self.counts, "start_counts": self.start_counts, "groups": self.groups.tolist()}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.counts = state_dict["counts"]
+        self.start_counts = state_dict["start_counts"]
+        self.groups = np.array(state_dict["groups"])
 
     def on_validation_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         self.example = None
@@ -72,11 +99,46 @@ class ProbeMonitor(Diagnostic):
         with torch.random.fork_rng([]):  # a loader draws a seed, which must not change the training
             result = run_probe(extractor.encode(train), extractor.encode(val), module.device)
         self.example = _example_of(result)
+        self.counts = result.counts
+        if result.images:
+            self._group(trainer, result.images)
         if trainer.sanity_checking:
             self.start_miou = result.scores["miou"]
+            self.start_counts = result.counts
         if math.isnan(result.scores["miou"]):
             self.explain(trainer, "probe/miou", "undefined: it takes finite features and pixels that are not ignored.")
-        self.publish(trainer, module, {f"probe/{key}": value for key, value in result.scores.items()})
+        values = result.scores | self._intervals(trainer)
+        self.publish(trainer, module, {f"probe/{key}": value for key, value in values.items()})
+
+    def _group(self, trainer: Trainer, images: list[int]) -> None:
+        """Find out which of the scored images are related, unless that is known."""
+        if images == self._grouped_images:
+            return
+        self._grouped_images = images
+        data = dense_data_of(trainer)
+        source = self._small_copies() if data is None or self._loaders is not None else data.source_of("val")
+        self.groups, note = units_of(source, images)
+        if note is not None:
+            self.explain(trainer, "probe/miou_low", note)
+
+    def _small_copies(self) -> ImageSource:
+        """Return the images of the user's own loader to score on, from 0 to 1 however they were normalized."""
+        assert self._loaders is not None
+        with torch.random.fork_rng([]):
+            copies = [F.adaptive_avg_pool2d(images.float().cpu(), _SMALL_SIZE) for images, _ in self._loaders[1]]
+        pixels = torch.cat(copies)
+        low, high = pixels.aminmax()
+        return TensorSource(((pixels - low) / (high - low)).nan_to_num())
+
+    def _intervals(self, trainer: Trainer) -> dict[str, float]:
+        """Return the ends of the intervals of the latest score and of its gain. They are NaN where there is none."""
+        ends = dict.fromkeys(("miou_low", "miou_high", "gain_low", "gain_high"), math.nan)
+        if self.counts is None:
+            return ends
+        ends["miou_low"], ends["miou_high"] = miou_interval(self.counts, self.groups)
+        if self.start_counts is not None and not trainer.sanity_checking:
+            ends["gain_low"], ends["gain_high"] = difference_interval(self.counts, self.start_counts, self.groups)
+        return ends
 
     def _is_due(self, trainer: Trainer) -> bool:
         if self.every_n_epochs == 0:

@@ -4,9 +4,10 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
 from dclfw.features.extraction import EncodedBatch
-from dclfw.metrics.probe import LinearClassifier, LinearProbe
+from dclfw.metrics.probe import LinearClassifier, LinearProbe, stacked_counts
 
 
 class ProbeResult(NamedTuple):
@@ -18,6 +19,10 @@ class ProbeResult(NamedTuple):
     """None if nothing could be fitted."""
     first_scored: EncodedBatch | None
     """This rank's first batch of scored images, to draw a picture from."""
+    images: list[int]
+    """The indices of the scored images of all ranks, in order."""
+    counts: Tensor | None
+    """(images, classes, 3), their ``class_counts``. None if nothing was scored."""
 
 
 def run_probe(train: Iterable[EncodedBatch], val: Iterable[EncodedBatch], device: torch.device | str) -> ProbeResult:
@@ -31,7 +36,8 @@ def run_probe(train: Iterable[EncodedBatch], val: Iterable[EncodedBatch], device
         if first_scored is None:
             first_scored = batch
     scores = {key: float(value) for key, value in probe.compute().items()}
-    return ProbeResult(scores, probe.classifier, first_scored)
+    counts = stacked_counts(list(probe.counts.values())) if probe.counts else None
+    return ProbeResult(scores, probe.classifier, first_scored, list(probe.counts), counts)
 
 
 def _add(probe: LinearProbe, batch: EncodedBatch, fit: bool) -> None:

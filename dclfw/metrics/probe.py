@@ -144,6 +144,8 @@ class LinearProbe(Metric):
         for name in ("ids", "rows", "labels", "fitting"):
             self.add_state(name, [], dist_reduce_fx=None)
         self.classifier: LinearClassifier | None = None
+        self.counts: dict[int, Tensor] = {}
+        """Each scored image's ``class_counts`` by its id, after ``compute``."""
 
     def update(self, features: Tensor, labels: Tensor, ids: Tensor, fit: bool) -> None:
         """Add features (N, D, h, w) with labels (N, H, W), to ``fit`` on or else to score on. Ids drop repeats."""
@@ -155,21 +157,28 @@ class LinearProbe(Metric):
 
     def compute(self) -> dict[str, Tensor]:
         train: list[tuple[Tensor, Tensor]] = []
-        val: list[tuple[Tensor, Tensor]] = []
-        for fit, features, labels in gather_by_id(self.ids, self.fitting, self.rows, self.labels):
-            examples = train if fit else val
-            examples.append((features.to(self.device), labels.to(self.device)))
+        val: dict[int, tuple[Tensor, Tensor]] = {}
+        for key, fit, features, labels in gather_by_id(self.ids, self.ids, self.fitting, self.rows, self.labels):
+            example = features.to(self.device), labels.to(self.device)
+            if fit:
+                train.append(example)
+            else:
+                val[int(key) // 2] = example
         with torch.autocast(self.device.type, enabled=False):
             scores = self._fit_and_score(train, val)
         return {key: torch.tensor(value, dtype=torch.float64) for key, value in scores.items()}
 
-    def _fit_and_score(self, train: list[tuple[Tensor, Tensor]], val: list[tuple[Tensor, Tensor]]) -> dict[str, float]:
+    def _fit_and_score(
+        self, train: list[tuple[Tensor, Tensor]], val: dict[int, tuple[Tensor, Tensor]]
+    ) -> dict[str, float]:
         undefined = {"accuracy": math.nan, "miou": math.nan}
-        if not train or not val or not all(features.isfinite().all() for features, _ in train + val):
+        self.counts = {}
+        if not train or not val or not all(features.isfinite().all() for features, _ in [*train, *val.values()]):
             return undefined
         classifier = fit_linear(train)
         if classifier is None:
             return undefined
         self.classifier = classifier
-        predicted = [classifier.predict(features, labels.shape).flatten() for features, labels in val]
-        return segmentation_scores(torch.cat(predicted), torch.cat([labels.flatten() for _, labels in val]))
+        for id_, (features, labels) in val.items():
+            self.counts[id_] = class_counts(classifier.predict(features, labels.shape), labels).cpu()
+        return pooled_scores(stacked_counts(list(self.counts.values())).sum(dim=0))
