@@ -16,7 +16,7 @@ from dclfw.callbacks.base import Diagnostic, callbacks_of, dense_data_of, is_due
 from dclfw.core.types import Batch
 from dclfw.data.source import ImageSource, TensorSource
 from dclfw.features.extraction import FeatureExtractor, whole_image_batch
-from dclfw.features.probing import ProbeResult, run_probe
+from dclfw.features.probing import ProbeResult, run_probe, unlearned_note
 from dclfw.metrics.intervals import difference_interval, miou_interval
 from dclfw.metrics.units import units_of
 from dclfw.modules.contract import HasFeatureMap
@@ -100,8 +100,12 @@ class ProbeMonitor(Diagnostic):
             result = run_probe(extractor.encode(train), extractor.encode(val), module.device)
         self.example = _example_of(result)
         self.counts = result.counts
-        if result.images:
+        if result.counts is not None and result.classifier is not None:
             self._group(trainer, result.images)
+            data = dense_data_of(trainer)
+            names = {} if data is None else data.source_of("val").class_names
+            if note := unlearned_note(result.counts.sum(dim=0), result.classifier.classes.tolist(), names):
+                self.explain(trainer, "probe/miou", note)
         if trainer.sanity_checking:
             self.start_miou = result.scores["miou"]
             self.start_counts = result.counts

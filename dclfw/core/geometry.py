@@ -12,6 +12,7 @@ from torch import Tensor
 _CLASSES_AT_ONCE = 64
 _POINTS = 32  # at which a map is read, along each side of a patch's box
 _VIEW_POINTS = 64  # and along each side of a whole view
+_SPARSE_BELOW = 0.25  # the share of labelled pixels. Clicks and scribbles have far fewer, and full masks far more.
 
 IGNORE = -1
 """The label of pixels and patches that belong to no class."""
@@ -97,12 +98,22 @@ def _pixel_indices(shares: Tensor, length: int) -> Tensor:
     return (shares * length).long().clamp(0, length - 1)
 
 
+def is_sparse(labels: Tensor) -> bool:
+    """Tell whether an image's labels (H, W) are clicks or scribbles, and not a full mask."""
+    return bool((labels != IGNORE).count_nonzero() < _SPARSE_BELOW * labels.numel())
+
+
 def majority_labels(labels: Tensor, boxes: Tensor) -> Tensor:
-    """Return the label that covers most of each box: (N, H, W) and (N, M, 4) to (N, M). It may be ``IGNORE``."""
+    """Return the label that covers most of each box: (N, H, W) and (N, M, 4) to (N, M).
+
+    It may be ``IGNORE``, but in an image with sparse labels only where a box holds no other.
+    """
     majorities = []
     for image, regions in zip(labels, ordered(boxes).float(), strict=True):
         present = image.unique()
         areas = torch.cat([_class_areas(image, classes, regions) for classes in present.split(_CLASSES_AT_ONCE)])
+        if is_sparse(image):
+            areas[present == IGNORE] = 0
         majorities.append(torch.where(areas.sum(dim=0) > 0, present[areas.argmax(dim=0)], IGNORE))
     return torch.stack(majorities).long()
 
@@ -140,7 +151,7 @@ def _values_at(maps: Tensor, rows: Tensor, cols: Tensor) -> Tensor:
 
 
 def segment_labels(labels: Tensor, crops: Tensor, pixels: Tensor, segments: Tensor) -> Tensor:
-    """Return the commonest label (N, M) in each segment.
+    """Return the commonest label (N, M) in each segment. Of sparse labels, every one counts and ``IGNORE`` does not.
 
     Args:
         labels: (N, H, W), over the whole images.
@@ -163,6 +174,26 @@ def segment_labels(labels: Tensor, crops: Tensor, pixels: Tensor, segments: Tens
     is_in_segment = point_segments[:, None] == segments[..., None]
     is_of_class = point_labels[..., None] == classes
     best = (is_in_segment.float() @ is_of_class.float()).max(dim=2)
+    commonest = classes[best.indices].masked_fill(best.values == 0, IGNORE)
+    for image, own_labels in enumerate(labels):
+        if is_sparse(own_labels):
+            commonest[image] = _sparse_segment_labels(own_labels, crops[image].float(), pixels[image], segments[image])
+    return commonest
+
+
+def _sparse_segment_labels(labels: Tensor, crop: Tensor, pixels: Tensor, segments: Tensor) -> Tensor:
+    """Return :func:`segment_labels` (M,) for one image, by finding the segment of each labelled pixel."""
+    rows, cols = (labels != IGNORE).nonzero().unbind(dim=1)
+    points = torch.stack([(cols + 0.5) / labels.shape[1], (rows + 0.5) / labels.shape[0]], dim=1)
+    points = (points - crop[:2]) / sizes(crop)
+    is_seen = ((points >= 0) & (points < 1)).all(dim=1)
+    if not is_seen.any():
+        return torch.full_like(segments, IGNORE, dtype=torch.long)
+    across, down = points[is_seen].unbind(dim=1)
+    point_segments = pixels[_pixel_indices(down, pixels.shape[0]), _pixel_indices(across, pixels.shape[1])]
+    point_labels = labels[rows, cols][is_seen].long()
+    classes = point_labels.unique()
+    best = ((point_segments == segments[:, None]).float() @ (point_labels[:, None] == classes).float()).max(dim=1)
     return classes[best.indices].masked_fill(best.values == 0, IGNORE)
 
 

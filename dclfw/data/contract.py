@@ -66,7 +66,10 @@ class DenseData(Protocol):
         """Yield all of the monitor set as whole images, on every rank."""
 
     def probe_batches(self) -> tuple[Iterator[Batch], Iterator[Batch]] | None:
-        """Return this rank's whole, labelled images to fit a probe on and to score it on, or None without labels."""
+        """Return this rank's labelled images to fit a probe on and to score it on, or None without labels.
+
+        Long strips and mosaics come in pieces, each with an id of its own. ``image_of`` gives a piece's image.
+        """
 
 
 @runtime_checkable

@@ -21,8 +21,11 @@ from dclfw.core.types import Batch
 from dclfw.data.contract import Split
 from dclfw.data.layouts.hold_out import HoldOut
 from dclfw.data.loading.batches import Batches, Extras, finish
+from dclfw.data.loading.choosing import labelled_indices
+from dclfw.data.loading.cutting import Cutting
 from dclfw.data.loading.loader import loader
 from dclfw.data.loading.order import BatchRequest, FixedOrder, TrainingOrder
+from dclfw.data.loading.probe_images import ProbeImages
 from dclfw.data.side.maps import SideMap
 from dclfw.data.side.partners import Partner, Partners
 from dclfw.data.source import ImageSource, Splits
@@ -30,7 +33,6 @@ from dclfw.data.views.crop import Crop, byol_crops
 from dclfw.data.views.placement import Placement
 from dclfw.data.views.regions import Regions
 from dclfw.encoders.calibration import CALIBRATION_IMAGES
-from dclfw.metrics.probe import label_size_for
 from dclfw.modules import counters
 
 _ALPHA_LABEL_SIZE = (256, 256)
@@ -59,7 +61,8 @@ class DenseDataModule(Component, LightningDataModule):
         monitor_size: The most held-out images that diagnostics are computed on.
         monitor_batch_size: Their batch size. It is apart from ``batch_size`` because ``val/loss`` depends on it.
         probe_images: The most images that the linear probe is fitted on, and the most that it is scored on.
-        probe_size: The (height, width) at which the probe sees whole images. None keeps their own.
+        probe_size: The (height, width) at which the probe sees whole images, or the pieces of long strips and of
+            mosaics. None keeps their own.
         seed: Fixes the hold-out and the monitor set's views. Training draws follow ``seed_everything`` instead.
         regions: Object proposals for the views to share.
         max_unreadable: The share of the images that may be corrupt and skipped before the run stops.
@@ -246,11 +249,11 @@ class DenseDataModule(Component, LightningDataModule):
         return self.on_after_batch_transfer(self.transfer_batch_to_device(batch, device, 0), 0)
 
     def probe_batches(self) -> tuple[Iterator[Batch], Iterator[Batch]] | None:
-        """Return this rank's whole, labelled images to fit the probe on and to score it on, or None without labels."""
+        """Return this rank's labelled images to fit the probe on and to score it on, or None without labels."""
         train, val = self.monitor_sources
         if not (train.labelled and val.labelled):
             return None
-        return self._probe_images(train), self._probe_images(val)
+        return self._probe_images(0), self._probe_images(1)
 
     def monitor_images(self) -> Iterator[Batch]:
         """Yield all of the monitor set as whole images, on every rank."""
@@ -282,22 +285,38 @@ class DenseDataModule(Component, LightningDataModule):
             **options,
         )
 
-    def _probe_images(self, source: ImageSource) -> Iterator[Batch]:
-        indices = evenly_spaced(len(source), self.probe_images)
-        return self._whole_images(source, FixedOrder(indices, _PROBE_BATCH_SIZE, *self._rank_and_ranks()))
+    @cached_property
+    def _probe_sets(self) -> list[ProbeImages]:
+        """The images to fit the probe on, and those to score it on, at ``probe_size``."""
+        assert self.probe_size is not None
+        cutting = Cutting.of(self.monitor_sources, self.probe_size)
+        return [ProbeImages(source, cutting, self.probe_images, self.seed) for source in self.monitor_sources]
+
+    def _probe_images(self, place: int) -> Iterator[Batch]:
+        """Yield this rank's batches of the split at this place of ``monitor_sources``."""
+        if self.probe_size is None:
+            source = self.monitor_sources[place]
+            indices = labelled_indices(source, range(len(source)), self.probe_images)
+            yield from self._whole_images(source, FixedOrder(indices, _PROBE_BATCH_SIZE, *self._rank_and_ranks()))
+            return
+        images = self._probe_sets[place]
+        order = FixedOrder(images.indices, _PROBE_BATCH_SIZE, *self._rank_and_ranks())
+        for loaded in loader(images.pieces, [request for request in order if not request.filler], self.num_workers):
+            self._count_unreadable(loaded.skipped)
+            yield from images.batches(loaded, _PROBE_BATCH_SIZE)
 
     def _whole_images(self, source: ImageSource, order: FixedOrder, with_labels: bool = True) -> Iterator[Batch]:
         """Yield batches with one view, which shows each whole image at ``probe_size``."""
-        size = self.probe_size
-        crops: Sequence[Crop] = [Crop(size, scale=None, flip=0)]
-        label_size = None if size is None else label_size_for(size)
-        batches = Batches(source, crops, self.seed, with_labels=with_labels, label_size=label_size)
-        for batch in self._loader(batches, order):
-            if batch.skipped and self.trainer is not None:
-                for counter in callbacks_of(self.trainer, UnreadableFiles):
-                    counter.count(batch.skipped)
+        crops: Sequence[Crop] = [Crop(self.probe_size, scale=None, flip=0)]
+        for batch in self._loader(Batches(source, crops, self.seed, with_labels=with_labels), order):
+            self._count_unreadable(batch.skipped)
             if batch.ids[0] >= 0:
                 yield finish(batch, crops)
+
+    def _count_unreadable(self, reasons: Sequence[str]) -> None:
+        if reasons and self.trainer is not None:
+            for counter in callbacks_of(self.trainer, UnreadableFiles):
+                counter.count(reasons)
 
     def _rank_and_ranks(self) -> tuple[int, int]:
         return (0, 1) if self.trainer is None else (self.trainer.global_rank, self.trainer.world_size)

@@ -53,6 +53,7 @@ class AveragePrecision:
         for record in records:
             for name, state in record.items():
                 states[name] += state
+        self._metric.reset()  # which also forgets an earlier result
         for name, state in states.items():
             setattr(self._metric, name, state)
         result = self._metric.compute()

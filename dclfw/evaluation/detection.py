@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import Dataset
@@ -18,8 +19,13 @@ from dclfw.evaluation.detector_training import DetectorTraining
 from dclfw.evaluation.detectors import build_detector
 from dclfw.evaluation.pictures import DetectedImage, detection_picture
 from dclfw.evaluation.task import PICTURED_IMAGES, TaskInputs, TaskScores, from_all_ranks, from_rank_zero
+from dclfw.metrics.intervals import jackknife_interval
+from dclfw.metrics.units import units_of
 
 _MASK_THRESHOLD = 0.5
+# The interval takes one more computation of AP for each part of the images, which is too slow for a large split.
+_INTERVAL_PARTS = 10
+_MOST_IMAGES_WITH_INTERVAL = 500
 
 
 class _ScoredImage(NamedTuple):
@@ -56,7 +62,12 @@ def evaluate_detection(job: TaskInputs, checkpoint: Path) -> TaskScores:
 
     precision = AveragePrecision(masks)
     images = from_all_ranks(_scored_images(job, training.detector, precision, masks))
-    summary, by_class = from_rank_zero(lambda: precision.compute(image.record for image in images))
+    records = [image.record for image in images]
+    summary, by_class = from_rank_zero(lambda: precision.compute(records))
+    note: str | None = f"AP comes with an interval only on up to {_MOST_IMAGES_WITH_INTERVAL} images."
+    if len(records) <= _MOST_IMAGES_WITH_INTERVAL:
+        groups, note = from_rank_zero(lambda: units_of(job.data.scored, range(len(records))))
+        summary = from_rank_zero(lambda: _with_intervals(summary, precision, records, groups))
     metrics = {f"detection/{key}": value for key, value in summary.items()}
     metrics["train/loss"] = loss
     rows = [
@@ -64,7 +75,25 @@ def evaluate_detection(job: TaskInputs, checkpoint: Path) -> TaskScores:
         for index, values in by_class.items()
     ]
     picture = detection_picture([image.pictured for image in images if image.pictured is not None], names)
-    return TaskScores(metrics, rows, picture)
+    return TaskScores(metrics, rows, picture, notes=() if note is None else (note,))
+
+
+def _with_intervals(
+    summary: dict[str, float], precision: AveragePrecision, records: list[Record], groups: np.ndarray
+) -> dict[str, float]:
+    """Return the summary with the ends of the intervals of box AP and mask AP, each after its value."""
+    parts = np.unique(groups, return_inverse=True)[1] % _INTERVAL_PARTS
+    without_each = []
+    if parts.any():
+        for part in np.unique(parts):
+            without_each.append(precision.compute(records[place] for place in np.flatnonzero(parts != part))[0])
+    extended = {}
+    for key, value in summary.items():
+        extended[key] = value
+        if key.endswith("_ap"):
+            others = [other[key] for other in without_each]
+            extended[f"{key}_low"], extended[f"{key}_high"] = jackknife_interval(value, others)
+    return extended
 
 
 def _predicts_masks(job: TaskInputs) -> bool:

@@ -5,43 +5,39 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import torch
 
-from dclfw.base.spacing import evenly_spaced
-from dclfw.evaluation.segmentation import (
-    Fit,
-    PatchSample,
-    encoded_views,
-    frozen,
-    joined_shares,
-    label_draws,
-    score,
-    whole_image,
-)
-from dclfw.evaluation.task import TaskInputs, TaskScores, from_all_ranks, from_rank_zero
-from dclfw.metrics.probe import LinearClassifier, fit_patches, label_size_for
+from dclfw.core.geometry import is_sparse
+from dclfw.data.loading.choosing import labelled_indices
+from dclfw.data.loading.pieces import Pieces
+from dclfw.evaluation.encoding import encoded_views, frozen, whole_image
+from dclfw.evaluation.patches import PatchSample, joined_shares, kept_patches, rare_first
+from dclfw.evaluation.segmentation import Fit, label_draws, score
+from dclfw.evaluation.task import TaskInputs, TaskScores, from_rank_zero
+from dclfw.metrics.probe import LinearClassifier, fit_patches
 
 
 def evaluate_linear(job: TaskInputs) -> TaskScores:
-    """Fit on the training images. Beyond ``max_patches``, each gives an equal, random part of its patches."""
-    label_size = label_size_for(job.settings.data.probe_size)
-    with frozen(job):
-        fits = [_fit(job, from_all_ranks(_samples(job, drawn, label_size))) for drawn in label_draws(job)]
-        return score(job, fits, label_size)
+    """Fit on the training images. Beyond ``max_patches``, each gives an equal, random part of its labelled patches."""
+    cap = job.settings.linear.max_patches
+    with frozen(job) as cutting:
+        pieces = Pieces(job.data.train, cutting, whole_image(job))
+        fits = [_fit(job, kept_patches(_samples(job, pieces, drawn), cap)) for drawn in label_draws(job)]
+        return score(job, cutting, fits)
 
 
-def _samples(job: TaskInputs, drawn: Sequence[int], label_size: tuple[int, int]) -> Iterator[tuple[int, PatchSample]]:
-    """Yield the patches to fit on, by the id of their image."""
-    max_patches = job.settings.linear.max_patches
-    indices = [drawn[place] for place in evenly_spaced(len(drawn), max_patches)]
-    patches_per_image = max_patches // len(indices)
-    for view in encoded_views(job, job.data.train, indices, whole_image(job), label_size, "Encoding"):
+def _samples(job: TaskInputs, pieces: Pieces, drawn: Sequence[int]) -> Iterator[tuple[int, PatchSample]]:
+    """Yield the patches of each piece in a random order, by its id. Of sparse labels, rare classes come early."""
+    indices = labelled_indices(job.data.train, drawn, job.settings.linear.max_patches)
+    for view in encoded_views(job, pieces, indices, "Encoding"):
         sample = PatchSample.of(view.features, view.labels)
         rng = np.random.default_rng((job.settings.seed_everything, view.id))
-        kept = np.sort(rng.permutation(len(sample.shares))[:patches_per_image])
-        yield view.id, sample.only(torch.from_numpy(kept))
+        order = torch.from_numpy(rng.permutation(len(sample.shares)))
+        if is_sparse(view.labels):
+            order = torch.cat([rare_first(sample.shares, rng), order[~sample.shares[order].any(dim=1)]])
+        yield view.id, sample.only(order)
 
 
 def _fit(job: TaskInputs, samples: list[PatchSample]) -> Fit:
-    """Fit the classifier on rank 0, and give it to all ranks."""
+    """Fit the classifier on rank 0, and give it to all ranks. Patches without labels count in its standardization."""
     shares, classes = joined_shares(samples)
     device = job.fabric.device
 
@@ -51,4 +47,4 @@ def _fit(job: TaskInputs, samples: list[PatchSample]) -> Fit:
             bar.update()
         return fitted.to("cpu")
 
-    return Fit(from_rank_zero(fit).to(device).predict, len(shares))
+    return Fit(from_rank_zero(fit).to(device).predict, classes.tolist(), len(shares))

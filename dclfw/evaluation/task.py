@@ -33,6 +33,8 @@ class TaskScores(NamedTuple):
     picture: Figure
     images: int | None = None
     """How many images were scored, if some may have been skipped."""
+    notes: tuple[str, ...] = ()
+    """Sentences for the summary, which say how to read the scores."""
 
 
 class TaskInputs(NamedTuple):

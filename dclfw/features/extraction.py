@@ -13,6 +13,7 @@ from dclfw.base.errors import UserError
 from dclfw.core.pixel_values import for_model
 from dclfw.core.types import Batch, View
 from dclfw.data.files.skipped import Skipped
+from dclfw.data.loading.pieces import MASKS
 from dclfw.encoders.base import Encoder
 
 FeatureMap = Callable[[Tensor], Tensor]
@@ -32,6 +33,8 @@ class EncodedBatch(NamedTuple):
     """(N, H, W), over the whole source images."""
     features: Tensor
     """(N, D, h, w)."""
+    masks: Tensor | None = None
+    """(N, K, 2), the ``packed`` masks, if the labels are only a small copy of them."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +87,9 @@ class FeatureExtractor:
             is_filler = batch.ids[0] < 0
             if not is_filler:
                 view = batch.views[0]
-                yield EncodedBatch(batch.ids, view.images, view.boxes, batch.labels, self.features_of(view.images))
+                masks = (batch.extras or {}).get(MASKS)
+                features = self.features_of(view.images)
+                yield EncodedBatch(batch.ids, view.images, view.boxes, batch.labels, features, masks)
 
 
 def whole_image_batch(images: Tensor, ids: Tensor, labels: Tensor | None = None) -> Batch:

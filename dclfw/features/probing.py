@@ -1,13 +1,16 @@
 """Fitting the linear probe on one set of encoded images, and scoring it on another."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from dclfw.data.loading.pieces import image_of
 from dclfw.features.extraction import EncodedBatch
 from dclfw.metrics.probe import LinearClassifier, LinearProbe, stacked_counts
+
+_MOST_NAMED = 12  # classes in a note
 
 
 class ProbeResult(NamedTuple):
@@ -36,10 +39,32 @@ def run_probe(train: Iterable[EncodedBatch], val: Iterable[EncodedBatch], device
         if first_scored is None:
             first_scored = batch
     scores = {key: float(value) for key, value in probe.compute().items()}
-    counts = stacked_counts(list(probe.counts.values())) if probe.counts else None
-    return ProbeResult(scores, probe.classifier, first_scored, list(probe.counts), counts)
+    if not probe.counts:
+        return ProbeResult(scores, probe.classifier, first_scored, [], None)
+    return ProbeResult(scores, probe.classifier, first_scored, *counts_by_image(probe.counts))
 
 
 def _add(probe: LinearProbe, batch: EncodedBatch, fit: bool) -> None:
     assert batch.labels is not None, "the probe takes labelled batches"
-    probe.update(batch.features, batch.labels, batch.ids, fit)
+    probe.update(batch.features, batch.labels, batch.ids, fit, batch.masks)
+
+
+def counts_by_image(pieces: Mapping[int, Tensor]) -> tuple[list[int], Tensor]:
+    """Add up the counts (classes, ...) of pieces, given by their ids. Return the images' indices and their counts."""
+    images, places = torch.tensor([image_of(piece_id) for piece_id in pieces]).unique(return_inverse=True)
+    counts = stacked_counts(list(pieces.values()))
+    return images.tolist(), counts.new_zeros(len(images), *counts.shape[1:]).index_add_(0, places, counts)
+
+
+def unlearned_note(counts: Tensor, fitted: Collection[int], names: Mapping[int, str], draws: int = 1) -> str | None:
+    """Return a sentence that names the classes of the scored ``class_counts`` that were not ``fitted``, if any."""
+    missing = [index for index in counts[:, 2].nonzero()[:, 0].tolist() if index not in fitted]
+    if not missing:
+        return None
+    listed = ", ".join(
+        f"{index} ({names[index]!r})" if index in names else str(index) for index in missing[:_MOST_NAMED]
+    )
+    if len(missing) > _MOST_NAMED:
+        listed += f" and {len(missing) - _MOST_NAMED} more"
+    labels = "The labels that were fitted on" if draws == 1 else "The labels of some draws"
+    return f"{labels} lack class {listed}, which the scored masks hold. Such a class scores 0 for every model."

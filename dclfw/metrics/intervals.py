@@ -1,4 +1,4 @@
-"""How far an mIoU, or the difference of two, could move on other images of the same kind.
+"""How far a score, or the difference of two, could move on other images of the same kind.
 
 The intervals are for 95%, by the jackknife and Student's t. They leave out what another training seed would change.
 """
@@ -78,15 +78,19 @@ def _units(counts: Tensor, groups: Groups | None) -> Tensor:
 
 
 def _jackknife(units: Tensor, score: Callable[[Tensor], Tensor], lowest: float) -> Interval:
-    """Return the interval of a score from ``lowest`` to 1. ``score`` gives a value for each row of summed counts."""
-    count = len(units)
-    if count == 0:
+    """Return the interval of a score that gives a value for each row of summed counts."""
+    if len(units) == 0:
         return Interval(math.nan, math.nan)
-    if count == 1:
-        return Interval(float(lowest), 1.0)
     total = units.sum(dim=0, keepdim=True)
-    value = float(score(total))
-    variance = (count - 1) / count * float((score(total - units) - value).square().sum())
+    return jackknife_interval(float(score(total)), score(total - units).tolist(), lowest)
+
+
+def jackknife_interval(value: float, without_each: Sequence[float], lowest: float = 0) -> Interval:
+    """Return the interval of a score from ``lowest`` to 1, given its ``value`` and its values without each unit."""
+    count = len(without_each)
+    if count < 2 or any(map(math.isnan, without_each)):
+        return Interval(float(lowest), 1.0)
+    variance = (count - 1) / count * sum((other - value) ** 2 for other in without_each)
     error = math.sqrt(variance + (_UNSEEN_DEVIATION / count) ** 2)
     reach = error * _STUDENT[max(freedom for freedom in _STUDENT if freedom < count)]
     return Interval(max(value - reach, float(lowest)), min(value + reach, 1.0))

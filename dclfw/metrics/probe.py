@@ -1,7 +1,7 @@
 """The linear segmentation probe."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -11,11 +11,17 @@ from torch.nn.utils.rnn import pad_sequence
 from torchmetrics import Metric
 
 from dclfw.core.geometry import IGNORE
+from dclfw.core.labels import bands_of, nearest_labels, paired_runs, patch_shares, unpacked
 from dclfw.metrics.pool import gather_by_id
 
 _ITERATIONS = 80
 _ADDED_TO_STD = 1e-6
+_SCORES_AT_ONCE = 2**24  # bounds the memory for any number of classes
+_MOST_PREDICTED = 2**19  # pixels. Of a larger mask, neighboring pixels share a predicted class.
 PENALTY = 1e-4
+
+Predict = Callable[[Tensor, Sequence[int]], Tensor]
+"""Gives the classes (H, W) of features (D, h, w), at the size (H, W)."""
 
 
 class LinearClassifier(NamedTuple):
@@ -32,12 +38,20 @@ class LinearClassifier(NamedTuple):
     def predict(self, features: Tensor, size: Sequence[int]) -> Tensor:
         """Return the classes (H, W) of features (D, h, w), through bilinearly upsampled logits."""
         logits = torch.einsum("dhw,dc->chw", features.to(self.weight), self.weight) + self.bias[:, None, None]
-        return self.classes[F.interpolate(logits[None], tuple(size), mode="bilinear")[0].argmax(dim=0)]
+        return self.classes[best_scores(logits, size)]
 
 
-def label_size_for(size: Sequence[int]) -> tuple[int, int]:
-    """Return the size of the masks that images of this (height, width) are scored against: a quarter of each side."""
-    return math.ceil(size[0] / 4), math.ceil(size[1] / 4)
+def best_scores(scores: Tensor, size: Sequence[int]) -> Tensor:
+    """Return which of the maps (C, h, w) is highest at each pixel (H, W), once they are resized bilinearly."""
+    at_once = max(1, _SCORES_AT_ONCE // (size[0] * size[1]))
+    highest = scores.new_full(tuple(size), -math.inf, dtype=torch.float32)
+    best = torch.zeros_like(highest, dtype=torch.long)
+    for first in range(0, len(scores), at_once):
+        maps = scores[None, first : first + at_once].float().contiguous(memory_format=torch.channels_last)
+        values, indices = F.interpolate(maps, tuple(size), mode="bilinear")[0].movedim(0, -1).max(dim=-1)
+        best = torch.where(values > highest, first + indices, best)
+        highest = highest.maximum(values)
+    return best
 
 
 def class_shares(labels: Tensor, classes: Tensor, grid: Sequence[int]) -> Tensor:
@@ -45,14 +59,17 @@ def class_shares(labels: Tensor, classes: Tensor, grid: Sequence[int]) -> Tensor
     return F.adaptive_avg_pool2d((labels == classes[:, None, None]).float(), (grid[0], grid[1])).flatten(1).T
 
 
-def fit_linear(examples: Sequence[tuple[Tensor, ...]]) -> LinearClassifier | None:
+def fit_linear(examples: Iterable[tuple[Tensor, Tensor]]) -> LinearClassifier | None:
     """Fit the probe on pairs of features (D, h, w) and labels (H, W). Return None if no pixel is labelled."""
-    classes = torch.cat([labels.unique() for _, labels in examples]).unique()
-    classes = classes[classes != IGNORE]
+    patches, by_image = [], []
+    for features, labels in examples:
+        patches.append(features.flatten(1))
+        by_image.append(patch_shares(labels, features.shape[1:]))
+    classes = torch.cat([own_classes for _, own_classes in by_image]).unique()
     if not len(classes):
         return None
-    shares = [class_shares(labels, classes, features.shape[1:]) for features, labels in examples]
-    return fit_patches([features.flatten(1) for features, _ in examples], torch.cat(shares), classes)
+    shares = [own_shares @ (own_classes[:, None] == classes).float() for own_shares, own_classes in by_image]
+    return fit_patches(patches, torch.cat(shares), classes)
 
 
 def fit_patches(
@@ -91,12 +108,23 @@ def fit_patches(
 
 def class_counts(predicted: Tensor, labels: Tensor) -> Tensor:
     """Return (classes, 3): each class's number of rightly predicted pixels, predicted pixels and labelled pixels."""
+    predicted, labels, pixels = paired_runs(predicted, labels)
     counted = labels != IGNORE
-    predicted = predicted[counted].long()
-    labels = labels[counted].long()
+    predicted, labels, pixels = predicted[counted], labels[counted], pixels[counted]
     length = int(max(predicted.max(), labels.max())) + 1 if len(labels) else 0
-    columns = (labels[predicted == labels], predicted, labels)
-    return torch.stack([column.bincount(minlength=length) for column in columns], dim=1)
+    columns = ((labels, pixels * (predicted == labels)), (predicted, pixels), (labels, pixels))
+    return torch.stack([pixels.new_zeros(length).index_add_(0, *column) for column in columns], dim=1)
+
+
+def mask_counts(predict: Predict, features: Tensor, labels: Tensor) -> Tensor:
+    """Return the :func:`class_counts`, on the CPU, of features (D, h, w) against every pixel of a mask of any size."""
+    scale = min(1, math.sqrt(_MOST_PREDICTED / labels.numel()))
+    predicted = predict(features, [max(1, round(scale * side)) for side in labels.shape])
+    labels = labels.to(predicted.device)
+    if predicted.shape == labels.shape:
+        return class_counts(predicted, labels).cpu()
+    bands = [class_counts(nearest_labels(predicted, labels.shape, band), labels[band]) for band in bands_of(labels)]
+    return stacked_counts(bands).sum(dim=0).cpu()
 
 
 def class_ious(counts: Tensor) -> Tensor:
@@ -129,6 +157,18 @@ def segmentation_scores(predicted: Tensor, labels: Tensor) -> dict[str, float]:
     return pooled_scores(class_counts(predicted, labels))
 
 
+class _Example(NamedTuple):
+    features: Tensor
+    labels: Tensor
+    packed_mask: Tensor
+    """Empty if the labels are the mask itself."""
+
+    def on(self, device: torch.device) -> tuple[Tensor, Tensor]:
+        """Return the features and the whole mask."""
+        mask = unpacked(self.packed_mask.to(device)) if len(self.packed_mask) else self.labels.to(device)
+        return self.features.to(device), mask
+
+
 class LinearProbe(Metric):
     """``accuracy`` and ``miou`` of a linear classifier that is fitted on some images and scored on others."""
 
@@ -137,48 +177,53 @@ class LinearProbe(Metric):
     ids: list[Tensor]
     rows: list[Tensor]
     labels: list[Tensor]
+    masks: list[Tensor]
     fitting: list[Tensor]
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(sync_on_compute=False, **kwargs)
-        for name in ("ids", "rows", "labels", "fitting"):
+        for name in ("ids", "rows", "labels", "masks", "fitting"):
             self.add_state(name, [], dist_reduce_fx=None)
         self.classifier: LinearClassifier | None = None
         self.counts: dict[int, Tensor] = {}
         """Each scored image's ``class_counts`` by its id, after ``compute``."""
 
-    def update(self, features: Tensor, labels: Tensor, ids: Tensor, fit: bool) -> None:
-        """Add features (N, D, h, w) with labels (N, H, W), to ``fit`` on or else to score on. Ids drop repeats."""
-        for id_, row, label in zip(ids.tolist(), features.detach().float().cpu(), labels.cpu(), strict=True):
+    def update(self, features: Tensor, labels: Tensor, ids: Tensor, fit: bool, masks: Tensor | None = None) -> None:
+        """Add features (N, D, h, w) with labels (N, H, W), to ``fit`` on or else to score on. Ids drop repeats.
+
+        A dclfw datamodule gives only a small copy as labels, and the whole ``masks`` as runs of pixels (N, K, 2).
+        """
+        if masks is None:
+            masks = torch.empty(len(ids), 0, 2)
+        columns = features.detach().float().cpu(), labels.cpu(), masks.cpu()
+        for id_, row, label, mask in zip(ids.tolist(), *columns, strict=True):
             self.ids.append(torch.tensor(2 * id_ + int(fit)))  # the two sets may use the same ids
             self.rows.append(row.clone())
             self.labels.append(label.clone())
+            self.masks.append(mask.clone())
             self.fitting.append(torch.tensor(fit))
 
     def compute(self) -> dict[str, Tensor]:
-        train: list[tuple[Tensor, Tensor]] = []
-        val: dict[int, tuple[Tensor, Tensor]] = {}
-        for key, fit, features, labels in gather_by_id(self.ids, self.ids, self.fitting, self.rows, self.labels):
-            example = features.to(self.device), labels.to(self.device)
+        train: list[_Example] = []
+        val: dict[int, _Example] = {}
+        for key, fit, *example in gather_by_id(self.ids, self.ids, self.fitting, self.rows, self.labels, self.masks):
             if fit:
-                train.append(example)
+                train.append(_Example(*example))
             else:
-                val[int(key) // 2] = example
+                val[int(key) // 2] = _Example(*example)
         with torch.autocast(self.device.type, enabled=False):
             scores = self._fit_and_score(train, val)
         return {key: torch.tensor(value, dtype=torch.float64) for key, value in scores.items()}
 
-    def _fit_and_score(
-        self, train: list[tuple[Tensor, Tensor]], val: dict[int, tuple[Tensor, Tensor]]
-    ) -> dict[str, float]:
+    def _fit_and_score(self, train: list[_Example], val: dict[int, _Example]) -> dict[str, float]:
         undefined = {"accuracy": math.nan, "miou": math.nan}
         self.counts = {}
-        if not train or not val or not all(features.isfinite().all() for features, _ in [*train, *val.values()]):
+        if not train or not val or not all(example.features.isfinite().all() for example in [*train, *val.values()]):
             return undefined
-        classifier = fit_linear(train)
+        classifier = fit_linear(example.on(self.device) for example in train)
         if classifier is None:
             return undefined
         self.classifier = classifier
-        for id_, (features, labels) in val.items():
-            self.counts[id_] = class_counts(classifier.predict(features, labels.shape), labels).cpu()
+        for id_, example in val.items():
+            self.counts[id_] = mask_counts(classifier.predict, *example.on(self.device))
         return pooled_scores(stacked_counts(list(self.counts.values())).sum(dim=0))

@@ -38,13 +38,13 @@ def test_linear_is_the_probe_on_a_calibrated_encoder(cli, masked_folder, undrawn
     images = [torch.stack([source.image(index) for index in range(len(source))]) / 255 for source in splits]
     with torch.no_grad(), calibrated_batchnorm(encoder, lambda: encoder.feature_map(images[0])):
         for source, batch, fit in zip(splits, images, (True, False), strict=True):
-            labels = torch.stack([source.labels(index)[2::4, 2::4] for index in range(len(source))])
+            labels = torch.stack([source.labels(index) for index in range(len(source))])
             features = torch.cat([encoder.feature_map(image[None]) for image in batch])
             probe.update(features, labels, torch.arange(len(source)), fit)
     assert result["probe/miou"] == pytest.approx(float(probe.compute()["miou"]), abs=2e-3)
     assert result["probe/miou"] > 0.7
     assert (result["split"], result["train_images"], result["images"], result["probe/patches"]) == ("val", 12, 5, 240)
-    assert [row["pixels"] for row in result["classes"]] == labels.flatten().bincount().tolist()
+    assert [row["pixels"] for row in result["classes"]] == labels[labels >= 0].bincount().tolist()
     assert np.mean([row["iou"] for row in result["classes"]]) == pytest.approx(result["probe/miou"])
 
 
@@ -65,8 +65,7 @@ def test_caps_hold_and_class_names_stay_text(cli, drawn, tmp_path, task, cap):
         assert [row["name"] for row in csv.DictReader(file)] == ["background", "'=1+1", names[1]]
     _, labels, predicted = (axes.images[-1].get_array() for axes in drawn(f"out/{task}_predictions.png")[:3])
     areas = np.unique(np.reshape(labels.data, (-1, 3)), axis=0, return_counts=True)[1]
-    # The two objects and the background. The probe sees every fourth pixel, and so misses the thin crowd.
-    assert sorted(areas) == ([6 * 8, 8 * 8, 208] if task == "linear" else [2 * 64, 24 * 32, 32 * 30, 3264])
+    assert sorted(areas) == [2 * 64, 24 * 32, 32 * 30, 3264], "the thin crowd, two objects and the background"
     assert (predicted == labels).all(axis=-1).mean() == pytest.approx(result["probe/accuracy"], abs=0.1)
     again = cli("evaluate", "--config", f"out/{task}_config.yaml", "--print_config").out
     assert again == Path(f"out/{task}_config.yaml").read_text()

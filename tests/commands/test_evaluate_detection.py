@@ -120,6 +120,7 @@ def test_two_processes_fine_tune_and_score_as_one_does(cli, tmp_path):
     )
     two = json.loads(spawn("-m", "dclfw", *command, "--trainer.devices", 2).out)
     assert two["detection/box_ap50"] > 0.2
+    assert two["detection/box_ap_low"] <= two["detection/box_ap"] <= two["detection/box_ap_high"]
     assert json.loads(cli(*command).out) == two, "one process scores the finished detector alike"
 
 

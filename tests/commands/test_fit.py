@@ -27,7 +27,11 @@ def test_a_run_has_every_key_and_file(cli):
     assert rows[0]["pairs/bound"] == pytest.approx(2 * rows[0]["pairs/alpha"] / (1 - 0.590541), abs=1e-5)
     assert (rows[0]["pairs/k"], rows[0]["pairs/per_patch"]) == pytest.approx((24, 40**2 / 196))
     assert None not in rows[0].values()
-    assert [key for key, value in rows[-1].items() if value is None] == ["train/loss"]
+    assert [key for key, value in rows[-1].items() if value is None] == [
+        "train/loss",
+        "probe/gain_high",
+        "probe/gain_low",
+    ]
     assert yaml.safe_load(Path("a/config.yaml").read_text())["data"]["init_args"]["val_size"] == 64
     assert torch.load("a/checkpoints/last.ckpt")["global_step"] == 16 // 8
     assert read_history(Path("a"))[0]["pairs/mu_k1"] == pytest.approx(0.5905, abs=1e-4)

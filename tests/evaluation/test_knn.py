@@ -4,8 +4,8 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from dclfw import Crop
-from dclfw.evaluation.knn import Memory, labels_under, rare_first
+from dclfw.evaluation.knn import Memory
+from dclfw.evaluation.patches import rare_first
 
 
 def test_neighbors_vote_as_in_a_loop():
@@ -22,10 +22,3 @@ def test_the_memory_favors_rare_classes_and_drops_ignored_patches():
     shares = torch.tensor([[1.0, 0]] * 90 + [[0, 1.0]] * 2 + [[0, 0]] * 8)
     orders = [rare_first(shares, np.random.default_rng(seed)).tolist() for seed in range(20)]
     assert all(sorted(order) == list(range(92)) and {90, 91} <= set(order[:10]) for order in orders)
-
-
-def test_a_crops_labels_are_those_under_it():
-    labels, crop = torch.arange(60 * 80).view(60, 80), Crop(8, scale=(0.3, 0.6), flip=0)
-    window = crop.draw(np.random.default_rng(0), 80, 60)
-    inside = labels[window.top : window.top + window.height, window.left : window.left + window.width]
-    assert torch.equal(labels_under(labels, torch.tensor(window.box(80, 60))).unique(), inside.unique())

@@ -3,7 +3,7 @@ import torch
 from torchmetrics.functional.classification import multiclass_jaccard_index
 
 from dclfw import LinearProbe
-from dclfw.metrics.probe import fit_linear, segmentation_scores
+from dclfw.metrics.probe import best_scores, fit_linear, segmentation_scores
 from support import computed
 
 
@@ -27,6 +27,19 @@ def test_the_probe_scores_held_out_images_only():
         probe = LinearProbe()
         probe.update(features, labels, ids, fit=True)
         assert computed(probe, features, val_labels, ids, False) == {"accuracy": expected, "miou": expected}
+
+
+def test_a_class_that_is_only_predicted_costs_the_true_class_and_is_no_part_of_the_mean():
+    labels = torch.tensor([0] * 10 + [1] * 10)
+    predicted = torch.tensor([0] * 10 + [1] * 9 + [2])
+    assert segmentation_scores(predicted, labels)["miou"] == pytest.approx((1 + 9 / 10) / 2)
+
+
+def test_many_classes_are_resized_a_few_at_a_time(monkeypatch):
+    scores = torch.randn(7, 4, 5)
+    monkeypatch.setattr("dclfw.metrics.probe._SCORES_AT_ONCE", 3 * 20 * 30)
+    expected = torch.nn.functional.interpolate(scores[None], (20, 30), mode="bilinear")[0].argmax(dim=0)
+    assert torch.equal(best_scores(scores, (20, 30)), expected)
 
 
 def test_miou_equals_torchmetrics():

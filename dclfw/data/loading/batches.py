@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.data import Dataset
 
 from dclfw.base.errors import UnreadableImageError, UserError
 from dclfw.core.geometry import IGNORE
+from dclfw.core.labels import resized_labels
 from dclfw.core.pixel_values import filled
 from dclfw.core.types import Batch, View
 from dclfw.data.loading.order import BatchRequest
@@ -25,7 +25,7 @@ from dclfw.data.views.placement import Placement
 _REPLACEMENTS = 100  # that are tried for one unreadable image
 
 # An image has a random generator for each purpose, so that one purpose's draws never shift another's.
-_FOR_VIEWS = 1
+FOR_VIEWS = 1
 _FOR_REPLACEMENT = 2
 _FOR_PARTNER = 4
 
@@ -148,7 +148,7 @@ class Batches(Dataset[Batch]):
 
     def _plans(self, index: int, visit: int, size: tuple[int, int]) -> tuple[list[_Plan], list[Any]]:
         """Draw each view of an image of this (width, height). Return the plans, and the placement's notes."""
-        rng = np.random.default_rng((self.seed, visit, index, _FOR_VIEWS))
+        rng = np.random.default_rng((self.seed, visit, index, FOR_VIEWS))
         first = self.crops[0].draw(rng, *size)
         plans = [_plan(rng, self.crops[0], first)]
         notes = []
@@ -206,7 +206,7 @@ class Batches(Dataset[Batch]):
         if missing is not None:
             labels = labels.masked_fill(missing[0], IGNORE)
         if self.label_size is not None:
-            labels = F.interpolate(labels[None, None].float(), self.label_size, mode="nearest-exact")[0, 0]
+            labels = resized_labels(labels, self.label_size)
         return labels.int()
 
 
@@ -251,14 +251,15 @@ def _view(
 def _collated(samples: Sequence[_Sample], is_filler: bool, skipped: Sequence[str]) -> Batch:
     """Stack the samples into a batch."""
     first = samples[0]
-    views = tuple(_stacked([sample.views[number] for sample in samples], number) for number in range(len(first.views)))
+    by_number = zip(*(sample.views for sample in samples), strict=True)
+    views = tuple(stacked_views(same_views, number) for number, same_views in enumerate(by_number))
     ids = torch.tensor([-1 if is_filler else sample.image_id for sample in samples])
     labels = [sample.labels for sample in samples if sample.labels is not None]
     extras = {name: _stack([sample.extras[name] for sample in samples]) for name in first.extras}
     return Batch(views, ids, _stack(labels) if labels else None, tuple(skipped), extras or None)
 
 
-def _stacked(views: Sequence[View], number: int) -> View:
+def stacked_views(views: Sequence[View], number: int) -> View:
     """Stack the same view of each image. ``number`` is that view's place in the batch."""
     if any(view.missing is not None for view in views):
         views = [_with_missing(view) for view in views]
