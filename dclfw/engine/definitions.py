@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dclfw.core.user_code import digest_of_code
 
 _EFFECTS = ""  # the name under which a file's statements count that do more than define a name
+_LOOKUPS = ("globals", "eval", "exec", "import_module")
 
 Used = dict[str, dict[str, str]]
 """For each file, the digest of each definition that a run depends on, by its name."""
@@ -17,7 +18,7 @@ class Definitions:
     """The top-level statements of some Python files, by the names that they define.
 
     Args:
-        sources: The content of each file, by any key.
+        sources: The content of each file, by a title that ends in the name of the file or of its module.
     """
 
     def __init__(self, sources: Mapping[str, bytes]) -> None:
@@ -26,7 +27,8 @@ class Definitions:
     def used_by(self, names: Iterable[str]) -> Used:
         """Return the definitions with these names, all statements with effects, and whatever those mention.
 
-        A name is looked for in every file, so that a doubtful definition counts as used.
+        A name is looked for in every file, so that a doubtful definition counts as used. So does all that is in a
+        module which is imported as a whole, and everything if the code looks names up by itself.
         """
         reached: set[str] = set()
         pending = {*names, _EFFECTS}
@@ -35,7 +37,7 @@ class Definitions:
             reached.add(name)
             for statements in self._files.values():
                 for statement in statements.get(name, ()):
-                    pending |= set(_mentioned(statement)) - reached
+                    pending |= {*_mentioned(statement), *self._within_reach(statement)} - reached
         return {
             file: {name: self._digest(file, name) for name in sorted(reached & statements.keys())}
             for file, statements in self._files.items()
@@ -44,6 +46,16 @@ class Definitions:
     def are_as(self, file: str, used: Mapping[str, str]) -> bool:
         """Tell whether the definitions that a run has used of a file are still the same."""
         return all(self._digest(file, name) == digest for name, digest in used.items())
+
+    def _within_reach(self, statement: ast.stmt) -> Iterator[str]:
+        """Yield the definitions that a statement could use without naming them."""
+        nodes = list(ast.walk(statement))
+        imported = {node.name.rpartition(".")[2] for node in nodes if isinstance(node, ast.alias)}
+        looks_up = any(isinstance(node, ast.Name) and node.id in _LOOKUPS for node in nodes)
+        for file, statements in self._files.items():
+            module = re.split(r"[ .]", file.removesuffix(".py"))[-1]
+            if looks_up or module in imported:
+                yield from statements
 
     def _digest(self, file: str, name: str) -> str:
         return digest_of_code(map(ast.unparse, self._files[file].get(name, ())))

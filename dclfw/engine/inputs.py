@@ -22,6 +22,8 @@ from dclfw.modules.contract import RunModule
 
 KEY = "inputs"
 """The key under which a checkpoint holds the fingerprints."""
+ORIGINS = "origins"
+"""The key, among the fingerprints, of each ``ckpt_path`` that the run was given, as it was written and in full."""
 _COMPANION_KEYS = ("data.maps.", "data.partner.images", "data.partner.masks")
 _NO_INPUTS: dict[str, Any] = {"images": {}, "digests": {}, "paths": []}  # for a checkpoint that this callback missed
 
@@ -59,9 +61,15 @@ class Inputs(Callback):
             "contents": contents,
             "definitions": self._definitions.used_by(_names_in(settings, parts)),
             "paths": paths,
+            ORIGINS: _spellings_of(experiment.config["ckpt_path"]),
         }
         """The fingerprints of the images, the digests of code and files, those of the files' whole contents, what the
         run uses of each plugin, and the settings that give the inputs' paths."""
+
+    def go_on_from(self, checkpoint: dict[str, Any]) -> None:
+        """Keep what a resumed run knows of where it began."""
+        earlier = checkpoint.get(KEY, _NO_INPUTS).get(ORIGINS, ())
+        self.record[ORIGINS] = sorted({*earlier, *self.record[ORIGINS]})
 
     def covered(self, checkpoint: dict[str, Any]) -> set[str]:
         """Return the settings that only say where an input is, of which the checkpoint has a fingerprint too."""
@@ -95,6 +103,13 @@ class Inputs(Callback):
 
     def on_save_checkpoint(self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]) -> None:
         checkpoint[KEY] = self.record
+
+
+def _spellings_of(ckpt_path: str | None) -> list[str]:
+    if not ckpt_path:
+        return []
+    path = Path(ckpt_path).expanduser()
+    return [str(path), str(path.resolve())]
 
 
 def _differing(old: dict[str, str], new: dict[str, str]) -> set[str]:

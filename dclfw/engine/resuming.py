@@ -55,8 +55,20 @@ def find_start(directory: RunDir, ckpt_path: str | None) -> Start | None:
     if checkpoint is None:
         return _recover(directory, saved, given)
     if given is not None and given.resolve() != directory.last.resolve():
-        _warn("%s already has a run, so --ckpt_path is not used. To branch, give a new --run_dir.", directory.path)
+        _check_origin(directory, checkpoint, given)
     return Start(directory.last, checkpoint, is_own=True)
+
+
+def _check_origin(directory: RunDir, checkpoint: dict[str, Any], given: Path) -> None:
+    """Refuse a ``ckpt_path`` that the directory's run did not come from. The command that began the run resumes it."""
+    origins = checkpoint.get(inputs.KEY, {}).get(inputs.ORIGINS)
+    if origins is None:
+        _warn("%s already has a run, so --ckpt_path is not used. To branch, give a new --run_dir.", directory.path)
+    elif not {str(given), str(given.resolve())} & set(origins):
+        raise UserError(
+            f"{directory.path} already has a run, which did not begin from {given}. Leave out --ckpt_path to go on "
+            "with that run, or give a new --run_dir to branch."
+        )
 
 
 def _given_path(directory: RunDir, ckpt_path: str | None) -> Path | None:
@@ -140,6 +152,7 @@ def changed_inputs(checkpoint: dict[str, Any], now: inputs.Inputs, moves: Change
 
 def check_inputs(start: Start, now: inputs.Inputs, moves: Changes, accept: bool) -> None:
     """Refuse to go on from ``start`` with other images, code or files, unless the user has accepted that."""
+    now.go_on_from(start.checkpoint)
     changes = changed_inputs(start.checkpoint, now, moves)
     changes = [line for line in changes if TEACHER_KEY not in line]  # the teacher refuses, and no flag accepts that
     if changes and not accept:

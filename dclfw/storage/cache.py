@@ -10,6 +10,7 @@
 
 import hashlib
 import os
+import shutil
 import uuid
 import weakref
 import zipfile
@@ -34,6 +35,7 @@ Value = TypeVar("Value", np.ndarray, Arrays)
 
 _DAMAGE = (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error, safetensors.SafetensorError)
 _RESERVATIONS = ".reserved"
+_MOST_SPARE_BYTES = 2 * 10**9  # a few checkpoints of a large model
 _warned_of: set[Path] = set()
 
 
@@ -134,6 +136,15 @@ class Cache:
                 log.warning("%s Until then, its entries are computed each time.", self.complaint(error))
             return False
         return True
+
+    def has_room_for(self, size: int) -> bool:
+        """Tell whether so many more bytes would still leave room on the disk, which a run's checkpoints may share."""
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            free = shutil.disk_usage(self.folder).free
+        except OSError:  # writing tells what is wrong
+            return True
+        return size + min(size, _MOST_SPARE_BYTES) <= free
 
     def discard(self, name: str) -> None:
         """Delete an entry, if that is possible."""

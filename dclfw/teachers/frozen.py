@@ -260,7 +260,7 @@ class FrozenTeacher(TargetSide):
             _say_uncached("the Dataset's images change from one visit to the next")
             return {}
         reserve(list(caches.values()), map_bytes, self.cache_gb * 1e9)
-        if not all(cache.fill(compute) for cache in caches.values()):
+        if not all(cache.fill(compute, map_bytes) for cache in caches.values()):
             _say_uncached("its maps cannot be written to the cache")
             return {}
         return caches

@@ -60,7 +60,7 @@ class CachedMaps:
             return True
         return all(identity_of(other, index) == identity for index, identity in self._identities.items())
 
-    def fill(self, compute: Compute) -> bool:
+    def fill(self, compute: Compute, map_bytes: int) -> bool:
         """Compute the maps that the cache lacks, and tell whether every rank could keep them all.
 
         The ranks first share the work. Then each computes what it still lacks, as they may not share a disk.
@@ -68,13 +68,15 @@ class CachedMaps:
         indices = list(self._identities)
         own_share = indices[distributed.rank() :: distributed.world_size()]
         for wanted in (own_share, indices):
-            is_kept = self._fill(wanted, compute)
+            is_kept = self._fill(wanted, compute, map_bytes)
             if not all(distributed.gather_lists([is_kept])):
                 return False
         return True
 
-    def _fill(self, indices: Sequence[int], compute: Compute) -> bool:
+    def _fill(self, indices: Sequence[int], compute: Compute, map_bytes: int) -> bool:
         missing = [index for index in indices if not self._cache.has(self._entry(index))]
+        if not self._cache.has_room_for(map_bytes * len(missing)):
+            return False
         for index in tqdm(missing, "Teacher's maps", unit="image", disable=not missing or distributed.rank() > 0):
             try:
                 maps = compute(self._source, index)

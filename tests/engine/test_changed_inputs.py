@@ -192,3 +192,10 @@ def test_other_data_is_noticed_where_there_is_no_fingerprint(cli):
         data = ("--plugins", "mine.py", "--data", "Mine", "--data.root", root)
         result = cli("fit", "--config", "synthetic", *settings, *data, "--run_dir", "a", status=status)
     assert "data.root: one -> two" in result.err
+
+
+def test_a_checkpoint_that_a_run_did_not_begin_from_is_refused(cli, tiny_run):
+    command = ("fit", *BARE, "--run_dir", "a", "--ckpt_path")
+    cli(*command, tiny_run / "checkpoints/last.ckpt", *LONGER)
+    assert "Resuming" in cli(*command, tiny_run / "checkpoints/last.ckpt", *LONGER).err
+    assert "did not begin from" in cli(*command, tiny_run / "checkpoints/best.ckpt", *LONGER, status=2).err

@@ -38,6 +38,16 @@ def test_only_what_a_class_depends_on_counts(file, old, new, is_same):
     assert all(edited.are_as(name, used[name]) for name in FILES) == is_same
 
 
+@pytest.mark.parametrize("body", ["import helper", "f = globals()['WID' + 'TH']"])
+def test_a_module_that_is_within_reach_as_a_whole_may_only_gain_definitions(body):
+    def definitions(helper):
+        return Definitions({"mine.py": f"class Mine:\n  {body}".encode(), "helper.py": helper})
+
+    used = definitions(b"WIDTH = 1").used_by(["Mine"])["helper.py"]
+    assert definitions(b"WIDTH = 1\nNEW = 2").are_as("helper.py", used)
+    assert not definitions(b"WIDTH = 2").are_as("helper.py", used)
+
+
 def test_one_pixel_of_a_large_uncompressed_image_counts():
     pixels = np.zeros((1200, 1200, 3), np.uint8)
     for split in ("train", "val"):

@@ -20,7 +20,9 @@ def test_strategies_share_seeds_and_a_group_and_resume(cli, launched):
     assert float(rows[2]["probe/miou"]) == metrics("c/Identity-seed1")[0]["probe/miou"]
     untrained, identity, _ = result["rows"]
     values = [float(row["probe/miou"]) for row in rows[::2]]
-    assert identity["probe/miou"] == pytest.approx({"mean": np.mean(values), "std": np.std(values, ddof=1)})
+    score = identity["probe/miou"]
+    assert (score["mean"], score["std"]) == pytest.approx((np.mean(values), np.std(values, ddof=1)))
+    assert score["low"] < min(values) < max(values) < score["high"]
     assert untrained["probe/miou"]["mean"] == pytest.approx(
         np.mean([metrics(f"c/Identity-seed{s}")[-1]["probe/miou"] for s in "01"])
     )

@@ -344,3 +344,11 @@ def test_a_map_that_is_deleted_or_damaged_during_a_run_is_computed_again(models,
     first.unlink()
     second.write_bytes(b"damaged")
     torch.testing.assert_close(next(iter(data.train_dataloader())).extras, expected)
+
+
+def test_maps_that_would_fill_the_disk_are_not_cached(models, tmp_path, monkeypatch):
+    monkeypatch.setenv("DCLFW_CACHE", str(tmp_path / "cache"))
+    usage = shutil.disk_usage(tmp_path)._replace(free=1000)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
+    _, batch = prepared(dclfw.FrozenTeacher(models / "vit", patches=4), list(torch.rand(4, 3, 32, 32)))
+    assert (list(batch.extras), cached()) == (["whole_images"], [])
