@@ -29,5 +29,6 @@ data:
   views:
     crop: {size: "${vars.view}", scale: [0.6, 1.0], ratio: [1.0, 1.5]}
 trainer:
+  devices: 1 # more devices share the batch, so the steps stay the same
   max_epochs: 2
   precision: fastest

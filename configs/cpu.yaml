@@ -33,4 +33,5 @@ data:
   epoch_size: 640
   monitor_size: 128
 trainer:
+  devices: 1 # more devices share the batch, so the steps stay the same
   max_epochs: 4

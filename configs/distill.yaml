@@ -38,6 +38,7 @@ data:
       scale: [0.18, 0.6]
       color: {brightness: 0.2, contrast: 0.2, saturation: 0.1, hue: 0.025, gray: 0}
 trainer:
+  devices: 1 # more devices share the batch, so the steps stay the same
   max_epochs: 2
   precision: fastest
   sync_batchnorm: true

@@ -35,6 +35,7 @@ data:
 probe:
   every_n_epochs: 3 # it takes a sixth as long as an epoch
 trainer:
+  devices: 1 # more devices share the batch, so the steps stay the same
   max_epochs: 6
   precision: auto
   sync_batchnorm: true

@@ -15,4 +15,5 @@ data:
 probe:
   every_n_epochs: 5
 trainer:
+  devices: 1 # more devices share the batch, so the steps stay the same
   max_epochs: 20

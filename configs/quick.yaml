@@ -12,5 +12,6 @@ data:
   monitor_size: 32
   probe_images: 32
 trainer:
+  devices: 1 # more devices share the batch, so the steps stay the same
   max_epochs: 1
   precision: fastest

@@ -13,4 +13,5 @@ data:
   noise: 0.5
   batch_size: 16
 trainer:
+  devices: 1 # more devices share the batch, so the steps stay the same
   max_epochs: 5

@@ -20,6 +20,8 @@ from dclfw.config.merge import Config, as_list, escaped
 from dclfw.config.objects import schema
 from dclfw.config.objects.specs import Spec, built, written
 from dclfw.config.request import Request
+from dclfw.config.start import KeptStart
+from dclfw.config.steps import SharedBatch
 from dclfw.core.types import MAIN_TERM
 from dclfw.datamodules.base import DenseDataModule
 from dclfw.modules.dense_contrast import DenseContrast
@@ -43,6 +45,8 @@ class Experiment:
     Attributes:
         checked: The settings by key. ``model`` and ``data`` are each a ``Spec`` or a live object.
         config: The same settings for reading by dotted keys, with each live object as itself.
+        shared_batch: What has been chosen for the number of devices.
+        kept_start: What has been chosen for a pretrained start.
         config_init: The objects that :meth:`build` has made of the settings, by key.
     """
 
@@ -53,7 +57,9 @@ class Experiment:
     def __init__(self, request: Request) -> None:
         self.request = request
         self.name = Path(request.configs[0]).stem if request.configs else "run"
-        self.checked = load_config(request)
+        self.checked, given = load_config(request)
+        self.shared_batch = SharedBatch(self.checked, given)
+        self.kept_start = KeptStart(self.checked, given)
         self._set_seed()
         settings = live.unwrapped(self.checked)
         sections = {key: Section(**settings[key]) for key in SECTIONS}

@@ -16,7 +16,8 @@ from dclfw.callbacks.pictures import PictureMonitor
 from dclfw.callbacks.probe import ProbeMonitor
 from dclfw.config import live, trust
 from dclfw.config.expressions import is_call, parse_call
-from dclfw.config.merge import PARTS, Config, escaped, merge, resolve
+from dclfw.config.given import Given, Layer
+from dclfw.config.merge import PARTS, Config, escaped, flat, merge, resolve
 from dclfw.config.objects import schema
 from dclfw.config.objects.specs import Spec, with_defaults
 from dclfw.config.overlays import with_overlays
@@ -53,19 +54,25 @@ _DEFAULT_NETWORK = re.compile(r"(^|/)resnet18(\.|$)")
 _RGB = 3
 
 
-def load_config(request: Request) -> Config:
-    """Merge the configs and then the overrides, load the plugins, resolve ``${...}``, and check every key."""
+def load_config(request: Request) -> tuple[Config, Given]:
+    """Merge the configs and then the overrides, load the plugins, resolve ``${...}``, and check every key.
+
+    Returns:
+        The checked settings, and which of them the user gave.
+    """
     if not request.configs and not request.overrides:
         raise UserError(f"Name a recipe with --config. There are: {', '.join(recipes())}.")
     layers, has_saved_config = _read_configs(request)
-    plugins_of_configs = [name for layer in layers for name in layer.pop("plugins", ())]
+    plugins_of_configs = [name for layer in layers for name in layer.settings.pop("plugins", ())]
     plugins = load_plugins([*plugins_of_configs, *request.plugins])
     importable = _named_modules(request) if has_saved_config else None
     with trust.importing_only(importable):
-        config = _merged([*layers, *_override_layers(request)])
+        layers += [Layer(settings, is_users=True) for settings in _override_layers(request)]
+        merged = _merged(layers)
+        config = _resolved(merged)
         if not has_saved_config:  # which already has its run's encoder
             _follow_start(config, dict(request.overrides))
-        return {**_checked(config), "plugins": plugins}
+        return {**_checked(config), "plugins": plugins}, Given(layers, merged)
 
 
 def leaves_hold_out_open(config: Config) -> bool:
@@ -83,7 +90,7 @@ def best_precision(trainer: dict[str, Any]) -> str:
     return "32-true"
 
 
-def _read_configs(request: Request) -> tuple[list[Config], bool]:
+def _read_configs(request: Request) -> tuple[list[Layer], bool]:
     """Return the layers of the request's configs, and whether one of those is a run's saved config."""
     layers = []
     has_saved_config = False
@@ -92,11 +99,22 @@ def _read_configs(request: Request) -> tuple[list[Config], bool]:
         if trust.is_saved_config(path):
             saved = read_config(path)
             trust.check_saved(saved, path, request.plugins)
-            layers.append(saved)
+            layers += [Layer(saved, is_users=True), *_left_open_by_a_new_start(saved, request)]
             has_saved_config = True
         else:
             layers += read_layers(path)
     return with_overlays(layers), has_saved_config
+
+
+def _left_open_by_a_new_start(saved: Config, request: Request) -> list[Layer]:
+    """Return the rate of a run from random weights as a recipe's layer, if the overrides name another start."""
+    settings = flat(saved)
+    starts = ("init_from", "model.encoder.pretrained")
+    is_replaced = any(key in starts for key, _ in request.overrides)
+    if not is_replaced or any(settings.get(key) for key in starts) or "model.fine_tuning" not in settings:
+        return []
+    keys = ("model.optimizer.lr", "model.fine_tuning")
+    return [Layer({key: settings[key] for key in keys if key in settings}, is_users=False)]
 
 
 def _named_modules(request: Request) -> set[str]:
@@ -119,11 +137,15 @@ def _override_layers(request: Request) -> list[Config]:
     return layers
 
 
-def _merged(layers: list[Config]) -> Config:
-    """Merge the layers, and resolve the references in the result."""
+def _merged(layers: list[Layer]) -> Config:
     merged: Config = {}
     for layer in layers:
-        merge(merged, layer, _kept_arguments)
+        merge(merged, layer.settings, _kept_arguments)
+    return merged
+
+
+def _resolved(merged: Config) -> Config:
+    """Return a merged config with its references resolved."""
     unrecorded = live.unrecorded(merged)
     if unrecorded:
         key, name = next(iter(unrecorded.items()))
@@ -210,6 +232,8 @@ def _for_this_machine(trainer: Any) -> Any:
     trainer = {**_TRAINER_DEFAULTS, **trainer}
     if trainer.get("precision") in ("auto", "fastest"):
         trainer["precision"] = best_precision(trainer)
+    if str(trainer.get("devices")).isdecimal():  # a flag's text, which Lightning's hint lets pass
+        trainer["devices"] = int(trainer["devices"])
     trainer["accelerator"] = accelerator_for(trainer.get("accelerator", "auto"))
     return trainer
 

@@ -11,16 +11,21 @@ from typing import Any
 from omegaconf import MISSING, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from dclfw.base.errors import UserError, log
+from dclfw.base.errors import UserError
 
 Config = dict[str, Any]
 KeptArguments = Callable[[str, str | None, str], Collection[str]]
 """Takes a key and the names of its old class, if it had one, and of its new one. Returns the arguments that stay."""
 
 EMPTY: Any = ...
-"""The value of a YAML key with nothing after it. It leaves a section as it is, and is null for any other key."""
+"""The value of a YAML key with nothing after it. It leaves a section as it is, and is null for any other key.
+
+It is refused for a part that could be removed, as it might mean either.
+"""
 PARTS = ("strategy", "sampler", "projector", "predictor", "loss", "optimizer", "schedule", "teacher", "fine_tuning")
 _SECTIONS = (*PARTS, "encoder", "model", "data", "callbacks", "logger", "plugins")  # which may be a name or a list
+# A run always has these, so an empty one cannot mean its removal.
+_NEVER_ABSENT = ("strategy", "sampler", "projector", "loss", "optimizer", "schedule", "encoder", "views")
 
 
 def _keep_nothing(key: str, old_name: str | None, name: str) -> Collection[str]:
@@ -123,11 +128,12 @@ def _merged(old: Any, new: Any, kept: KeptArguments, key: str) -> Any:
 
 
 def _after_empty(old: Any, key: str) -> Any:
-    is_section = isinstance(old, dict) or key.rpartition(".")[2] in _SECTIONS
+    name = key.rpartition(".")[2]
+    is_section = isinstance(old, dict) or name in _SECTIONS
     if not is_section:
         return None
-    if old is not None and "." in key:
-        log.warning("%s is empty in a config, and so stays as it was. To remove it, write null.", key)
+    if old is not None and "." in key and name not in _NEVER_ABSENT:
+        raise UserError(f"{key} is empty in a config. Write null after it to remove it, or delete the line to keep it.")
     return old
 
 

@@ -3,16 +3,18 @@
 from collections.abc import Sequence
 
 from dclfw.base.errors import UserError
+from dclfw.config.given import Layer
 from dclfw.config.merge import EMPTY, Config
 
 
-def with_overlays(layers: Sequence[Config]) -> list[Config]:
+def with_overlays(layers: Sequence[Layer]) -> list[Layer]:
     """Follow each layer that says ``overlay: NAME`` with what the layers up to it have under ``overlays.NAME``."""
     expanded = []
-    offered: list[tuple[str, Config]] = []
+    offered: list[tuple[str, Layer]] = []
     for layer in layers:
-        overlay = layer.pop("overlay", None)
-        offered.extend(_take_overlays(layer).items())
+        overlay = layer.settings.pop("overlay", None)
+        for name, settings in _take_overlays(layer.settings).items():
+            offered.append((name, layer._replace(settings=settings)))
         expanded.append(layer)
         expanded.extend(values for name, values in offered if name == overlay)
     return expanded

@@ -11,6 +11,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from dclfw.base.errors import UserError, did_you_mean
 from dclfw.base.files import read_text
+from dclfw.config.given import Layer
 from dclfw.config.merge import EMPTY, as_list
 from dclfw.storage import migrate
 
@@ -40,7 +41,7 @@ def find_config(name: str, beside: Path = Path()) -> Path:
     raise UserError(f"The config {name} is neither a file nor a recipe. {did_you_mean(stem, known)}")
 
 
-def read_layers(path: Path, including: tuple[Path, ...] = ()) -> list[dict[str, Any]]:
+def read_layers(path: Path, including: tuple[Path, ...] = ()) -> list[Layer]:
     """Read a file as the layers to merge: first those of the configs that it ``extends``, and then its own."""
     if path.resolve() in including:
         raise UserError(f"{path} extends itself. Remove it from `extends`.")
@@ -51,7 +52,8 @@ def read_layers(path: Path, including: tuple[Path, ...] = ()) -> list[dict[str, 
     if "plugins" in content:
         content["plugins"] = [_plugin_beside(path, str(name)) for name in as_list(content["plugins"])]
     _mark_empty(content, _syntax_tree(read_text(path)))
-    return [*layers, content]
+    is_recipe = path.resolve().is_relative_to(_BUILT_IN.resolve())
+    return [*layers, Layer(content, is_users=not is_recipe)]
 
 
 def read_config(path: Path) -> dict[str, Any]:

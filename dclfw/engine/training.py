@@ -17,6 +17,7 @@ from dclfw.callbacks.untrained import UntrainedReference
 from dclfw.config import live
 from dclfw.config.experiment import Experiment, user_mistakes
 from dclfw.config.merge import flat
+from dclfw.config.recipes import read_config
 from dclfw.config.request import Request
 from dclfw.core.pixel_values import values_in
 from dclfw.encoders.module import ModuleEncoder, thaw
@@ -26,6 +27,7 @@ from dclfw.engine.hooks.early_stops import EarlyStops
 from dclfw.engine.hooks.final_validation import FinalValidation
 from dclfw.engine.hooks.guard import Guard
 from dclfw.engine.inputs import Inputs
+from dclfw.engine.processes import slurm
 from dclfw.engine.processes.apart import call_apart
 from dclfw.engine.processes.launching import Launch, plan_launch
 from dclfw.engine.processes.signals import can_handle_signals
@@ -36,6 +38,7 @@ from dclfw.engine.scope import job
 from dclfw.engine.starting import check_fits, load_weights, start_from, starts_trained
 from dclfw.modules import counters
 from dclfw.modules.contract import RunModule
+from dclfw.optim.keeping import is_trained
 from dclfw.storage.checkpoint import read_checkpoint
 
 
@@ -47,7 +50,7 @@ def carry_out(request: Request, training: bool = True) -> Run:
     if launch.needs_new_process:
         return call_apart(partial(carry_out, request, training))
     if training:
-        return _fit(experiment, _directory_of_fit(experiment, launch), launch)
+        return _fit(experiment, _directory_of_fit(experiment), launch)
     return _validate(experiment, RunDir(experiment.config["run_dir"], f"{experiment.name}-validate"), launch)
 
 
@@ -62,7 +65,7 @@ def launch_of(experiment: Experiment) -> Launch:
     )
 
 
-def _directory_of_fit(experiment: Experiment, launch: Launch) -> RunDir:
+def _directory_of_fit(experiment: Experiment) -> RunDir:
     """Return the directory that the user gave, or else a default one that a requeued job can find again."""
     path = experiment.config["run_dir"]
     trial = sweep_trial()
@@ -73,8 +76,11 @@ def _directory_of_fit(experiment: Experiment, launch: Launch) -> RunDir:
         del settings["format"]  # so that a later format does not change the directory's name
         return RunDir(path, experiment.name, (settings, experiment.config["ckpt_path"]))
     # A live object that is recorded only by its name could be another one in the next call.
-    if path is None and launch.requeue_signal and is_main_process():
-        log.warning("With live objects, a requeued job can only resume if you give it a run_dir.")
+    if path is None and slurm.is_requeued():
+        raise UserError(
+            "This job was requeued, but a run with live objects cannot be found again, and would start anew. Give its "
+            f"directory in runs/{experiment.name}-* as run_dir."
+        )
     return RunDir(path, experiment.name)
 
 
@@ -122,19 +128,31 @@ def _build(experiment: Experiment, directory: RunDir, start: resuming.Start | No
     resume = start is not None and start.is_own
     if start is not None:
         experiment.keep_hold_out(start.checkpoint)
+        experiment.kept_start.follow(start.checkpoint)
+    excused = []
+    if resume and directory.config.is_file():
+        saved = read_config(directory.config)
+        experiment.shared_batch.follow(saved)
+        excused = experiment.shared_batch.may_differ(saved)
     settings = experiment.resolved()
     holds_a_run = resume or (directory.config.is_file() and resuming.has_results(directory))
     changes = resuming.changed_settings(directory, settings) if holds_a_run else {}
+    changes = {key: change for key, change in changes.items() if key not in excused}
     # A changed path may name the same files in a new place, which only their fingerprints can tell.
     moves = resuming.may_be_moves(changes) if resume else {}
     resuming.refuse(directory, {key: change for key, change in changes.items() if key not in moves})
 
     model, _ = experiment.build()
     inputs = Inputs(experiment, flat(settings))
+    if is_main_process():
+        for line in (*experiment.shared_batch.notes(), *experiment.kept_start.notes()):
+            log.info("%s", line)
     if start is None:
         return inputs
     check_fits(start.path, start.checkpoint, model)
     model.encoder.values = values_in(start.checkpoint["dclfw"])
+    if start.checkpoint["dclfw"].get("pretrained"):  # which a fine-tuning asks before Lightning loads the checkpoint
+        model.encoder.pretrained = True
     if resume:
         resuming.check_inputs(start, inputs, moves, experiment.config["accept_changes"])
     if is_main_process():
@@ -146,6 +164,8 @@ def _initialize(model: RunModule, init_from: str | None, compiles: bool, has_che
     """Give a module the weights of ``init_from``, unless a checkpoint will replace them, and compile it if asked."""
     if init_from is not None and not has_checkpoint:
         start_from(init_from, model)
+    if is_trained(model.encoder):  # which the encoder of a network without BatchNorm does not know
+        model.encoder.pretrained = True
     model.encoder.pretrained = starts_trained(init_from, model.encoder.pretrained)
     if compiles:
         model.compile_encoders()

@@ -2,16 +2,14 @@
 
 import os
 import re
-from collections.abc import Mapping
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.parallel import DistributedDataParallel
 
 from dclfw.base import distributed
-from dclfw.base.errors import UserError, log
+from dclfw.base.errors import UserError
 from dclfw.base.type_hints import parameters_of
 from dclfw.core.component import Component, to_spec
 from dclfw.core.pixel_values import values_in
@@ -23,10 +21,10 @@ from dclfw.encoders.module import as_encoder
 from dclfw.heads.base import Head
 from dclfw.losses.base import DenseLoss
 from dclfw.modules.contract import StepOutput
-from dclfw.modules.scheduled import ScheduledModule
+from dclfw.modules.tuned import TunedModule
 from dclfw.optim import lora
 from dclfw.optim.fine_tuning import FineTuning
-from dclfw.optim.optimizers import Optimizer, scratch_rate
+from dclfw.optim.optimizers import Optimizer
 from dclfw.optim.schedule import Schedule
 from dclfw.optim.torch_optim import OptimizerFunction, SchedulerFunction
 from dclfw.samplers.base import Sampler
@@ -42,7 +40,7 @@ from dclfw.weights.spec import build_model
 _FUNCTION = "a function"
 
 
-class DenseContrast(Component, ScheduledModule):
+class DenseContrast(Component, TunedModule):
     """An encoder trained by one main dense term and any further terms.
 
     Args:
@@ -59,7 +57,8 @@ class DenseContrast(Component, ScheduledModule):
         teacher: What gives the target side, such as the moving average ``Teacher``. By default, the student itself.
         optimizer: An ``Optimizer``, or a function from the parameters to a torch optimizer. By default, AdamW.
         schedule: The learning rate's warm-up and decay, or a function from the optimizer to a torch scheduler.
-        fine_tuning: How an encoder that starts from trained weights is trained. By default, like any other.
+        fine_tuning: How an encoder that starts from trained weights is trained. By default, so that it keeps them,
+            unless the optimizer was given a rate.
     """
 
     def __init__(
@@ -92,8 +91,10 @@ class DenseContrast(Component, ScheduledModule):
         for term in self._terms():
             if term.sampler.stride is not None:
                 term.sampler.level = self.encoder.level_near(term.sampler.stride) - len(self.encoder.strides)
-        self.fine_tuning = fine_tuning
-        self._applied_tuning: FineTuning | None = None  # `fine_tuning`, while it is in force
+        # A subclass that does not take a fine-tuning could not be rebuilt with one.
+        is_turned_off = "fine_tuning" in self.arguments() or "fine_tuning" not in parameters_of(type(self))
+        self._take_tuning(fine_tuning, is_turned_off)
+        self._lost_functions: list[str] = []  # the arguments that the checkpoint it was loaded from could not hold
         self.teacher = teacher
         self._target_side = teacher or TargetSide()
         self.teacher_encoder = self._target_side.build(self.encoder, self._terms())
@@ -181,6 +182,12 @@ class DenseContrast(Component, ScheduledModule):
                 self.fine_tuning.apply(self.encoder, self.teacher_encoder, self._levels())
             self._applied_tuning = self.fine_tuning
 
+    def configure_optimizers(self) -> Any:
+        if self._lost_functions:
+            key = self._lost_functions[0]
+            raise UserError(f"The {key} was a function, which is not saved. Pass it to load_from_checkpoint as {key}=.")
+        return super().configure_optimizers()
+
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
         if self._applied_tuning is not None:
@@ -188,31 +195,9 @@ class DenseContrast(Component, ScheduledModule):
                 self._applied_tuning.hold_statistics(encoder, self.encoder)
         return self
 
-    def risk_to_start(self) -> str | None:
-        """Say what is wrong if the encoder trains at a rate that is meant for a random start."""
-        if self._applied_tuning is not None and self._applied_tuning.lora_rank:
-            return None
-        rate = self._peak_rate(self.encoder.model)
-        limit = scratch_rate(self.trainer.optimizers[0], self.encoder)
-        if rate < limit:
-            return None
-        return (
-            f"the encoder's learning rate, {rate:.2g}, is one for training from scratch. For pretrained weights keep "
-            f"it below {limit:g}, as with --model.fine_tuning.rate {min(0.1, limit / rate / 4):.1g}"
-        )
-
-    def likely_harm(self) -> str:
-        """Say what most likely made the run end below its pretrained start."""
-        if risk := self.risk_to_start():
-            return risk
-        has_batchnorm = any(isinstance(layer, _BatchNorm) for layer in self.encoder.modules())
-        holds_statistics = self._applied_tuning is not None and self._applied_tuning.freeze_batchnorm
-        if has_batchnorm and not holds_statistics:
-            return "BatchNorm's statistics have followed the small crops. Keep them with --model.fine_tuning FineTuning"
-        return (
-            "these pairs and this loss teach less than the weights already knew. Try the recipes `adapt` and "
-            "`distill`, or a lower learning rate"
-        )
+    def arguments(self) -> dict[str, Any]:
+        arguments = super().arguments()
+        return {**arguments, "fine_tuning": self.fine_tuning} if self._has_chosen_tuning else arguments
 
     def spec_arguments(self) -> dict[str, Any]:
         arguments = self.arguments()
@@ -287,6 +272,7 @@ class DenseContrast(Component, ScheduledModule):
             "model": to_spec(self),
             "progress": self.progress,
             "pretrained": self.encoder.pretrained,
+            "groups": self._group_names(),
             "values": None if values is None else values.record(),
             "hold_out": data.hold_out if isinstance(data, DenseData) else None,
         }
@@ -298,7 +284,9 @@ class DenseContrast(Component, ScheduledModule):
         self.encoder.values = values_in(saved)
         if saved["pretrained"] is not None:
             self.encoder.pretrained = saved["pretrained"]
+        self.follow_tuning(checkpoint)
         if self._trainer is not None:
+            self._saved_groups = saved.get("groups")
             self.fit_to(self.datamodule)
             self._target_side.check_saved(saved["model"]["init_args"].get("teacher"))
             lora.unmerge_in(checkpoint, self)
@@ -321,13 +309,12 @@ class DenseContrast(Component, ScheduledModule):
         """
         checkpoint = read_checkpoint(checkpoint_path)
         spec = checkpoint["dclfw"]["model"]
-        for key in ("optimizer", "schedule"):
-            if key not in given and spec["init_args"].get(key) == _FUNCTION:
-                log.warning("The %s was a function, which is not saved. To train on with it, pass it as %s=.", key, key)
-                given[key] = None
-        model = build_model(spec, checkpoint_path, **given)
+        functions = [key for key in ("optimizer", "schedule") if spec["init_args"].get(key) == _FUNCTION]
+        lost = [key for key in functions if key not in given]
+        model = build_model(spec, checkpoint_path, **dict.fromkeys(lost), **given)
         if not isinstance(model, cls):
             raise UserError(f"{checkpoint_path} holds a {type(model).__name__}, not a {cls.__name__}.")
+        model._lost_functions = lost
         model.load_state_dict(checkpoint["state_dict"])
         model.on_load_checkpoint(checkpoint)
         return model.to(map_location)
@@ -345,9 +332,6 @@ class DenseContrast(Component, ScheduledModule):
 
     def _share_buffers(self) -> None:
         distributed.take_from_first_rank(buffer for buffer in self.buffers() if not buffer.is_sparse)
-
-    def _rate_shares(self) -> Mapping[Any, float]:
-        return {} if self._applied_tuning is None else self._applied_tuning.rates(self.encoder)
 
     def _after_step(self) -> None:
         self._target_side.after_step(self.encoder, self.teacher_encoder, self._terms(), self.progress)

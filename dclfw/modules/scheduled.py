@@ -17,6 +17,7 @@ from dclfw.base.errors import UserError
 from dclfw.data.contract import HasBatchSize
 from dclfw.modules import counters
 from dclfw.optim.optimizers import AdamW, Optimizer
+from dclfw.optim.regrouping import Names, names_by_group, regroup_on_loading
 from dclfw.optim.schedule import OWN_RATE, Schedule
 from dclfw.optim.torch_optim import OptimizerFunction, SchedulerFunction, as_optimizer, as_schedule
 
@@ -35,6 +36,7 @@ class ScheduledModule(LightningModule):
         self._total_steps = 1
         self._steps_per_epoch = 1
         self._batch_size = 1
+        self._saved_groups: Names | None = None  # of the checkpoint that the run goes on from
 
     @property
     def datamodule(self) -> object:
@@ -48,6 +50,8 @@ class ScheduledModule(LightningModule):
             group = own.get(tensor, {})
             own[tensor] = {**group, OWN_RATE: share * group.get(OWN_RATE, settings.lr)}
         optimizer = settings.build(self.parameters(), own)
+        if self._saved_groups is not None:
+            regroup_on_loading(optimizer, self, self._saved_groups)
 
         def factor() -> float:
             if settings.reference_batch and not isinstance(self.datamodule, HasBatchSize):
@@ -89,6 +93,12 @@ class ScheduledModule(LightningModule):
         for config in self.trainer.lr_scheduler_configs:
             if config.reduce_on_plateau and config.monitor in self.trainer.callback_metrics:
                 config.scheduler.step(self.trainer.callback_metrics[config.monitor])  # type: ignore[arg-type]
+
+    def _group_names(self) -> Names | None:
+        """Return the names of the parameters in each of the optimizer's groups, if there is an optimizer."""
+        if self._trainer is None or not self.trainer.optimizers:
+            return None
+        return names_by_group(self.trainer.optimizers[0], self)
 
     def _rate_shares(self) -> Mapping[Any, float]:
         """Return the share of the learning rate for each parameter that does not get all of it."""

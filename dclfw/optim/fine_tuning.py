@@ -62,7 +62,7 @@ class FineTuning(Component):
         stride = max(encoder.strides[level] for level in levels)
         if stride < encoder.strides[-1]:
             encoder.freeze_unused(levels)
-            log.warning("No term reads %s beyond stride %d, so its later stages are not trained.", encoder.name, stride)
+            log.info("No term reads %s beyond stride %d, so its later stages keep their weights.", encoder.name, stride)
         if self.last_blocks is not None:
             _freeze_early_blocks(encoder, self.last_blocks)
         if self.lora_rank is not None:

@@ -5,8 +5,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 import torch
-from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm
+from torch import Tensor
 
 from dclfw.base.errors import UserError, check_range
 from dclfw.core.component import Component
@@ -60,6 +59,11 @@ class Optimizer(Component):
         groups: Parameters with their own settings. A parameter belongs to the first group that matches it.
         decay_also: Vectors that are decayed in any case, named as a group's ``match`` is. The model need not have them.
     """
+
+    keeping_lr: float | None = 1e-5
+    """The peak rate at which an encoder keeps its trained weights, as docs/pretrained.md has it. This one is Adam's."""
+    sets_rates = False
+    """Whether the torch optimizer brings rates of its own, so that ``lr`` says nothing."""
 
     def __init__(
         self,
@@ -139,6 +143,10 @@ class Optimizer(Component):
         """Return the peak learning rate for this global batch."""
         return self.lr * self.batch_factor(global_batch)
 
+    def scratch_lr(self, batchnorm: bool) -> float:
+        """Return the rate from which a trained network, with or without BatchNorm, is likely to be undone."""
+        return 5e-4
+
     def prepare_step(self, optimizer: torch.optim.Optimizer, lr: float, progress: float) -> None:
         """Set this step's weight decay and the learning rate of groups without their own, and clip the gradients."""
         decay = cosine(self.weight_decay, self.final_weight_decay, progress)
@@ -174,6 +182,8 @@ class SGD(Optimizer):
         momentum: The decay rate of the velocity.
     """
 
+    keeping_lr = 1e-5
+
     def __init__(self, lr: float = 0.03, momentum: float = 0.9, **kwargs: Any) -> None:
         super().__init__(lr=lr, **kwargs)
         check_range("momentum", momentum, 0, 1)
@@ -184,6 +194,9 @@ class SGD(Optimizer):
         optimizer.register_step_pre_hook(_start_late_velocities)
         return optimizer
 
+    def scratch_lr(self, batchnorm: bool) -> float:
+        return 0.02
+
 
 class LARS(Optimizer):
     """SGD with each layer's step scaled to the norm of its weights, for large batches.
@@ -192,6 +205,8 @@ class LARS(Optimizer):
         momentum: The decay rate of the velocity.
         trust: A gradient's norm after scaling, as a share of its weight's norm.
     """
+
+    keeping_lr = 2e-4  # biases and norms take plain steps of SGD at this rate
 
     def __init__(self, lr: float = 1.0, momentum: float = 0.9, trust: float = 1e-3, **kwargs: Any) -> None:
         super().__init__(lr=lr, **kwargs)
@@ -203,6 +218,9 @@ class LARS(Optimizer):
     def create(self, groups: Groups) -> torch.optim.Optimizer:
         return LARSOptimizer(groups, self.lr, self.momentum, trust=self.trust)
 
+    def scratch_lr(self, batchnorm: bool) -> float:
+        return 0.3
+
 
 class Muon(Optimizer):
     """Orthogonalized steps for weight matrices, and AdamW for the rest. A short run learns more than with AdamW.
@@ -212,6 +230,8 @@ class Muon(Optimizer):
         widest: A matrix whose smaller side is beyond this gets AdamW, as its orthogonalization costs the most.
         wide_rate: The share of the learning rate that such a matrix gets.
     """
+
+    keeping_lr = 1e-4
 
     def __init__(
         self,
@@ -232,17 +252,8 @@ class Muon(Optimizer):
     def create(self, groups: Groups) -> torch.optim.Optimizer:
         return MuonOptimizer(groups, self.lr, self.momentum, widest=self.widest, wide_rate=self.wide_rate)
 
-
-def scratch_rate(optimizer: torch.optim.Optimizer, network: nn.Module) -> float:
-    """Return the learning rate from which this kind of optimizer is likely to undo a trained ``network``."""
-    if isinstance(optimizer, LARSOptimizer):
-        return 0.3
-    if isinstance(optimizer, MuonOptimizer):
-        has_batchnorm = any(isinstance(layer, _BatchNorm) for layer in network.modules())
-        return 0.012 if has_batchnorm else 0.003
-    if isinstance(optimizer, torch.optim.SGD):
-        return 0.02
-    return 5e-4  # Adam and its like
+    def scratch_lr(self, batchnorm: bool) -> float:
+        return 0.012 if batchnorm else 0.003
 
 
 def _clip_each(parameters: list[Tensor], largest_norm: float) -> None:

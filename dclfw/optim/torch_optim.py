@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 from torch.optim.lr_scheduler import CyclicLR, LRScheduler, OneCycleLR
 
-from dclfw.base.errors import UserError, check_choice, did_you_mean, log
+from dclfw.base.errors import UserError, check_choice, did_you_mean
 from dclfw.base.type_hints import check_type, parameters_of
-from dclfw.optim.optimizers import Groups, Optimizer, Overrides
+from dclfw.optim.optimizers import SGD, Groups, Optimizer, Overrides
 from dclfw.optim.schedule import OWN_RATE, Schedule
 
 OptimizerFunction = Callable[[Iterable[Tensor]], torch.optim.Optimizer]
@@ -67,6 +67,14 @@ class TorchOptimizer(Optimizer):
         if lr is None:
             lr = parameters["lr"].default
         super().__init__(lr=lr, weight_decay=weight_decay, decay_vectors=decay_vectors, **kwargs)
+        self._is_sgd = self.cls in (torch.optim.SGD, torch.optim.ASGD)
+        if self._is_sgd:
+            self.keeping_lr = SGD.keeping_lr
+        elif self.cls is torch.optim.LBFGS:  # which takes one rate for all parameters
+            self.keeping_lr = None
+
+    def scratch_lr(self, batchnorm: bool) -> float:
+        return SGD().scratch_lr(batchnorm) if self._is_sgd else super().scratch_lr(batchnorm)
 
     def create(self, groups: Groups) -> torch.optim.Optimizer:
         return _create(self.cls, _fewest_groups(groups), lr=self.lr, **self.options)
@@ -74,6 +82,8 @@ class TorchOptimizer(Optimizer):
 
 class _FunctionOptimizer(Optimizer):
     """The optimizer that a function makes of the trained parameters. Each of its groups' rates is that group's peak."""
+
+    sets_rates = True
 
     def __init__(self, function: OptimizerFunction) -> None:
         super().__init__()
@@ -97,7 +107,10 @@ class _FunctionOptimizer(Optimizer):
             group[OWN_RATE] = group["lr"]
             left_out -= set(group["params"])
         if left_out:
-            log.warning("The optimizer leaves out %d of the %d tensors it was given.", len(left_out), len(parameters))
+            raise UserError(
+                f"The optimizer function leaves out {len(left_out)} of the {len(parameters)} tensors it was given, "
+                "which would stay untrained. If that is meant, give them a group of their own with lr=0."
+            )
         return optimizer
 
     def prepare_step(self, optimizer: torch.optim.Optimizer, lr: float, progress: float) -> None:

@@ -136,10 +136,16 @@ def test_a_bad_file_is_named(cli, text, message):
 def test_an_empty_section_changes_nothing_and_null_still_removes(printed):
     Path("base.yaml").write_text("model: {teacher: {momentum: 0.5}, strategy: Identity}\ndata: {epoch_size: 8}")
     Path("top.yaml").write_text("model:\n#  mu: 10\ndata:\ntrainer:\n#  max_epochs: 20\nwandb:\nvars:\n")
-    Path("inner.yaml").write_text("model:\n  strategy:\n  #  size: 5\n  teacher:\n  optimizer:\n    init_args:\n")
+    Path("inner.yaml").write_text("model:\n  strategy:\n  #  size: 5\n  optimizer:\n    init_args:\n")
     assert printed("-c", "base.yaml", "-c", "top.yaml", "-c", "inner.yaml") == printed("-c", "base.yaml")
     Path("null.yaml").write_text("model: {teacher: null}\ndata:\n  epoch_size:\n")
     assert printed("-c", "base.yaml", "-c", "null.yaml") == printed("--model.strategy", "Identity")
+
+
+@pytest.mark.parametrize("text", ["predictor:", "teacher:", "terms:\n    instance:"])
+def test_an_empty_part_that_could_be_removed_is_refused(cli, text):
+    Path("a.yaml").write_text(f"extends: methods/pixpro\nmodel:\n  {text}\n")
+    assert "Write null after it" in cli("fit", "--config", "a.yaml", "--print_config", status=2).err
 
 
 def test_a_file_is_read_again_after_an_edit_and_no_merge_changes_it(printed):

@@ -55,6 +55,8 @@ def test_a_class_in_a_config_and_a_function_take_the_same_steps():
     assert again.details["model"]["init_args"]["optimizer"]["init_args"]["options"] == {"alpha": 0.7}
     for run, kind in (("a", dclfw.TorchOptimizer), ("b", dclfw.AdamW)):
         assert type(dclfw.DenseContrast.load_from_checkpoint(f"{run}/checkpoints/last.ckpt").optimizer_settings) is kind
+    with pytest.raises(UserError, match="Pass it to load_from_checkpoint as optimizer="):
+        dclfw.DenseContrast.load_from_checkpoint("b/checkpoints/last.ckpt").configure_optimizers()
 
 
 @pytest.mark.parametrize("name", sorted(set(dclfw.TorchOptimizer.classes) - {"SparseAdam", "Muon", "LBFGS"}))
@@ -138,6 +140,7 @@ def test_torchs_schedulers_set_the_rates_also_across_interruptions(schedule, fac
         ({"model.optimizer.groups": [{"match": "backbone", "lr": 1}]}, "encoder.model.blocks"),
         ({"model.schedule": "StepLR"}, "step_size"),
         ({"model.optimizer": lambda parameters: None}, "must return a torch optimizer"),
+        ({"model.optimizer": lambda parameters: torch.optim.SGD(parameters[1:])}, "leaves out 1 of"),
         ({"model.schedule": torch.optim.lr_scheduler.StepLR}, "a function of the optimizer alone"),
         ({"model.optimizer": {"class_path": "Adam", "options": 3}}, "options must be a mapping"),
         ({"model.optimizer": "SparseAdam"}, "Use Adam"),

@@ -143,7 +143,7 @@ def test_the_config_of_an_evaluation_gives_the_same_scores(cli):
 def test_a_finished_comparison_is_not_trained_again(cli, launched, folder, command):
     copy(folder)
     before = table(f"{folder}/results.csv")
-    cli(*shlex.split(command))
+    cli(*shlex.split(command), "--trainer.devices=auto")  # as the recipe then had it
     assert launched == []
     for old, new in zip(before, table(f"{folder}/results.csv"), strict=True):
         assert (new["strategy"], new["probe/miou"]) == (old["strategy"], old["probe/miou"])

@@ -13,6 +13,11 @@ def job_id() -> str:
     return os.environ.get("SLURM_JOB_ID", "")
 
 
+def is_requeued() -> bool:
+    """Tell whether SLURM has started this job before."""
+    return os.environ.get("SLURM_RESTART_COUNT", "0") != "0"
+
+
 def requeue() -> None:
     """Ask SLURM to run this job again."""
     try:
