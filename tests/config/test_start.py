@@ -11,7 +11,7 @@ from lightning import Callback, Trainer
 import dclfw
 from dclfw import UserError, runs
 from dclfw.config.merge import flat
-from support import SMALL_BARE, weights
+from support import SMALL_BARE, UNMEASURED, miniature, weights
 
 START = {"init_from": "resnet18.a1_in1k"}  # which is not loaded for the settings alone
 MUON, ADAM, SGD, LARS = (cls.keeping_lr for cls in (dclfw.Muon, dclfw.AdamW, dclfw.SGD, dclfw.LARS))
@@ -157,3 +157,14 @@ def test_a_live_models_rate_is_recorded_and_resumed():
         ADAM / 1e-3
     )
     assert fit({"model": by_hand(), "trainer.max_epochs": 2}, "a") == pytest.approx(ADAM / 2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "optimizer"), [("pixpro", "LARS"), ("densecl", "SGD"), ("ibot", "AdamW")])
+def test_a_method_hardly_moves_its_pretrained_start(cli, masked_folder, name, optimizer):
+    command = ("fit", *miniature(name, masked_folder), *UNMEASURED)
+    cli(*command, "--run_dir", "start")
+    result = cli(*command, "--init_from", "start", "--model.optimizer", optimizer, "--run_dir", "a")
+    assert "To keep its pretrained weights" in result.err
+    start, end = (dclfw.load_backbone(run).encoder.model.state_dict() for run in ("start", "a"))
+    assert 0 < max((end[key] - start[key]).abs().max() for key in start) < 1e-3
