@@ -15,7 +15,6 @@ from dclfw.core.types import MAIN_TERM
 from dclfw.data.related import related_groups
 from dclfw.features.reference_clusters import CIRCULAR, ReferenceLabels
 from dclfw.metrics import health
-from dclfw.metrics.agreement_by_image import agreement_from
 from dclfw.metrics.pair_measures import PairMeasures
 from dclfw.modules.contract import HasFeatureMap
 from dclfw.strategies.base import PairStrategy
@@ -127,10 +126,9 @@ class PairMonitor(Diagnostic):
         if self._reference_labels is None or not isinstance(module, HasFeatureMap):
             return
         with torch.random.fork_rng([]):
-            ids, self.counts = self._reference_labels.counts(
-                lambda images: module.feature_map(images.type(module.dtype))
-            )
-        agreement = agreement_from(self.counts)
+            agreement = self._reference_labels.agreement(lambda images: module.feature_map(images.type(module.dtype)))
+        self.counts = self._reference_labels.counts
+        ids = self._reference_labels.measured
         data = dense_data_of(trainer)
         if data is not None and ids != self._grouped_ids:
             self._grouped_ids = ids

@@ -68,7 +68,7 @@ def _add_with_globals(digests: dict[str, str], title: str, defined: type | Funct
     for function in functions_of(defined) if isinstance(defined, type) else [defined]:
         for name, value in _globals_in(inspect.unwrap(function)):
             if isinstance(value, str | int | float | tuple):  # a list or a dict may well be a log of the run
-                digests[f"the constant {name}"] = digest_of_code([repr(_as_json(value))])
+                digests[f"the constant {name}"] = digest_of_code([f"_ = {_as_json(value)!r}"])
             elif isinstance(value, type | FunctionType) and _is_users_module(value.__module__):
                 kind = "class" if isinstance(value, type) else "function"
                 _add_with_globals(digests, f"the {kind} {value.__name__}", value)

@@ -66,7 +66,7 @@ def digests_of_named(
     A ``Fixed`` matrix counts by its values, whatever its separators.
     """
     digests = {f"the weights of {key}": fingerprint_of(encoder) for key, encoder in models.items()}
-    contents = {}
+    contents: dict[str, str] = {}
     matrix_files = set()
     for name, part in model.named_modules():
         if isinstance(part, Fixed):
@@ -83,7 +83,7 @@ def digests_of_named(
 def digests_of_companions(data: DenseDataModule) -> tuple[dict[str, str], dict[str, str]]:
     """Return a digest of each set of files that goes with the images, from a sample, and one of the whole set."""
     digests = {}
-    contents = {}
+    contents: dict[str, str] = {}
     for split, split_name in _SPLIT_NAMES.items():
         count = len(data.source_of(split))
         for name, path_of in _companions(data, split):

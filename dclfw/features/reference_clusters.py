@@ -53,6 +53,10 @@ class ReferenceLabels:
             raise UserError(f"pairs.reference {model} is untrained. Name trained weights, such as resnet18.a1_in1k.")
         encoder = loaded.encoder
         self.lineage = lineage_of(encoder.model)
+        self.measured: list[int] = []
+        """The ids of the images that agreement was last measured on."""
+        self.counts: Tensor | None = None
+        """The ``agreement_counts`` of those images."""
         self._images = images
         self._device = device
         name, self._ids = self._identify(encoder, clusters, bands)
@@ -66,21 +70,16 @@ class ReferenceLabels:
 
     def agreement(self, feature_map: FeatureMap) -> float:
         """Return a model's agreement, on as many evenly spaced images as hold 16,384 of its patches."""
-        return agreement_from(self.counts(feature_map)[1])
+        extractor = FeatureExtractor(feature_map, self._device)
+        first_image = dict(self._maps(extractor, list(self._patches)[:1]))
+        return self.agreement_of(dict(self._maps(extractor, set(self._pool(first_image)))))
 
     def agreement_of(self, maps: Mapping[int, Tensor]) -> float:
         """Return a model's agreement, given its features (D, h, w) of the images by their ids."""
-        return agreement_from(self._counts_of(maps)[1])
-
-    def counts(self, feature_map: FeatureMap) -> tuple[list[int], Tensor | None]:
-        """Return the ids of the images that a model's agreement is measured on, and their ``agreement_counts``."""
-        extractor = FeatureExtractor(feature_map, self._device)
-        first_image = dict(self._maps(extractor, list(self._patches)[:1]))
-        return self._counts_of(dict(self._maps(extractor, set(self._pool(first_image)))))
-
-    def _counts_of(self, maps: Mapping[int, Tensor]) -> tuple[list[int], Tensor | None]:
-        ids = self._pool(maps)
-        return ids, agreement_counts([maps[id_] for id_ in ids], [self._patches[id_] for id_ in ids])
+        self.measured = self._pool(maps)
+        clusters = [self._patches[id_] for id_ in self.measured]
+        self.counts = agreement_counts([maps[id_] for id_ in self.measured], clusters)
+        return agreement_from(self.counts)
 
     def _identify(self, encoder: Encoder, clusters: int, bands: Sequence[int] | None) -> tuple[str, list[int]]:
         """Return the name of the cache's entry and the images' ids, from one pass over the images."""

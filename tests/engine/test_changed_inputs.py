@@ -199,3 +199,16 @@ def test_a_checkpoint_that_a_run_did_not_begin_from_is_refused(cli, tiny_run):
     cli(*command, tiny_run / "checkpoints/last.ckpt", *LONGER)
     assert "Resuming" in cli(*command, tiny_run / "checkpoints/last.ckpt", *LONGER).err
     assert "did not begin from" in cli(*command, tiny_run / "checkpoints/best.ckpt", *LONGER, status=2).err
+
+
+def test_a_class_in_a_script_counts_with_the_functions_and_constants_that_it_names():
+    def digests(reach=1, sign="+", unused=1):
+        path = Path(f"script{len(list(Path().glob('script*')))}.py")
+        path.write_text(
+            f"import dclfw\nREACH = {reach}\nUNUSED = {unused}\ndef far(x): return x {sign} REACH\n"
+            "class Mine(dclfw.Identity):\n  def f(self): return far(1)\n"
+        )
+        return str(code_of([], [runpy.run_path(str(path), run_name="__main__")["Mine"]()]))
+
+    assert digests() == digests(unused=2)
+    assert len({digests(), digests(reach=2), digests(sign="-")}) == 3

@@ -83,7 +83,7 @@ def images():
 
 
 def inputs_of(module, data):
-    return Inputs(SimpleNamespace(model=module, datamodule=data, config={"plugins": []}), {})
+    return Inputs(SimpleNamespace(model=module, datamodule=data, config={"plugins": [], "ckpt_path": None}), {})
 
 
 @job()

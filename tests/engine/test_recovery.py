@@ -41,10 +41,9 @@ def test_without_a_good_checkpoint_nothing_is_overwritten(cli, tiny_run):
     assert read_history(Path("a")) == read_history(tiny_run)
 
 
-def test_a_checkpoint_that_is_not_used_is_mentioned(tiny_run, caplog):
-    start = find_start(RunDir(str(tiny_run), "run"), str(tiny_run / "checkpoints/best.ckpt"))
-    assert start.path.name == "last.ckpt"
-    assert "--ckpt_path" in caplog.text
+def test_a_checkpoint_that_would_not_be_used_is_refused(tiny_run):
+    with pytest.raises(UserError, match="--ckpt_path"):
+        find_start(RunDir(str(tiny_run), "run"), str(tiny_run / "checkpoints/best.ckpt"))
 
 
 def test_a_copied_run_keeps_its_best_checkpoint(cli, monkeypatch):
