@@ -3,20 +3,25 @@
 import dataclasses
 
 from dclfw.base.devices import device_of
-from dclfw.base.errors import UserError, log
+from dclfw.base.errors import UserError, check_range, log
 from dclfw.config.registry import load_plugins
 from dclfw.config.request import Overrides, PathLike, Request
+from dclfw.core.pixel_values import Values
 from dclfw.data.files.decode import Reading
+from dclfw.data.files.levels import refuse_other_ranges
 from dclfw.data.files.skipped import KEY as SKIPPED
 from dclfw.data.layouts.image_set import Folder, ImageSet
 from dclfw.data.layouts.new_images import NewImages
 from dclfw.encoders.base import Encoder
 from dclfw.engine.arguments import load_model, only_options, split_folder
 from dclfw.engine.inference.feature_files import write_dense, write_index, write_pictures
+from dclfw.engine.inference.model_code import model_code
 from dclfw.engine.inference.results_folder import ResultsFolder
 from dclfw.engine.results import Result
 from dclfw.engine.scope import job
+from dclfw.features.tiles import Tiling
 from dclfw.options.commands import EmbedOptions
+from dclfw.prediction.scales import LARGEST_SCALE
 from dclfw.weights.load import Model, fingerprint_of
 
 _OUTPUTS = ("dense/", "pca/", "pooled.npy", "index.csv")
@@ -40,6 +45,7 @@ def embed(
     options = only_options(rest, EmbedOptions, "embed")
     if folder.root is not None:
         raise UserError("embed reads --images DIR, and takes no --data.root.")
+    check_range("--scale", options.scale, 0, LARGEST_SCALE, open_low=True)
     device = device_of(options.accelerator)
     results = ResultsFolder(options, "embed")
     new_images = NewImages(results.images)
@@ -52,12 +58,14 @@ def embed(
 
     source = {
         "model": fingerprint_of(encoder),
+        **model_code(encoder, results),
         "--stride": stride,
+        "--scale": options.scale,
         "the --data flags": dataclasses.asdict(folder),
         "reading": new_images.reading.record(),
     }
     with results.writing(source, _OUTPUTS):
-        dense_files = write_dense(encoder, stride, new_images, results)
+        dense_files = write_dense(encoder, Tiling(stride / options.scale, stride=stride), new_images, results)
         if not dense_files:
             raise UserError(f"None of the images in {results.images} can be read.")
         depth = write_index(dense_files, results)
@@ -82,7 +90,10 @@ def embed(
 
 
 def _choose_reading(new_images: NewImages, folder: Folder, encoder: Encoder, results: ResultsFolder) -> None:
-    """Set the images' channels and value range. Images that are added later get the range that was measured first."""
+    """Set the images' channels and value range. Images that are added later get the range that was measured first.
+
+    Features are compared with others, so the model's range is never exchanged for another without the user's word.
+    """
     image_set = ImageSet(folder)
     image_set.choose_reading([new_images], encoder.values, encoder.in_channels)
     earlier = results.recorded()
@@ -91,3 +102,17 @@ def _choose_reading(new_images: NewImages, folder: Folder, encoder: Encoder, res
     else:
         for line in image_set.pixel_lines():
             log.info("%s", line)
+    if folder.value_range is None:
+        _refuse_other_ranges(new_images, encoder.values)
+
+
+def _refuse_other_ranges(new_images: NewImages, of_model: Values | None) -> None:
+    """Refuse images that do not fit their reading, or a range of the model's that is for as many channels."""
+    reading = new_images.reading
+    if of_model is not None and len(of_model.range or ((0, 1),)) in (1, reading.channels):
+        of_model = of_model._replace(nodata=reading.values.nodata)
+        if of_model.range != reading.values.range:
+            new_images.reading = reading._replace(values=of_model)
+            refuse_other_ranges(new_images)
+            new_images.reading = reading
+    refuse_other_ranges(new_images)

@@ -1,26 +1,31 @@
 """``dclfw predict``: masks for new images, from a backbone and a few labelled ones."""
 
+import math
 from pathlib import Path
 from typing import Any
 
 from dclfw.base.devices import device_of
-from dclfw.base.errors import UserError, log
+from dclfw.base.errors import UserError, check_range, log
 from dclfw.config.registry import load_plugins
 from dclfw.config.request import Overrides, PathLike, Request
-from dclfw.data.files import ranges
+from dclfw.data.files.ranges import Pairs, checked_pairs
 from dclfw.data.files.skipped import KEY as SKIPPED
 from dclfw.data.layouts.image_set import Folder
 from dclfw.data.layouts.new_images import NewImages
 from dclfw.encoders.base import Encoder
 from dclfw.engine.arguments import load_model, only_options, split_folder
+from dclfw.engine.inference.estimate import estimate_line, holds, scale_line
 from dclfw.engine.inference.labelled_images import LabelledImages
 from dclfw.engine.inference.mask_files import mask_path, write_legend, write_masks
+from dclfw.engine.inference.model_code import model_code
+from dclfw.engine.inference.new_ranges import choose_readings
+from dclfw.engine.inference.new_scales import Taken, choose_scales
 from dclfw.engine.inference.results_folder import ResultsFolder
 from dclfw.engine.results import Result
 from dclfw.engine.scope import job
 from dclfw.options.commands import PredictOptions
-from dclfw.prediction.head import folds_for
 from dclfw.prediction.saved import SavedHead
+from dclfw.prediction.scales import LARGEST_SCALE
 from dclfw.reports.formatting import as_text, defined, printable
 from dclfw.weights.load import Model, fingerprint_of
 
@@ -45,12 +50,17 @@ def predict(
     load_plugins(request.plugins)
     folder, rest = split_folder(request)
     options = only_options(rest, PredictOptions, "predict")
+    if options.scale is not None:
+        check_range("--scale", options.scale, 0, LARGEST_SCALE, open_low=True)
     if (options.head is None) == (folder.root is None):
         raise UserError("predict needs either images with masks, as --data.root DIR, or a saved head, as --head FILE.")
     if options.head is None:
         return _with_labelled_images(model, options, folder)
     if options.labels or folder != Folder():
-        raise UserError("A saved head reads images as it was fitted. Leave out --labels and the --data flags.")
+        raise UserError(
+            "A saved head reads images as it was fitted. Leave out --labels and the --data flags. For new images in "
+            "another range of numbers, give --new_range."
+        )
     return _with_saved_head(model, options, Path(options.head).expanduser())
 
 
@@ -62,13 +72,14 @@ def _with_labelled_images(model: Model, options: PredictOptions, folder: Folder)
     labelled.read_for(encoder)
 
     identity = {"model": fingerprint_of(encoder), "labels": labelled.digest()}
-    with out.writing(identity, _OUTPUTS):
+    source = _source(identity, options, encoder, out)
+    with out.writing(source, _OUTPUTS):
         saved = _earlier_head(out, identity)
         if saved is None:
             saved = labelled.fit(encoder, out.skipped, {**identity, "description": description})
-        _write(encoder, saved, new_images, out)
+        taken = _write(encoder, saved, new_images, options, out, source)
     out.skipped.check(len(new_images) + len(labelled), options.max_unreadable)
-    return _result(saved, new_images, out)
+    return _result(saved, new_images, taken, options, out)
 
 
 def _with_saved_head(model: Model, options: PredictOptions, path: Path) -> Result:
@@ -78,12 +89,26 @@ def _with_saved_head(model: Model, options: PredictOptions, path: Path) -> Resul
     saved = SavedHead.load(path / _HEAD if path.is_dir() else path)
     if saved.record["model"] != fingerprint_of(encoder):
         raise UserError(f"{path} was fitted on another model: {saved.record['description']}. Give that as MODEL.")
+    if not saved.suits(encoder):
+        raise UserError(
+            f"{path} was fitted on these weights, but the model's code has changed and gives other features. "
+            "Fit the head again, with --data.root."
+        )
 
-    identity = {"model": saved.record["model"], "labels": saved.record["labels"]}
-    with out.writing(identity, _OUTPUTS):
-        _write(encoder, saved, new_images, out)
+    source = _source({"model": saved.record["model"], "labels": saved.record["labels"]}, options, encoder, out)
+    with out.writing(source, _OUTPUTS):
+        taken = _write(encoder, saved, new_images, options, out, source)
     out.skipped.check(len(new_images), options.max_unreadable)
-    return _result(saved, new_images, out)
+    return _result(saved, new_images, taken, options, out)
+
+
+def _source(identity: dict[str, Any], options: PredictOptions, encoder: Encoder, out: ResultsFolder) -> dict[str, Any]:
+    """Return all that the masks depend on, besides the new images."""
+    return {**identity, **model_code(encoder, out), "--scale": options.scale, "--new_range": _new_range(options)}
+
+
+def _new_range(options: PredictOptions) -> Pairs | None:
+    return None if options.new_range is None else checked_pairs(options.new_range, "--new_range")
 
 
 def _load(model: Model, options: PredictOptions) -> tuple[Encoder, str]:
@@ -103,33 +128,44 @@ def _earlier_head(out: ResultsFolder, identity: dict[str, Any]) -> SavedHead | N
     return saved if is_same else None
 
 
-def _write(encoder: Encoder, saved: SavedHead, new_images: NewImages, out: ResultsFolder) -> None:
-    """Write the head and its legend, have the new images read as the labelled ones were, and write their masks."""
+def _write(
+    encoder: Encoder,
+    saved: SavedHead,
+    new_images: NewImages,
+    options: PredictOptions,
+    out: ResultsFolder,
+    source: dict[str, Any],
+) -> dict[str, Taken]:
+    """Write the head, its legend and the masks, and return how each image was taken.
+
+    A refusal comes before anything is written, so that the same folder takes the command with the flag added.
+    """
+    choose_readings(new_images, saved, _new_range(options))
+    taken = choose_scales(encoder, saved, new_images, options.scale, out.path, source)
     saved.save(out.path / _HEAD)
     write_legend(out.path / _LEGEND, saved)
-    new_images.reading = saved.reading
-    sample = ranges.sample_of(new_images, saved.reading.channels or 3, None)
-    if sample.is_wide != saved.record["is_wide"]:
-        log.warning("Of the labelled and the new images, only one kind has 8 bits. Their brightness may differ.")
-    write_masks(encoder, saved, new_images, out)
+    write_masks(encoder, saved, new_images, {stem: image.scale for stem, image in taken.items()}, out)
+    return taken
 
 
-def _result(saved: SavedHead, new_images: NewImages, out: ResultsFolder) -> Result:
+def _result(
+    saved: SavedHead, new_images: NewImages, taken: dict[str, Taken], options: PredictOptions, out: ResultsFolder
+) -> Result:
     record = saved.record
     scores = defined(record["scores"])
+    classes = record["classes"]
+    if not holds(taken):
+        scores = dict.fromkeys(scores)
+        classes = [{**row, "iou": math.nan} for row in classes]
+    origin = "as given"
+    if options.scale is None:
+        origin = "as their content shows" if saved.gauge else "because this head cannot measure scales"
     written = sum(mask_path(out, stem).is_file() for stem in new_images.stems)
-    miou = scores["cross_validation/miou"]
-    if miou is None:
-        estimate = "There is no estimate of the mIoU, because that takes two labelled images."
-    else:
-        estimate = (
-            f"The estimated mIoU is {miou:.3f}, by {folds_for(record['labelled'])}-fold cross-validation on the "
-            f"{record['labelled']} labelled images. It holds for new images that are like those."
-        )
-    rows = [[str(row["index"]), printable(row["name"]), as_text(row["iou"])] for row in record["classes"]]
+    rows = [[str(row["index"]), printable(row["name"]), as_text(row["iou"])] for row in classes]
     summary = [
         [["class", "name", "estimated IoU"], *rows],
-        estimate,
+        estimate_line(record, taken),
+        scale_line(taken, origin),
         f"{written} of {len(new_images)} images have a mask in {out.path / 'masks'}, "
         "and a picture in overlays beside it.",
         f"To use the head again without the labelled images, give --head {out.path / _HEAD}",
@@ -143,10 +179,12 @@ def _result(saved: SavedHead, new_images: NewImages, out: ResultsFolder) -> Resu
     details = {
         "model": record["description"],
         **scores,
-        "classes": record["classes"],
+        "classes": classes,
         "out": str(out.path),
         "labelled": record["labelled"],
         "images": written,
+        "scales": {stem: image.scale for stem, image in taken.items()},
+        "unlike": [stem for stem, image in taken.items() if not image.is_like],
         "kept": [str(path) for path in out.kept],
         "unlabelled_classes": unlabelled,
         "left_out": new_images.left_out,

@@ -36,6 +36,10 @@ class Tiling(NamedTuple):
         """Return the rows and columns of patches, which divide the image evenly."""
         return max(1, round(height / self.cell)), max(1, round(width / self.cell))
 
+    def enlarging(self, scale: float) -> "Tiling":
+        """Return the tiling that shows the encoder an image ``scale`` times as large."""
+        return self._replace(cell=self.cell / scale)
+
 
 @torch.no_grad()
 def tiled_map(

@@ -200,7 +200,7 @@ class EvaluateOptions(ModelOptions):
 class PredictOptions(NewImageOptions):
     """Write masks for new images, from a few labelled ones. --out gets masks/, overlays/, legend.png and the head.
 
-    Things must be as large in the new images as in the labelled ones. If they are not, give --scale.
+    The scale of each new image is found from its content, unless you give --scale.
     """
 
     usage = "MODEL --data.root LABELLED --images DIR --out DIR"
@@ -211,6 +211,12 @@ class PredictOptions(NewImageOptions):
 
     labels: int | None = option("N", "fit on only N of the labelled images, drawn at random", default=None)
     head: str | None = option("FILE", "a head that an earlier call has saved, in place of --data.root", default=None)
+    scale: float | None = option(  # type: ignore[assignment]
+        "F", "enlarge or shrink all new images by this, in place of the scale that is found", default=None
+    )
+    new_range: tuple[float, float] | Sequence[tuple[float, float]] | None = option(
+        "[A,B]", "for new images in another range: their numbers for the ends of the labelled one", default=None
+    )
 
 
 @command("embed")

@@ -1,6 +1,5 @@
 import csv
 import json
-import os
 import shutil
 from pathlib import Path
 
@@ -54,7 +53,7 @@ def test_the_command_writes_each_mask_at_its_own_size_and_place(cli, tmp_path, u
         assert (read(f"out/masks/{name}.png") == mask).mean() > 0.9
         assert read(f"out/overlays/{name}.jpg").shape == (*mask.shape, 3)
     assert (found["labelled"], found["images"], found["left_out"]) == (4, 2, {".doc files": 1})
-    assert found["cross_validation/miou"] > 0.9
+    assert found["scales"] == {"a": 1, "deep/er/b": 1}
 
 
 @pytest.mark.parametrize("values", [np.array([3, 10, 200], np.uint8), np.array([0, 7, 1400], np.uint16), COLORS // 2])
@@ -87,7 +86,7 @@ def test_it_goes_on_where_it_stopped_and_its_head_serves_again(network, masked_f
     first = runs.predict(network, overrides, images="new", out="out")
     assert "Cross-validating" not in capfd.readouterr().err, "the head is not fitted again"
     assert written == ["a.png", "b.JPG.png", "b.png.png"]
-    os.utime("new/a.png", (0, 0))  # as if an older file had taken its place
+    stripes("new/a.png", width=96)
     runs.predict(network, overrides, images="new", out="out")
     assert written[3:] == ["a.png"]
 

@@ -23,6 +23,7 @@ MAX_PIXELS = 2**26
 """Larger images are refused from their header: this many pixels take 200 MB in each loader worker."""
 
 _MOST_CLIPPED = 0.05  # the share of an image's numbers that may be clipped without a warning
+_FAR_OUTSIDE = 2  # times the range's span, which a bright scene of the same sensor does not reach
 _JPEG_SHRINK_FACTORS = (8, 4, 2)
 _TURNING_ORIENTATIONS = (2, 3, 4, 5, 6, 7, 8)  # values of the EXIF tag
 _SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)
@@ -76,9 +77,19 @@ class Reading(NamedTuple):
         return for_model(image, *self.shown) if self.shown else image
 
     def _clipped(self, image: Tensor, name: Path | str) -> Tensor:
-        """Clip an image to 0 and 1. The first image that loses much by it is named in a warning."""
+        """Clip an image to 0 and 1. The first image that loses much by it is named in a warning.
+
+        An image that is mostly far outside a measured range is in another one, and nothing of it would be left.
+        """
         clipped = image.clamp(0, 1)
-        share = float(((image - clipped).abs() > 0).float().mean())
+        excess = (image - clipped).abs()
+        share = float((excess > 0).float().mean())
+        is_measured = self.values.range and not self.values.eight_bit
+        if is_measured and share > 0.5 and (excess > _FAR_OUTSIDE).float().mean() > 0.5:
+            raise UnreadableImageError(
+                f"Most of {name} lies far outside the value range ({self.values}). Save it as the other images are "
+                "saved, or give a --data.value_range [LOW,HIGH] for all."
+            )
         if share > _MOST_CLIPPED and self.values not in _warned_of_clipping:
             _warned_of_clipping.add(self.values)
             log.warning(

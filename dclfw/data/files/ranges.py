@@ -19,12 +19,17 @@ from dclfw.data.files.source import FileSource
 
 ValueRange = Literal["type"] | tuple[float, float] | Sequence[tuple[float, float]]
 """The numbers that become 0 and 1, for all channels or for each, or "type" for those of the files' number type."""
+Pairs = tuple[tuple[float, float], ...]
+"""A range that has been checked: one low and high for all channels, or one for each."""
 
 _MOST_FILES = 128
 _MOST_NUMBERS = 2**27  # in all files of a sample together
 _PIXELS_PER_FILE = 2**13
 _TAIL = 0.001  # the share of the numbers at either end that may be outliers
 _LEAST_SPREAD = 0.02  # the share of a model's range that images must span for the range to be meant for them
+_FAR = 0.5  # a number that misses a measured range by this share of it was not meant for it
+_MOST_FAR = 0.05  # the share of a sample's numbers that may be so far out
+_DIM = 0.22  # the share of a model's range that images must reach, which those of three bits fewer do not
 _DARK = 0.25  # the share of white that 14-bit data stays below
 _CUSTOMARY_NODATA = (-32768.0, -32767.0, -9999.0, 65535.0)
 
@@ -110,7 +115,9 @@ def values_for(sample: PixelSample, given: ValueRange | None, inherited: Values 
     then the sample's own. A set that fills the range of its number type gets no range.
     """
     if given is not None:
-        return Values(_checked(given), sample.nodata, eight_bit=given != "type"), "as given"
+        is_type = isinstance(given, str) and given == "type"
+        pairs = None if is_type else checked_pairs(given, "data.value_range", ", or the word type")
+        return Values(pairs, sample.nodata, eight_bit=not is_type), "as given"
     if inherited is not None and (sample.is_wide or inherited.eight_bit) and _fits(inherited, sample):
         if sample.nodata is not None:
             inherited = inherited._replace(nodata=sample.nodata)
@@ -190,15 +197,22 @@ def _customary_nodata(numbers: Tensor) -> float | None:
 def _fits(values: Values, sample: PixelSample) -> bool:
     """Tell whether a model's values can be meant for the sample's images."""
     if values.range is None:
-        return clipped_share(sample, values) < _TAIL
+        # A model whose white is that of the files had images that filled their type.
+        is_dim = sample.is_wide and values.white == sample.white.max() and (sample.numbers / sample.white).max() < _DIM
+        return clipped_share(sample, values) < _TAIL and not is_dim
     channels = 3 if sample.channels is None else len(sample.numbers)
     if len(values.range) not in (1, channels):
         return False
-    scaled = values.scaled(sample.numbers[..., None]).clamp(0, 1)
     if not sample.is_wide:
         return True
-    spreads = scaled.amax(dim=1) - scaled.amin(dim=1)
-    return float(spreads.max()) > _LEAST_SPREAD
+    scaled = values.scaled(sample.numbers[..., None])
+    if values.eight_bit:  # a window that the user has given may cut off much, as that for soft tissue does with air
+        is_far = scaled.median() > 1 + 2 * _FAR
+    else:
+        is_far = ((scaled < -_FAR) | (scaled > 1 + _FAR)).float().mean() > _MOST_FAR
+    is_dim = sample.numbers.abs().max() < _DIM * np.abs(values.range).max()
+    spreads = scaled.clamp(0, 1).amax(dim=1) - scaled.clamp(0, 1).amin(dim=1)
+    return float(spreads.max()) > _LEAST_SPREAD and not is_far and not is_dim
 
 
 def _fills_its_type(sample: PixelSample) -> bool:
@@ -223,14 +237,12 @@ def _range_of(numbers: Tensor) -> tuple[float, float]:
     return low, high
 
 
-def _checked(given: Any) -> tuple[tuple[float, float], ...] | None:
-    """Return the user's value range as pairs of low and high, or None for the word "type"."""
-    if isinstance(given, str) and given == "type":
-        return None
+def checked_pairs(given: Any, flag: str, or_else: str = "") -> Pairs:
+    """Return the range that the user has given to a flag. ``or_else`` ends the message with what else it takes."""
     if not _are_rising_pairs(given):
         raise UserError(
-            f"data.value_range cannot be {given}. Give [LOW,HIGH] with LOW below HIGH, a list of such pairs with one "
-            "for each channel, or the word type."
+            f"{flag} cannot be {given}. Give [LOW,HIGH] with LOW below HIGH, or a list of such pairs with one for "
+            f"each channel{or_else}."
         )
     return tuple((low, high) for low, high in np.array(given, float).reshape(-1, 2).tolist())
 

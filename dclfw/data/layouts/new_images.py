@@ -9,9 +9,10 @@ from dclfw.base.errors import UserError, log
 from dclfw.data.discovery.folder_roles import Folders, Role, roles_of
 from dclfw.data.discovery.masks_among_images import marked_masks, unmarked_masks
 from dclfw.data.discovery.stems import stem_of
-from dclfw.data.files import formats
+from dclfw.data.files import decode, formats
 from dclfw.data.files.listing import by_format, images_among, paths_of, survey
 from dclfw.data.files.source import FileSource, Paths
+from dclfw.data.source import Picture
 
 
 class NewImages(FileSource):
@@ -42,6 +43,11 @@ class NewImages(FileSource):
             log.warning("Left out of %s: %s.", path, ", ".join(parts))
         self.stems = _result_names(self.files, path)
         """What each image's results are called."""
+        self.own_readings: dict[int, decode.Reading] = {}
+        """The readings of the images, by their indices, that are not read as the others are."""
+
+    def picture(self, index: int) -> Picture:
+        return decode.open_image(self.path(index), reading=self.own_readings.get(index, self.reading))
 
 
 def _images_and_left_out(root: Path, known_masks: Collection[Path]) -> tuple[list[str], dict[str, list[str]]]:

@@ -1,6 +1,7 @@
 """The feature maps, their index and their pictures that ``embed`` writes."""
 
-from collections.abc import Mapping, Sequence
+import json
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,7 +10,8 @@ import torch
 from torch import Tensor
 
 from dclfw.base.errors import UserError
-from dclfw.base.files import replacing, write_csv
+from dclfw.base.files import remove_own, replacing, write_csv, write_text
+from dclfw.base.ledger import digest_of
 from dclfw.base.spacing import evenly_spaced
 from dclfw.core.pixel_values import filled
 from dclfw.data.layouts.new_images import NewImages
@@ -19,13 +21,13 @@ from dclfw.features.tiles import Tiling, tiled_map
 from dclfw.pictures.features import Components
 from dclfw.prediction import outputs
 
+_AXES_ORIGIN = ".axes.json"
 _PCA_IMAGES = 64
 _PCA_PATCHES = 512  # of each image
 
 
-def write_dense(encoder: Encoder, stride: int, images: NewImages, out: ResultsFolder) -> dict[str, Path]:
+def write_dense(encoder: Encoder, tiling: Tiling, images: NewImages, out: ResultsFolder) -> dict[str, Path]:
     """Write the map (D, rows, cols) of each image that has none yet. Return all maps' files by their images' names."""
-    tiling = Tiling(stride / out.scale, stride=stride)
     for stem, image in out.pending(images, lambda stem: _dense_path(out, stem), "Encoding"):
         outputs.write_array(_dense_path(out, stem), tiled_map(encoder, filled(image), tiling))
     paths = {name: _dense_path(out, stem) for name, stem in zip(images.files, images.stems, strict=True)}
@@ -54,7 +56,9 @@ def write_pictures(dense_files: Mapping[str, Path], images: NewImages, out: Resu
     def picture_path(stem: str) -> Path:
         return out.path / "pca" / f"{stem}.jpg"
 
-    components = _shared_components(list(dense_files.values()), out.path / "pca" / "axes.npy")
+    components = _shared_components(
+        list(dense_files.values()), out.path / "pca" / "axes.npy", map(picture_path, images.stems)
+    )
     for stem, image in out.pending(images, picture_path, "Drawing"):
         features = _read(_dense_path(out, stem))
         colors = components.colors(features.movedim(0, -1)).movedim(-1, 0)
@@ -72,14 +76,26 @@ def _read(path: Path) -> Tensor:
         raise UserError(f"Cannot read {path}: {error}. Delete it, and the same command writes it again.") from error
 
 
-def _shared_components(dense_files: Sequence[Path], axes_file: Path) -> Components:
-    """Return the axes that all pictures in the folder share, also those of images that are added later."""
-    with suppress(UserError):  # they have not been saved yet
-        return Components(_read(axes_file))
+def _shared_components(dense_files: Sequence[Path], axes_file: Path, pictures: Iterable[Path]) -> Components:
+    """Return the axes that all pictures in the folder share, also those of images that are added later.
+
+    Once an image that they were fitted on is changed or gone, they are fitted again, and the ``pictures`` are due.
+    """
+    origin_file = axes_file.with_name(_AXES_ORIGIN)
+    current = {path.relative_to(axes_file.parents[1]).as_posix(): path for path in dense_files}
+    with suppress(UserError, OSError, ValueError):  # they have not been saved yet
+        origin = json.loads(origin_file.read_text())
+        if all(name in current and digest_of(current[name]) == digest for name, digest in origin.items()):
+            return Components(_read(axes_file))
+    for picture in pictures:
+        remove_own(picture)
+    names = list(current)
+    fitted = {names[place]: dense_files[place] for place in evenly_spaced(len(names), _PCA_IMAGES)}
     samples = []
-    for place in evenly_spaced(len(dense_files), _PCA_IMAGES):
-        patches = _read(dense_files[place]).flatten(1).T
+    for path in fitted.values():
+        patches = _read(path).flatten(1).T
         samples.append(patches[list(evenly_spaced(len(patches), _PCA_PATCHES))])
     components = Components.of(torch.cat(samples))
     outputs.write_array(axes_file, components.matrix)
+    write_text(origin_file, json.dumps({name: digest_of(path) for name, path in fitted.items()}), private=True)
     return components

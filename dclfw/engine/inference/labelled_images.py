@@ -7,25 +7,26 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 from tqdm import tqdm
 
 from dclfw.base.errors import UnreadableImageError, UserError, check_range, log
+from dclfw.base.ledger import digest_of
 from dclfw.base.spacing import evenly_spaced
-from dclfw.core.geometry import IGNORE
-from dclfw.core.pixel_values import filled
-from dclfw.data.files.fingerprint import file_mark
+from dclfw.data.files.levels import Expected, levels_of, refuse_other_ranges
 from dclfw.data.files.skipped import Skipped
 from dclfw.data.files.source import FileSource, Subset
 from dclfw.data.layouts.image_set import Folder, ImageSet
+from dclfw.data.related import related_groups
 from dclfw.encoders.base import Encoder
-from dclfw.features.tiles import Tiling
+from dclfw.engine.inference.labelled_pieces import MOST_EXAMPLES, Encoded, LabelledPieces, with_every_class
+from dclfw.metrics.intervals import miou_interval
 from dclfw.metrics.probe import class_ious, pooled_scores
-from dclfw.prediction.head import LabelledFeatures, cross_validate, example_of, fit_head, tilings_for
-from dclfw.prediction.saved import SavedHead
+from dclfw.prediction.examples import classes_in
+from dclfw.prediction.fitting import cross_validate, fit_head
+from dclfw.prediction.saved import SavedHead, response_of
 
-_MOST_IMAGES = 512
-_MOST_VALUES = 2**29  # 2 GB of float32 features
+_LEVELLED_FILES = 64
+_MOST_RELATED = 2048  # images among which relatives are sought, also through those that were not drawn
 
 
 class LabelledImages:
@@ -38,7 +39,14 @@ class LabelledImages:
 
     def __init__(self, folder: Folder, count: int | None) -> None:
         self._images = ImageSet(folder)
-        self._source = _with_masks(self._images, count)
+        train = self._images.layout.images("train")
+        masked = None if train is None else train.masked_part()
+        if masked is None:
+            root = self._images.layout.root
+            raise UserError(f"{root} has no training images with masks. `dclfw data` shows what is there.")
+        self._all = masked
+        self._indices = _chosen(masked, count)
+        self._source = Subset(masked, self._indices)
 
     def __len__(self) -> int:
         return len(self._source)
@@ -57,32 +65,34 @@ class LabelledImages:
 
     def read_for(self, encoder: Encoder) -> None:
         """Read the images with the channels and the value range that suit an encoder, and tell the user how."""
-        self._images.choose_reading([self._source], encoder.values, encoder.in_channels)
+        self._images.choose_reading([self._source, self._all], encoder.values, encoder.in_channels)
+        if self._images.folder.value_range is None:
+            refuse_other_ranges(self._source)
         self._images.announce()
 
     def digest(self) -> str:
         """Return a text that changes with the images, their masks, and how either is read."""
 
         @cache  # one file may hold the labels of all images
-        def mark(path: Path | None) -> Any:
-            return file_mark(path) if path and path.is_file() else None
+        def mark(path: Path | None) -> str | None:
+            return digest_of(path) if path and path.is_file() else None
 
         source = self._source
         marks = [(mark(source.path(index)), mark(source.label_file(index))) for index in range(len(source))]
-        settings = (self._images.reading, self._images.folder.ignore_index, self._colors(), dict(source.class_names))
-        return hashlib.sha256(repr((marks, settings)).encode()).hexdigest()[:16]
+        masks = source.mask_set()
+        colors = sorted(masks.format.colors.classes.items()) if masks and masks.format.colors else None
+        settings = (self._images.reading, self._images.folder.ignore_index, colors, dict(source.class_names))
+        return hashlib.sha256(repr((marks, source.names().tolist(), settings)).encode()).hexdigest()[:16]
 
     def fit(self, encoder: Encoder, skipped: Skipped, origin: dict[str, Any]) -> SavedHead:
         """Fit a head, and estimate its scores by cross-validation. Its record begins with ``origin``."""
-        sizes = self._sizes(skipped)
-        tilings = tilings_for(list(sizes.values()) or [(1, 1)])
-        examples = self._encode(encoder, tilings, _affordable(encoder, tilings, sizes), skipped)
-        if not examples:
+        pieces = LabelledPieces(self._source, encoder, skipped)
+        if not len(pieces):
             raise UserError(f"None of the images in {self._images.layout.root} can be read with its mask.")
-
-        head = fit_head(examples, tilings)
-        counts = cross_validate(examples, tilings)
-        ious = dict(enumerate(class_ious(counts).tolist()))
+        encoded = pieces.encode()
+        head = fit_head(encoded.examples, encoded.tilings)
+        groups = self._groups(encoded.origins)
+        scores, ious = _estimate(encoded, groups)
         classes = [
             {"index": index, "name": self._source.class_names.get(index, ""), "iou": ious.get(index, math.nan)}
             for index in head.classes.tolist()
@@ -90,41 +100,36 @@ class LabelledImages:
         learned = {*head.classes.tolist(), self._images.folder.ignore_index}
         record = {
             **origin,
+            "response": response_of(encoder),
             "classes": classes,
             "unlabelled_classes": [name for index, name in self._source.class_names.items() if index not in learned],
-            "scores": {f"cross_validation/{key}": value for key, value in pooled_scores(counts).items()},
-            "labelled": len(examples),
+            "scores": {f"cross_validation/{key}": value for key, value in scores.items()},
+            "labelled": len(set(encoded.origins)),
+            "groups": len(set(groups)),
+            "sizes": encoded.sizes,
             "colors": self._colors(),
-            "is_wide": self._images.sample.is_wide,
             "ignore_index": self._images.folder.ignore_index,
+            **self._numbers(),
         }
-        return SavedHead(head, self._images.reading, record)
+        return SavedHead(head, self._images.reading, record, encoded.gauge)
 
-    def _sizes(self, skipped: Skipped) -> dict[int, tuple[int, int]]:
-        """Return the height and width of each image that can be opened, by its index."""
-        sizes = {}
-        for index in range(len(self._source)):
-            try:
-                width, height = self._source.picture(index).size
-            except UnreadableImageError as error:
-                skipped.add([str(error)])
-            else:
-                sizes[index] = (height, width)
-        return sizes
+    def _groups(self, origins: list[int]) -> list[int]:
+        """Return the group of related images that each of these images is in."""
+        if len(self._all) <= _MOST_RELATED:
+            return related_groups(self._all)[self._indices][origins].tolist()
+        return related_groups(self._source)[origins].tolist()
 
-    def _encode(
-        self, encoder: Encoder, tilings: list[Tiling], indices: list[int], skipped: Skipped
-    ) -> list[LabelledFeatures]:
-        examples = []
-        for index in tqdm(indices, "Encoding the labelled images", unit="image"):
-            try:
-                image = self._source.picture(index).decode(1)
-                labels = self._source.labels(index)
-            except UnreadableImageError as error:
-                skipped.add([str(error)])
-            else:
-                examples.append(example_of(encoder, tilings, filled(image), mark_nodata(labels, image, IGNORE)))
-        return examples
+    def _numbers(self) -> dict[str, Any]:
+        """Return what the head must know of the files' numbers, to tell new images in another range."""
+        is_wide = self._images.sample.is_wide
+        indices = evenly_spaced(len(self), len(self) if is_wide else _LEVELLED_FILES)
+        levels = list(levels_of(self._source, indices, with_pictures=True).values())
+        in_range = [level for level in levels if level.unit == 1 or not self._images.reading.values.range]
+        return {
+            "is_wide": is_wide,
+            "has_pictures": not is_wide or any(level.is_eight_bit for level in levels),
+            "levels": Expected.of_files(in_range) if in_range else None,
+        }
 
     def _colors(self) -> dict[str, int]:
         """Return each class's first color, if the masks are in color."""
@@ -134,37 +139,32 @@ class LabelledImages:
         return {str(index): color for color, index in reversed(masks.format.colors.classes.items())}
 
 
-def mark_nodata(labels: Tensor, image: Tensor, value: int) -> Tensor:
-    """Return ``labels`` (H, W) with ``value`` wherever the image (C, H, W) has no data."""
-    if not image.is_floating_point():
-        return labels
-    return labels.masked_fill(image[0].isnan(), value)
+def _estimate(encoded: Encoded, groups: list[int]) -> tuple[dict[str, float], dict[int, float]]:
+    """Return the cross-validated scores, and each class's IoU. It takes two groups, or else they are NaN."""
+    if len(set(groups)) < 2:
+        return dict.fromkeys(("accuracy", "miou", "miou_low", "miou_high"), math.nan), {}
+    counts = cross_validate(encoded.examples, encoded.tilings, groups)
+    low, high = miou_interval(counts, groups)
+    total = counts.sum(dim=0)
+    return {**pooled_scores(total), "miou_low": low, "miou_high": high}, dict(enumerate(class_ious(total).tolist()))
 
 
-def _with_masks(images: ImageSet, count: int | None) -> FileSource:
-    train = images.layout.images("train")
-    source = None if train is None else train.masked_part()
-    if source is None:
-        raise UserError(f"{images.layout.root} has no training images with masks. `dclfw data` shows what is there.")
+def _chosen(source: FileSource, count: int | None) -> np.ndarray:
+    """Return the indices of ``count`` drawn images, or of all. Of too many, every class keeps some."""
+    indices = np.arange(len(source))
     if count is not None:
         check_range("--labels", count, 1, len(source))
-        drawn = np.random.default_rng((0, 0)).choice(len(source), count, replace=False)
-        source = Subset(source, np.sort(drawn))
-    if len(source) > _MOST_IMAGES:
-        log.warning("The head is fitted on %d of the %d labelled images, evenly spaced.", _MOST_IMAGES, len(source))
-        source = Subset(source, evenly_spaced(len(source), _MOST_IMAGES))
-    return source
+        indices = np.sort(np.random.default_rng((0, 0)).choice(len(source), count, replace=False))
+    if len(indices) <= MOST_EXAMPLES:
+        return indices
+    classes = [_classes_of(source, index) for index in tqdm(indices.tolist(), "Reading the masks", unit="mask")]
+    chosen = with_every_class(classes, MOST_EXAMPLES)
+    log.info("The head is fitted on %d of the %d labelled images, which hold every class.", len(chosen), len(indices))
+    return indices[chosen]
 
 
-def _affordable(encoder: Encoder, tilings: list[Tiling], sizes: dict[int, tuple[int, int]]) -> list[int]:
-    """Return the indices of as many of the images, evenly spaced, as have room for their features."""
-    depth = encoder.channels[encoder.level_near(tilings[0].stride)]
-    patches = sum(math.prod(tiling.grid(*size)) for tiling in tilings for size in sizes.values())
-    count = max(2, len(sizes) * _MOST_VALUES // max(1, depth * patches))
-    indices = list(sizes)
-    chosen = [indices[place] for place in evenly_spaced(len(indices), count)]
-    if len(chosen) < len(indices):
-        log.warning(
-            "Only %d of the %d labelled images are used, as their features take 2 GB.", len(chosen), len(indices)
-        )
-    return chosen
+def _classes_of(source: FileSource, index: int) -> list[int]:
+    try:
+        return classes_in(source.labels(index)).tolist()
+    except UnreadableImageError:
+        return []

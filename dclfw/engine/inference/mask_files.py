@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
 
 from matplotlib.figure import Figure
@@ -9,7 +10,7 @@ from matplotlib.figure import Figure
 from dclfw.core.pixel_values import filled
 from dclfw.data.layouts.new_images import NewImages
 from dclfw.encoders.base import Encoder
-from dclfw.engine.inference.labelled_images import mark_nodata
+from dclfw.engine.inference.labelled_pieces import mark_nodata
 from dclfw.engine.inference.results_folder import ResultsFolder
 from dclfw.pictures.canvas import save
 from dclfw.pictures.classes import PALETTE, add_legend
@@ -26,13 +27,15 @@ def mask_path(out: ResultsFolder, stem: str) -> Path:
     return out.path / "masks" / f"{stem}.png"
 
 
-def write_masks(encoder: Encoder, saved: SavedHead, images: NewImages, out: ResultsFolder) -> None:
-    """Write the mask and the overlay of each image that has none yet."""
+def write_masks(
+    encoder: Encoder, saved: SavedHead, images: NewImages, scales: Mapping[str, float], out: ResultsFolder
+) -> None:
+    """Write the mask and the overlay of each image that has none yet, at the scale that its stem has in ``scales``."""
     classes = saved.head.classes
     nodata_label = _nodata_label(saved)
     needs_16_bits = max(int(classes.max()), nodata_label or 0) > _LARGEST_8_BIT
     for stem, image in out.pending(images, lambda stem: mask_path(out, stem), "Predicting", accepts_edits=True):
-        labels = saved.head.predict(encoder, filled(image), out.scale)
+        labels = saved.head.predict(encoder, filled(image), scales.get(stem, 1))
         outputs.write_overlay(out.path / "overlays" / f"{stem}.jpg", image, labels, classes)
         if nodata_label is not None:
             labels = mark_nodata(labels, image, nodata_label)

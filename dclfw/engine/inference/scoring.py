@@ -3,8 +3,11 @@
 from typing import Any
 
 from dclfw.base.devices import device_of
+from dclfw.data.files.levels import refuse_other_ranges
 from dclfw.data.files.skipped import Skipped
+from dclfw.data.layouts.base import file_sources
 from dclfw.data.layouts.image_set import Folder, ImageSet
+from dclfw.data.source import Splits
 from dclfw.datamodules.base import DenseDataModule
 from dclfw.engine.arguments import load_model
 from dclfw.evaluation import label_free
@@ -25,6 +28,8 @@ def score_model(
         train, val = images.layout.pretraining_splits(most_held_out=0, seed=0)
         loaded = load_model(model, options)
         images.choose_reading((train, val), loaded.encoder.values, loaded.encoder.in_channels)
+        if folder.value_range is None:
+            refuse_other_ranges(file_sources(Splits(train, val))[1 if len(val) else 0], options.images)
         images.announce()
     else:
         train, val = live_data.sources

@@ -1,0 +1,169 @@
+"""Where each file's numbers lie, and whether a value range can be meant for them."""
+
+import math
+import statistics
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from dclfw.base.errors import UnreadableImageError, UserError
+from dclfw.base.spacing import evenly_spaced
+from dclfw.core.pixel_values import Values
+from dclfw.data.files import decode
+from dclfw.data.files.raster import white_of
+from dclfw.data.files.source import FileSource
+
+_MOST_NUMBERS = 2**18  # of one file
+_TAIL = 0.005
+_OUTSIDE = 0.1  # of the known span, by which all of a file's numbers must miss it
+_SET_OVERSHOOT = 0.3  # of the known span, by which a set's typical file may exceed it
+_DARK_FILE = 3  # a factor of 4, which is two bits, less the differences between images
+_DARK_SET = 1.8  # and one of 2
+_FEWEST_OF_A_SET = 3
+_ODD_BRIGHT = 7  # times the typical file of its set, which a cloud above land stays below
+_ODD_DARK = 14  # and water beside land
+
+
+class Level(NamedTuple):
+    """Where one file's numbers lie, in all its channels together."""
+
+    low: float
+    middle: float
+    high: float
+    peak: float
+    """The largest magnitude. ``low`` and ``high`` leave out a few outliers."""
+    is_eight_bit: bool
+    unit: float
+    """What the file's numbers were divided by: their type's white, unless the value range applies to them."""
+
+    @property
+    def magnitude(self) -> float:
+        return max(abs(self.low), abs(self.high))
+
+    def __str__(self) -> str:
+        return f"{self.low * self.unit:.4g} to {self.high * self.unit:.5g}"
+
+
+class Expected(NamedTuple):
+    """What is known of the files that a value range was meant for."""
+
+    lowest: float
+    highest: float
+    dimmest: float
+    """The least of the files' magnitudes."""
+    typical: float
+    brightest: float
+    overshoot: float
+    """By what share of the known span a single file may exceed it. It is infinite for a window that cuts on purpose."""
+
+    @classmethod
+    def of_files(cls, levels: Sequence[Level]) -> "Expected":
+        """Return what the levels of some files lead one to expect."""
+        lowest = min(0 if level.is_eight_bit else level.low for level in levels)
+        highest = max(255 / level.unit if level.is_eight_bit else level.high for level in levels)
+        magnitudes = sorted(level.magnitude for level in levels)
+        return cls(lowest, highest, magnitudes[0], statistics.median(magnitudes), magnitudes[-1], overshoot=0.5)
+
+    @classmethod
+    def of_values(cls, values: Values) -> "Expected":
+        """Return what a range alone leads one to expect. Its set may have had very dark and very bright files."""
+        lowest, highest = ends_of(values)
+        magnitude = max(abs(lowest), abs(highest))
+        overshoot = math.inf if values.eight_bit else 2
+        return cls(lowest, highest, magnitude / 32, magnitude / 2, magnitude / 2, overshoot)
+
+    def admits(self, level: Level) -> bool:
+        """Tell whether a file's numbers can be in the expected range. A dark picture of 8 bits is only dark."""
+        span = self.highest - self.lowest
+        if math.isinf(self.overshoot):
+            is_far = level.middle > self.highest + 2 * span
+        else:
+            is_far = max(level.high - self.highest, self.lowest - level.low) > self.overshoot * span
+            is_far |= max(level.low - self.highest, self.lowest - level.high) > _OUTSIDE * span
+        is_picture = level.is_eight_bit and level.unit != 1
+        return not is_far and (is_picture or level.magnitude >= self.dimmest / _DARK_FILE)
+
+    def misfits(self, levels: Mapping[int, Level]) -> list[int]:
+        """Return the keys of the files that are in another range. Many files together show a smaller difference."""
+        wide = {key: level for key, level in levels.items() if not level.is_eight_bit}
+        alone = [key for key, level in levels.items() if not self.admits(level)]
+        return sorted({*alone, *wide}) if wide and not self._admits_set(list(wide.values())) else alone
+
+    def _admits_set(self, levels: Sequence[Level]) -> bool:
+        is_set = len(levels) >= _FEWEST_OF_A_SET
+        factor = _DARK_SET if is_set else 2 * _DARK_SET
+        is_dark = statistics.median(level.magnitude for level in levels) < self.typical / factor
+        if is_dark and max(level.peak for level in levels) < self.brightest / factor:
+            return False
+        excess = statistics.median(level.high for level in levels) - self.highest
+        return not is_set or math.isinf(self.overshoot) or excess <= _SET_OVERSHOOT * (self.highest - self.lowest)
+
+
+def ends_of(values: Values) -> tuple[float, float]:
+    """Return the least number that becomes 0 in any channel and the largest that becomes 1, as a ``Level`` has them."""
+    pairs = values.range or ((0, 1),)
+    return min(low for low, _ in pairs), max(high for _, high in pairs)
+
+
+def levels_of(source: FileSource, indices: Iterable[int], with_pictures: bool) -> dict[int, Level]:
+    """Return the levels of some files, by their indices. Blank and unreadable files have none.
+
+    Args:
+        source: The files, with the reading that they are to get.
+        indices: Which of them to read.
+        with_pictures: Whether ordinary pictures of 8 bits are read too.
+    """
+    values = source.reading.values
+    levels = {}
+    for index in indices if source.is_in_files else ():
+        try:
+            if not with_pictures and decode.is_plain(source.path(index)):
+                continue
+            raster = decode.read_raster(source.path(index))
+        except UnreadableImageError:  # which is reported when the image is used
+            continue
+        is_eight_bit = raster.numbers.dtype == np.uint8
+        step = math.ceil(math.sqrt(raster.numbers.size / _MOST_NUMBERS))
+        sample = raster._replace(numbers=raster.numbers[:, ::step, ::step])
+        numbers = decode.numbers_of(sample, source.reading.channels, values.nodata).double().numpy()
+        numbers = numbers[~np.isnan(numbers)]
+        if len(numbers) == 0 or numbers.min() == numbers.max() or (is_eight_bit and not with_pictures):
+            continue
+        unit = 1 if values.range and (values.eight_bit or not is_eight_bit) else white_of(raster.numbers.dtype)
+        peak = float(np.abs(numbers).max()) / unit
+        low, middle, high = (np.quantile(numbers, (_TAIL, 0.5, 1 - _TAIL)) / unit).tolist()
+        if low == high:  # all but a few numbers are background
+            low, high = float(numbers.min()) / unit, float(numbers.max()) / unit
+        levels[index] = Level(low, middle, high, peak, is_eight_bit, unit)
+    return levels
+
+
+def refuse_other_ranges(source: FileSource, most: int | None = None) -> None:
+    """Refuse files whose numbers are not in the range of their reading, or of the other files. Read up to ``most``.
+
+    It is for a range that the user has not given in this call.
+    """
+    levels = levels_of(source, evenly_spaced(len(source), most or len(source)), with_pictures=False)
+    values = source.reading.values
+    if misfits := _odd_ones(levels) or Expected.of_values(values).misfits(levels):
+        raise UserError(
+            f"{len(misfits)} of the images have numbers in another range than the others or the model's ({values}): "
+            f"{source.path(misfits[0])} has {levels[misfits[0]]}. Give the numbers that stand for black and white as "
+            "--data.value_range [LOW,HIGH], and keep images of different ranges in different folders."
+        )
+
+
+def _odd_ones(levels: Mapping[int, Level]) -> list[int]:
+    """Return the keys of the files whose background and highlights are both far from those of the typical file."""
+    if not levels:
+        return []
+    magnitude = statistics.median_low(level.magnitude for level in levels.values())
+    middle = statistics.median_low(abs(level.middle) for level in levels.values())
+    odd = []
+    for key, level in levels.items():
+        is_bright = level.magnitude > _ODD_BRIGHT * magnitude and abs(level.middle) > _ODD_BRIGHT * middle
+        is_dark = level.magnitude < magnitude / _ODD_DARK and abs(level.middle) < middle / _ODD_DARK
+        if is_bright or is_dark:
+            odd.append(key)
+    return odd
