@@ -18,6 +18,7 @@ from dclfw.core.pixel_values import for_model
 from dclfw.data.files.skipped import path_in
 from dclfw.data.files.source import FileSource
 from dclfw.data.layouts.overview import Overview, overview
+from dclfw.data.layouts.relatives import relative_lines, relatives_in
 from dclfw.data.source import as_float
 from dclfw.datamodules.folder import FolderData
 from dclfw.engine.arguments import split_options
@@ -70,6 +71,7 @@ def data(
         printable(f"Layout:   {details['layout']}"),
         _split_table(details["splits"]),
         *_image_lines(details, module, seen),
+        *map(printable, relative_lines(details["related"])),
         *_class_parts(seen, names),
         *_left_out_lines(left_out, seen),
         f"The contact sheet is {sheet}",
@@ -123,6 +125,8 @@ def _read_errors(seen: Overview) -> list[str]:
 def _left_out(module: FolderData, seen: Overview) -> dict[str, list[str]]:
     """Return the files that a run would not use, by the reason."""
     left_out = dict(module.images.layout.left_out())
+    if gap := module.images.layout.gap:
+        left_out["images related to held-out ones"] = [str(gap.path(index)) for index in range(len(gap))]
     if errors := _read_errors(seen):
         left_out["files that cannot be read"] = [str(path_in(error)) for error in errors]
     return left_out
@@ -157,6 +161,7 @@ def _details(
         "value_range": images.reading.values.record()["range"],
         "nodata": images.reading.values.nodata,
         "opened": seen.sizes.total() + len(_read_errors(seen)),
+        "related": relatives_in(images.layout),
         "notes": [*images.layout.notes, *images.pixel_lines()],
     }
 

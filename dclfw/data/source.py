@@ -1,5 +1,7 @@
 """``ImageSource``, the interface by which all other code gets images and labels, wherever they are stored."""
 
+import math
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
@@ -9,6 +11,10 @@ from torch import Tensor, uint8
 
 from dclfw.base.errors import UnreadableImageError, UserError
 from dclfw.storage.cache import digest
+
+# A checksum reads so many evenly spaced blocks, which cover a small file whole.
+_BLOCKS = 4
+_BLOCK_BYTES = 2**14
 
 
 class Picture(NamedTuple):
@@ -100,17 +106,24 @@ def name_of(source: ImageSource, index: int) -> str:
 
 
 def file_state(file: Path) -> str:
-    """Return a text that changes when a file is written or replaced, even by one of the same size and time."""
+    """Return a text that changes when a file is written, or swapped with another of the same size and time."""
     status = file.stat()
-    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"  # no program can set the last
+    checksum = 0
+    with file.open("rb", buffering=0) as opened:
+        for start in range(0, status.st_size, max(_BLOCK_BYTES, math.ceil(status.st_size / _BLOCKS))):
+            opened.seek(start)
+            checksum = zlib.crc32(opened.read(_BLOCK_BYTES), checksum)
+    return f"{status.st_size} {status.st_mtime_ns} {checksum}"
 
 
 def identity_of(source: ImageSource, index: int) -> str:
-    """Return a digest of an image's path, size and time, or of its pixels if the image has no file."""
+    """Return a digest of an image's path and its file's state, or of its pixels if the image has no file."""
     file = source.file_of(index)
     if file is not None and file.is_file():
-        status = file.stat()
-        return digest([f"{file.resolve()} {status.st_size} {status.st_mtime_ns} {source.how_read()}"])
+        try:
+            return digest([f"{file.resolve()} {file_state(file)} {source.how_read()}"])
+        except OSError:
+            return "unreadable"
     try:
         image = source.image(index)
     except UnreadableImageError:

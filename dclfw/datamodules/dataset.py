@@ -1,11 +1,14 @@
 """Any map-style Dataset as a datamodule."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, get_args
 
-from dclfw.base.errors import UserError, check_range
+import numpy as np
+
+from dclfw.base.errors import UserError, check_choice, check_range
 from dclfw.data.dataset import DatasetSource, MapStyleDataset
-from dclfw.data.layouts.hold_out import held_out_indices
+from dclfw.data.layouts.group_hold_out import Division, divide_by_group
+from dclfw.data.layouts.hold_out import HOLD_OUT_SHARE, HoldOut, held_out_indices
 from dclfw.data.source import Splits
 from dclfw.datamodules.base import DenseDataModule
 
@@ -22,6 +25,8 @@ class DatasetData(DenseDataModule):
         val_dataset: The images that diagnostics are computed on. By default a tenth of ``dataset`` is held out.
         ignore_index: The mask value that marks unlabelled pixels. Negative values always do.
         channels: 1 for gray or 3 for RGB. By default PIL images are RGB, and arrays keep their own channels.
+        hold_out: With "group", near-copies stay on one side, and so do consecutive items that are frames or tiles. The
+            other rules hold out by position alone. A run that is resumed or validated keeps its checkpoint's rule.
     """
 
     def __init__(
@@ -30,6 +35,8 @@ class DatasetData(DenseDataModule):
         val_dataset: Any = None,
         ignore_index: int | None = 255,
         channels: int | None = None,
+        *,
+        hold_out: HoldOut = "group",
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -40,6 +47,8 @@ class DatasetData(DenseDataModule):
             _check("val_dataset", val_dataset, fewest=1)
         if channels is not None:
             check_range("data.channels", channels, 1)
+        check_choice("data.hold_out", hold_out, get_args(HoldOut))
+        self.hold_out: HoldOut = hold_out
         self.dataset = dataset
         self.val_dataset = val_dataset
         self.ignore_index = ignore_index
@@ -55,13 +64,21 @@ class DatasetData(DenseDataModule):
 
     def splits(self) -> Splits:
         if self.val_dataset is None:
-            kept, held_out = held_out_indices(len(self.dataset), self.monitor_size, self.seed)
+            kept, held_out = self._divide()
             train = DatasetSource(self.dataset, kept, self.ignore_index, self._channels)
             val = DatasetSource(self.dataset, held_out, self.ignore_index, train.channels)
         else:
             train = DatasetSource(self.dataset, range(len(self.dataset)), self.ignore_index, self._channels)
             val = DatasetSource(self.val_dataset, range(len(self.val_dataset)), self.ignore_index, train.channels)
         return Splits(train, val)
+
+    def _divide(self) -> Division:
+        everything = np.arange(len(self.dataset))
+        if self.hold_out == "group":
+            source = DatasetSource(self.dataset, everything, self.ignore_index, self._channels)
+            if division := divide_by_group(source, everything, self.monitor_size, self.seed, HOLD_OUT_SHARE):
+                return division
+        return Division(*held_out_indices(len(everything), self.monitor_size, self.seed))
 
 
 def _check(name: str, dataset: Any, fewest: int) -> None:

@@ -32,8 +32,9 @@ class FolderData(DenseDataModule):
         color_map: For masks in color, a file with a line per class, such as ``road 128 64 128``.
         channels: How many channels the images are read with, such as 1 for gray, or 4 to keep a band that looks like
             alpha. By default pictures are RGB, and files with another number of bands keep it. The encoder follows it.
-        hold_out: Without a ``val`` split, whether an image is held out by its "name" or by its "position". A run that
-            is resumed or validated keeps its checkpoint's rule, unless this is given.
+        hold_out: Without a ``val`` split, what an image is held out by. Its "group" keeps clips, scenes and
+            near-copies on one side, and its "name" or "position" does not. A run that is resumed or validated keeps
+            its checkpoint's rule, unless this is given.
         value_range: The numbers that become 0 and 1, for all channels or for each, or "type" for those of the files'
             number type. By default it is measured where the images need one.
         nodata: The number that marks pixels without data, if the files do not say. NaN always does.
@@ -57,7 +58,7 @@ class FolderData(DenseDataModule):
         color_map: str | None = None,
         channels: int | None = None,
         *,
-        hold_out: HoldOut = "name",
+        hold_out: HoldOut = "group",
         value_range: ValueRange | None = None,
         nodata: float | None = None,
         rgb_bands: tuple[int, int, int] | None = None,
@@ -104,6 +105,10 @@ class FolderData(DenseDataModule):
             self._partner_files = self.partner.locate(self.root, MaskOptions.of(ignore_index, color_map))
             self.partner.rgb_bands = rgb_bands
         self.images = ImageSet(folder, with_masks=self.monitor_root is None, beside=self._partner_files)
+        self._companions = [*self._partner_files, *self._map_files.values()]
+        if self.monitor_root is not None:
+            for files in self._companions:
+                files.also_for(self.monitor_root)
 
     @cached_property
     def channels(self) -> int | None:  # type: ignore[override]
@@ -116,6 +121,10 @@ class FolderData(DenseDataModule):
         splits = self.images.layout.pretraining_splits(most_held_out, self.seed)
         self.images.choose_reading(splits)
         _warn_of(self.images)
+        for files in self._companions:
+            files.know(self.images.layout.all_images())
+            if self.monitor_root is not None:
+                files.know(self._monitor_images.layout.all_images(), are_monitored=True)
         return splits
 
     def monitor_splits(self) -> Splits:
@@ -145,6 +154,8 @@ class FolderData(DenseDataModule):
 
     def describe(self) -> list[str]:
         lines = [f"Data: {self.images.layout.describe()}.", f"{self._describe_training()} {self._describe_measuring()}"]
+        if gap := self.images.layout.gap:
+            lines.append(f"{len(gap)} images are not trained on, as they are related to those that are held out.")
         used = len(self.indices_of("train"))
         if used < len(self.sources.train):
             lines.append(f"The steps use {used} of the training images (--data.max_images).")
@@ -166,12 +177,16 @@ class FolderData(DenseDataModule):
             text += f" of {len(self.sources.val)}"
         return f"{text}, with masks." if measured.labelled else f"{text}, without masks."
 
+    @cached_property
+    def _monitor_images(self) -> ImageSet:
+        root = self.monitor_root
+        if root is None or not root.exists():
+            raise UserError(f"--data.monitor_root {root} does not exist.")
+        return ImageSet(Folder(str(root), self.ignore_index, self.color_map, self.hold_out), beside=self._companions)
+
     def _monitor_root_splits(self, root: Path) -> Splits:
         """Return the labelled images of the second folder, on which all diagnostics are computed."""
-        if not root.exists():
-            raise UserError(f"--data.monitor_root {root} does not exist.")
-        folder = Folder(str(root), self.ignore_index, self.color_map, self.hold_out)
-        images = ImageSet(folder, beside=[*self._partner_files, *self._map_files.values()])
+        images = self._monitor_images
         layout = images.layout
         splits = layout.measured(layout.splits(self.monitor_size, self.seed), self.monitor_size, self.seed)
         if not splits.val.labelled:

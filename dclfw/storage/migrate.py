@@ -78,7 +78,7 @@ def config(saved: Record, origin: object) -> Record:
         _fill(data, _ADDED_TO_DATA)
     if "monitor_root" in data:
         _fill(data, _ADDED_TO_FOLDERS)
-    if new.keys() >= _SECTIONS_OF_AN_EVALUATION:
+    if new.keys() >= _SECTIONS_OF_AN_EVALUATION or "val_dataset" in data:
         data.setdefault("hold_out", "position")
     if "color_map" in data and data.get("channels") == 3:  # which meant "as the files have them"
         data["channels"] = None
@@ -90,6 +90,7 @@ def checkpoint(saved: Record, origin: object) -> Record:
     if _is_current(saved["dclfw"].get("format"), origin):
         return saved
     own = {"pretrained": None, "hold_out": "position", "values": dict(_RANGE_OF_THE_NUMBER_TYPE), **saved["dclfw"]}
+    own["hold_out"] = own["hold_out"] or "position"  # a Dataset had no choice of the rule
     own.pop("first_release", None)
     own["format"] = FORMAT
     callbacks = dict(_section(saved, "callbacks"))

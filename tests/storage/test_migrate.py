@@ -59,10 +59,10 @@ def test_a_migrated_config_states_every_argument_that_resuming_compares(cli, nam
     assert keys_of(printed) - keys_of(read_config(path)) == set()
 
 
-def test_a_new_runs_config_holds_out_by_name_when_it_is_given_a_folder(cli, tiny_run, masked_folder):
+def test_a_new_runs_config_holds_out_by_group_when_it_is_given_a_folder(cli, tiny_run, masked_folder):
     flags = ("--data", "FolderData", "--data.root", masked_folder, "--print_config")
     printed = yaml.safe_load(cli("fit", "--config", tiny_run / "config.yaml", *flags).out)
-    assert printed["data"]["init_args"]["hold_out"] == "name"
+    assert printed["data"]["init_args"]["hold_out"] == "group"
 
 
 def test_a_plugins_argument_is_not_taken_for_one_that_was_added():
@@ -75,7 +75,7 @@ def test_a_plugins_argument_is_not_taken_for_one_that_was_added():
 
 
 def test_a_checkpoint_keeps_what_the_second_release_recorded():
-    own = {"format": 1, "values": None, "hold_out": None, "pretrained": True}
+    own = {"format": 1, "values": None, "hold_out": "name", "pretrained": True}
     new = migrate.checkpoint({"dclfw": {**own, "first_release": False}}, "it")["dclfw"]
     assert new == {**own, "format": FORMAT}
 

@@ -13,6 +13,7 @@ from tqdm import tqdm
 from dclfw.base.errors import UserError, optional
 from dclfw.data.files import formats
 from dclfw.data.files.listing import survey
+from dclfw.data.source import file_state
 from dclfw.storage.cache import CACHE_VERSION, Cache, digest
 
 _JPEG_QUALITY = 95
@@ -73,7 +74,7 @@ def _update_clips(folder: Path, videos_by_clip: Mapping[Path, Path], fps: float)
     """Delete the clips whose video has changed or is gone, and write the clips that are missing."""
     for stamp in list(folder.rglob(_STAMP)):
         clip = stamp.parent
-        if clip not in videos_by_clip or stamp.read_text() != _state(videos_by_clip[clip]):
+        if clip not in videos_by_clip or stamp.read_text() != file_state(videos_by_clip[clip]):
             shutil.rmtree(clip)
     missing = [clip for clip in videos_by_clip if not clip.is_dir()]
     for clip in tqdm(missing, "Reading videos", unit="video", disable=not missing):
@@ -85,7 +86,7 @@ def _write_clip(video: Path, clip: Path, fps: float) -> None:
     av = optional("av", "video", "Reading videos")
     partial = clip.with_name(f".{clip.name}")
     partial.mkdir(parents=True, exist_ok=True)
-    (partial / _STAMP).write_text(_state(video))
+    (partial / _STAMP).write_text(file_state(video))
     count = 0
     try:
         with video.open("rb") as file, av.open(file, options={"protocol_whitelist": "none"}) as container:
@@ -113,12 +114,6 @@ def _pictures(container: Any, fps: float) -> Iterator[Image.Image]:
         if slot >= next_slot:
             yield frame.to_image().rotate(frame.rotation, expand=True)
             next_slot = slot + 1
-
-
-def _state(video: Path) -> str:
-    """Return a text that changes whenever a video's file does."""
-    status = video.stat()
-    return f"{status.st_size} {status.st_mtime_ns}"
 
 
 def _short_digest(text: str) -> str:

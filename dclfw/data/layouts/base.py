@@ -7,6 +7,7 @@ import numpy as np
 
 from dclfw.base.errors import UserError
 from dclfw.data.files.source import FileSource, Subset
+from dclfw.data.layouts.group_hold_out import Division, divide_by_group
 from dclfw.data.layouts.hold_out import HOLD_OUT_SHARE, HoldOut, held_out_by_name, held_out_indices
 from dclfw.data.source import Splits
 
@@ -39,13 +40,15 @@ class Layout:
     The splits are "train", "val" and "test". A method gives None for a split that is absent.
     """
 
-    hold_out: HoldOut = "name"
+    hold_out: HoldOut = "group"
     """The rule by which images are held out where there is no validation split."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
         self.notes: list[str] = []
         """What has been decided about the files that the user should know."""
+        self.gap: Subset | None = None
+        """The images that :meth:`splits` has put on neither side, as they are too like those that are held out."""
 
     def describe(self) -> str:
         """Name the layout in a few words."""
@@ -63,12 +66,18 @@ class Layout:
         """Return a split's images that have boxes. The split "trainval" is what to fit on when scoring on "test"."""
         return None
 
+    def all_images(self) -> list[FileSource]:
+        """Return the images of each split that there is."""
+        return [source for split in SPLITS if (source := self.images(split)) is not None]
+
     def splits(self, most_held_out: int, seed: int) -> Splits:
         """Return training and validation images. Without "val", about a tenth is held out, up to ``most_held_out``."""
         train = self._training_images()
         val = self.images("val")
         if val is None:
-            train, val = self._divide(train, most_held_out, seed)
+            kept, held_out = self._divide(train, most_held_out, seed)
+            self.gap = Subset(train, np.delete(np.arange(len(train)), np.concatenate([kept, held_out])))
+            return Splits(Subset(train, kept) if len(held_out) else train, Subset(train, held_out))
         return Splits(train, val)
 
     def pretraining_splits(self, most_held_out: int, seed: int) -> Splits:
@@ -84,7 +93,7 @@ class Layout:
             return Splits(masked_train or train, masked_val)
         if masked_train is None or len(masked_train) < _FEWEST_MASKS:
             return splits
-        return Splits(*self._divide(masked_train, most_held_out, seed, among=len(train)))
+        return Splits(*self._divide_masked(train, most_held_out, seed))
 
     def benchmark(self, objects: bool, split: str | None = None, seed: int = 0) -> Benchmark:
         """Return the images that ``evaluate`` fits on and scores on.
@@ -114,8 +123,10 @@ class Layout:
         val = self._labelled("val", objects)
         if val is not None:
             return Benchmark(train, val, "val")
-        among = len(train) if objects else len(self._training_images())
-        return Benchmark(*self._divide(train, _MOST_HELD_OUT, seed, among), "hold-out")
+        if not objects:
+            return Benchmark(*self._divide_masked(self._training_images(), _MOST_HELD_OUT, seed), "hold-out")
+        kept, held_out = self._divide(train, _MOST_HELD_OUT, seed)
+        return Benchmark(Subset(train, kept), Subset(train, held_out), "hold-out")
 
     def _labelled(self, split: str, objects: bool) -> FileSource | None:
         """Return a split's images that have boxes if ``objects`` are wanted, or else those that have masks."""
@@ -130,32 +141,29 @@ class Layout:
             raise UserError(f"{self.root} has no train split. Add one, or give the images' own folder as the root.")
         return train
 
-    def _divide(self, source: FileSource, most: int, seed: int, among: int = 0) -> tuple[FileSource, FileSource]:
-        """Return the images of a source that are kept, and up to ``most`` that are held out.
+    def _divide_masked(self, source: FileSource, most: int, seed: int) -> tuple[FileSource, FileSource]:
+        """Return the images with masks that are kept, and those that are held out."""
+        masked = source.with_masks()
+        kept, held_out = self._divide(source, most, seed, masked)
+        return Subset(source, np.intersect1d(kept, masked)), Subset(source, held_out)
 
-        If the source is only the masked part of a split, ``among`` is the size of that whole split.
-        """
+    def _divide(self, source: FileSource, most: int, seed: int, eligible: np.ndarray | None = None) -> Division:
+        """Hold out about a tenth of a source, from among the ``eligible`` and at most a third of those."""
+        everything = np.arange(len(source))
         if not most:
-            return source, Subset(source, [])
-        if len(source) < 2:
+            return Division(everything, everything[:0])
+        if eligible is None:
+            masked = source.with_masks()
+            eligible = masked if len(masked) >= _FEWEST_MASKS else everything  # only those are worth holding out
+        if len(eligible) < 2:
             raise UserError(
                 f"{source.path(0).parent} holds one image. It takes at least two: one to train on and one to measure "
                 "on."
             )
-        masked = source.with_masks()
-        if not source.labelled and len(masked) >= _FEWEST_MASKS:  # only images with masks are worth holding out
-            held_out = masked[self._held_out(Subset(source, masked), most, seed, among=len(source))]
-        else:
-            held_out = self._held_out(source, most, seed, among)
-        is_kept = np.ones(len(source), bool)
-        is_kept[held_out] = False
-        return Subset(source, np.flatnonzero(is_kept)), Subset(source, held_out)
-
-    def _held_out(self, source: FileSource, most: int, seed: int, among: int) -> np.ndarray:
-        """Return the indices to hold out. Of a masked part, that is a tenth of the whole split, but at most a third."""
-        is_a_part = among > len(source)
-        if self.hold_out == "position" and not is_a_part:
-            _, held_out = held_out_indices(len(source), most, seed)
-            return held_out
-        share = min(_MOST_MASKS_HELD_OUT, HOLD_OUT_SHARE * max(1, among / len(source)))
-        return held_out_by_name(source.names(), most, seed, share)
+        share = min(_MOST_MASKS_HELD_OUT, HOLD_OUT_SHARE * (len(source) / len(eligible)))
+        if self.hold_out == "group" and (division := divide_by_group(source, eligible, most, seed, share)):
+            return division
+        if self.hold_out == "position" and len(eligible) == len(source):
+            return Division(*held_out_indices(len(source), most, seed))
+        held_out = eligible[held_out_by_name(source.names()[eligible], most, seed, share)]
+        return Division(np.delete(everything, held_out), held_out)

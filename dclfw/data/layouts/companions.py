@@ -14,12 +14,12 @@ from dclfw.base.errors import UserError
 from dclfw.data.discovery import words
 from dclfw.data.discovery.named_folders import list_named
 from dclfw.data.discovery.stems import stem_of
-from dclfw.data.files import formats
 from dclfw.data.files.source import FileSource, Paths
+from dclfw.data.layouts.companion_names import by_key, folder_likeness, folders_of, key_of, name_likeness, split_of
+from dclfw.data.related.copies import show_the_same
 from dclfw.data.source import ImageSource
 
 _SURE_MASK_WORDS = frozenset({"mask", "masks", "label", "labels", "annotation", "annotations", "gt", "ann", "truth"})
-_SEPARATORS = "_-. "
 
 
 class Companions:
@@ -32,25 +32,46 @@ class Companions:
     """
 
     def __init__(self, text: str, root: Path, flag: str) -> None:
-        path = Path(text).expanduser()
-        is_in_working_directory = path.is_dir() or ("*" in text and any(glob.iglob(str(path))))
         self._text = text
-        self._start = Path() if is_in_working_directory else root
+        self._root = root
+        self._starts = [Path() if _holds(Path(), Path(text).expanduser()) else root]
         self.flag = flag
-        self._image_by_file: dict[str, str] = {}
+        self._monitor_root: Path | None = None
+        self._images_by_key: dict[str, list[str]] = defaultdict(list)
+        self._only_monitored: set[str] = set()
+
+    def also_for(self, monitor_root: Path) -> None:
+        """Have a path from the root name the files at the same path from a second folder of images too."""
+        self._monitor_root = monitor_root
+        path = Path(self._text).expanduser()
+        is_from_the_root = not _holds(Path(), path) or os.path.abspath(self._root) == os.path.abspath("")
+        if is_from_the_root and not path.is_absolute() and _holds(monitor_root, path):
+            self._starts.append(monitor_root)
+
+    def know(self, sources: Iterable[FileSource], are_monitored: bool = False) -> None:
+        """Learn of images that the files may be for, whether they are used or not. The root's come first."""
+        for source in sources:
+            for image in _paths_of(source):
+                namesakes = self._images_by_key[key_of(image)]
+                if image not in namesakes:
+                    namesakes.append(image)
+                    if are_monitored:
+                        self._only_monitored.add(image)
 
     @property
-    def folder(self) -> Path | None:
-        """The files' folder, unless they are named by a pattern."""
-        path = Path(os.path.abspath(self._start / Path(self._text).expanduser()))
-        return path if path.is_dir() else None
+    def folders(self) -> list[Path]:
+        """The files' folders, unless they are named by a pattern."""
+        paths = [Path(os.path.abspath(start / Path(self._text).expanduser())) for start in self._starts]
+        return [path for path in paths if path.is_dir()]
 
     @cached_property
     def files(self) -> list[str]:
         """The files' absolute paths."""
-        start = os.path.abspath(self._start)
-        names = list_named(Path(start), self._text, self.flag).listing.files()
-        return [os.path.normpath(os.path.join(start, name)) for name in names]
+        files = []
+        for start in map(os.path.abspath, self._starts):
+            names = list_named(Path(start), self._text, self.flag).listing.files()
+            files += [os.path.normpath(os.path.join(start, name)) for name in names]
+        return list(dict.fromkeys(files))
 
     def below(self, root: Path) -> list[str]:
         """Return the files that the set at ``root`` must not take for images or masks, by their paths from there.
@@ -67,34 +88,34 @@ class Companions:
         """Return the file of each of a source's images, from among ``files``, which by default are all.
 
         An image's file has the image's name, with any ending that all files share. Of several such files, the one is
-        taken whose folders are most like the image's.
+        taken whose folders are most like the image's. It is refused if it fits another known image as well.
         """
         if not isinstance(source, FileSource) or not source.is_in_files:
             raise UserError(f"{self.flag} finds files by their images' names, so it needs images that are files.")
-        images = [os.path.abspath(source.path(index)) for index in range(len(source))]
-        files_by_key = _by_key(self.files if files is None else files, {_key(image) for image in images})
+        self.know([source])
+        images = _paths_of(source)
+        files_by_key = by_key(self.files if files is None else files, {key_of(image) for image in images})
         chosen = []
         lacking = []
         for image in images:
-            file = self._choose(image, files_by_key.get(_key(image), []))
+            file = self._choose(image, files_by_key.get(key_of(image), []))
             if file is None:
                 lacking.append(image)
             else:
-                self._claim(file, image)
+                self._check_owner(file, image)
                 chosen.append(file)
         if lacking:
             raise UserError(
                 f"{self.flag} {self._text} has no file for {len(lacking)} of {len(images)} images, such as "
-                f"{lacking[0]}. Each needs one with its own name and split."
+                f"{lacking[0]}. Each needs one with its own name and split.{self._hint_for(lacking[0])}"
             )
         return Paths(chosen)
 
     def _choose(self, image: str, candidates: Sequence[str]) -> str | None:
         """Return the candidate of the image's split whose folders are most like the image's."""
-        split = _split_of(image)
-        likeness = {
-            file: _folder_likeness(image, file) for file in candidates if file != image and self._may_be_in(split, file)
-        }
+        split = split_of(image)
+        possible = [file for file in candidates if file != image and self._may_be_in(split, file)]
+        likeness = {file: self._likeness(image, file) for file in possible}
         if not likeness:
             return None
         best = [file for file in likeness if likeness[file] == max(likeness.values())]
@@ -102,73 +123,67 @@ class Companions:
             raise UserError(f"{self.flag}: both {best[0]} and {best[1]} could be for {image}. Name only one's folder.")
         return best[0]
 
-    def _claim(self, file: str, image: str) -> None:
-        """Refuse a file that another image has. Images that differ in their format alone may share one."""
-        earlier = self._image_by_file.setdefault(file, image)
-        if stem_of(earlier) != stem_of(image):
+    def _likeness(self, image: str, file: str) -> tuple[int, ...]:
+        """Return a key that is larger the better a file fits an image. Only namesakes are told apart by spelling."""
+        has_namesake = len(self._images_by_key[key_of(image)]) > 1
+        return *folder_likeness(image, file), *(name_likeness(image, file) if has_namesake else ())
+
+    def _check_owner(self, file: str, image: str) -> None:
+        """Refuse a file that fits another image as well. Only one picture in two formats may share a file."""
+        likeness = self._likeness(image, file)
+        for other in self._images_by_key[key_of(image)]:
+            if other in (image, file) or self._likeness(other, file) < likeness:
+                continue
+            if not self._may_be_in(split_of(other), file) or os.path.realpath(other) == os.path.realpath(image):
+                continue
+            if stem_of(other) == stem_of(image) and show_the_same(Path(other), Path(image)):
+                continue
+            first, second = sorted((image, other))
+            remedy = "in folders that are named like the images'"
+            if stem_of(other) == stem_of(image):
+                remedy = f"named like {os.path.basename(image)}{Path(file).suffix}"
             raise UserError(
-                f"{self.flag}: {file} could be for {earlier} or for {image}. Give each its own file, in folders that "
-                "are named like the images'."
+                f"{self.flag}: {file} could be for {first} or for {second}. Give each its own file, {remedy}."
+                f"{self._hint_for(image)}"
+            )
+        if image in self._only_monitored and self._is_the_roots(file):
+            raise UserError(
+                f"{self.flag}: {file} lies with the images of {self._root}, so it is not taken for {image}."
+                f"{self._hint_for(image)}"
             )
 
+    def _is_the_roots(self, file: str) -> bool:
+        """Tell whether a file lies nearer to the root than to the second folder, and is in no folder of that name."""
+        assert self._monitor_root is not None
+        root, second = os.path.abspath(self._root), os.path.abspath(self._monitor_root)
+        if os.path.basename(second).casefold() in set(folders_of(file)) - set(folders_of(f"{root}/")):
+            return False
+        return len(os.path.commonpath([file, root])) > len(os.path.commonpath([file, second]))
+
+    def _hint_for(self, image: str) -> str:
+        if image not in self._only_monitored:
+            return ""
+        return (
+            " The images of --data.monitor_root need files of their own: keep a folder of the same name in both roots, "
+            f"and give {self.flag} only that name."
+        )
+
     def _may_be_in(self, split: str | None, file: str) -> bool:
-        return split is None or _split_of(file) in (split, None) or not self._are_divided_by_split
+        return split is None or split_of(file) in (split, None) or not self._are_divided_by_split
 
     @cached_property
     def _are_divided_by_split(self) -> bool:
         folders = set(map(os.path.dirname, self.files))
-        return len({_split_of(f"{folder}/") for folder in folders}) > 1
+        return len({split_of(f"{folder}/") for folder in folders}) > 1
 
 
-def _key(path: str) -> str:
-    """Return a file's name in lowercase and without its extensions. A map of x.jpg is often saved as x.jpg.npy."""
-    stem = stem_of(os.path.basename(path).casefold())
-    return stem_of(stem) if stem[stem.rfind(".") :] in formats.IMAGES else stem
+def _holds(folder: Path, path: Path) -> bool:
+    """Tell whether a path from a folder is a folder, or a pattern that fits any file."""
+    return (folder / path).is_dir() or ("*" in str(path) and any(glob.iglob(str(path), root_dir=folder)))
 
 
-def _by_key(files: Iterable[str], image_keys: set[str]) -> dict[str, list[str]]:
-    """Return the files by their keys, from which an ending such as _depth is cut if no image has a file otherwise."""
-    keys = {file: _key(file) for file in files}
-    ending = _further_ending(list(keys.values()), image_keys) if image_keys.isdisjoint(keys.values()) else ""
-    files_by_key = defaultdict(list)
-    for file, key in keys.items():
-        files_by_key[key.removesuffix(ending)].append(file)
-    return files_by_key
-
-
-def _further_ending(keys: Sequence[str], image_keys: set[str]) -> str:
-    """Return the longest ending of all keys that starts with a separator, and without which a key is an image's."""
-    common = os.path.commonprefix([key[::-1] for key in keys])[::-1]  # noqa: RUF071
-    for start, character in enumerate(common):
-        ending = common[start:]
-        if character in _SEPARATORS and any(key.removesuffix(ending) in image_keys for key in keys):
-            return ending
-    return ""
-
-
-def _folder_likeness(image: str, file: str) -> tuple[int, int]:
-    """Return how many folder names two paths share, and how many of their innermost folders are the same."""
-    image_folders = _folders_of(image)
-    file_folders = _folders_of(file)
-    innermost = os.path.commonprefix([image_folders, file_folders])  # noqa: RUF071
-    return len(set(image_folders) & set(file_folders)), len(innermost)
-
-
-def _folders_of(path: str) -> list[str]:
-    """Return the names of the folders that a file is in, in lowercase and from the innermost."""
-    *folders, _ = path.casefold().split("/")
-    return folders[::-1]
-
-
-def _split_of(path: str) -> str | None:
-    """Return the split of the innermost folder on a file's path that is plainly named for one."""
-    *folders, _ = path.split("/")
-    for name in reversed(folders):
-        name_words = words.words_of(name)
-        split = words.split_of(name_words)
-        if split is not None and words.is_plain(name_words):
-            return split
-    return None
+def _paths_of(source: FileSource) -> list[str]:
+    return [os.path.abspath(source.path(index)) for index in range(len(source))]
 
 
 def _is_for_masks(folder_name: str) -> bool:

@@ -18,7 +18,7 @@ def open_layout(
     root: Path,
     ignore_index: int | None = 255,
     color_map: str | None = None,
-    hold_out: HoldOut = "name",
+    hold_out: HoldOut = "group",
     named: Named | None = None,
     with_masks: bool = True,
     apart: Iterable[str] = (),

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 
+from dclfw.base.errors import UserError
+from dclfw.base.spacing import evenly_spaced
 from dclfw.data.discovery.named_folders import Named
 from dclfw.data.discovery.sorting import SortedFiles
 from dclfw.data.discovery.words import split_of_shard
@@ -13,6 +15,9 @@ from dclfw.data.files.shards import ShardSource
 from dclfw.data.files.source import FileSource, Paths
 from dclfw.data.layouts.base import Layout
 from dclfw.data.masks.source import MaskedSource, MaskOptions, MaskSet
+from dclfw.data.related.copies import show_the_same
+
+_MOST_COMPARED_PAIRS = 128  # a whole set may be there in two formats
 
 
 class FolderLayout(Layout):
@@ -65,6 +70,7 @@ class FolderLayout(Layout):
         masks = self._masks_of(split, names)
         if not any(masks):
             return FileSource(Paths(names, folder))
+        _refuse_shared_masks(folder, names, masks)
         return MaskedSource(Paths(names, folder), Paths(masks, self.root), self._mask_set)
 
     def _names(self, split: str) -> list[str]:
@@ -92,3 +98,19 @@ class FolderLayout(Layout):
     def _shards_named_for(self, split: str) -> ShardSource | None:
         names = [name for name in self._names("train") if split_of_shard(name) == split]
         return ShardSource(self.root, names) if names else None
+
+
+def _refuse_shared_masks(folder: Path, names: list[str], masks: list[str]) -> None:
+    """Refuse images such as a.jpg and a.tif that have one mask, unless they are one picture in two formats."""
+    first_by_mask: dict[str, str] = {}
+    pairs = []
+    for name, mask in zip(names, masks, strict=True):
+        if mask and first_by_mask.setdefault(mask, name) != name:
+            pairs.append((folder / first_by_mask[mask], folder / name, mask))
+    for place in evenly_spaced(len(pairs), _MOST_COMPARED_PAIRS):
+        first, second, mask = pairs[place]
+        if not show_the_same(first, second):
+            raise UserError(
+                f"The mask {mask} could be for {first} or for {second}, which are different pictures. Rename one, or "
+                f"name the images by a pattern, as in --data.train_images '*{first.suffix}'."
+            )

@@ -5,12 +5,12 @@ from typing import Literal
 
 import numpy as np
 
-HoldOut = Literal["name", "position"]
-"""What decides whether an image is held out. Its position in the sorted list changes whenever an image is added."""
+HoldOut = Literal["group", "name", "position"]
+"""What decides whether an image is held out: its group of related images, or its own name, or its place in the list."""
 
 HOLD_OUT_SHARE = 0.1
+FEWEST_HELD_OUT = 2
 
-_FEWEST_HELD_OUT = 2
 _SMALL_SET = 25  # up to so many images, the count is fixed, because the lots could by chance take too many
 _ROUND_HALVES_DOWN = 0.01
 _SPLITMIX64_STEPS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1))  # shifts and factors
@@ -28,7 +28,7 @@ def held_out_by_name(names: np.ndarray, most: int, seed: int, share: float) -> n
 
     Each name draws a lot of its own, so adding an image moves no other image into the held-out part.
     """
-    lots = _lots(names, seed)
+    lots = lots_of(names, seed)
     wanted = int((lots < share).sum())
     if len(names) <= _SMALL_SET:
         wanted = round(share * len(names) - _ROUND_HALVES_DOWN)
@@ -38,10 +38,10 @@ def held_out_by_name(names: np.ndarray, most: int, seed: int, share: float) -> n
 
 def _limited(wanted: int, most: int, length: int) -> int:
     """Return how many of ``length`` images are held out. One is always left to train on."""
-    return min(most, max(_FEWEST_HELD_OUT, wanted), length - 1)
+    return min(most, max(FEWEST_HELD_OUT, wanted), length - 1)
 
 
-def _lots(names: np.ndarray, seed: int) -> np.ndarray:
+def lots_of(names: np.ndarray, seed: int) -> np.ndarray:
     """Hash each name to a number from 0 to 1. There may be millions, so all are hashed at once, by eight bytes."""
     padded = names.astype(f"S{8 * math.ceil(names.itemsize / 8)}")
     hashes = np.full(len(names), seed % 2**64, np.uint64)

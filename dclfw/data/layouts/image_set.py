@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import get_args
 
 from dclfw.base.errors import UserError, check_choice, check_range, log
 from dclfw.core.pixel_values import Values, bands_note
@@ -22,6 +23,7 @@ _GRAY = 1
 _RGB = 3
 _RGBA = 4
 _MOST_SHOWN_REASONS = 6
+_LEAST_SPAN = 0.02  # of the range; less leaves an image five of 255 levels
 _TEXT_FILES = (".txt", ".md", ".json", ".xml", ".csv", ".yaml", ".yml", "files without")
 """How the reasons begin for which files are left out that nobody takes for images."""
 
@@ -33,7 +35,7 @@ class Folder:
     root: str | None = None
     ignore_index: int | None = 255
     color_map: str | None = None
-    hold_out: HoldOut = "name"
+    hold_out: HoldOut = "group"
     channels: int | None = None
     value_range: ValueRange | None = None
     nodata: float | None = None
@@ -51,7 +53,7 @@ class Folder:
         if self.channels is not None:
             check_range("data.channels", self.channels, 1)
         check_range("data.video_fps", self.video_fps, open_low=True)
-        check_choice("data.hold_out", self.hold_out, ("name", "position"))
+        check_choice("data.hold_out", self.hold_out, get_args(HoldOut))
         if self.rgb_bands:
             check_range("Each of data.rgb_bands, which count from 1,", min(self.rgb_bands), 1)
         if not self.train_images and (self.val_images or self.test_images):
@@ -134,6 +136,8 @@ class ImageSet:
         if is_first_call or values is not None:
             values, self._range_origin = ranges.values_for(self.sample, self.folder.value_range, values)
             self.reading = self.reading._replace(values=values)
+            if values.range and self.folder.value_range is None:
+                _refuse_unlike_types(self.sample)
         for source in self._sources:
             source.reading = self.reading
 
@@ -158,8 +162,6 @@ class ImageSet:
             lines.append(self._range_line())
         if sample.missing:
             lines.append(f"{sample.missing:.1%} of a sample's pixels have no data.")
-        if self.reading.values.range and len(sample.white.unique()) > 1:
-            lines.append("The files have different number types, but share this range. Save them alike.")
         if sample.file_with_more:
             lines.append(f"Of a file with several pages or planes, such as {sample.file_with_more}, the first is read.")
         if sample.dropped_alpha:
@@ -199,6 +201,17 @@ class ImageSet:
         if clipped:
             line += f" {clipped:.2%} of a sample is clipped to it."
         return line
+
+
+def _refuse_unlike_types(sample: PixelSample) -> None:
+    """Refuse one range for files of several number types, if the files of one type would be nearly blank in it."""
+    parts = [sample.numbers[:, sample.white == white] for white in sample.white.unique()]
+    spans = [float(part.max() - part.min()) for part in parts]
+    if spans and 0 < min(spans) < _LEAST_SPAN * max(spans):
+        raise UserError(
+            f"The files have different number types, whose numbers span {min(spans):.3g} and {max(spans):.3g}, so no "
+            "one range fits them all. Save them alike, or give --data.value_range type to read each by its own type."
+        )
 
 
 def _channels_of_files(sample: PixelSample, expected: int) -> int:

@@ -20,6 +20,7 @@ from dclfw.data.layouts.base import Layout, file_sources
 from dclfw.data.layouts.voc_annotations import read_annotation
 from dclfw.data.masks.class_names import lists_in
 from dclfw.data.masks.source import MaskedSource, MaskOptions, MaskSet
+from dclfw.data.related import related_groups
 from dclfw.data.source import Splits
 
 CLASSES = (
@@ -171,7 +172,11 @@ class VocLayout(Layout):
         train, val = file_sources(self.splits(most_held_out, seed))
         masks_by_image = {train.path(index): train.label_file(index) for index in range(len(train))}
         measured_on = {val.path(index) for index in range(len(val))}
-        paths = sorted({*masks_by_image, *self._main_images("trainval")} - measured_on)
+        further = set(self._main_images("trainval")) - masks_by_image.keys() - measured_on
+        if further and measured_on and self.gap is not None and self.hold_out == "group":
+            further -= {self.gap.path(index) for index in range(len(self.gap))}
+            further = _unrelated(further, measured_on)
+        paths = sorted({*masks_by_image, *further} - measured_on)
         if not train.labelled:
             return Splits(FileSource(Paths(paths)), val)
         masks = [masks_by_image.get(path) or "" for path in paths]
@@ -228,3 +233,11 @@ def _are_vocs_classes(mask_classes: set[int], object_names: set[str]) -> bool:
     if not object_names <= set(CLASSES) or not mask_classes <= set(range(len(CLASSES) + 1)):
         return False
     return any(CLASSES.index(name) + 1 in mask_classes for name in object_names)
+
+
+def _unrelated(images: set[Path], held_out: set[Path]) -> set[Path]:
+    """Return those of some images that share no group with a held-out one."""
+    paths = sorted(images | held_out)
+    groups = dict(zip(paths, related_groups(FileSource(Paths(paths))).tolist(), strict=True))
+    held_out_groups = {groups[path] for path in held_out}
+    return {path for path in images if groups[path] not in held_out_groups}

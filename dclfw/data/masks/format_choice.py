@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dclfw.base.errors import UnreadableImageError
+from dclfw.base.errors import UnreadableImageError, UserError
 from dclfw.base.spacing import evenly_spaced
 from dclfw.core.geometry import IGNORE
 from dclfw.data.files.source import Paths
@@ -59,9 +59,20 @@ def choose_format(paths: Paths, ignore_index: int | None, colors: ColorMap | Non
         return FormatChoice(ignoring_nothing, classes, "The classes go past 255, so 255 is not ignored.")
     foregrounds = {numbers - {0} for numbers in numbers_by_mask if numbers - {0}}
     if foregrounds == {frozenset([1]), frozenset([WHITE])}:
+        _refuse_two_conventions(numbers_by_mask)
         note = "Some masks have 0 and 1, and others 0 and 255, which is ignored. If it means 1, save them alike."
         return FormatChoice(as_asked, classes, note)
     return FormatChoice(as_asked, classes)
+
+
+def _refuse_two_conventions(numbers_by_mask: Sequence[frozenset[int]]) -> None:
+    """Refuse several masks of 0 and 255 among several of 0 and 1, whose objects would be ignored."""
+    if all(numbers_by_mask.count(frozenset([0, number])) > 1 for number in (1, WHITE)):
+        raise UserError(
+            "Some masks have 0 and 1, and others 0 and 255, which may mean 1 or unlabelled. Save them alike, or give "
+            "--data.color_map FILE with the lines '0 0 0 background', '1 1 1 object' and '255 255 255 object'. If 255 "
+            "is unlabelled, call it 'void' there, and add --data.ignore_index 2."
+        )
 
 
 def is_in_color(paths: Paths) -> bool:

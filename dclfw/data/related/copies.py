@@ -1,12 +1,15 @@
 """Near-copies among thumbnails: recompressed, resized, brightened, slightly shifted or cropped, flipped or turned."""
 
+from pathlib import Path
+
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dclfw.data.related.likeness import blur_matrix, details, overlap
-from dclfw.data.related.thumbnails import SIDE, Thumbnails
+from dclfw.data.files.source import FileSource, Paths
+from dclfw.data.related.likeness import LEAST_OVERLAP, blur_matrix, is_plain, overlap
+from dclfw.data.related.thumbnails import SIDE, Thumbnails, thumbnails_of
 
 _ORIENTATIONS = 8
 _SKETCH_SIDE = 8
@@ -14,18 +17,20 @@ _SKETCH_BLURS = (3.0, 10.0)  # the first lets a shift pass, and the second takes
 _CANDIDATES = 4  # for each image; copies that are more than these are still joined through each other
 _LEAST_SKETCH_COSINE = 0.7
 _REACH = SIDE // 8
-_ZOOMS = (0.93, 0.86)
-_LEAST_OVERLAP = 0.7
-_WORTH_ZOOMING = 0.25
-_PLAIN_BELOW = 0.25  # the share of pixels with detail, which the outline of one large shape nearly reaches
+_ZOOMS = (0.93, 0.86)  # the shares of its side that a cropped copy may show
+_LEAST_COPY_OVERLAP = 0.7  # copies of photographs reach it even after strong compression
+_WORTH_ZOOMING = 0.12  # the overlap that a cropped copy has before it is zoomed
 _MOST_PLAIN_DIFFERENCE = 0.06  # of the span of a plain image's numbers
 _AT_ONCE = 256
 
 
-def near_copies(thumbnails: Thumbnails) -> np.ndarray:
-    """Return the pairs (P, 2) of places that hold near-copies. Coarse sketches propose them, and details decide."""
+def near_copies(thumbnails: Thumbnails, originals: int | None = None) -> np.ndarray:
+    """Return pairs (P, 2) of an image's place and that of an earlier near-copy. Sketches propose, and details decide.
+
+    With a number of ``originals``, only copies of the first so many images are sought, and only among the others.
+    """
     found = [torch.zeros(0, 2, dtype=torch.long)]
-    for chunk in _candidates(thumbnails.gray).split(_AT_ONCE):
+    for chunk in _candidates(thumbnails.gray, originals).split(_AT_ONCE):
         for orientation in chunk[:, 2].unique().tolist():
             pairs = chunk[chunk[:, 2] == orientation, :2]
             first = Thumbnails(*(part[pairs[:, 0]] for part in thumbnails))
@@ -38,18 +43,26 @@ def are_copies(first: Thumbnails, second: Thumbnails) -> Tensor:
     """Tell for pairs of thumbnails that lie the same way up whether they are near-copies."""
     one, other = first.gray.float(), second.gray.float()
     scores = overlap(one, other, _REACH)
-    unsure = (scores > _WORTH_ZOOMING) & (scores < _LEAST_OVERLAP)
+    unsure = (scores > _WORTH_ZOOMING) & (scores < _LEAST_COPY_OVERLAP)
     if unsure.any():
         for zoom in _ZOOMS:
             for whole, part in ((one[unsure], other[unsure]), (other[unsure], one[unsure])):
                 scores[unsure] = scores[unsure].maximum(overlap(_zoomed(whole, zoom), part, _REACH))
     # Two shapes on a plain background match by chance, if they may be shifted and their colors do not count.
-    is_plain = details(one).square().mean(dim=(1, 2)) < _PLAIN_BELOW
     are_equal = _are_equal(F.avg_pool2d(one, 2), F.avg_pool2d(other, 2)) & _are_equal(first.colors, second.colors)
-    return torch.where(is_plain, are_equal, scores >= _LEAST_OVERLAP)
+    return torch.where(is_plain(one), are_equal, scores >= _LEAST_COPY_OVERLAP)
 
 
-def _candidates(gray: Tensor) -> Tensor:
+def show_the_same(first: Path, second: Path) -> bool:
+    """Tell whether two files show one picture in the same place, if in other formats or bands. Unreadable ones do."""
+    gray, colors = thumbnails_of(FileSource(Paths([first, second])), range(2))
+    if not gray.flatten(1).any(dim=1).all():
+        return bool(torch.allclose(colors[0], colors[1], rtol=0.05) or not colors.flatten(1).any(dim=1).all())
+    is_equal = _are_equal(colors[:1], colors[1:])
+    return bool(is_equal | (overlap(gray[:1], gray[1:], 0) > LEAST_OVERLAP))
+
+
+def _candidates(gray: Tensor, originals: int | None) -> Tensor:
     """Return rows of two places and an orientation of the second, for each image's most similar earlier ones."""
     fine, coarse = (F.adaptive_avg_pool1d(blur_matrix(sigma).T, _SKETCH_SIDE).T for sigma in _SKETCH_BLURS)
     parts = (part.float() for part in gray.split(_AT_ONCE))
@@ -57,11 +70,12 @@ def _candidates(gray: Tensor) -> Tensor:
     turned = [_turned(sketches, orientation).flatten(1) for orientation in range(_ORIENTATIONS)]
     turned_sketches = F.normalize(torch.stack(turned, dim=1), dim=2)  # (N, orientations, D)
     rows = []
-    for places in torch.arange(len(gray)).split(_AT_ONCE):
-        end = int(places[-1]) + 1
+    for places in torch.arange(originals or 0, len(gray)).split(_AT_ONCE):
+        end = originals or int(places[-1]) + 1
         cosines = turned_sketches[places, 0] @ turned_sketches[:end].flatten(0, 1).T
         cosines = cosines.view(len(places), end, _ORIENTATIONS)
-        cosines[:, int(places[0]) :].masked_fill_((places >= places[:, None])[..., None], 0)
+        if originals is None:
+            cosines[:, int(places[0]) :].masked_fill_((places >= places[:, None])[..., None], 0)
         best, columns = cosines.flatten(1).topk(_CANDIDATES)
         found = torch.stack([places[:, None].expand_as(columns), columns // _ORIENTATIONS, columns % _ORIENTATIONS], 2)
         rows.append(found[best >= _LEAST_SKETCH_COSINE])

@@ -1,8 +1,10 @@
 """Groups of related images, from their names and their thumbnails."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -25,7 +27,7 @@ _SAMPLE = 512
 _STRETCH = 32  # consecutive images of the sample, which are enough to show a clip
 _SIZED = 8  # images that tell how large the images are
 _MOST_NAMES = 50_000  # of more, all names are read only if the sample has related images
-_FEWEST_CACHED = 32
+_FEWEST_CACHED_BYTES = 2**19  # fewer are decoded in a moment
 
 
 class Relations(NamedTuple):
@@ -58,15 +60,7 @@ def relations_of(source: ImageSource, indices: Sequence[int] | np.ndarray | None
     if len(chosen) < 2:
         return Relations(np.arange(len(chosen)), names, 0)
     seen = affordable(source, chosen)
-
-    def compute() -> Arrays:
-        return _find(source, chosen, names, seen)
-
-    if isinstance(source, FileSource) and len(chosen) >= _FEWEST_CACHED:
-        states = [_state(source, int(index)) for index in chosen[seen]]
-        found = Cache("related").fetch(f"{digest([str(CACHE_VERSION), names.tobytes(), *states])}.npz", compute)
-    else:
-        found = compute()
+    found = cached(source, chosen[seen], [names.tobytes()], lambda: _find(source, chosen, names, seen))
     firsts = np.arange(len(chosen))
     firsts[found["joined"]] = found["firsts"]
     is_first = firsts == np.arange(len(chosen))
@@ -76,14 +70,26 @@ def relations_of(source: ImageSource, indices: Sequence[int] | np.ndarray | None
     return Relations(groups, group_names, len(seen))
 
 
+def cached(
+    source: ImageSource, decoded: np.ndarray, key: Sequence[str | bytes], compute: Callable[[], Arrays]
+) -> Arrays:
+    """Return what follows from a ``key`` and the images at the indices ``decoded``, through the cache if that pays."""
+    if not isinstance(source, FileSource) or len(decoded) * _usual_bytes(source, decoded) < _FEWEST_CACHED_BYTES:
+        return compute()
+    state_of = cache(_state)  # an archive holds many images
+    states = [state_of(_file_with(source, int(index))) for index in decoded]
+    return Cache("related").fetch(f"{digest([str(CACHE_VERSION), *key, *states])}.npz", compute)
+
+
+def most_decoded(source: ImageSource, indices: np.ndarray) -> int:
+    """Return how many images like those at ``indices`` may be decoded."""
+    budget = _MOST_BYTES if isinstance(source, FileSource) else _MOST_ITEM_BYTES
+    return min(MOST_COMPARED, max(_STRETCH, budget // _usual_bytes(source, indices)))
+
+
 def affordable(source: ImageSource, indices: np.ndarray) -> np.ndarray:
     """Return the places among ``indices`` of the images to decode: all, or else evenly spaced stretches."""
-    sizes = [1]
-    for place in evenly_spaced(len(indices), _SIZED):
-        with suppress(OSError, UserError):
-            sizes.append(_bytes_of(source, int(indices[place])))
-    budget = _MOST_BYTES if isinstance(source, FileSource) else _MOST_ITEM_BYTES
-    most = min(MOST_COMPARED, max(_STRETCH, budget // sorted(sizes)[len(sizes) // 2]))
+    most = most_decoded(source, indices)
     if len(indices) <= most:
         return np.arange(len(indices))
     starts = np.array(evenly_spaced(len(indices), min(most, _SAMPLE) // _STRETCH))
@@ -153,17 +159,28 @@ def _find(source: ImageSource, indices: np.ndarray, names: np.ndarray, seen: np.
     return joining.record()
 
 
-def _bytes_of(source: ImageSource, index: int) -> int:
-    if not isinstance(source, FileSource):
-        return source.at_visit(0, 0).image(index).numel()
-    content = source.content(index)
-    return max(1, source.path(index).stat().st_size if content is None else len(content))
+def _usual_bytes(source: ImageSource, indices: np.ndarray) -> int:
+    """Return the median size of a few images: that of their files, or else that of their pixels."""
+    sizes = [1]
+    for index in indices[evenly_spaced(len(indices), _SIZED)].tolist():
+        with suppress(OSError, UserError):
+            if not isinstance(source, FileSource):
+                sizes.append(source.at_visit(0, 0).image(index).numel())
+            elif (content := source.content(index)) is not None:
+                sizes.append(len(content))
+            else:
+                sizes.append(source.path(index).stat().st_size)
+    return max(1, sorted(sizes)[len(sizes) // 2])
 
 
-def _state(source: FileSource, index: int) -> str:
-    """Return a text that changes with an image's file, or with the archive that the image is in."""
+def _file_with(source: FileSource, index: int) -> Path:
+    """Return an image's file, or the archive that the image is in."""
     path = source.path(index)
-    for file in (path,) if source.is_in_files else path.parents:
-        with suppress(OSError):
-            return file_state(file)
-    return "absent"
+    return path if source.is_in_files else next(filter(Path.exists, path.parents))
+
+
+def _state(file: Path) -> str:
+    try:
+        return file_state(file)
+    except OSError:
+        return "unreadable"

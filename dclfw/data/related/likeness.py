@@ -6,10 +6,17 @@ from torch import Tensor
 
 from dclfw.data.related.thumbnails import SIDE
 
+OVERLAP_REACH = 3 * SIDE // 4
+"""The shift at which two frames or tiles still share a quarter."""
+LEAST_OVERLAP = 0.5
+LEAST_SEAM = 0.5
+"""These two are what neighbors in a clip or scene often reach, and other images seldom."""
+
 _FINE_BLUR = 0.8  # in pixels; it lets a shift by half a pixel pass
 _COARSE_BLUR = 1.6
 _FAINTEST_DETAIL = 0.01  # of an image's deviation; what is fainter is compression noise on a plain area
 _FEWEST_DETAILS = 150  # pixels with detail, without which a match may well be chance
+_PLAIN_BELOW = 0.25  # the share of pixels with detail, which the outline of one large shape nearly reaches
 _PAIRS_AT_ONCE = 64
 
 
@@ -29,6 +36,11 @@ def details(gray: Tensor) -> Tensor:
     gray = gray.float()
     fine, coarse = blur_matrix(_FINE_BLUR), blur_matrix(_COARSE_BLUR)
     return torch.tanh((fine @ gray @ fine.T - coarse @ gray @ coarse.T) / (2 * _FAINTEST_DETAIL))
+
+
+def is_plain(gray: Tensor) -> Tensor:
+    """Tell which thumbnails have so little detail that another may match them by chance, if it is shifted."""
+    return details(gray).square().mean(dim=(1, 2)) < _PLAIN_BELOW
 
 
 def overlap(first: Tensor, second: Tensor, reach: int) -> Tensor:

@@ -8,21 +8,19 @@ ratio.
 import math
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from dclfw.base.spacing import evenly_spaced
-from dclfw.data.related.likeness import distance, overlap, seams
+from dclfw.data.related.likeness import LEAST_OVERLAP, LEAST_SEAM, OVERLAP_REACH, distance, is_plain, overlap, seams
 from dclfw.data.related.names import Series
 from dclfw.data.related.thumbnails import SIDE, Thumbnails
 
-OVERLAP_REACH = 3 * SIDE // 4
-LEAST_OVERLAP = 0.5
-
 _MOST_PAIRS = 64  # of one series
 _FARTHER = 6  # numbers between an image and the one that its neighbor must beat; a sorted class is longer than that
-_LEAST_SEAM = 0.5
 _MARGIN = 0.2  # by which a neighbor's overlap or seam must be the better one
 # How often a neighbor shows each sign in a clip or scene, and how often by chance.
 _RATES = np.array([(0.85, 0.5), (0.6, 0.04), (0.55, 0.06)])  # nearer colors, an overlap, a seam
@@ -34,9 +32,10 @@ _CUT = 2.5  # how many times as much as before and after it the colors change at
 
 def related_series(series: Sequence[Series], thumbnails: Thumbnails, groups: np.ndarray) -> list[Series]:
     """Return the series that are clips or scenes. Neighbors that share one of the ``groups`` already are no sign."""
-    trials = [_trials(one.members, groups) for one in series]
     if not series:
         return []
+    is_blank = ~thumbnails.gray.flatten(1).any(dim=1).numpy()
+    trials = [_trials([place for place in one.members if not is_blank[place]], groups) for one in series]
     signs = _signs(thumbnails, torch.from_numpy(np.concatenate(trials)))
     hit, miss = np.log(_RATES[:, 0] / _RATES[:, 1]), np.log((1 - _RATES[:, 0]) / (1 - _RATES[:, 1]))
     ends = np.cumsum([len(rows) for rows in trials])[:-1]
@@ -65,7 +64,7 @@ def shots_of(series: Series, thumbnails: Thumbnails) -> list[Series]:
 def _continue_each_other(shots: Sequence[Sequence[int]], thumbnails: Thumbnails) -> bool:
     pairs = [pair for one, other in pairwise(shots) for pair in zip(one, other, strict=False)]
     first, second = thumbnails.gray[torch.tensor([pairs[place] for place in evenly_spaced(len(pairs), _MOST_PAIRS)]).T]
-    is_seam = (seams(first, second) - seams(second, first).clamp(min=0)).amax(dim=1) > _LEAST_SEAM
+    is_seam = (seams(first, second) - seams(second, first).clamp(min=0)).amax(dim=1) > LEAST_SEAM
     return bool((is_seam | (overlap(first, second, OVERLAP_REACH) > LEAST_OVERLAP)).float().mean() > 1 / 2)
 
 
@@ -77,29 +76,42 @@ def _trials(members: Sequence[int], groups: np.ndarray) -> np.ndarray:
         if step > 1:
             farther = members[place + step if place + step < len(members) else place - step]
         else:  # the series is too short to have one
-            farther = (image + len(groups) // 2) % len(groups)
+            farther = _stranger(image, len(groups))
         if groups[image] != groups[neighbor]:
             rows.append((image, neighbor, farther))
     return np.array([rows[place] for place in evenly_spaced(len(rows), _MOST_PAIRS)], np.int64).reshape(-1, 3)
 
 
-def _signs(thumbnails: Thumbnails, trials: torch.Tensor) -> np.ndarray:
+def _signs(thumbnails: Thumbnails, trials: Tensor) -> np.ndarray:
     """Tell for each trial (T, 3) whether the neighbor has nearer colors, overlaps the image, and continues it."""
     signs = []
     for chunk in trials.split(4 * _MOST_PAIRS):
         colors, neighbor_colors, farther_colors = thumbnails.colors[chunk.T]
         image, neighbor, farther = thumbnails.gray[chunk.T]
         is_nearer = distance(colors, neighbor_colors) < distance(colors, farther_colors)
-        shared = overlap(image, neighbor, OVERLAP_REACH)
-        overlaps = shared > LEAST_OVERLAP
-        overlaps[overlaps.clone()] = (
-            shared[overlaps] > overlap(image[overlaps], farther[overlaps], OVERLAP_REACH) + _MARGIN
-        )
+        overlaps = _overlaps(image, neighbor, farther, thumbnails.gray[_stranger(chunk[:, 0], len(thumbnails.gray))])
         # A horizon runs on from any image into any other, but then it does so in both orders.
         seam = seams(image, neighbor)
-        continues = ((seam > _LEAST_SEAM) & (seam > seams(neighbor, image) + _MARGIN)).any(dim=1)
+        continues = ((seam > LEAST_SEAM) & (seam > seams(neighbor, image) + _MARGIN)).any(dim=1)
         signs.append(torch.stack([is_nearer, overlaps, continues], dim=1))
     return torch.cat(signs).numpy()
+
+
+def _overlaps(image: Tensor, neighbor: Tensor, farther: Tensor, stranger: Tensor) -> Tensor:
+    """Tell whether each image shares a part with its neighbor, and not only a pattern that others have too."""
+    shared = overlap(image, neighbor, OVERLAP_REACH)
+    found = (shared > LEAST_OVERLAP) & ~is_plain(image)
+    image, neighbor, to_beat = image[found], neighbor[found], shared[found] - _MARGIN
+    beats_farther = overlap(image, farther[found], OVERLAP_REACH) < to_beat
+    # In a small scene all tiles overlap, but unlike the pictures of a class they do so only when shifted.
+    is_shifted = overlap(image, neighbor, SIDE // 8) < to_beat - _MARGIN
+    beats_stranger = overlap(image, stranger[found], OVERLAP_REACH) < to_beat - _MARGIN
+    return found.masked_scatter(found, beats_farther | (is_shifted & beats_stranger))
+
+
+def _stranger(place: Any, count: int) -> Any:
+    """Return the place half the set away from one place, or from each of several."""
+    return (place + count // 2) % count
 
 
 def _share_joined(members: Sequence[int], groups: np.ndarray) -> float:

@@ -84,6 +84,12 @@ class NearbyFrame(Partner):
             else:
                 table[frames] = frames[0]
                 lone_frames.append(frames[0])
+        if len(lone_frames) == len(source) > 1:
+            raise UserError(
+                f"NearbyFrame finds no clip among {len(source)} images such as {name_of(source, 0)}. A clip's frames "
+                "are in one folder, and their names differ only in their last number. Rename them, or give "
+                "--data.partner null."
+            )
         if lone_frames and distributed.rank() == 0:
             log.warning(
                 "%d of %d images, such as %s, are alone in their clip, and so are their own partners. A clip's frames "
@@ -152,10 +158,13 @@ class Registered(Partner):
 
     def _masks_among_pictures(self) -> dict[str, str]:
         """Return each picture's mask, if the pictures' folder has masks and the user has named no others."""
-        folder = self._files.folder
-        if folder is None or self._mask_files is not None:
+        if self._mask_files is not None:
             return {}
-        return {str(folder / image): str(folder / mask) for image, mask in SortedFiles(folder, {}).masks.items()}
+        return {
+            str(folder / image): str(folder / mask)
+            for folder in self._files.folders
+            for image, mask in SortedFiles(folder, {}).masks.items()
+        }
 
     def _masked(self, source: FileSource, pictures: Paths, masks: Paths) -> MaskedSource:
         """Return the pictures with their masks, which are read like the masks of ``source``."""

@@ -14,10 +14,11 @@ from tqdm import tqdm
 
 from dclfw.base.distributed import available_cores
 from dclfw.base.errors import UnreadableImageError, optional
-from dclfw.data.source import ImageSource
+from dclfw.data.source import ImageSource, identity_of
 from dclfw.storage.cache import CACHE_VERSION, Cache, digest
 
 _CHUNK = 16  # images per cache entry
+_MOST_READ_FILES = 50_000  # of more, only each entry's first file is opened to see whether it has changed
 
 # The settings of the segmentation that the search starts from.
 _SCALE = 300
@@ -137,15 +138,15 @@ def _for_opencv(image: Tensor, side: int | None) -> np.ndarray:
 
 
 def _entry_name(source: ImageSource, chunk: range, side: int | None) -> str:
-    """Return a name that changes with the images: with their files' paths, sizes and times, or else their pixels."""
+    """Return a name that changes with the images: with their files' paths and states, or else their pixels."""
     parts: list[str | bytes] = [f"{CACHE_VERSION} {side}"]
     for index in chunk:
         file = source.file_of(index)
-        if file is not None and file.is_file():
+        if file is not None and file.is_file() and len(source) > _MOST_READ_FILES and index != chunk.start:
             status = file.stat()
-            parts.append(f"{file.absolute()} {status.st_size} {status.st_mtime_ns}")
+            parts.append(f"{file.resolve()} {status.st_size} {status.st_mtime_ns}")
         else:
-            parts.append(source.image(index).numpy().tobytes())
+            parts.append(identity_of(source, index))
     return f"{digest(parts)}.npy"
 
 

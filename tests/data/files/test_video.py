@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import zlib
 
 import pytest
 from PIL import Image
@@ -20,7 +21,7 @@ def test_frames_that_the_cache_has_are_used(tmp_path):
     os.environ["DCLFW_CACHE"] = str(tmp_path / "cache")
     clip = tmp_path / "cache/frames" / short_digest(f"1 {video} 2.0") / f"clip-{short_digest('a.mp4')}"
     clip.mkdir(parents=True)
-    (clip / ".source").write_text(f"13 {video.stat().st_mtime_ns}")
+    (clip / ".source").write_text(f"13 {video.stat().st_mtime_ns} {zlib.crc32(b'never decoded')}")
     Image.new("RGB", (8, 8)).save(clip / "000000.jpg")
     assert list(frames_of(video, 2.0).rglob("*.jpg")) == [clip / "000000.jpg"]
 

@@ -66,6 +66,17 @@ def test_a_third_value_anywhere_makes_white_the_void():
     assert np.array_equal(labels, written * np.array([-1] * 5 + [1])[:, None, None])
 
 
+def test_masks_of_two_conventions_are_refused_until_a_table_says_what_white_is():
+    def write(own, path):
+        picture([0, 1 if path < "data/masks/3" else 255])(own, path)
+
+    with pytest.raises(UserError, match=r"--data\.color_map"):
+        read(write, count=2)
+    Path("table.txt").write_text("0 0 0 background\n1 1 1 object\n255 255 255 object")
+    labels, written, _ = read(write, count=2, color_map="table.txt")
+    assert np.array_equal(labels, written)
+
+
 def shrunk(own, path):
     Image.fromarray(np.array([0, 100, 150, 200], np.uint8)[own]).convert("RGB").quantize(len(np.unique(own))).save(path)
 

@@ -72,7 +72,7 @@ def test_videos_are_clips_and_only_a_changed_one_is_read_again():
     write_video("set/train/one.mp4", range(40))
     again = FolderData("set").sources
     assert (len(again.train), again.val.path(0).stat().st_mtime_ns) == (8 + 2, kept)
-    assert sum(map(len, FolderData("set/train/one.mp4", video_fps=5).sources)) == 20
+    assert sum(map(len, FolderData("set/train/one.mp4", video_fps=5, hold_out="name").sources)) == 20
     Path("set/train/one.mp4").write_bytes(b"no video")
     with pytest.raises(UserError, match=r"Cannot read the video set/train/one.mp4"):
         FolderData("set").check()

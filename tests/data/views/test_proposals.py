@@ -8,6 +8,7 @@ import torch
 
 from dclfw import TensorSource, UserError
 from dclfw.data.files.source import FileSource, Paths
+from dclfw.data.source import identity_of
 from dclfw.data.views import proposals
 from support import write_folder
 
@@ -34,7 +35,7 @@ def test_the_proposal_filter_relaxes_its_rules_in_turn():
 
 def test_an_entry_keeps_its_name_and_its_form(tmp_path):
     file = write_folder(tmp_path, {"train": 1}, masks=False) / "train/0.jpg"
-    text = f"1 64{file} {file.stat().st_size} {file.stat().st_mtime_ns}"
+    text = f"1 64{identity_of(FileSource(Paths([file])), 0)}"
     entry = tmp_path / f"{hashlib.sha256(text.encode()).hexdigest()[:32]}.npy"
     source = FileSource(Paths([file]))
     found = proposals.find_proposals(source, 64, tmp_path)[0]

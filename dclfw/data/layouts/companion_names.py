@@ -1,0 +1,81 @@
+"""How well the path of a file, such as a depth map, fits the path of an image."""
+
+# Paths are text here, because a set may have millions.
+# ruff: noqa: PTH119, PTH120
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+
+from dclfw.data.discovery import words
+from dclfw.data.discovery.stems import stem_of
+from dclfw.data.files import formats
+
+_SEPARATORS = "_-. "
+_MOST_FOLDERS = 2**14  # whose splits are remembered
+
+
+def name_likeness(image: str, file: str) -> tuple[int, bool]:
+    """Return how plainly a file's name has the image's extension, and whether it has its name in the same case."""
+    name, file_name = os.path.basename(image), os.path.basename(file)
+    if file_name.casefold() == name.casefold():
+        extension = 1
+    else:
+        extension = 2 if file_name.casefold().startswith(name.casefold()) else 0
+    return extension, file_name.startswith(stem_of(name))
+
+
+def key_of(path: str) -> str:
+    """Return a file's name in lowercase and without its extensions. A map of x.jpg is often saved as x.jpg.npy."""
+    stem = stem_of(os.path.basename(path).casefold())
+    return stem_of(stem) if stem[stem.rfind(".") :] in formats.IMAGES else stem
+
+
+def by_key(files: Iterable[str], image_keys: set[str]) -> dict[str, list[str]]:
+    """Return the files by their keys, from which an ending such as _depth is cut if no image has a file otherwise."""
+    keys = {file: key_of(file) for file in files}
+    ending = _further_ending(list(keys.values()), image_keys) if image_keys.isdisjoint(keys.values()) else ""
+    files_by_key = defaultdict(list)
+    for file, key in keys.items():
+        files_by_key[key.removesuffix(ending)].append(file)
+    return files_by_key
+
+
+def _further_ending(keys: Sequence[str], image_keys: set[str]) -> str:
+    """Return the longest ending of all keys that starts with a separator, and without which a key is an image's."""
+    common = os.path.commonprefix([key[::-1] for key in keys])[::-1]  # noqa: RUF071
+    for start, character in enumerate(common):
+        ending = common[start:]
+        if character in _SEPARATORS and any(key.removesuffix(ending) in image_keys for key in keys):
+            return ending
+    return ""
+
+
+def folder_likeness(image: str, file: str) -> tuple[int, int]:
+    """Return how many folder names two paths share, and how many of their innermost folders are the same."""
+    image_folders = folders_of(image)
+    file_folders = folders_of(file)
+    innermost = os.path.commonprefix([image_folders, file_folders])  # noqa: RUF071
+    return len(set(image_folders) & set(file_folders)), len(innermost)
+
+
+def folders_of(path: str) -> list[str]:
+    """Return the names of the folders that a file is in, in lowercase and from the innermost."""
+    *folders, _ = path.casefold().split("/")
+    return folders[::-1]
+
+
+def split_of(path: str) -> str | None:
+    """Return the split of the innermost folder on a file's path that is plainly named for one."""
+    return _split_of_folder(os.path.dirname(path))
+
+
+@lru_cache(_MOST_FOLDERS)
+def _split_of_folder(folder: str) -> str | None:
+    for name in reversed(folder.split("/")):
+        name_words = words.words_of(name)
+        split = words.split_of(name_words)
+        if split is not None and words.is_plain(name_words):
+            return split
+    return None
