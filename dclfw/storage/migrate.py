@@ -141,6 +141,8 @@ def results(saved: Record, origin: object) -> Record:
     flags = _section(new, "the --data flags")
     if flags.get("channels") == 3:  # as in a config
         flags["channels"] = None
+    if flags.get("hold_out") == "name":  # the default then, which changes no image's features
+        flags["hold_out"] = "group"
     return new
 
 
