@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-from dclfw.base.errors import log
 from dclfw.config.registry import load_plugins
 from dclfw.config.request import Overrides, PathLike, Request
 from dclfw.engine.arguments import load_model, only_options
@@ -25,39 +24,39 @@ def export(
     loaded = load_model(model, options)
     directory = Path(options.out).expanduser()
     record = bundle.export(loaded, options.format, directory)
-    _warn(loaded, options.format, record)
     return Result(directory, {"difference": record["difference"]}, record, _summary(loaded, options.format, record))
 
 
-def _warn(loaded: Loaded, format: str, record: dict[str, Any]) -> None:
-    """Tell the user what they would not expect of the exported weights."""
-    if loaded.stored.caution:
-        log.warning(loaded.stored.caution)
-    if record["untrained"] and format != "onnx":
-        log.warning(
-            "Not trained: %s. The run used only the feature maps up to stride %d, and the weights beyond them are "
-            "as they were at its start. Use those maps, or fine-tune the rest.",
-            ", ".join(record["untrained"]),
-            record["stride"],
-        )
-    if record["left_out"]:
-        log.warning("Left out, because %s has no place for it: %s.", format, ", ".join(record["left_out"]))
-
-
 def _summary(loaded: Loaded, format: str, record: dict[str, Any]) -> list[str]:
-    inputs = record["input"]
-    images = f"{inputs['channel_order']} images"
-    if format == "onnx" and inputs["size"]:
-        images += " of {} x {}".format(*inputs["size"])
     lines = [
         f"Exported {loaded.description}",
         f"Files:   {', '.join(record['files'])}",
         f"Checked: reloaded, it gives the same features (relative difference {record['difference']:.1g})",
-        f"Input:   {images} from 0 to 1, standardized by {inputs['standardized_by']} "
-        f"with mean {inputs['mean']} and std {inputs['std']}",
     ]
-    values = loaded.encoder.values
-    if values is not None and values.range is not None:
-        lines.append(f"Scale:   first bring each channel to 0 to 1, and clip it. The range is {values}.")
+    if record["left_out"]:
+        lines.append(f"Without: {', '.join(record['left_out'])} (not trained, or {format} has no place for it)")
+    if record["passes_through"]:
+        lines.append(f"Neutral: {', '.join(record['passes_through'])} (not trained, so set to hand the features on)")
+    lines += _input_lines(loaded, format, record)
     lines.append(f"Load:    {record['usage']}")
     return lines
+
+
+def _input_lines(loaded: Loaded, format: str, record: dict[str, Any]) -> list[str]:
+    """Say which numbers the export takes."""
+    inputs = record["input"]
+    images = f"{inputs['channel_order']} images"
+    if format == "onnx" and inputs["size"]:
+        images += " of {} x {}".format(*inputs["size"])
+    if inputs["own_numbers"] is None:
+        return [
+            f"Input:   {images} from 0 to 1, standardized by {inputs['standardized_by']} "
+            f"with mean {inputs['mean']} and std {inputs['std']}"
+        ]
+    start = f"Input:   {images} with the files' own numbers, whose range is {loaded.encoder.values}."
+    if record["preparation"] is None:
+        return [f"{start} The model applies it, the mean and the std."]
+    return [
+        f"{start} Give pixels without data their channel's mean, and divide by nothing else than this:",
+        f"Prepare: {record['preparation']}",
+    ]

@@ -21,6 +21,7 @@ from dclfw.core.pixel_values import Values
 from dclfw.core.types import Encoding, View
 from dclfw.encoders.drop_path import GlobalDropPath, use_global_drop_path
 from dclfw.encoders.fpn import FPN
+from dclfw.encoders.input_note import InputNote
 
 # Transformers accept other input sizes only when asked to, and each family has its own word for it.
 _ANY_SIZE_OPTIONS: tuple[dict[str, bool], ...] = ({"dynamic_img_size": True}, {"strict_img_size": False}, {})
@@ -69,6 +70,9 @@ class Encoder(Component, nn.Module):
             _undo_zero_init(self.model)
         self.model.to(memory_format=self.memory_format)
         defaults = self._defaults()
+        if note := InputNote.read(defaults.get("description")):
+            self.values = note.values
+            defaults = {**defaults, "mean": note.mean, "std": note.std}
         self.architecture: str | None = defaults["architecture"]
         self.input_size: tuple[int, int] = to_2tuple(self.options.get("img_size", defaults["input_size"][1:]))
         self.any_size = not defaults.get("fixed_input_size")
@@ -162,6 +166,16 @@ class Encoder(Component, nn.Module):
         """Return the index of the map whose stride is nearest to ``stride``."""
         return min(range(len(self.strides)), key=lambda level: abs(self.strides[level] - stride))
 
+    def native_size(self) -> tuple[int, int] | None:
+        """Return the only (height, width) that the network may take when it is called by itself, if there is one."""
+        return None if self.any_size else self.input_size
+
+    def parameters_beyond(self, stride: int) -> list[str]:
+        """Return the names of the network's parameters that no map up to ``stride`` depends on."""
+        twin = copy.deepcopy(self).requires_grad_(True)
+        used = twin._parameters_of(range(self.level_near(stride) + 1))
+        return [name for name, parameter in twin.model.named_parameters() if parameter not in used]
+
     def size_for(self, size: Sequence[int]) -> tuple[int, int]:
         """Return the (height, width) at which images of ``size`` are probed.
 
@@ -254,19 +268,24 @@ class Encoder(Component, nn.Module):
         if stride is not None and stride not in last_at_stride:
             raise UserError(f"{self.name} has no stage of stride {stride}. Its strides are {sorted(last_at_stride)}.")
         largest = max(last_at_stride) if stride is None else stride
-        self.strides = tuple(kept for kept in sorted(last_at_stride) if kept <= largest)
+        self.all_strides = tuple(sorted(last_at_stride))
+        self.strides = tuple(kept for kept in self.all_strides if kept <= largest)
         self._indices = [last_at_stride[kept] for kept in self.strides]
         self.channels = tuple(stages[index].shape[1] for index in self._indices)
         self.freeze_unused([-1])
 
     def freeze_unused(self, levels: Collection[int]) -> None:
         """Freeze the parameters that none of these maps depends on, because DDP refuses those that get no gradient."""
-        with torch.enable_grad(), self._trial() as images:
-            maps, _ = self.run_backbone(images)
-        used = _parameters_behind([maps[level] for level in levels])
+        used = self._parameters_of(levels)
         for parameter in self.model.parameters():
             if parameter not in used:
                 freeze(parameter)
+
+    def _parameters_of(self, levels: Collection[int]) -> set[Tensor]:
+        """Return the parameters that are not frozen, and that one of these maps depends on."""
+        with torch.enable_grad(), self._trial() as images:
+            maps, _ = self.run_backbone(images)
+        return _parameters_behind([maps[level] for level in levels])
 
     def _per_channel(self, name: str, given: Sequence[float] | None, default: Sequence[float]) -> Tensor:
         """Return the ``given`` or else the ``default`` statistic, with one value (C, 1, 1) for each input channel."""

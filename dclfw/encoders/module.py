@@ -131,6 +131,7 @@ class ModuleEncoder(Encoder):
             "std": timm_config.get("std", IMAGENET_DEFAULT_STD),
             "input_size": (self._trial_channels, size, size),
             "architecture": timm_config.get("architecture"),
+            "description": timm_config.get("description"),
         }
 
     def _find_outputs(self) -> int:

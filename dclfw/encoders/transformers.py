@@ -8,10 +8,13 @@ from typing import Any
 
 import torch
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+from timm.layers import to_2tuple
 from torch import Tensor, nn
 
 from dclfw.base.errors import UserError, optional
+from dclfw.core.pixel_values import Values
 from dclfw.encoders.fpn import FPN
+from dclfw.encoders.input_note import InputNote
 from dclfw.encoders.module import ModuleEncoder, Place, flat
 
 # The settings by which a config can make transformers fetch or import something.
@@ -43,23 +46,31 @@ class TransformersEncoder(ModuleEncoder):
         config: dict[str, Any] | None = None,
         pyramid: FPN | None = None,
     ) -> None:
+        values = None
         if config is None:
-            config, (models_mean, models_std) = read_settings(name)
+            config, (values, models_mean, models_std) = read_settings(name)
             mean = models_mean if mean is None else mean
             std = models_std if std is None else std
         self.config = config
-        network = _create(name, config, pretrained)
+        network, lacked_pooler = _create(name, config, pretrained)
         self._pending = [network]  # in a list, because a module cannot have a child before its __init__ has run
         super().__init__(network, stride, mean, std, channels=config.get("num_channels"), pyramid=pyramid)
         self.name = name
         self.architecture = config["model_type"]
         self.pretrained = pretrained
+        self.values = values
+        self.lacked_pooler = lacked_pooler
+        """Whether the model's files had no pooler, so that transformers has made a random one."""
 
     def create_model(self, pretrained: bool) -> nn.Module:
         return self._pending.pop()
 
     def spec_arguments(self) -> dict[str, Any]:
         return {**self.arguments(), "config": self.config}
+
+    def native_size(self) -> tuple[int, int] | None:
+        size = self.config.get("image_size")
+        return to_2tuple(size) if size else super().native_size()
 
     def take_channels(self, channels: int) -> None:
         convolutions = [layer for layer in self.model.modules() if isinstance(layer, nn.Conv2d)]
@@ -90,8 +101,8 @@ class TransformersEncoder(ModuleEncoder):
         return flat([stages, output["last_hidden_state"]])
 
 
-def read_settings(name: str) -> tuple[dict[str, Any], tuple[Sequence[float], Sequence[float]]]:
-    """Read a model's architecture, and the mean and std of its inputs. Without a processor, ImageNet's are taken."""
+def read_settings(name: str) -> tuple[dict[str, Any], tuple[Values | None, Sequence[float], Sequence[float]]]:
+    """Read a model's architecture, and its inputs' values, mean and std. Without a processor, ImageNet's are taken."""
     with _reading(name) as transformers:
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
         settings = getattr(config, "vision_config", config).to_dict()
@@ -99,19 +110,24 @@ def read_settings(name: str) -> tuple[dict[str, Any], tuple[Sequence[float], Seq
             name, "preprocessor_config.json", _raise_exceptions_for_missing_entries=False
         )
         processor = transformers.ImageProcessingMixin.get_image_processor_dict(name)[0] if has_processor else {}
+    if note := InputNote.read(processor.get("description")):
+        return _architecture_in(settings), note
     if not processor.get("do_normalize", True):
-        return _architecture_in(settings), ([0.0], [1.0])
+        return _architecture_in(settings), (None, [0.0], [1.0])
     mean = processor.get("image_mean", IMAGENET_DEFAULT_MEAN)
     std = processor.get("image_std", IMAGENET_DEFAULT_STD)
-    return _architecture_in(settings), (mean, std)
+    return _architecture_in(settings), (None, mean, std)
 
 
 def _architecture_in(settings: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if not _NOT_ARCHITECTURE.search(key)}
 
 
-def _create(name: str, settings: dict[str, Any], pretrained: bool) -> nn.Module:
-    """Build the model that ``settings`` describe, with the weights of ``name`` if it is to be pretrained."""
+def _create(name: str, settings: dict[str, Any], pretrained: bool) -> tuple[nn.Module, bool]:
+    """Build the model that ``settings`` describe, with the weights of ``name`` if it is to be pretrained.
+
+    Also tell whether those weights lack the model's pooler.
+    """
     with _reading(name) as transformers:
         architecture = _architecture_in(settings)
         kind = transformers.CONFIG_MAPPING[architecture.pop("model_type")]
@@ -124,13 +140,13 @@ def _create(name: str, settings: dict[str, Any], pretrained: bool) -> nn.Module:
         if transformers.MODEL_MAPPING[kind].main_input_name != "pixel_values":
             raise UserError(f"{name} is a {kind.model_type}, which does not take images. Name a vision model.")
         if not pretrained:
-            return transformers.AutoModel.from_config(config, trust_remote_code=False)
+            return transformers.AutoModel.from_config(config, trust_remote_code=False), False
         options = {"config": config, "dtype": torch.float32, "trust_remote_code": False, "output_loading_info": True}
         model, report = transformers.AutoModel.from_pretrained(name, **options)
     missing = sorted(key for key in report["missing_keys"] if not re.search("pooler|mask_token", key))
     if missing:
         raise UserError(f"{name} lacks {len(missing)} of its model's tensors, such as {missing[0]}. Use another model.")
-    return model
+    return model, any("pooler" in key for key in report["missing_keys"])
 
 
 @contextmanager

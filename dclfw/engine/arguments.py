@@ -92,8 +92,8 @@ def split_live_data(request: Request) -> tuple[DenseDataModule | None, Request]:
 
 
 def load_model(model: Model, options: ModelOptions) -> Loaded:
-    """Load a MODEL as its options say."""
-    return load_encoder(model, arch=options.arch, checkpoint=options.checkpoint, teacher=options.teacher)
+    """Load a MODEL as its options say. The caller tells the user its description."""
+    return load_encoder(model, arch=options.arch, checkpoint=options.checkpoint, teacher=options.teacher, quiet=True)
 
 
 def _value_of(option: Option, given: Any) -> Any:

@@ -1,15 +1,21 @@
 """The base class of the export formats."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
+from dclfw.encoders.input_note import InputNote
+from dclfw.encoders.pass_through import largest_parts, pass_through
+from dclfw.export.own_numbers import OwnNumbers
 from dclfw.weights.architecture import resnet_name
 from dclfw.weights.backbone import Backbone
 from dclfw.weights.load import Loaded
 from dclfw.weights.stored import own_parts
+from dclfw.weights.trained_layers import unfit_for_export
 
 
 class Format:
@@ -21,7 +27,7 @@ class Format:
     """
 
     standardizes: ClassVar[bool] = False
-    """Whether the exported model standardizes its input itself."""
+    """Whether the exported model applies the value range, the mean and the std itself."""
 
     def __init__(self, loaded: Loaded, out: Path) -> None:
         self.loaded = loaded
@@ -32,9 +38,36 @@ class Format:
         self.size = tuple(encoder.input_size)
         self.any_size = encoder.any_size
         self.left_out = own_parts(encoder.state_dict())
-        """The parts of the encoder that the format has no place for."""
+        """The parts of the encoder that the format has no place for, and the untrained stages that it does without."""
+        self.passes_through: list[str] = []
+        """The untrained parts that the format needs, which are set to hand their input on."""
         self.mean: list[float] = _decimals(self.encoder.mean)
         self.std: list[float] = _decimals(self.encoder.std)
+        self.own_numbers = OwnNumbers.of(encoder.values, self.mean, self.std)
+
+    @cached_property
+    def untrained(self) -> list[str]:
+        """The names of the parameters that the other library must not compute with."""
+        return unfit_for_export(self.encoder, self.loaded.stored)
+
+    def hand_on_untrained(self, network: nn.Module) -> None:
+        """Set the untrained layers of the format's own copy of the network to hand their input on."""
+        pass_through(network, self.untrained, self.encoder)
+        self.passes_through = largest_parts(network, self.untrained)
+
+    def preprocessing(self) -> dict[str, Any]:
+        """Return the ``mean`` and ``std`` for a library's config. With a range they are for the files' own numbers."""
+        if self.own_numbers is None or self.encoder.values is None:
+            return {"mean": self.mean, "std": self.std}
+        note = InputNote(self.encoder.values, self.mean, self.std)
+        return {"mean": self.own_numbers.mean, "std": self.own_numbers.std, "description": str(note)}
+
+    def as_numbers(self, images: Tensor) -> Tensor:
+        """Return the files' own numbers that pixels from 0 to 1 stand for. Without a range they stay as they are."""
+        if self.own_numbers is None:
+            return images
+        low, high = torch.tensor([self.own_numbers.low, self.own_numbers.high])[..., None, None]
+        return low + images * (high - low)
 
     def weights(self) -> dict[str, Tensor]:
         """Return the network's tensors, without the classifier that a user's own ResNet may still have."""

@@ -3,18 +3,19 @@
 import filecmp
 import json
 import math
+import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors import SafetensorError
-from torch import Tensor, nn
+from torch import Tensor
 
 from dclfw import __version__
 from dclfw.base.errors import UserError, check_choice
-from dclfw.encoders.transformers import TransformersEncoder
 from dclfw.export.base import Format
 from dclfw.export.to_detectron2 import Detectron2
 from dclfw.export.to_onnx import Onnx
@@ -42,7 +43,7 @@ def export(loaded: Loaded, kind: str, out: Path) -> dict[str, Any]:
     if not all(tensor.isfinite().all() for tensor in loaded.encoder.state_dict().values()):
         raise UserError("The weights hold NaN or infinity: training diverged. Export an earlier checkpoint.")
     target = _FORMATS[kind](loaded, out)
-    existed = out.exists()
+    new_folders = [folder for folder in (out, *out.parents) if not os.path.lexists(folder)]
     try:
         out.mkdir(parents=True, exist_ok=True)
         # Within ``out``, so that the files can be renamed into place.
@@ -57,9 +58,12 @@ def export(loaded: Loaded, kind: str, out: Path) -> dict[str, Any]:
     except SafetensorError as error:  # which stands for the system's errors too
         raise UserError(f"Cannot write into {out}: {error}. Give another --out.") from error
     finally:
-        if not existed and out.is_dir() and not any(out.iterdir()):
-            out.rmdir()
-    return record | {"files": files, "difference": difference, "usage": target.usage()}
+        for folder in new_folders:
+            with suppress(OSError):  # which it raises unless the folder is there and empty
+                folder.rmdir()
+    usage = target.usage()
+    preparation = None if target.standardizes or target.own_numbers is None else target.own_numbers.code()
+    return record | {"files": files, "difference": difference, "usage": usage, "preparation": preparation}
 
 
 def _write_and_check(target: Format, kind: str, directory: Path) -> float:
@@ -100,9 +104,8 @@ def _record(target: Format, kind: str) -> dict[str, Any]:
     """Return the record that docs/export.md describes."""
     encoder = target.encoder
     stored = target.loaded.stored
-    untrained = []
-    if stored.encoder and not isinstance(encoder, TransformersEncoder):
-        untrained = list(_untrained(encoder.model))
+    untrained = [] if target.loaded.trained else [name for name, _ in encoder.model.named_children()]
+    takes_own_numbers = target.standardizes and target.own_numbers is not None
     return {
         "format_version": FORMAT,
         "format": kind,
@@ -115,26 +118,18 @@ def _record(target: Format, kind: str) -> dict[str, Any]:
         "stride": encoder.strides[-1],
         "untrained": untrained,
         "left_out": target.left_out,
+        "passes_through": target.passes_through,
         "input": {
             "channel_order": _CHANNEL_ORDERS.get(encoder.in_channels, "as in training"),
             "values": None if encoder.values is None else encoder.values.record(),
-            "range": [0, 1],
+            "own_numbers": None if target.own_numbers is None else target.own_numbers._asdict(),
+            "range": None if takes_own_numbers else [0, 1],
             "mean": target.mean,
             "std": target.std,
             "standardized_by": "the model" if target.standardizes else "the caller",
             "size": None if target.any_size else list(target.size),
         },
     }
-
-
-def _untrained(module: nn.Module, prefix: str = "") -> Iterator[str]:
-    """Yield the names of the largest submodules that no feature map depends on. The encoder has frozen those."""
-    for name, child in module.named_children():
-        frozen = [not parameter.requires_grad for parameter in child.parameters()]
-        if frozen and all(frozen):
-            yield prefix + name
-        else:
-            yield from _untrained(child, f"{prefix}{name}.")
 
 
 def _move(staging: Path, out: Path, last: Path) -> list[str]:
@@ -146,8 +141,14 @@ def _move(staging: Path, out: Path, last: Path) -> list[str]:
         is_same = there.is_file() and filecmp.cmp(path, there, shallow=False)
         if is_taken and not is_same:
             raise UserError(f"{there} exists, and an export never overwrites a file. Remove it, or give another --out.")
-    for path in files:
-        if not (out / path.name).exists():
-            path.chmod(last.stat().st_mode)  # safetensors makes its file private
-            path.rename(out / path.name)
+    moved = []
+    try:
+        for path in files:
+            if not (out / path.name).exists():
+                path.chmod(last.stat().st_mode)  # safetensors makes its file private
+                moved.append(path.rename(out / path.name))
+    except OSError:  # a full disk may have no room for a name
+        for path in moved:
+            path.unlink()
+        raise
     return [str(out / path.name) for path in files]

@@ -17,7 +17,9 @@ def torchvision_resnet(architecture: str, state: State, library: str) -> nn.Modu
     with torch.device("meta"):
         model = torchvision.models.get_model(architecture)
     model.fc = nn.Identity()
-    fill(model.to_empty(device="cpu"), state, f"This encoder is not {library}'s {architecture}", _REMEDY)
+    for buffer in model.to_empty(device="cpu").buffers():
+        buffer.zero_()  # a file may lack the counts of batches
+    fill(model, state, f"This encoder is not {library}'s {architecture}", _REMEDY)
     return model.eval()
 
 

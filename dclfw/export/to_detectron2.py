@@ -25,12 +25,13 @@ class Detectron2(Format):
     def __init__(self, loaded: Loaded, out: Path) -> None:
         super().__init__(loaded, out)
         self.resnet: Any = torchvision_resnet(self.architecture, self.weights(), "detectron2")
+        self.hand_on_untrained(self.resnet)
         self.parts = DetectorParts(loaded)
         if self.parts.pyramid is not None:
             self.left_out.remove("pyramid")
 
     def write(self, directory: Path, images: Tensor) -> None:
-        write_pickle(directory / _FILE, to_detectron2(self.weights()) | self.parts.tensors())
+        write_pickle(directory / _FILE, to_detectron2(self.resnet.state_dict()) | self.parts.tensors())
         text = yaml.safe_dump(self._config(), sort_keys=False, default_flow_style=None, allow_unicode=True)
         note = "# Merge this after your detector's config. Without it the weights load but compute something else.\n"
         (directory / _CONFIG).write_text(note + text, encoding="utf-8")
@@ -40,7 +41,8 @@ class Detectron2(Format):
         settings = yaml.safe_load((directory / _CONFIG).read_text(encoding="utf-8"))["MODEL"]
         tensors = read_pickle(directory / _FILE)
         model = torchvision_resnet(self.architecture, from_detectron2(tensors), "detectron2")
-        maps = stage_maps(model, 255 * images, settings["PIXEL_MEAN"], settings["PIXEL_STD"], len(self.encoder.strides))
+        numbers = 255 * images if self.own_numbers is None else self.as_numbers(images)
+        maps = stage_maps(model, numbers, settings["PIXEL_MEAN"], settings["PIXEL_STD"], len(self.encoder.strides))
         return [*maps, *self.parts.reload(tensors, maps)]
 
     def expected(self, images: Tensor) -> Sequence[Tensor]:
@@ -54,10 +56,15 @@ class Detectron2(Format):
         blocks = [*self.resnet.layer1, *self.resnet.layer2, *self.resnet.layer3, *self.resnet.layer4]
         bottleneck = isinstance(blocks[0], Bottleneck)
         convs_per_block = 3 if bottleneck else 2
+        if self.own_numbers is None:
+            mean = [round(255 * value, 6) for value in self.mean]
+            std = [round(255 * value, 6) for value in self.std]
+        else:
+            mean, std = self.own_numbers.mean, self.own_numbers.std
         model = {
             "WEIGHTS": str((self.out / _FILE).absolute()),
-            "PIXEL_MEAN": [round(255 * value, 6) for value in self.mean],
-            "PIXEL_STD": [round(255 * value, 6) for value in self.std],
+            "PIXEL_MEAN": mean,
+            "PIXEL_STD": std,
             "BACKBONE": {"FREEZE_AT": 0},
             "RESNETS": {
                 "DEPTH": len(blocks) * convs_per_block + 2,  # with the stem and the classifier

@@ -1,6 +1,7 @@
 """An ONNX graph from images to feature maps."""
 
 import logging
+import math
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,28 +10,46 @@ import torch
 from torch import Tensor, nn
 
 from dclfw.base.errors import UserError, optional
+from dclfw.core.pixel_values import Values, without_nodata
+from dclfw.encoders.base import Encoder
 from dclfw.export.base import Format
 from dclfw.weights.backbone import Backbone
 from dclfw.weights.exports import WEIGHTS
 from dclfw.weights.load import Loaded
 
 _FILE = WEIGHTS["onnx"]
+_OVERSHOOT = 0.1  # the share of the range by which the check's numbers leave it at either end
 
 
 class _AllMaps(nn.Module):
-    """A backbone whose output is all of its maps."""
+    """A backbone whose output is all of its maps, and whose value range can be traced."""
 
-    def __init__(self, backbone: Backbone) -> None:
+    def __init__(self, encoder: Encoder, values: Values | None) -> None:
         super().__init__()
-        self.backbone = backbone
-        self.training = backbone.training
+        self.backbone = Backbone(encoder)
+        self.values = values
+        self.training = encoder.training
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        return self.backbone.maps(images)
+        return self.backbone.maps(images if self.values is None else _pixels(images, self.values))
+
+
+def _pixels(numbers: Tensor, values: Values) -> Tensor:
+    """Return ``values.pixels(numbers)``, without the shortcut for complete images that a graph cannot hold."""
+    numbers = without_nodata(numbers, values.nodata)
+    is_missing = numbers.isnan()
+    pixels = numbers if values.range is None else values.scaled(numbers).clamp(0, 1)
+    sums = pixels.masked_fill(is_missing, 0).sum(dim=(2, 3), keepdim=True)
+    counts = (~is_missing).float().sum(dim=(2, 3), keepdim=True)
+    pixels = torch.where(is_missing, sums / counts.clamp(min=1), pixels)
+    if values.range is not None:
+        return pixels
+    is_unscaled = pixels.amax(dim=(1, 2, 3), keepdim=True) >= 2
+    return torch.where(is_unscaled, pixels / values.white, pixels)
 
 
 class Onnx(Format):
-    """A graph that standardizes its input, and has one output for each stride."""
+    """A graph that takes the same numbers as ``load_backbone``, and has one output for each trained stride."""
 
     standardizes = True
 
@@ -39,6 +58,7 @@ class Onnx(Format):
         self.runtime = optional("onnxruntime", "onnx", "An ONNX export")
         for needed_by_torch in ("onnx", "onnxscript"):
             optional(needed_by_torch, "onnx", "An ONNX export")
+        self.values = None if self.encoder.values == Values() else self.encoder.values  # which changes no number
 
     def write(self, directory: Path, images: Tensor) -> None:
         # A transformer's graph holds its position embeddings for one size.
@@ -49,7 +69,7 @@ class Onnx(Format):
         try:
             with warnings.catch_warnings(action="ignore"):
                 torch.onnx.export(
-                    _AllMaps(Backbone(self.encoder)),
+                    _AllMaps(self.encoder, self.values),
                     (images,),
                     directory / _FILE,
                     input_names=["images"],
@@ -69,9 +89,22 @@ class Onnx(Format):
         options.intra_op_num_threads = torch.get_num_threads()
         try:
             session = self.runtime.InferenceSession(str(directory / _FILE), options, ["CPUExecutionProvider"])
-            return [torch.from_numpy(maps) for maps in session.run(None, {"images": images.numpy()})]
+            return [torch.from_numpy(maps) for maps in session.run(None, {"images": self._input(images).numpy()})]
         except Exception as error:  # its errors share no other base
             raise UserError(f"ONNX Runtime cannot run this {self.architecture}: {error} Use --format timm.") from error
+
+    def expected(self, images: Tensor) -> Sequence[Tensor]:
+        return Backbone(self.encoder, self.values).maps(self._input(images))
+
+    def _input(self, images: Tensor) -> Tensor:
+        """Return pixels from 0 to 1 as the graph takes them, with some to be clipped and some without data."""
+        if self.values is None:
+            return images
+        numbers = self.as_numbers(images * (1 + 2 * _OVERSHOOT) - _OVERSHOOT)
+        numbers[0, :, 0] = math.nan
+        if self.values.nodata is not None:
+            numbers[0, :, 1] = self.values.nodata
+        return numbers
 
     def usage(self) -> str:
         return f"onnxruntime.InferenceSession({str(self.out / _FILE)!r}).run(None, {{'images': images}})"

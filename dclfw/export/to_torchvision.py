@@ -20,11 +20,12 @@ class Torchvision(Format):
 
     def __init__(self, loaded: Loaded, out: Path) -> None:
         super().__init__(loaded, out)
-        self.state = {key: value.contiguous() for key, value in self.weights().items()}
-        torchvision_resnet(self.architecture, self.state, "torchvision")  # which refuses any other network
+        resnet = torchvision_resnet(self.architecture, self.weights(), "torchvision")
+        self.hand_on_untrained(resnet)
+        self.state = dict(resnet.state_dict())
 
     def write(self, directory: Path, images: Tensor) -> None:
-        with replacing(directory / _FILE) as file:
+        with replacing(directory / _FILE, private=True) as file:
             torch.save(self.state, file)
 
     def reload(self, directory: Path, images: Tensor) -> Sequence[Tensor]:

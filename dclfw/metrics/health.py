@@ -12,13 +12,16 @@ AGREEMENT = "features/agreement"
 CIRCULAR = "health/circular_reference"
 """The key that is logged only where the reference has a part in the training, which makes agreement circular."""
 MEASURES = {MIOU: "the probe's mIoU", AGREEMENT: "the agreement with the reference"}
+GAINS = {MIOU: "probe/gain", AGREEMENT: "health/agreement_gain"}
+"""With "_low" and "_high", the keys of the paired interval of each measure's change since the start."""
+CLEAR_FALL = 0.03
+"""A fall of a score that counts even without an interval. Seeds alone differ by up to 0.02."""
 
 _COLLAPSED_SPREAD = 0.005
 _COLLAPSED_RANK = 1.5
 _DOMINANT_SHARE = 0.9
 _MOSTLY_EMPTY = 0.75  # masked methods leave half of their images without a pair on purpose
 _FEW_PER_PATCH = 0.1
-_PROBE_FALL = 0.03
 _PROBE_ROUNDING = 5e-4
 _WAITING_SHARE = 0.5
 _WAITING_SECONDS = 2.0
@@ -39,6 +42,11 @@ def measure_of(row: Row) -> str | None:
     return None
 
 
+def can_judge(measure: str, pretrained: bool) -> bool:
+    """Tell whether a measure holds for a run. From trained weights, agreement often falls where mIoU rises."""
+    return measure == MIOU or (measure == AGREEMENT and not pretrained)
+
+
 def agreement_caveat(measure: str, pretrained: bool = True) -> str:
     """Return the sentence to add to a verdict by agreement on a run from trained weights, or else nothing."""
     if pretrained and measure == AGREEMENT:
@@ -50,8 +58,15 @@ def agreement_caveat(measure: str, pretrained: bool = True) -> str:
 
 
 def is_below_start(probe: float, start: float) -> bool:
-    """Tell whether a score is below that of the pretrained start, by more than its own rounding."""
+    """Tell whether a score is below that of the start, by more than its own rounding."""
     return probe < start - _PROBE_ROUNDING
+
+
+def is_collapsed(row: Row, in_projections_too: bool = True) -> bool:
+    """Tell whether the backbone's features have collapsed, or else the projections of some term."""
+    if row.get("features/effective_rank", math.nan) < _COLLAPSED_RANK:
+        return True
+    return in_projections_too and row.get("health/projection_spread", math.nan) < _COLLAPSED_SPREAD
 
 
 def _faults_of_features(row: Row) -> Iterator[tuple[str, str]]:
@@ -59,7 +74,7 @@ def _faults_of_features(row: Row) -> Iterator[tuple[str, str]]:
     spread = row["health/projection_spread"]
     position_share = row["health/position_share"]
     image_share = row["health/image_share"]
-    if rank < _COLLAPSED_RANK or spread < _COLLAPSED_SPREAD:
+    if is_collapsed(row):
         yield (
             "collapse",
             f"The features have collapsed (effective rank {rank:.1f}, projections' spread {spread:.4f}), so a "
@@ -92,11 +107,11 @@ def _faults_of_pairs(row: Row) -> Iterator[tuple[str, str]]:
 
 def _faults_of_progress(row: Row, best_probe: float) -> Iterator[tuple[str, str]]:
     miou = row[MIOU]
-    if miou < best_probe - _PROBE_FALL:
+    if miou < best_probe - CLEAR_FALL:
         yield (
             "falling probe",
-            f"The probe's mIoU has fallen from {best_probe:.3f} to {miou:.3f}. Stop here and use "
-            "checkpoints/best.ckpt, or train for fewer epochs.",
+            f"The probe's mIoU has fallen from {best_probe:.3f} to {miou:.3f}. The run stands for its best weights, "
+            "so fewer epochs would do.",
         )
     share = row["speed/data_share"]
     if share > _WAITING_SHARE and row["speed/epoch_seconds"] > _WAITING_SECONDS:

@@ -40,7 +40,9 @@ class ModelOptions(Options):
         ConfigKey("plugins", "FILE|MODULE", "the classes of an encoder of your own; repeat it for several"),
     )
 
-    checkpoint: Literal["last", "best"] = option("last|best", "which checkpoint of a run directory", default="last")
+    checkpoint: Literal["auto", "last", "best"] = option(
+        "auto|last|best", "which checkpoint of a run; auto is the last, unless it measured worse", default="auto"
+    )
     teacher: bool = option("", "take the teacher in place of the student", default=False)
     # From Python this may also be a network, whose class cannot be named without importing torch.
     arch: Any = option("NAME", "the timm name of a file's architecture, if it has none", default=None)  # noqa: RUF009

@@ -9,7 +9,8 @@ from dclfw.base.errors import UserError
 from dclfw.core.pixel_values import Values, for_model
 from dclfw.data.files import decode
 from dclfw.encoders.base import Encoder
-from dclfw.weights.load import Checkpoint, Model, load_encoder
+from dclfw.weights.choice import Checkpoint
+from dclfw.weights.load import Model, load_encoder
 
 Images = Tensor | np.ndarray | Image.Image
 
@@ -92,14 +93,15 @@ class Backbone(nn.Module):
 
 
 def load_backbone(
-    model: Model, *, arch: str | nn.Module | None = None, checkpoint: Checkpoint = "last", teacher: bool = False
+    model: Model, *, arch: str | nn.Module | None = None, checkpoint: Checkpoint = "auto", teacher: bool = False
 ) -> Backbone:
     """Load the backbone of a run, a checkpoint, an export, another project's file or a timm name, in eval mode.
 
     Args:
         model: Where the weights are.
         arch: The timm name of a file's architecture, or a network of it to copy, where the file does not tell it.
-        checkpoint: Which checkpoint of a run directory.
+        checkpoint: Which checkpoint of a run directory: "last", "best", or by default the last unless the run has
+            measured it as worse than its start or clearly worse than its best.
         teacher: Whether to take the teacher in place of the student.
     """
     encoder = load_encoder(model, arch=arch, checkpoint=checkpoint, teacher=teacher).encoder

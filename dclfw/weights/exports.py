@@ -56,9 +56,15 @@ def read_export(directory: Path, kind: str) -> Stored:
         statistics = {key: torch.tensor(record["input"][key]).float().view(-1, 1, 1) for key in ("mean", "std")}
         origin = f"the {kind} export in {directory}, of {record['source']}"
         state = statistics | prefixed("model.", backbone)
-        return Stored(state, origin, record["network"], spec, values=values_of(directory, kind))
+        stored = Stored(state, origin, record["network"], spec, values=values_of(directory, kind))
+        return stored._replace(began_trained=not record["untrained"], left_out=tuple(record["left_out"]))
     except (KeyError, TypeError, ValueError) as error:
         raise UserError(f"{record_path(directory, kind)} is damaged ({error!r}). Export the model again.") from error
+
+
+def stride_of(directory: Path, kind: str) -> int | None:
+    """Return the stride of the coarsest map that was trained."""
+    return _read_record(directory, kind).get("stride")
 
 
 def values_of(directory: Path, kind: str) -> Values | None:

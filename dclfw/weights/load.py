@@ -1,31 +1,34 @@
 """Loading a MODEL: a run, a checkpoint, an export, a timm or Hugging Face model, or another project's file."""
 
 import copy
+import logging
 import os
 import re
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import timm
 import torch
 from torch import nn
 
-from dclfw.base.errors import UserError, check_choice, did_you_mean
+from dclfw.base import distributed
+from dclfw.base.errors import UserError, check_choice, did_you_mean, log
 from dclfw.base.files import read_text
 from dclfw.encoders.base import Encoder
 from dclfw.encoders.module import ModuleEncoder, as_encoder
 from dclfw.encoders.transformers import TransformersEncoder
 from dclfw.storage.cache import digest
 from dclfw.weights.architecture import infer_spec
-from dclfw.weights.checkpoints import checkpoint_of, read_run
-from dclfw.weights.exports import find_export, read_export, values_of
+from dclfw.weights.checkpoints import read_run
+from dclfw.weights.choice import Checkpoint, choose
+from dclfw.weights.exports import find_export, read_export, stride_of, values_of
 from dclfw.weights.foreign import read_foreign
 from dclfw.weights.renaming import fitted_to, trained_size, with_channels_of, with_resnet_names
 from dclfw.weights.spec import Spec, build_encoder, encoder_spec, trusted_encoder
 from dclfw.weights.stored import State, Stored, fill, own_parts, prefixed, under
 from dclfw.weights.torch_file import read_torch_file
+from dclfw.weights.trained_layers import replace_random_layers, trained_stride
 
-Checkpoint = Literal["last", "best"]
 Model = str | os.PathLike[str] | nn.Module
 UNTRAINED = "untrained:"
 _TIMM_SOURCES = ("hf-hub:", "hf_hub:", "local-dir:")
@@ -45,7 +48,12 @@ class Loaded(NamedTuple):
 
 
 def load_encoder(
-    model: Model, *, arch: str | nn.Module | None = None, checkpoint: Checkpoint = "last", teacher: bool = False
+    model: Model,
+    *,
+    arch: str | nn.Module | None = None,
+    checkpoint: Checkpoint = "auto",
+    teacher: bool = False,
+    quiet: bool = False,
 ) -> Loaded:
     """Load the encoder in ``model``. Nothing that a file names is run, imported, opened or downloaded.
 
@@ -53,8 +61,9 @@ def load_encoder(
         model: A run directory, a checkpoint, an export, another project's file, a timm or Hugging Face
             model, "untrained:" and a timm name, or a live network, which is copied.
         arch: The timm name of a file's architecture, or a network of it to copy, where the file does not tell it.
-        checkpoint: Which checkpoint of a run directory.
+        checkpoint: Which checkpoint of a run directory. By default, the one that the run stands for.
         teacher: Whether to take the teacher in place of the student.
+        quiet: Whether the caller shows the description itself. If not, the choice within a run is logged.
     """
     if isinstance(model, nn.Module):
         return _from_network(model)
@@ -63,6 +72,8 @@ def load_encoder(
         torch.default_generator.manual_seed(0)  # an untrained model is the same one every time
         stored = _read_path(model, checkpoint, teacher)
         if stored is not None:
+            if stored.reason and not quiet and distributed.rank() == 0:
+                log.log(logging.WARNING if stored.is_fallback else logging.INFO, "Taking %s.", _source_of(stored))
             return _from_stored(stored, copy.deepcopy(arch))
         if arch is not None:
             raise UserError(f"{model} names its architecture itself. Leave out --arch.")
@@ -77,16 +88,18 @@ def load_into(encoder: Encoder, model: Model) -> str:
     """
     stored = _stored(model)
     complaint = f"Cannot start the config's {encoder.name} from {stored.origin}"
-    backbone = fitted_to(encoder.model, under("model.", stored.state))
+    backbone = _backbone_for(encoder, stored)
     backbone = with_channels_of(encoder.model, backbone, encoder.in_channels)
     if stored.values and stored.values.range:
         encoder.values = stored.values
     fill(encoder.model, backbone, complaint, "Set --model.encoder.name to its architecture.")
     _take_statistics(encoder, stored.state)
     untrained_parts = _take_parts(encoder, stored.state)
-    description = f"{encoder.name} from {stored.origin}"
+    description = f"{encoder.name} from {_source_of(stored)}"
     if untrained_parts:
         description += f", with an untrained {' and '.join(untrained_parts)}"
+    if replace_random_layers(encoder, stored):
+        description += ", whose untrained later stages begin by handing their input on"
     return description
 
 
@@ -95,7 +108,10 @@ def own_encoder_of(model: str, any_library: bool) -> Spec | None:
 
     Only a Hugging Face model is described, and with ``any_library`` a plain timm model too. Any other gives None.
     """
-    stored = _read_path(model, "last", teacher=False)
+    try:
+        stored = _read_path(model, "auto", teacher=False)
+    except UserError:  # a run that stands for no weights still has an architecture, which a resumed run needs
+        stored = _read_path(model, "last", teacher=False)
     if stored is None:
         name, is_timms = _library_name(model.removeprefix(UNTRAINED))
         spec = encoder_spec(name) if is_timms else _hub_spec(name)
@@ -146,8 +162,15 @@ def _stored(model: Model) -> Stored:
         if isinstance(model, nn.Module):
             return _from_network(model).stored
         name = _as_name(model)
-        stored = _read_path(name, "last", teacher=False)
+        stored = _read_path(name, "auto", teacher=False)
         return _from_library(name).stored if stored is None else stored
+
+
+def _backbone_for(encoder: Encoder, stored: Stored) -> State:
+    """Return the stored network under the encoder's names, with the encoder's own tensors for stages left out."""
+    stages = tuple(f"{stage}." for stage in stored.left_out)
+    own = {key: value for key, value in encoder.model.state_dict().items() if key.startswith(stages)}
+    return {**own, **fitted_to(encoder.model, under("model.", stored.state))}
 
 
 def _backbone_in(stored: Stored) -> State:
@@ -164,9 +187,12 @@ def _from_stored(stored: Stored, arch: str | nn.Module | None) -> Loaded:
     else:
         spec = _nameless_spec(_backbone_in(stored))
     encoder = build_encoder(spec, stored.origin, arch)
+    stride = trained_stride(stored, encoder.all_strides)
+    if stride < encoder.strides[-1]:
+        encoder = build_encoder({**spec, "init_args": {**spec["init_args"], "stride": stride}}, stored.origin, arch)
 
     state = {key: value for key, value in stored.state.items() if not key.startswith("model.")}
-    state |= prefixed("model.", fitted_to(encoder.model, under("model.", stored.state)))
+    state |= prefixed("model.", _backbone_for(encoder, stored))
     remedy = "If it is another architecture, give its timm name with --arch."
     fill(encoder, state, f"Cannot load {stored.origin} as {encoder.name}", remedy)
     encoder.pretrained = True
@@ -178,7 +204,11 @@ def _from_stored(stored: Stored, arch: str | nn.Module | None) -> Loaded:
         name = f"{encoder.name} (inferred)"
     else:
         name = encoder.name
-    return Loaded(encoder.eval(), _description(name, encoder, stored.origin), True, stored)
+    return Loaded(encoder.eval(), _description(name, encoder, _source_of(stored)), True, stored)
+
+
+def _source_of(stored: Stored) -> str:
+    return f"{stored.origin} ({stored.reason})" if stored.reason else stored.origin
 
 
 def _description(name: str, encoder: Encoder, origin: str) -> str:
@@ -200,13 +230,14 @@ def _as_name(model: object) -> str:
 def _from_network(network: nn.Module) -> Loaded:
     encoder = as_encoder(copy.deepcopy(network).cpu()).eval()
     origin = f"a live {type(network).__name__}"
-    stored = Stored(encoder.state_dict(), origin, values=encoder.values)
+    began_trained = type(encoder) is ModuleEncoder or bool(encoder.arguments().get("pretrained"))
+    stored = Stored(encoder.state_dict(), origin, values=encoder.values, began_trained=began_trained)
     return Loaded(encoder, _description(encoder.name, encoder, origin), True, stored)
 
 
 def _read_path(model: str, checkpoint: Checkpoint, teacher: bool) -> Stored | None:
     """Return what is at the path ``model``, or None if ``model`` is for timm or transformers to read."""
-    check_choice("--checkpoint", checkpoint, ("last", "best"))
+    check_choice("--checkpoint", checkpoint, get_args(Checkpoint))
     if not model:
         raise UserError("MODEL is empty. Give a run directory, a checkpoint, an export or a timm name.")
     path = Path(model).expanduser()
@@ -215,26 +246,27 @@ def _read_path(model: str, checkpoint: Checkpoint, teacher: bool) -> Stored | No
     has_library_config = not is_run and (path / "config.json").is_file()
     # A model of transformers is read by that library, even if dclfw has exported it.
     if has_library_config and (export is None or _is_of_transformers(path)):
-        if teacher or checkpoint != "last":
+        if teacher or checkpoint == "best":
             raise UserError(f"{model} holds one network. Leave out --teacher and --checkpoint.")
         return None
     if path.is_dir() and export is None:
-        return _read_file(checkpoint_of(path, checkpoint), teacher)
+        choice = choose(path, checkpoint)
+        stored = _weights_in(choice.content, choice.path, teacher)
+        return stored._replace(reason=choice.reason, is_fallback=checkpoint == "auto" and choice.path.stem != "last")
 
-    if checkpoint != "last":
+    if checkpoint == "best":
         raise UserError(f"--checkpoint chooses within a run directory, and {model} is not one. Leave it out.")
     if export is not None:
         if teacher:
             raise UserError(f"{model} is an export, which holds one network. Leave out --teacher.")
         return read_export(*export)
     if path.exists():
-        return _read_file(path, teacher)
+        return _weights_in(read_torch_file(path), path, teacher)
     _check_name(model, teacher)
     return None
 
 
-def _read_file(path: Path, teacher: bool) -> Stored:
-    content = read_torch_file(path)
+def _weights_in(content: dict[str, Any], path: Path, teacher: bool) -> Stored:
     if isinstance(content.get("dclfw"), dict):
         return read_run(content, path, teacher)
     return read_foreign(content, path, teacher)
@@ -282,20 +314,22 @@ def _from_library(model: str) -> Loaded:
     """Load a name or a folder that timm or transformers reads."""
     trained = not model.startswith(UNTRAINED)
     name, is_timms = _library_name(model.removeprefix(UNTRAINED))
+    folder = Path(name.removeprefix("local-dir:"))
+    export = find_export(folder) if trained and (folder / "config.json").is_file() else None
+    stride = None if export is None else stride_of(*export)
     encoder: Encoder
     if is_timms:
-        encoder = Encoder(name, pretrained=trained)
+        encoder = Encoder(name, pretrained=trained, stride=stride)
         spec = None
         origin = "timm's pretrained weights"
         if tag := encoder.model.pretrained_cfg.get("tag"):
             origin += f" ({tag})"
     else:
-        encoder = TransformersEncoder(name, pretrained=trained)
+        encoder = TransformersEncoder(name, pretrained=trained, stride=stride)
         spec = _hub_spec(name)
         origin = "Hugging Face's weights"
-        export = find_export(Path(name)) if trained and Path(name).is_dir() else None
-        if export is not None:
-            encoder.values = values_of(*export)
+    if export is not None:
+        encoder.values = values_of(*export)
     if not trained:
         origin = "random weights (seed 0)"
     stored = Stored(encoder.state_dict(), origin, encoder=spec, values=encoder.values)

@@ -1,6 +1,6 @@
 """Weights as read from a file, and putting them into a network."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
@@ -28,10 +28,16 @@ class Stored(NamedTuple):
     """The spec of a run's whole model."""
     heads: State = MappingProxyType({})
     """The tensors around the encoder: a run's ``terms.*``, or another project's ``projector.*`` and the like."""
-    caution: str | None = None
-    """A warning for whoever passes these weights on."""
+    reason: str = ""
+    """Why these weights were taken of a run directory."""
+    is_fallback: bool = False
+    """Whether they were taken in place of the run's last checkpoint, without the user's asking."""
     values: Values | None = None
     """How the numbers of the training images were read."""
+    began_trained: bool = True
+    """Whether the layers that no feature map depends on hold trained weights, and not a random start."""
+    left_out: Sequence[str] = ()
+    """The network's untrained stages, which an export does not hold."""
 
 
 def under(prefix: str, state: State) -> dict[str, Tensor]:

@@ -45,18 +45,24 @@ def test_two_processes_give_the_same_value(cli, unlabelled):
 
 def scripted(monkeypatch, *values):
     scores = iter(values)
-    monkeypatch.setattr("dclfw.features.reference_clusters.ReferenceLabels.agreement", lambda *_: next(scores))
+    monkeypatch.setattr("dclfw.features.reference_clusters.agreement_from", lambda *_: next(scores))
 
 
-def test_without_masks_it_chooses_the_best_checkpoint_and_finds_a_loss(cli, unlabelled, monkeypatch):
-    scripted(monkeypatch, 0.5, 0.7, 0.6, 0.4)
-    command = (*fit(unlabelled, init_from=unlabelled / "start"), "--run_dir", "a", "--trainer.max_epochs")
-    assert "from 0.500 to 0.600" in " ".join(cli(*command, 2).out.split())
-    assert "unreliable" in json.loads(cli(*command, 3, "--json").out)["health"]["worse than the start"]
+def test_from_scratch_it_chooses_the_weights(cli, unlabelled, monkeypatch):
+    scripted(monkeypatch, 0.5, 0.7, 0.6)
+    result = cli(*fit(unlabelled), "--run_dir", "a", "--trainer.max_epochs", 2)
+    assert "from 0.500 to 0.600" in " ".join(result.out.split())
     assert torch.load("a/checkpoints/best.ckpt")["epoch"] == 0
-    warning = cli("export", "a", "--format", "timm", "--out", "out").err
-    assert "0.400" in warning
-    assert all("unreliable" in text for text in (warning, Path("a/report.html").read_text()))
+    assert metrics("a")[1]["health/agreement_gain_low"] < metrics("a")[1]["health/agreement_gain_high"]
+    assert "best.ckpt" in cli("export", "a", "--format", "timm", "--out", "out").out
+
+
+def test_from_trained_weights_it_chooses_nothing(cli, unlabelled, monkeypatch):
+    scripted(monkeypatch, 0.5, 0.2)
+    result = json.loads(cli(*fit(unlabelled, init_from=unlabelled / "start"), "--run_dir", "a", "--json").out)
+    assert "worse than the start" not in result["health"]
+    assert not Path("a/checkpoints/best.ckpt").exists()
+    assert "last.ckpt" in cli("export", "a", "--format", "timm", "--out", "out").out
 
 
 def test_with_masks_the_probe_still_decides(cli, unlabelled, masked_folder, monkeypatch):

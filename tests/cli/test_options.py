@@ -91,7 +91,7 @@ def test_text_gets_its_options_type_and_a_live_object_stays_itself():
     given = {"images": Path("a${b}"), "out": "12", "scale": "0.5", "teacher": "true", "arch": network, "labels": "3"}
     options = only_options(Request.of((), {**given, "checkpoint": None}), PredictOptions, "predict")
     assert (options.images, options.out, options.scale, options.teacher) == ("a${b}", "12", 0.5, True)
-    assert (options.arch, options.labels, options.checkpoint) == (network, 3, "last")
+    assert (options.arch, options.labels, options.checkpoint) == (network, 3, "auto")
 
 
 def test_a_folders_ignore_index_can_be_null():

@@ -134,7 +134,7 @@ def test_thirteen_bands_go_from_the_folder_to_the_backbone(tmp_path, models, she
     export = runs.export(run, format="timm" if recipe == "distill" else "transformers", out="export")
     for model in (run, export):
         assert_takes_the_files_numbers(dclfw.load_backbone(model), root / "Images/0.tif", found["value_range"])
-    assert "first bring each channel to 0 to 1" in "".join(export.summary)
+    assert "the files' own numbers" in "".join(export.summary)
 
 
 def test_an_rgb_model_is_scored_on_the_named_bands(tmp_path, models):

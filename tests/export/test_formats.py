@@ -29,13 +29,13 @@ def test_timm(export):
     config = timm.data.resolve_model_data_config(model)
     with torch.no_grad():
         found = model.forward_features(standardized(IMAGES, (config["mean"], config["std"])))
-        expected = trained.teacher_encoder.model.forward_features(standardized(IMAGES, OWN))
+        expected = trained.teacher_encoder.feature_map(IMAGES, 16)
     torch.testing.assert_close(found, expected, **CLOSE)
 
     record = json.loads(Path("out/dclfw_timm.json").read_text())
-    assert (record["format_version"], record["network"], record["untrained"]) == (FORMAT, "teacher", ["layer4"])
+    assert (record["format_version"], record["network"], record["untrained"]) == (FORMAT, "teacher", [])
     assert (record["input"]["channel_order"], record["input"]["mean"]) == ("RGB", list(OWN[0]))
-    assert "layer4" in result.err
+    assert "Without: layer4" in result.out
 
 
 @pytest.mark.parametrize(
@@ -51,7 +51,10 @@ def test_timm_keeps_an_encoders_options(export, encoder):
     export(run_of(encoder), "timm")
     images = torch.rand(2, encoder.in_channels, *[encoder.options.get("img_size", 32)] * 2)
     model = timm.create_model("local-dir:out", pretrained=True).eval()
-    expected = encoder.model.forward_features(encoder.standardize(images))
+    if encoder.strides == encoder.all_strides:
+        expected = encoder.model.forward_features(encoder.standardize(images))
+    else:
+        expected = encoder.feature_map(images, 32)
     torch.testing.assert_close(model.forward_features(encoder.standardize(images)), expected, **CLOSE)
     torch.testing.assert_close(load_backbone("out")(images), encoder.feature_map(images, 32), **CLOSE)
 
@@ -62,9 +65,9 @@ def test_torchvision(export, run):
     model.fc = torch.nn.Identity()
     model.load_state_dict(torch.load("out/torchvision.pth"))
     found = resnet_map(model.eval(), IMAGES, (record["input"]["mean"], record["input"]["std"]))
-    assert torch.equal(found, resnet_map(resnet(1), IMAGES, OWN))
-    # The file alone would pass for ImageNet's statistics, so the record beside it must be found.
     expected = resnet_map(resnet(1), IMAGES, OWN, stage=3)
+    torch.testing.assert_close(found, expected[:, :, ::2, ::2].repeat(1, 2, 1, 1), **CLOSE)  # layer4 was not trained
+    # The file alone would pass for ImageNet's statistics, so the record beside it must be found.
     torch.testing.assert_close(load_backbone("out/torchvision.pth")(IMAGES), expected, **CLOSE)
 
 
@@ -79,16 +82,17 @@ def test_detectron2_file(export, run):
         "stem.conv1.norm.running_var": "bn1.running_var",
         "res2.1.conv2.norm.bias": "layer1.1.bn2.bias",
         "res3.0.shortcut.weight": "layer2.0.downsample.0.weight",
-        "res5.0.shortcut.norm.weight": "layer4.0.downsample.1.weight",
+        "res4.0.shortcut.norm.weight": "layer3.0.downsample.1.weight",
     }.items():
         assert torch.equal(torch.from_numpy(content["model"][theirs]), state[ours])
+    assert not content["model"]["res5.1.conv2.norm.weight"].any()  # the untrained stage adds nothing to its input
     torch.testing.assert_close(load_backbone("out")(IMAGES), resnet_map(resnet(1), IMAGES, OWN, stage=3), **CLOSE)
 
 
 @pytest.mark.slow
 def test_socos_pyramid_and_box_head_go_along_if_they_fit_a_detector(export):
     model = soco_model()
-    assert "Left out" not in export(write_run(Path("run"), model), "detectron2").err
+    assert "Without" not in export(write_run(Path("run"), model), "detectron2").out
     arrays = pickle.loads(Path("out/detectron2.pkl").read_bytes())["model"]
     for name, tensor in {
         "fpn_lateral3.weight": model.encoder.pyramid.lateral[1][0].weight,
@@ -97,7 +101,7 @@ def test_socos_pyramid_and_box_head_go_along_if_they_fit_a_detector(export):
         "box_head.fc1.weight": model.terms["main"].sampler.fc.weight,
     }.items():
         assert torch.equal(torch.from_numpy(arrays[name]), tensor)
-    assert "no place for it: pyramid" in export(write_run(Path("short"), soco_model(16)), "detectron2", out="b").err
+    assert "Without: pyramid" in export(write_run(Path("short"), soco_model(16)), "detectron2", out="b").out
 
 
 @pytest.mark.slow

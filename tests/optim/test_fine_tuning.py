@@ -142,7 +142,7 @@ def test_a_run_that_ends_below_its_start_says_so_everywhere(cli, trained_start, 
     torch.testing.assert_close(
         load_backbone("a", checkpoint="best")(images), load_backbone("start")(images), rtol=0, atol=0
     )
-    assert "Use --checkpoint best" in cli("export", "a", "--format", "onnx", "--out", "last").err
+    assert "began with" in cli("export", "a", "--format", "onnx", "--out", "out").out
 
     table = cli("compare", *trained_start, "--strategies", "AllPairs", "--seeds", 1).out
     assert [line.split()[0] for line in table.splitlines() if line.split()[1:2] == ["1"]] == ["start", "AllPairs"]

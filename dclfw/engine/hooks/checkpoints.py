@@ -12,7 +12,7 @@ from lightning.pytorch.plugins import TorchCheckpointIO
 from dclfw.base.errors import UserError, log
 from dclfw.base.files import replacing
 from dclfw.callbacks.probe import FollowsProbe
-from dclfw.callbacks.start import judge_of
+from dclfw.callbacks.start import judge_of, starts_from_weights
 from dclfw.storage.checkpoint import check_whole, read_checkpoint
 
 
@@ -49,7 +49,7 @@ class LastCheckpoint(ModelCheckpoint):
 
 
 class BestCheckpoint(ModelCheckpoint, FollowsProbe):
-    """Keeps the weights with the highest ``probe/miou`` as ``best.ckpt``, or without masks the highest agreement.
+    """Keeps the weights with the highest score by the run's judge as ``best.ckpt``.
 
     A start from trained weights competes too. On resuming, the score to beat is read from the file itself.
     """
@@ -69,7 +69,7 @@ class BestCheckpoint(ModelCheckpoint, FollowsProbe):
         if trainer.ckpt_path:
             score = self._saved_score() if trainer.is_global_zero else math.nan
             self._set_score_to_beat(trainer.strategy.broadcast(score))
-        elif not math.isnan(judge.start):
+        elif starts_from_weights(pl_module) and not math.isnan(judge.start):
             self._set_score_to_beat(judge.start)
             trainer.save_checkpoint(self.best_model_path, weights_only=False)
 

@@ -1,0 +1,59 @@
+"""How a run's weights compare with its start and with its best, by the run's own measure."""
+
+import math
+from typing import NamedTuple
+
+from dclfw.metrics import health
+from dclfw.metrics.intervals import Interval
+
+UNKNOWN = Interval(math.nan, math.nan)
+"""The interval of a difference that was not measured image by image."""
+
+
+class Standing(NamedTuple):
+    """The scores of a run up to some weights. NaN is a score that was not measured, and fails every comparison."""
+
+    measure: str = health.MIOU
+    pretrained: bool = False
+    start: float = math.nan
+    score: float = math.nan
+    """The latest score. For weights that were not measured themselves, it is that of the last ones before them."""
+    best: float = math.nan
+    gain: Interval = UNKNOWN
+    """The paired interval of the score minus the start's."""
+    since_best: Interval = UNKNOWN
+    """The paired interval of the score minus the best."""
+
+    @property
+    def is_better_than_start(self) -> bool:
+        """Whether the gain is more than the choice of images could explain."""
+        return self.gain.low > 0
+
+    @property
+    def is_below_start(self) -> bool:
+        """Whether the score is below the start's, however slightly."""
+        return health.is_below_start(self.score, self.start)
+
+    @property
+    def is_worse_than_start(self) -> bool:
+        """Whether the start is to be preferred: trained weights after any loss, and random ones after a clear loss."""
+        if self.pretrained:
+            return self.is_below_start
+        return _is_clear_fall(self.start - self.score, self.gain)
+
+    @property
+    def is_clearly_below_best(self) -> bool:
+        """Whether the best weights are to be preferred."""
+        return _is_clear_fall(self.best - self.score, self.since_best)
+
+    def describe_loss(self) -> str:
+        """Return the clause that sets the score against the start's, or against the best if it is not below that."""
+        words = f"{health.MEASURES[self.measure]} is {self.score:.3f}"
+        if self.is_below_start:
+            return f"{words}, and was {self.start:.3f} at the start"
+        return f"{words}, and was {self.best:.3f} at its best"
+
+
+def _is_clear_fall(fall: float, change: Interval) -> bool:
+    """Tell whether the paired interval shows a fall, or the fall is too large to wait for more images to show it."""
+    return change.high < 0 or fall > health.CLEAR_FALL
