@@ -61,9 +61,8 @@ def test_diagnostics_with_batchnorm_a_corrupt_file_and_a_rank_without_images(cli
     check = ("validate", "--config", "two/config.yaml", "--ckpt_path", "two/checkpoints/last.ckpt")
     cli(*check, "--trainer.devices", 1, "--run_dir", "check-one")
     spawn("-m", "dclfw", *check, "--run_dir", "check-two")
-    assert defined(metrics("check-one")[0]) == pytest.approx(
-        defined({**metrics("two")[0], "train/loss": None}), rel=1e-5
-    )
+    of_training = dict.fromkeys(("train/loss", "probe/gain_low", "probe/gain_high"))
+    assert defined(metrics("check-one")[0]) == pytest.approx(defined(metrics("two")[0] | of_training), rel=1e-5)
     assert defined(metrics("check-two")[0]) == pytest.approx(defined(metrics("check-one")[0]), rel=1e-5)
 
 
