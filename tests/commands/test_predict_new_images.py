@@ -14,6 +14,7 @@ from dclfw import UserError, runs
 from dclfw.core.pixel_values import Values
 from dclfw.data.files.ranges import sample_of, values_for
 from dclfw.data.layouts.new_images import NewImages
+from dclfw.encoders.module import as_encoder
 from dclfw.engine.inference import new_scales
 from dclfw.prediction.scales import Verdict
 
@@ -191,6 +192,41 @@ def test_embed_and_score_refuse_one_file_in_another_range(usual, odd):
     with pytest.raises(UserError, match=r"2\.npy.*--data\.value_range"):
         runs.score(network, {"data.root": "new", "size": 32})
     assert runs.embed(network, {"data.value_range": [0, 2047]}, images="new", out="out").details["images"] == 3
+
+
+@pytest.mark.parametrize("kind", ["16", "255.", "1."])
+def test_embed_refuses_images_outside_the_models_range(kind):
+    encoder = as_encoder(nn.Conv2d(3, 4, 16, 16))
+    encoder.values = Values(((0, 2048),))
+    image, _ = blocks(0)
+    save("usual.npy", numbers(image, "11"))
+    save("other.npy", numbers(image, kind))
+    runs.embed(encoder, images="usual.npy", out="usual")
+    with pytest.raises(UserError, match=r"--data\.value_range"):
+        runs.embed(encoder, images="other.npy", out="other")
+    runs.embed(
+        encoder, {"data.value_range": [0, float(numbers(np.ones(1), kind)[0]) * 256]}, images="other.npy", out="other"
+    )
+    np.testing.assert_allclose(np.load("other/pooled.npy"), np.load("usual/pooled.npy"), atol=1e-4)
+
+
+def test_clicks_teach_and_blank_or_thin_images_get_masks():
+    scenes = []
+    for seed in range(2):
+        image, mask = blocks(seed)
+        clicks = np.full_like(mask, 255)
+        clicks[8::16, 8::16] = mask[8::16, 8::16]
+        scenes.append((image, clicks))
+    image, mask = blocks(5)
+    for name, pixels in {
+        "a": image,
+        "blank": image * 0,
+        "dot": image[:1, :1],
+        "line": np.tile(image[:2], (1, 9, 1)),
+    }.items():
+        save(f"new/{name}.png", pixels)
+    assert runs.predict(nn.Conv2d(3, 4, 16, 16), labelled(scenes), images="new", out="out").details["images"] == 4
+    assert accuracy("out/masks/a.png", mask) > 0.85
 
 
 def test_the_same_weights_in_other_code_reuse_nothing(network):

@@ -203,14 +203,15 @@ def _fits(values: Values, sample: PixelSample) -> bool:
     channels = 3 if sample.channels is None else len(sample.numbers)
     if len(values.range) not in (1, channels):
         return False
+    least_reached = _DIM * float(np.abs(values.range).max())
     if not sample.is_wide:
-        return True
+        return white_of(np.dtype(np.uint8)) >= least_reached
     scaled = values.scaled(sample.numbers[..., None])
     if values.eight_bit:  # a window that the user has given may cut off much, as that for soft tissue does with air
         is_far = scaled.median() > 1 + 2 * _FAR
     else:
         is_far = ((scaled < -_FAR) | (scaled > 1 + _FAR)).float().mean() > _MOST_FAR
-    is_dim = sample.numbers.abs().max() < _DIM * np.abs(values.range).max()
+    is_dim = sample.numbers.abs().max() < least_reached
     spreads = scaled.clamp(0, 1).amax(dim=1) - scaled.clamp(0, 1).amin(dim=1)
     return float(spreads.max()) > _LEAST_SPREAD and not is_far and not is_dim
 

@@ -68,9 +68,11 @@ class LabelledPieces:
         judged = self._read(usual[place] for place in evenly_spaced(len(usual), _JUDGED_IMAGES))
         tilings = tilings_for(typical, ((image, labels) for _, image, labels in judged))
 
-        parts = [_Part(index, piece) for index in usual for piece in pieces_of(self._sizes[index], tilings[0].cell)]
+        is_mosaic = len(pieces_of(typical, tilings[0].cell)) > 1
+        cell = tilings[-2].cell if is_mosaic else tilings[0].cell  # a gauge learns more from many small pieces
+        parts = [_Part(index, piece) for index in usual for piece in pieces_of(self._sizes[index], cell)]
         gauged = self._cut([parts[place] for place in evenly_spaced(len(parts), _GAUGED_PIECES)])
-        gauge = Gauge.fit(self._encoder, (image for _, image, _ in gauged), tilings[0].cell)
+        gauge = Gauge.fit(self._encoder, (image for _, image, _ in gauged), cell)
         self._find_scales(gauge, usual)
 
         chosen = self._affordable(tilings)
@@ -78,8 +80,9 @@ class LabelledPieces:
         origins = []
         for index, image, labels in tqdm(self._cut(chosen), "Encoding the labelled images", len(chosen), unit="image"):
             scaled = [tiling.enlarging(self._scales[index]) for tiling in tilings]
-            examples.append(example_of(self._encoder, scaled, image, labels))
-            origins.append(index)
+            if (labels != IGNORE).any():  # all of its labels may lie on pixels without data
+                examples.append(example_of(self._encoder, scaled, image, labels))
+                origins.append(index)
         sizes = {
             (max(1, round(height * self._scales[index])), max(1, round(width * self._scales[index])))
             for index, (height, width) in self._sizes.items()
@@ -105,7 +108,8 @@ class LabelledPieces:
         parts = []
         classes = []
         patches = 0
-        for index, _, labels in self._read(self._sizes):
+        for index in self._sizes:
+            labels = self._source.labels(index)
             scaled = [tiling.enlarging(self._scales[index]) for tiling in tilings]
             for piece in pieces_of(self._sizes[index], scaled[0].cell):
                 if own := set(classes_in(labels[piece]).tolist()):
