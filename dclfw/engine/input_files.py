@@ -54,7 +54,7 @@ def models_among(paths: dict[str, Path]) -> dict[str, Encoder]:
     for key, path in paths.items():
         if path.is_dir() or key in _FROZEN_MODEL_KEYS:
             with suppress(UserError):  # whoever needs the weights says what is wrong with them
-                models[key] = load_encoder(path).encoder
+                models[key] = load_encoder(path, quiet=True).encoder
     return models
 
 

@@ -154,7 +154,11 @@ def check_inputs(start: Start, now: inputs.Inputs, moves: Changes, accept: bool)
     """Refuse to go on from ``start`` with other images, code or files, unless the user has accepted that."""
     now.go_on_from(start.checkpoint)
     changes = changed_inputs(start.checkpoint, now, moves)
-    changes = [line for line in changes if TEACHER_KEY not in line]  # the teacher refuses, and no flag accepts that
+    if f"the weights of {TEACHER_KEY}" in changes:  # which no flag accepts
+        raise UserError(
+            f"The teacher has other weights than when {start.path} was saved. Restore them, or give another --run_dir."
+        )
+    changes = [line for line in changes if not line.startswith(TEACHER_KEY)]  # a moved teacher checks its own weights
     if changes and not accept:
         raise UserError(
             f"These have changed since {start.path} was saved:{listed(changes)}\nGoing on would mix two experiments. "

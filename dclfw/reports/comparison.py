@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torchmetrics.functional import spearman_corrcoef
 
-from dclfw.metrics.health import AGREEMENT, MIOU, measure_of
+from dclfw.metrics.health import AGREEMENT, MIOU, can_judge, measure_of
 from dclfw.reports.leads import ByImage, Scores
 
 SURROGATES = (AGREEMENT, "pairs/bound", "pairs/bound_estimate", "features/pcr", "val/loss", "features/effective_rank")
@@ -110,7 +110,7 @@ def candidates_of(outcomes: Sequence[Outcome]) -> list[Candidate]:
     candidates = []
     for name, runs in groups.items():
         rows = [run.values for run in runs]
-        holds = all(run.agreement_holds and not run.pretrained for run in runs)
+        holds = all(run.agreement_holds and can_judge(AGREEMENT, run.pretrained) for run in runs)
         by_image = [run.by_image for run in runs]
         candidates.append(Candidate(name, runs[0].loss_scale, runs[0].aligned, rows, by_image, holds))
     return candidates

@@ -93,7 +93,7 @@ def _check_measure(bases: Sequence[Basis]) -> None:
             f"--halving has nothing to rank by. {_GIVE_MASKS}, or a reference, as in --pairs.reference "
             "facebook/dinov2-small."
         )
-    lineage = lineage_of(load_encoder(reference).encoder.model)
+    lineage = lineage_of(load_encoder(reference, quiet=True).encoder.model)
     if any(lineage in basis.lineages for basis in bases):
         raise UserError(
             f"--halving has nothing to rank by: {reference} has a part in the training, so agreement with it is "

@@ -32,7 +32,7 @@ def test_inspect_agrees_with_fit_and_writes_only_its_figure(cli, masked_folder):
     expected = {key: value for key, value in metrics("a")[-1].items() if key.startswith("pairs/")}
     assert {key: result[key] for key in expected} == pytest.approx(expected)
     assert 0 < result["pairs/empty_share"] < 1
-    assert [path.name for path in Path("seen").iterdir()] == ["inspect.png"]
+    assert [path.name for path in Path("seen").glob("[!.]*")] == ["inspect.png"]
 
 
 def test_without_masks_alpha_is_explained_and_so_is_a_mix_of_strategies(cli, tmp_path):

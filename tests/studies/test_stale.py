@@ -147,3 +147,12 @@ def test_halving_drops_nothing_by_an_agreement_that_does_not_hold(launched, unla
     with pytest.raises(UserError, match=f"{message}.*--data.monitor_root"):
         runs.compare("folder", settings, "c", strategies=["Identity", "Distance"], halving=True)
     assert launched == []
+
+
+@pytest.mark.slow
+def test_a_new_candidate_is_scored_on_the_images_that_the_earlier_ones_held_out(launched):
+    write_folder(Path("data"), {"a": 12})
+    runs.compare("folder", FOLDER | {"data.hold_out": "position"}, "c", strategies=["Identity"], seeds=1)
+    runs.compare("folder", FOLDER, "c", strategies=["Identity", "Distance"], seeds=1)
+    assert launched == ["Identity, seed 0,", "Distance, seed 0,"]
+    assert "hold_out: position" in Path("c/Distance-seed0/config.yaml").read_text()
