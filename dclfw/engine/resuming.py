@@ -156,7 +156,8 @@ def check_inputs(start: Start, now: inputs.Inputs, moves: Changes, accept: bool)
     changes = changed_inputs(start.checkpoint, now, moves)
     if f"the weights of {TEACHER_KEY}" in changes:  # which no flag accepts
         raise UserError(
-            f"The teacher has other weights than when {start.path} was saved. Restore them, or give another --run_dir."
+            f"The teacher has other weights than when {start.path} was saved. Restore them, name the checkpoint "
+            f"that held them as --{TEACHER_KEY}, or give another --run_dir."
         )
     changes = [line for line in changes if not line.startswith(TEACHER_KEY)]  # a moved teacher checks its own weights
     if changes and not accept:
