@@ -105,15 +105,21 @@ def name_of(source: ImageSource, index: int) -> str:
     return f"image {index}" if file is None else str(file)
 
 
+def checksum_of(file: Path) -> int:
+    """Return a checksum of a few blocks of a file, which is cheap enough to take at each use of the file."""
+    size = file.stat().st_size
+    checksum = 0
+    with file.open("rb", buffering=0) as opened:
+        for start in range(0, size, max(_BLOCK_BYTES, math.ceil(size / _BLOCKS))):
+            opened.seek(start)
+            checksum = zlib.crc32(opened.read(_BLOCK_BYTES), checksum)
+    return checksum
+
+
 def file_state(file: Path) -> str:
     """Return a text that changes when a file is written, or swapped with another of the same size and time."""
     status = file.stat()
-    checksum = 0
-    with file.open("rb", buffering=0) as opened:
-        for start in range(0, status.st_size, max(_BLOCK_BYTES, math.ceil(status.st_size / _BLOCKS))):
-            opened.seek(start)
-            checksum = zlib.crc32(opened.read(_BLOCK_BYTES), checksum)
-    return f"{status.st_size} {status.st_mtime_ns} {checksum}"
+    return f"{status.st_size} {status.st_mtime_ns} {checksum_of(file)}"
 
 
 def identity_of(source: ImageSource, index: int) -> str:

@@ -12,7 +12,8 @@ from dclfw.data.source import ImageSource
 _LARGEST_WHOLE = 0.35  # of the set, so that one of three clips can be held out, but not one of two
 _FEWEST_GROUPS = 16  # that are held out where a tenth has as many, however few images are measured on
 _SLACK = 1.5  # whole groups may come to this many times as many images as are wanted, or as few
-_CHOICE = 3  # the lots choose among at least this many times as many images as are wanted
+_CHOICE = 3  # beside a large group, many small ones must hold this many times as many images as are wanted
+_FEW_GROUPS = 3
 
 
 class Division(NamedTuple):
@@ -48,7 +49,7 @@ def divide_by_group(source: ImageSource, eligible: np.ndarray, most: int, seed: 
     is_unused = np.zeros(len(source), bool)
 
     # A few stray images beside one long clip do not stand for the set, but a second, short clip does.
-    is_enough = small.sum() >= (wanted / _SLACK if np.count_nonzero(small) <= _CHOICE else _CHOICE * wanted)
+    is_enough = small.sum() >= (wanted / _SLACK if np.count_nonzero(small) <= _FEW_GROUPS else _CHOICE * wanted)
     if not is_enough or small.sum() < FEWEST_HELD_OUT:
         for group in np.flatnonzero(is_large & (counts > 1)):
             members = np.flatnonzero(groups == group)
@@ -85,8 +86,9 @@ def _drawn(
     """
     limit = _SLACK * (share * counts.sum() if wanted is None else wanted)
     ascending = np.sort(counts)
-    enough = np.searchsorted(np.cumsum(ascending), _CHOICE * max(fewest, limit / _SLACK))
-    largest = max(limit, ascending[min(enough, len(counts) - 1)])
+    enough = int(np.searchsorted(np.cumsum(ascending), max(fewest, limit)))
+    # Groups above the limit are drawn only where the smaller ones are too few.
+    largest = max(limit, _SLACK * int(ascending[min(enough, len(counts) - 1)]))
     candidates = np.flatnonzero((counts > 0) & (counts <= largest))
     drawn = []
     total = weight = 0

@@ -7,8 +7,9 @@ import torch
 
 from dclfw.data.files.source import FileSource
 from dclfw.data.layouts.base import Layout
+from dclfw.data.related.budget import affordable
 from dclfw.data.related.copies import near_copies
-from dclfw.data.related.groups import affordable, relations_of
+from dclfw.data.related.groups import relations_of
 from dclfw.data.related.thumbnails import Thumbnails, thumbnails_of
 
 

@@ -1,33 +1,23 @@
 """Groups of related images, from their names and their thumbnails."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from functools import cache
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from dclfw.base.errors import UserError
-from dclfw.base.spacing import evenly_spaced
 from dclfw.data.files.source import FileSource
+from dclfw.data.related.budget import affordable, cached
 from dclfw.data.related.copies import near_copies
 from dclfw.data.related.names import AXES, names_of, series_of, stems_of, sure_families
 from dclfw.data.related.series import related_series, shots_of
 from dclfw.data.related.thumbnails import thumbnails_of
-from dclfw.data.source import ImageSource, file_state
-from dclfw.storage.cache import CACHE_VERSION, Arrays, Cache, digest
+from dclfw.data.source import ImageSource, checksum_of
+from dclfw.storage.cache import Arrays
 
-MOST_COMPARED = 10_000
-"""Of more files, only a sample is decoded, as each is compared with every other."""
-_MOST_BYTES = 2**32  # of files, which one core decodes in about a minute
-_MOST_ITEM_BYTES = 2**29  # of a Dataset's pixels, whose groups cannot be cached
-_SAMPLE = 512
-_STRETCH = 32  # consecutive images of the sample, which are enough to show a clip
-_SIZED = 8  # images that tell how large the images are
-_MOST_NAMES = 50_000  # of more, all names are read only if the sample has related images
-_FEWEST_CACHED_BYTES = 2**19  # fewer are decoded in a moment
+_MOST_NAMES = 50_000  # of more, no file is sized, and all names are read only if the sample has related images
 
 
 class Relations(NamedTuple):
@@ -60,7 +50,9 @@ def relations_of(source: ImageSource, indices: Sequence[int] | np.ndarray | None
     if len(chosen) < 2:
         return Relations(np.arange(len(chosen)), names, 0)
     seen = affordable(source, chosen)
-    found = cached(source, chosen[seen], [names.tobytes()], lambda: _find(source, chosen, names, seen))
+    sizes = _file_sizes(source, chosen if len(seen) < len(chosen) <= _MOST_NAMES else chosen[:0])
+    key = [names.tobytes(), sizes.tobytes()]
+    found = cached(source, chosen[seen], key, lambda: _find(source, chosen, names, seen, sizes[:, 0]))
     firsts = np.arange(len(chosen))
     firsts[found["joined"]] = found["firsts"]
     is_first = firsts == np.arange(len(chosen))
@@ -68,32 +60,6 @@ def relations_of(source: ImageSource, indices: Sequence[int] | np.ndarray | None
     group_names = names[is_first].astype(np.result_type(names, found["keys"]))
     group_names[groups[found["named"]]] = found["keys"]
     return Relations(groups, group_names, len(seen))
-
-
-def cached(
-    source: ImageSource, decoded: np.ndarray, key: Sequence[str | bytes], compute: Callable[[], Arrays]
-) -> Arrays:
-    """Return what follows from a ``key`` and the images at the indices ``decoded``, through the cache if that pays."""
-    if not isinstance(source, FileSource) or len(decoded) * _usual_bytes(source, decoded) < _FEWEST_CACHED_BYTES:
-        return compute()
-    state_of = cache(_state)  # an archive holds many images
-    states = [state_of(_file_with(source, int(index))) for index in decoded]
-    return Cache("related").fetch(f"{digest([str(CACHE_VERSION), *key, *states])}.npz", compute)
-
-
-def most_decoded(source: ImageSource, indices: np.ndarray) -> int:
-    """Return how many images like those at ``indices`` may be decoded."""
-    budget = _MOST_BYTES if isinstance(source, FileSource) else _MOST_ITEM_BYTES
-    return min(MOST_COMPARED, max(_STRETCH, budget // _usual_bytes(source, indices)))
-
-
-def affordable(source: ImageSource, indices: np.ndarray) -> np.ndarray:
-    """Return the places among ``indices`` of the images to decode: all, or else evenly spaced stretches."""
-    most = most_decoded(source, indices)
-    if len(indices) <= most:
-        return np.arange(len(indices))
-    starts = np.array(evenly_spaced(len(indices), min(most, _SAMPLE) // _STRETCH))
-    return np.unique(starts[:, None] + np.arange(_STRETCH))
 
 
 class _Joining:
@@ -128,8 +94,8 @@ class _Joining:
         return {"joined": joined, "firsts": firsts[joined], "named": named, "keys": np.array(list(keys.values()), "S")}
 
 
-def _find(source: ImageSource, indices: np.ndarray, names: np.ndarray, seen: np.ndarray) -> Arrays:
-    """Group the images at ``indices``, of which those at the places ``seen`` are decoded."""
+def _find(source: ImageSource, indices: np.ndarray, names: np.ndarray, seen: np.ndarray, sizes: np.ndarray) -> Arrays:
+    """Group the images at ``indices``, from the pixels of those at the places ``seen``, and any files' ``sizes``."""
     thumbnails = thumbnails_of(source, indices[seen])
     seen_stems = stems_of(names[seen])
     is_sample = len(seen) < len(names)
@@ -142,12 +108,16 @@ def _find(source: ImageSource, indices: np.ndarray, names: np.ndarray, seen: np.
         joining.join(places, key)
     for pair in near_copies(thumbnails):
         joining.join(seen[pair])
+    for places in _equal_files(source, indices, sizes):
+        joining.join(places)
 
     for axis in range(AXES):
         series = series_of(seen_stems, axis)
         groups = joining.firsts()[seen]
         related = related_series(series, thumbnails, groups)
-        if is_sample and related:
+        if is_sample and all(np.ptp(groups[one.members]) == 0 for one in related):
+            continue  # the pixels add nothing to the names
+        if is_sample:
             stems = stems or stems_of(names)
             keys = {one.key for one in related}
             stands_for_all = 2 * sum(len(one.members) for one in related) > len(seen)
@@ -159,28 +129,25 @@ def _find(source: ImageSource, indices: np.ndarray, names: np.ndarray, seen: np.
     return joining.record()
 
 
-def _usual_bytes(source: ImageSource, indices: np.ndarray) -> int:
-    """Return the median size of a few images: that of their files, or else that of their pixels."""
-    sizes = [1]
-    for index in indices[evenly_spaced(len(indices), _SIZED)].tolist():
-        with suppress(OSError, UserError):
-            if not isinstance(source, FileSource):
-                sizes.append(source.at_visit(0, 0).image(index).numel())
-            elif (content := source.content(index)) is not None:
-                sizes.append(len(content))
-            else:
-                sizes.append(source.path(index).stat().st_size)
-    return max(1, sorted(sizes)[len(sizes) // 2])
+def _file_sizes(source: ImageSource, indices: np.ndarray) -> np.ndarray:
+    """Return the size and the time (N, 2) of some images' files, or no rows if the images are not files."""
+    if not isinstance(source, FileSource) or not source.is_in_files:
+        return np.zeros((0, 2), np.int64)
+    rows = np.zeros((len(indices), 2), np.int64)
+    for place, index in enumerate(indices.tolist()):
+        with suppress(OSError):
+            status = source.path(index).stat()
+            rows[place] = status.st_size, status.st_mtime_ns
+    return rows
 
 
-def _file_with(source: FileSource, index: int) -> Path:
-    """Return an image's file, or the archive that the image is in."""
-    path = source.path(index)
-    return path if source.is_in_files else next(filter(Path.exists, path.parents))
-
-
-def _state(file: Path) -> str:
-    try:
-        return file_state(file)
-    except OSError:
-        return "unreadable"
+def _equal_files(source: ImageSource, indices: np.ndarray, sizes: np.ndarray) -> list[list[int]]:
+    """Return the places of files that have the same size and checksum. Only files that share their size are read."""
+    _, size_numbers, counts = np.unique(sizes, return_inverse=True, return_counts=True)
+    places_by_content = defaultdict(list)
+    for place in np.flatnonzero(counts[size_numbers] > 1).tolist():
+        file = source.file_of(int(indices[place]))
+        assert file is not None
+        with suppress(OSError):
+            places_by_content[sizes[place], checksum_of(file)].append(place)
+    return [places for places in places_by_content.values() if len(places) > 1]

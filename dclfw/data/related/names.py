@@ -9,6 +9,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -39,9 +40,10 @@ _SURE_PATTERNS = (
     # A part or a variant of something numbered. Without that number, as in tumor_patch_12, it could be a class.
     re.compile(r"((?:.*/)?[^/]*\d)[-_ ]+(?:(?:tile|patch|crop|chip|part|slice)[-_ ]?\d|aug(?:mented)?(?![a-z]))[^/]*$"),
 )
+# These match a name backward, which takes a fraction of the time.
 _ENDS_IN_OFFSETS = (
-    re.compile(r"(.*?)(?<!\d)(\d+)[-_]+(\d+)[-_]+(\d+)[-_]+(\d+)[^\d/]*"),
-    re.compile(r"(.*?)(?<!\d)(\d+)[-_,x]+(\d+)[^\d/]*"),
+    re.compile(r"[^\d/]*(\d+[-_]+\d+[-_]+\d+[-_]+\d+)"),
+    re.compile(r"[^\d/]*(\d+[-_,x]+\d+)"),
 )
 _NUMBER = re.compile(r"(\d{1,18})")  # which fits into 64 bits
 
@@ -116,13 +118,15 @@ def _scenes_by_offsets(stems: Sequence[str]) -> Iterator[tuple[str, list[int]]]:
     for pattern in _ENDS_IN_OFFSETS:
         tiles = defaultdict(list)
         for place, stem in enumerate(stems):
-            if match := pattern.fullmatch(stem):
-                scene, *offsets = match.groups()
-                tiles[scene].append((place, *map(int, offsets)))
-        for scene, rows in tiles.items():
-            places, *columns = zip(*rows, strict=True)
-            if len(places) >= _FEWEST_TILES and _are_offsets(columns):
-                yield scene, list(places)
+            if match := pattern.match(stem[::-1]):
+                tiles[stem[: -match.end()]].append(place)
+        for scene, places in tiles.items():
+            rows = (tuple(map(int, re.findall(r"\d+", stems[place][len(scene) :]))) for place in places)
+            firsts = list(islice(rows, _FEWEST_TILES))
+            if len(firsts) < _FEWEST_TILES or 0 < abs(firsts[1][-1] - firsts[0][-1]) < _SMALLEST_STRIDE:
+                continue
+            if _are_offsets(list(zip(*firsts, *rows, strict=True))):
+                yield scene, places
 
 
 def _are_offsets(columns: Sequence[Sequence[int]]) -> bool:

@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from dclfw.data.related.budget import MOST_COMPARED, cached, most_decoded
 from dclfw.data.related.copies import near_copies
-from dclfw.data.related.groups import cached, most_decoded
 from dclfw.data.related.likeness import LEAST_OVERLAP, LEAST_SEAM, OVERLAP_REACH, distance, overlap, seams
 from dclfw.data.related.names import names_of, natural_key, numbers_in, stems_of
 from dclfw.data.related.thumbnails import Thumbnails, thumbnails_of
 from dclfw.data.source import ImageSource
-from dclfw.storage.cache import Arrays
+from dclfw.storage.cache import CACHE_VERSION, Arrays, Cache, digest
 
 _MOST_DECODED = 1024  # the stretch, and the images nearest to it
 _WIDEST_GAP = 0.25  # of the group, unless the nearest images alone are more
@@ -41,7 +41,11 @@ def stretch_of(source: ImageSource, members: np.ndarray, is_eligible: np.ndarray
         count: How many to hold out, which is fewer than may be.
     """
     names = names_of(source)[members]
-    places = _places(stems_of(names))
+    if len(names) > MOST_COMPARED:  # so many names take seconds to read
+        entry = f"{digest([f'{CACHE_VERSION} places', names.tobytes()])}.npy"
+        places = Cache("related").fetch(entry, lambda: _places(stems_of(names)))
+    else:
+        places = _places(stems_of(names))
     from_the_end = 1 - (places + 1) / (places.max(axis=0) + 1)
     order = np.lexsort((from_the_end.sum(axis=1), from_the_end.max(axis=1)))
     held = order[is_eligible[order]][:count]

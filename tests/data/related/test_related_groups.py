@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw
 from scenes import frames, save_all, scene, tiles
 
 from dclfw.data.files.source import FileSource, Paths
-from dclfw.data.related import groups, related_groups
+from dclfw.data.related import budget, groups, related_groups
 from dclfw.data.related.names import sure_families
 
 
@@ -126,15 +126,21 @@ def test_a_plain_background_makes_no_copies():
 
 
 def test_of_many_files_a_sample_stands_for_all(monkeypatch):
-    monkeypatch.setattr(groups, "MOST_COMPARED", 32)
+    monkeypatch.setattr(budget, "MOST_COMPARED", 32)
     clips = {f"{word}/{n:02}.png": frame for word in range(5) for n, frame in enumerate(frames(word, 12))}
     assert_grouped_by([name[0] for name in clips], clips)
     assert groups.relations_of(FileSource(Paths(clips, Path("set")))).compared == 32
 
 
+def test_of_many_files_exact_copies_are_still_found(monkeypatch):
+    monkeypatch.setattr(budget, "MOST_COMPARED", 32)
+    origins = [*range(38), 3, 35]
+    assert_grouped_by(origins, {f"{number:02}.png": scene(origin) for number, origin in enumerate(origins)})
+
+
 def test_the_groups_are_cached_until_a_file_changes(monkeypatch):
     monkeypatch.setenv("DCLFW_CACHE", "cache")
-    monkeypatch.setattr(groups, "_FEWEST_CACHED_BYTES", 0)
+    monkeypatch.setattr(budget, "_FEWEST_CACHED_BYTES", 0)
     save_all("set", {f"{name}.bmp": scene(seed) for seed, name in enumerate("abc")})
     source = FileSource(Paths(["a.bmp", "b.bmp", "c.bmp"], Path("set")))
     assert related_groups(source).tolist() == [0, 1, 2]
