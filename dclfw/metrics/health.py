@@ -47,16 +47,6 @@ def can_judge(measure: str, pretrained: bool) -> bool:
     return measure == MIOU or (measure == AGREEMENT and not pretrained)
 
 
-def agreement_caveat(measure: str, pretrained: bool = True) -> str:
-    """Return the sentence to add to a verdict by agreement on a run from trained weights, or else nothing."""
-    if pretrained and measure == AGREEMENT:
-        return (
-            " But from trained weights agreement is unreliable: it often falls where mIoU rises. "
-            "Check on a dozen masks."
-        )
-    return ""
-
-
 def is_below_start(probe: float, start: float) -> bool:
     """Tell whether a score is below that of the start, by more than its own rounding."""
     return probe < start - _PROBE_ROUNDING

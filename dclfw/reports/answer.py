@@ -10,9 +10,11 @@ from typing import Any, NamedTuple
 from dclfw.callbacks.base import REFERENCE_EPOCH
 from dclfw.data.layouts.image_set import Folder
 from dclfw.metrics import health
+from dclfw.metrics.standing import Standing
+from dclfw.reports.verdict import name_of_origin, verdict_on
 from dclfw.storage.history import History
 
-_CLEAR_CHANGE = 0.01  # the least change that the few images of a run's probe can tell
+_USEFUL_GAIN = 0.01  # from which a run is worth using, even if it has too few images to prove the gain
 _OTHER_STRATEGIES = ("Identity", "Neighborhood(3)", "Distance")
 _ANY_LABELLED_DATA = ["--data.root", "LABELLED"]
 # The export format for each class of encoder that timm cannot hold.
@@ -30,72 +32,22 @@ class Answer(NamedTuple):
     commands: list[str]
 
 
-class _Scores(NamedTuple):
-    """How a run did by the measure that judges it."""
-
-    key: str
-    start: float
-    last: float
-    best: float
-    best_epoch: int
-
-    @property
-    def has_gained(self) -> bool:
-        """Whether any epoch is clearly better than the start."""
-        return self.best - self.start >= _CLEAR_CHANGE
-
-    @property
-    def has_fallen(self) -> bool:
-        """Whether the last epoch is clearly worse than the best."""
-        return self.best - self.last >= _CLEAR_CHANGE
-
-
 def answer(directory: Path, settings: Mapping[str, Any], history: History, pretrained: bool, finished: bool) -> Answer:
-    """Judge a run by the probe or, without masks, by an agreement that is not circular."""
+    """Judge a run by the probe or, from scratch and without masks, by an agreement that is not circular."""
     if not finished:
         go_on = _command("fit", "--config", directory / "config.yaml", "--run_dir", directory)
         return Answer(None, "This run is not finished.", "Go on with it:", [go_on])
-    origin = "the weights that it began with" if pretrained else "the untrained network"
-    scores = _scores_in(history)
-    if scores is None:
-        return _without_a_measure(directory, settings, history, origin)
-    is_better, comparison = _compare_with_start(scores)
-    text = (
-        f"This backbone is {comparison} {origin}: {health.MEASURES[scores.key]} went from {scores.start:.3f} to "
-        f"{scores.last:.3f} ({scores.last - scores.start:+.3f}).{health.agreement_caveat(scores.key, pretrained)}"
-    )
-    if _has_best(directory) and scores.has_fallen and scores.best > scores.start:
-        text += f" Epoch {scores.best_epoch} had {scores.best:.3f}."
-    advice, commands = _next_steps(directory, settings, scores, pretrained)
-    return Answer(is_better, text, advice, commands)
-
-
-def _scores_in(history: History) -> _Scores | None:
-    """Return a run's scores, or None unless one measure was taken both before training and after an epoch."""
-    before = history.get(REFERENCE_EPOCH, {})
-    key = health.measure_of(before)
-    if key is None:
-        return None
-    by_epoch = {epoch: row[key] for epoch, row in history.items() if key in row and epoch != REFERENCE_EPOCH}
-    if not by_epoch:
-        return None
-    best_epoch = max(by_epoch, key=lambda epoch: by_epoch[epoch])
-    return _Scores(key, before[key], by_epoch[max(by_epoch)], by_epoch[best_epoch], best_epoch)
-
-
-def _compare_with_start(scores: _Scores) -> tuple[bool | None, str]:
-    """Return whether the last epoch is better than the start, and the words for that."""
-    if scores.last - scores.start >= _CLEAR_CHANGE:
-        return True, "better than"
-    if health.is_below_start(scores.last, scores.start):
-        return False, "worse than"
-    return None, "about as good as"
+    verdict = verdict_on(history, pretrained)
+    if verdict is None:
+        return _without_a_measure(directory, settings, history, name_of_origin(pretrained))
+    advice, commands = _next_steps(directory, settings, verdict.standing)
+    return Answer(verdict.is_better, verdict.text, advice, commands)
 
 
 def _without_a_measure(directory: Path, settings: Mapping[str, Any], history: History, origin: str) -> Answer:
     """Say that the run cannot be judged, and how to score it and its start afterwards."""
     if history.get(REFERENCE_EPOCH):
-        lack = "no masks, and no reference without a part in it"
+        lack = "no masks, and no agreement that holds for it"
     else:
         lack = "no measure from before training"
     text = f"Whether this backbone is better than {origin} is not known: the run has {lack}."
@@ -110,27 +62,23 @@ def _without_a_measure(directory: Path, settings: Mapping[str, Any], history: Hi
     return Answer(None, text, "Score it and its start on images with masks. A dozen will do:", commands)
 
 
-def _next_steps(
-    directory: Path, settings: Mapping[str, Any], scores: _Scores, pretrained: bool
-) -> tuple[str, list[str]]:
+def _next_steps(directory: Path, settings: Mapping[str, Any], standing: Standing) -> tuple[str, list[str]]:
     """Return the advice for a run that could be judged, and its commands."""
-    model = [str(directory)]
-    if scores.has_fallen or not scores.has_gained:
-        model += ["--checkpoint", "best"]
-    export = _command("export", *model, "--format", _format_of(settings), "--out", "backbone")
+    export = _command("export", directory, "--format", _format_of(settings), "--out", "backbone")
 
-    if not (scores.has_gained and _has_best(directory)):
+    has_gained = standing.is_better_than_start or standing.best - standing.start >= _USEFUL_GAIN
+    if not (has_gained and _has_best(directory)):
         compare = _command("compare", "--config", directory / "config.yaml", "--strategies", *_OTHER_STRATEGIES)
-        if pretrained and _has_best(directory):
-            return "Keep the best checkpoint, or try other pairs:", [export, compare]
+        if standing.pretrained and _has_best(directory):
+            return "Export the weights that the run stands for, or try other pairs:", [export, compare]
         return "Try other pairs:", [compare]
 
     data = _data_flags(settings)
     if not data:
         return "Export it:", [export]
-    labelled = data if scores.key == health.MIOU else _ANY_LABELLED_DATA
-    predict = _command("predict", *model, *labelled, "--images", "NEW", "--out", "predicted")
-    if pretrained:
+    labelled = data if standing.measure == health.MIOU else _ANY_LABELLED_DATA
+    predict = _command("predict", directory, *labelled, "--images", "NEW", "--out", "predicted")
+    if standing.pretrained:
         return "Write masks for new images with it, or export it:", [predict, export]
     advice = "Write masks with it, or export it. Starting from a download, as the last command does, is usually better:"
     return advice, [predict, export, _command("fit", "--config", "distill", *data)]

@@ -165,8 +165,8 @@ class FrozenTeacher(TargetSide):
         recorded = (saved or {}).get("init_args", {}).get("identity", self.identity)
         if recorded != self.identity:
             raise UserError(
-                f"The teacher {self.model} has other weights than when this run began. Restore it, or give another "
-                "--run_dir."
+                f"The teacher {self.model} has other weights than when this run began. Restore it, name the checkpoint "
+                "that it was then as --model.teacher.model, or give another --run_dir."
             )
 
     def _load(self) -> Encoder:

@@ -70,8 +70,8 @@ class Measures:
         return Job(name, partial(self.of, model), settings, directory / "measures.json", directory / "measures.txt")
 
     def of(self, model: str) -> dict[str, float]:
-        """Measure a MODEL now."""
-        encoder = load_encoder(model).encoder.to(self._device)
+        """Measure a MODEL now. Of a run it takes the last weights, which the run's other measures are of."""
+        encoder = load_encoder(model, checkpoint="last").encoder.to(self._device)
         extractor = FeatureExtractor(encoder.feature_map, self._device)
         train_batches, val_batches = self._batches
         scored = list(extractor.encode(val_batches))
