@@ -12,7 +12,7 @@ from dclfw.core.types import Batch
 from dclfw.encoders.base import Encoder
 from dclfw.features.extraction import FeatureExtractor, FeatureMap, whole_image_batch
 from dclfw.metrics import agreement
-from dclfw.metrics.agreement_by_image import agreement_counts, agreement_from
+from dclfw.metrics.agreement import agreement_counts, agreement_from
 from dclfw.metrics.kmeans import k_means
 from dclfw.storage.cache import CACHE_VERSION, Arrays, Cache, digest
 from dclfw.weights.identity import identity_of_encoder, in_full_precision
