@@ -3,7 +3,7 @@ BIN := .venv/bin
 export WANDB_MODE := offline
 export WANDB_ERROR_REPORTING := false
 
-.PHONY: run test test-slow lint docs wheels
+.PHONY: run test test-slow test-gpu lint docs wheels
 
 run: .venv/installed
 	$(BIN)/dclfw fit --config synthetic
@@ -13,6 +13,9 @@ test: .venv/installed
 
 test-slow: .venv/installed
 	$(BIN)/pytest -n 2 -m slow
+
+test-gpu: .venv/installed
+	DCLFW_TEST_GPU=1 $(BIN)/pytest -n 4 -m gpu
 
 lint: .venv/installed
 	$(BIN)/ruff check .

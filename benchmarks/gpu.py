@@ -16,13 +16,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.harness import generated_images
-from dclfw.base.files import write_text
+from dclfw.base.files import place_for, write_text
 from dclfw.reports.terminal import print_table
 
 _REPO = Path(__file__).resolve().parent.parent
 _RECIPES = ("spectral_pixcontrast", "ibot")
 _ALONE, _WITH_LIGHTLY = ("step_efficiency", "spectral_loss"), ("train_step", "infonce_loss")
-_KEPT_OUTPUT = 6000  # characters
+_KEPT_OUTPUT = 30_000  # characters
 
 
 class Part(NamedTuple):
@@ -44,10 +44,10 @@ def parts(images: Path, scratch: Path, quick: bool) -> dict[str, Part]:
     names = (*_ALONE, *_WITH_LIGHTLY) if importlib.util.find_spec("lightly") else _ALONE
     shrinking = ["--quick"] if quick else []
     found["benchmarks"] = Part(("-m", "benchmarks", *names, "--images", images, "--json", *shrinking), 0.5)
-    workers = min(5, max(1, (os.cpu_count() or 1) // 3))
+    workers = min(8, max(1, (os.cpu_count() or 1) // 2))
     # Other test files import extras that the machine may lack.
     files = [path for path in sorted(_REPO.glob("tests/**/test_*.py")) if "mark.gpu" in path.read_text("utf-8")]
-    return {**found, "tests": Part(("-m", "pytest", *files, "-m", "gpu", "-n", workers, "-q", "-rA", "--tb=short"), 1)}
+    return {**found, "tests": Part(("-m", "pytest", *files, "-m", "gpu", "-n", workers, "-v", "--tb=short"), 1)}
 
 
 def run(arguments: tuple[object, ...], seconds: float) -> dict[str, Any]:
@@ -76,14 +76,16 @@ def main() -> int:
     parser.add_argument("--quick", action="store_true", help="tiny sizes, for a rehearsal on a CPU")
     options = parser.parse_args()
     end, results = time.monotonic() + 60 * options.minutes, {}
+    path = place_for(options.results)
     paths = os.pathsep.join(filter(None, (str(_REPO), os.environ.get("PYTHONPATH"))))  # dclfw need not be installed
     with tempfile.TemporaryDirectory() as scratch:
         os.environ.update(PYTHONPATH=paths, DCLFW_CACHE=scratch, WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
+        os.environ["DCLFW_TEST_GPU"] = "1"
         images = options.images or generated_images(Path(scratch, "images"), 48 if options.quick else 256)
         for name, part in parts(images.resolve(), Path(scratch), options.quick).items():
             print(f"{name} ...", file=sys.stderr)
             results[name] = run(part.arguments, part.share * (end - time.monotonic()))
-            write_text(options.results, json.dumps(results, indent=1))
+            write_text(path, json.dumps(results, indent=1))
     rows = [[name, own["verdict"], str(own["seconds"])] for name, own in results.items()]
     print_table([["part", "verdict", "seconds"], *rows])
     return int(any(own["verdict"] != "ok" for own in results.values()))

@@ -6,6 +6,8 @@ from pathlib import Path
 from unittest import mock
 
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", OMP_NUM_THREADS="1")
+if not os.environ.get("DCLFW_TEST_GPU"):  # which `make test-gpu` sets. The other tests expect a CPU's exact results.
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or else each process that a test starts compiles dclfw again
 
 import pytest

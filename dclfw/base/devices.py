@@ -1,8 +1,14 @@
 """Choosing the device. Every command does so by ``--trainer.accelerator``, through the functions here."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 
 from dclfw.base.errors import UserError, check_choice
+
+CONVOLUTIONS = torch.backends.cudnn.conv  # type: ignore[attr-defined]
+FULL_PRECISION = "ieee"
 
 
 def accelerator_for(accelerator: str) -> str:
@@ -32,3 +38,14 @@ def has_bfloat16(device_type: str) -> bool:
     if device_type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return device_type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """Within the block a GPU convolves in float32, as a CPU does. By default it uses TF32, which keeps three digits."""
+    before = CONVOLUTIONS.fp32_precision
+    CONVOLUTIONS.fp32_precision = FULL_PRECISION
+    try:
+        yield
+    finally:
+        CONVOLUTIONS.fp32_precision = before

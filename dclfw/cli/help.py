@@ -2,7 +2,6 @@
 
 import inspect
 import textwrap
-from collections.abc import Collection
 
 from dclfw.options.commands import COMMANDS
 from dclfw.options.description import Option, Options, groups_of, options_in, own_config_keys
@@ -32,10 +31,8 @@ def help_of(name: str) -> str:
     description = COMMANDS[name]
     usage = f"usage: dclfw {name} {description.usage}".rstrip()
     sections = [f"{usage} [flags]"]
-    listed: set[str] = set()
     for group in groups_of(description):
-        sections.append(_section(_text_of(group), group, listed))
-        listed.update(inspect.get_annotations(group))
+        sections.append(_section(_text_of(group), group))
     if description.word is not None:
         for choice, group in description.word.choices.items():
             sections.append(_section(f"{choice}: {_text_of(group)}", group))
@@ -47,12 +44,12 @@ def _text_of(group: type[Options]) -> str:
     return inspect.cleandoc(group.__doc__ or "")
 
 
-def _section(heading: str, group: type[Options], overridden: Collection[str] = ()) -> str:
-    """Return a heading, and a line for each flag that a group declares itself and that is not ``overridden``."""
+def _section(heading: str, group: type[Options]) -> str:
+    """Return a heading, and a line for each flag that a group declares itself."""
     lines = [heading]
     declared = inspect.get_annotations(group)
     for option in options_in(group):
-        if option.name in declared and option.name not in overridden:
+        if option.name in declared:
             lines.append(_line(option.key, option.placeholder, option.help + _default_of(option)))
     for config_key in own_config_keys(group):
         lines.append(_line(config_key.key, config_key.placeholder, config_key.help))

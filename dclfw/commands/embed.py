@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from dclfw.base.devices import device_of
+from dclfw.base.devices import device_of, full_precision
 from dclfw.base.errors import UserError, check_range, log
 from dclfw.config.registry import load_plugins
 from dclfw.config.request import Overrides, PathLike, Request
@@ -28,6 +28,7 @@ _OUTPUTS = ("dense/", "pca/", "pooled.npy", "index.csv")
 
 
 @job()
+@full_precision()
 def embed(
     model: Model, overrides: Overrides = None, *, images: PathLike | None = None, out: PathLike | None = None
 ) -> Result:

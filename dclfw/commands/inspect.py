@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from tqdm import tqdm
 
+from dclfw.base.devices import full_precision
 from dclfw.base.errors import UserError
 from dclfw.callbacks.agreement import reference_for
 from dclfw.callbacks.pairs import NO_LABELS
@@ -43,6 +44,7 @@ _ON_SYNTHETIC = "On the synthetic set that is a fair guide, though it does not o
 
 
 @job()
+@full_precision()
 def inspect(
     config: Configs = (), overrides: Overrides = None, run_dir: PathLike | None = None, sweep: str | None = None
 ) -> Result:

@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from dclfw.base.devices import device_of
+from dclfw.base.devices import device_of, full_precision
 from dclfw.base.errors import UserError, check_range, log
 from dclfw.config.registry import load_plugins
 from dclfw.config.request import Overrides, PathLike, Request
@@ -35,6 +35,7 @@ _OUTPUTS = ("masks/", "overlays/", _HEAD, _LEGEND)
 
 
 @job()
+@full_precision()
 def predict(
     model: Model, overrides: Overrides = None, *, images: PathLike | None = None, out: PathLike | None = None
 ) -> Result:

@@ -1,5 +1,6 @@
 """``dclfw score``: measures of any MODEL that need no labels."""
 
+from dclfw.base.devices import full_precision
 from dclfw.base.errors import UserError
 from dclfw.config.registry import load_plugins
 from dclfw.config.request import Overrides, Request
@@ -14,6 +15,7 @@ from dclfw.weights.load import Model
 
 
 @job()
+@full_precision()
 def score(model: Model, overrides: Overrides = None) -> Result:
     """Measure PCR, effective rank and patch loss of any MODEL on unlabelled images.
 

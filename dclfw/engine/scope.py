@@ -25,7 +25,16 @@ _IRRELEVANT = (
     r".*`srun` command is available on your system but is not used",
     r".*this fit will run with no optimizer",
 )
-_CHATTER = ("💡", "TPU available", "GPU available", "Seed set", "[rank:", "Restor", "`Trainer.fit` stopped")
+_CHATTER = (
+    "💡",
+    "You are using a CUDA device",
+    "TPU available",
+    "GPU available",
+    "Seed set",
+    "[rank:",
+    "Restor",
+    "`Trainer.fit` stopped",
+)
 _CHATTY_LOGGERS = ("lightning.pytorch.utilities.rank_zero", "lightning.fabric.utilities.seed")
 _SIGNALS = signals_named("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
 _CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from dclfw.base.devices import full_precision
 from dclfw.base.errors import UserError
 from dclfw.base.spacing import evenly_spaced
 from dclfw.data.loading.cutting import Cutting
@@ -64,7 +65,7 @@ def frozen(job: TaskInputs) -> Iterator[Cutting]:
                 job.encoder.feature_map(batch.views[0].images)
 
     job.encoder.to(job.fabric.device).eval()
-    with torch.no_grad(), calibrated_batchnorm(job.encoder, calibrate):
+    with torch.no_grad(), full_precision(), calibrated_batchnorm(job.encoder, calibrate):
         yield cutting
 
 

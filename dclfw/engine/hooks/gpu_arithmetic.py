@@ -3,8 +3,7 @@
 import torch
 from lightning import Callback, LightningModule, Trainer
 
-_CONVOLUTIONS = torch.backends.cudnn.conv  # type: ignore[attr-defined]
-_FULL_PRECISION = "ieee"
+from dclfw.base.devices import CONVOLUTIONS, FULL_PRECISION
 
 
 class GpuArithmetic(Callback):
@@ -21,7 +20,7 @@ class GpuArithmetic(Callback):
         self._benchmark = benchmark
         self._is_deterministic = False
         self._benchmark_before = torch.backends.cudnn.benchmark
-        self._precision_before = _CONVOLUTIONS.fp32_precision
+        self._precision_before = CONVOLUTIONS.fp32_precision
 
     def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
         self._is_deterministic = torch.are_deterministic_algorithms_enabled()
@@ -31,10 +30,10 @@ class GpuArithmetic(Callback):
             torch.backends.cudnn.benchmark = self._benchmark
 
     def on_train_batch_start(self, *args: object, **kwargs: object) -> None:
-        _CONVOLUTIONS.fp32_precision = _FULL_PRECISION if self._is_deterministic else self._precision_before
+        CONVOLUTIONS.fp32_precision = FULL_PRECISION if self._is_deterministic else self._precision_before
 
     def on_validation_start(self, trainer: Trainer, module: LightningModule) -> None:
-        _CONVOLUTIONS.fp32_precision = _FULL_PRECISION
+        CONVOLUTIONS.fp32_precision = FULL_PRECISION
 
     def teardown(self, *args: object, **kwargs: object) -> None:
         self._put_back()
@@ -44,4 +43,4 @@ class GpuArithmetic(Callback):
 
     def _put_back(self) -> None:
         torch.backends.cudnn.benchmark = self._benchmark_before
-        _CONVOLUTIONS.fp32_precision = self._precision_before
+        CONVOLUTIONS.fp32_precision = self._precision_before

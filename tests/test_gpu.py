@@ -1,0 +1,88 @@
+"""On a GPU, every command gives what it gives on a CPU. `make test-gpu` runs these."""
+
+import json
+import math
+
+import numpy as np
+import pytest
+import torch
+
+import dclfw
+from dclfw import runs
+from labelled_files import write_coco
+from support import METHODS, MINIATURE, SMALL, defined, metrics
+
+pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")]
+
+DEVICES = ("cpu", "cuda")
+MEASURES = ("val/loss", "pairs/alpha", "pairs/mu_k1", "features/effective_rank", "features/pcr", "probe/miou")
+
+
+def fit_on_both(configs, settings):
+    """Check that the start is measured alike, and that an epoch in the GPU's own precision ends near the CPU's."""
+    for device in DEVICES:
+        runs.fit(configs, {**settings, "trainer.accelerator": device, "trainer.benchmark": False}, device)
+    on_cpu, on_gpu = map(metrics, DEVICES)
+    start_on_cpu, start_on_gpu = (defined({key: run[-1][key] for key in MEASURES}) for run in (on_cpu, on_gpu))
+    assert start_on_gpu == pytest.approx(start_on_cpu, rel=0.02, abs=0.03)
+    assert on_gpu[0]["train/loss"] == pytest.approx(on_cpu[0]["train/loss"], rel=0.1, abs=0.1)
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_a_method_trains_as_on_a_cpu(masked_folder, name):
+    if name == "soco":
+        pytest.importorskip("cv2.ximgproc")
+    fit_on_both([f"methods/{name}", "cpu"], {**MINIATURE, "data.root": masked_folder})
+
+
+def test_the_synthetic_recipe_trains_as_on_a_cpu():
+    fit_on_both("synthetic", SMALL)
+
+
+def test_distill_trains_as_on_a_cpu(masked_folder, models):
+    student = {"model.encoder.name": "test_resnet", "model.encoder.pretrained": False, "vars.view": 32, "vars.grid": 2}
+    teacher = {"model.teacher.model": str(models / "vit"), "vars.teacher_patches": 20, "trainer.precision": "auto"}
+    short = {"data.epoch_size": 16, "data.probe_size": [32, 32], "trainer.max_epochs": 1, "wandb.mode": "disabled"}
+    fit_on_both("distill", {**student, **teacher, **short, "data.root": masked_folder})
+
+
+@pytest.mark.parametrize("order", [DEVICES, DEVICES[::-1]])
+def test_a_run_goes_on_on_the_other_device(masked_folder, order):
+    for epochs, device in enumerate(order, 1):
+        settings = {**MINIATURE, "data.root": masked_folder, "trainer.max_epochs": epochs}
+        runs.fit(["methods/densecl", "cpu"], {**settings, "trainer.accelerator": device}, "run")
+    assert sorted(metrics("run")) == [-1, 0, 1]
+    assert math.isfinite(metrics("run")[1]["train/loss"])
+    assert dclfw.load_backbone("run", checkpoint="last")(torch.rand(1, 3, 32, 32)).isfinite().all()
+
+
+@pytest.mark.parametrize("command", ["linear", "knn", "score", "predict"])
+def test_a_frozen_model_scores_as_on_a_cpu(masked_folder, models, command):
+    def scores(device):
+        settings = {"data.root": masked_folder, "trainer.accelerator": device}
+        if command == "score":
+            return runs.score(models / "cnn", {**settings, "size": 64}).metrics
+        if command == "predict":
+            return runs.predict(models / "cnn", settings, images=masked_folder / "images/val", out=device).metrics
+        return runs.evaluate(models / "cnn", settings, device, task=command).metrics
+
+    assert scores("cuda") == pytest.approx(scores("cpu"), rel=0.01, abs=0.01)
+
+
+def test_features_have_all_their_digits(masked_folder):
+    network = torch.nn.Sequential(torch.nn.Conv2d(3, 64, 4, 4), torch.nn.Conv2d(64, 64, 4, 4))
+    for device in DEVICES:
+        runs.embed(network, {"trainer.accelerator": device}, images=masked_folder / "images/val", out=device)
+    on_cpu, on_gpu = (np.load(f"{device}/dense/0.npy") for device in DEVICES)
+    np.testing.assert_allclose(on_gpu, on_cpu, atol=1e-5)
+
+
+@pytest.mark.parametrize("precision", ["32-true", "bf16-mixed", "16-mixed"])
+def test_a_detector_is_trained_and_scored(cli, tmp_path, precision):
+    pytest.importorskip("pycocotools")
+    root = write_coco(tmp_path / "coco", (("train", 3), ("val", 1)))
+    sizes = ("--detection.train_sizes", "[56, 64]", "--detection.test_size", 64, "--trainer.max_steps", 2)
+    flags = ("--task", "detection", *sizes, "--trainer.precision", precision, "--trainer.accelerator", "cuda")
+    result = json.loads(cli("evaluate", "untrained:test_resnet", "--data.root", root, *flags, "--json").out)
+    assert 0 < result["train/loss"] < math.inf
+    assert 0 <= result["detection/box_ap"] <= 1
