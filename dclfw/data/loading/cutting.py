@@ -14,9 +14,8 @@ from dclfw.data.files import decode
 from dclfw.data.files.source import FileSource
 from dclfw.data.loading.choosing import equal_parts
 from dclfw.data.source import ImageSource
-from dclfw.data.views.crop import Window
+from dclfw.data.views.crop import Window, is_strip
 
-_STRIP_RATIO = 2.5  # of the sides. Photographs and films stay below it.
 _MOSAIC_AREA = 4  # times that of the typical image, so that things would be seen at half their size or less
 _LEAST_MOSAIC_SIDE = 0.75  # as a share of the typical image's. A narrower image is cut as a strip.
 _SHORTEST_PIECE = 32  # pixels, which keeps a line of pixels from becoming thousands of pieces
@@ -39,13 +38,13 @@ class Cutting(NamedTuple):
         for source in sources:
             count = max(1, round(_MEASURED_IMAGES * len(source) / total))
             sizes += [_size_of(source, index) for index in evenly_spaced(len(source), count)]
-        ordinary = sorted((size[0] * size[1], size) for size in sizes if size is not None and not _is_strip(*size))
+        ordinary = sorted((size[0] * size[1], size) for size in sizes if size is not None and not is_strip(*size))
         return cls(size, ordinary[(len(ordinary) - 1) // 2][1] if ordinary else None)
 
     def windows(self, width: int, height: int) -> list[Window]:
         """Return the pieces of an image, row by row. They hold each of its pixels once."""
         across, down = self._mosaic_grid(width, height)
-        if _is_strip(width / across, height / down):
+        if is_strip(width / across, height / down):
             squeeze = (width / across) / (height / down) * self.size[0] / self.size[1]
             if width / across > height / down:
                 across *= max(1, round(squeeze))
@@ -71,10 +70,6 @@ class Cutting(NamedTuple):
         if across * down < _MOSAIC_AREA or min(across, down) < _LEAST_MOSAIC_SIDE:
             return 1, 1
         return round(across), round(down)
-
-
-def _is_strip(width: float, height: float) -> bool:
-    return max(width, height) > _STRIP_RATIO * min(width, height)
 
 
 def _parts(length: int, count: int) -> list[tuple[int, int]]:

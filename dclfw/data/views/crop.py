@@ -15,6 +15,8 @@ from dclfw.data.views.color import Color
 
 _SHAPE_ATTEMPTS = 10
 _OVERLAP_ATTEMPTS = 50
+_STRIP_RATIO = 2.5  # of the sides. Photographs and films stay below it.
+_SECTION_RATIO = 4 / 3
 
 
 class Window(NamedTuple):
@@ -43,6 +45,24 @@ class Window(NamedTuple):
         across = min(self.left + self.width, other.left + other.width) - max(self.left, other.left)
         down = min(self.top + self.height, other.top + other.height) - max(self.top, other.top)
         return max(across, 0) * max(down, 0) / min(self.width * self.height, other.width * other.height)
+
+
+def is_strip(width: float, height: float) -> bool:
+    """Tell whether an image is so long that it counts as a row of several."""
+    return max(width, height) > _STRIP_RATIO * min(width, height)
+
+
+def _section_of_strip(rng: np.random.Generator, width: int, height: int, first: Window | None) -> Window:
+    """Return a part of a strip that has a photograph's shape: around the ``first`` window, or else anywhere."""
+    across = min(width, round(_SECTION_RATIO * height))
+    down = min(height, round(_SECTION_RATIO * width))
+    if first is None:
+        x, y = rng.uniform(0, width), rng.uniform(0, height)
+    else:
+        x, y = first.left + first.width / 2, first.top + first.height / 2
+    left = min(max(round(x - across / 2), 0), width - across)
+    top = min(max(round(y - down / 2), 0), height - down)
+    return Window(left, top, across, down)
 
 
 def _rescaled(start: int, extent: int, length: int, new_length: int) -> tuple[int, int]:
@@ -104,12 +124,20 @@ class Crop(Component):
 
     def draw(self, rng: np.random.Generator, width: int, height: int, first: Window | None = None) -> Window:
         """Return a random window in an image of this size. ``first`` is the first view's window."""
-        window = self._place(rng, width, height)
+        area = Window(0, 0, width, height)
+        if self.scale is not None and is_strip(width, height):  # on which hardly any window of that scale would fit
+            area = _section_of_strip(rng, width, height, first)
+
+        def place() -> Window:
+            inner = self._place(rng, area.width, area.height)
+            return inner._replace(left=area.left + inner.left, top=area.top + inner.top)
+
+        window = place()
         if first is not None:
             for _ in range(_OVERLAP_ATTEMPTS):
                 if window.overlap(first) >= self.min_overlap:
                     break
-                window = max(window, self._place(rng, width, height), key=first.overlap)
+                window = max(window, place(), key=first.overlap)
         return window._replace(mirrored=bool(rng.random() < self.flip))
 
     def shrink(self, window: Window) -> float:

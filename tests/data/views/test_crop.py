@@ -24,6 +24,18 @@ def test_crops_stay_inside_odd_images(width, height):
         assert 0 <= window.top < window.top + window.height <= height
 
 
+@pytest.mark.parametrize(("width", "height"), [(1600, 100), (100, 1600)])
+def test_views_of_a_strip_reach_all_of_it_and_meet(width, height):
+    rng, crop = np.random.default_rng(0), Crop(min_overlap=0.3)
+    seen = np.zeros((height, width))
+    for _ in range(400):
+        first = crop.draw(rng, width, height)
+        assert crop.draw(rng, width, height, first).overlap(first) >= 0.3
+        seen[first.top : first.top + first.height, first.left : first.left + first.width] += 1
+    sixteenths = seen.mean(axis=int(height > width)).reshape(16, -1).mean(axis=1)
+    assert sixteenths.min() > 0.5 * sixteenths.mean()
+
+
 def test_min_overlap():
     rng, crop = np.random.default_rng(0), Crop(scale=(0.1, 0.4), min_overlap=0.5)
     firsts = [crop.draw(rng, 300, 200) for _ in range(200)]
