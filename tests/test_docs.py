@@ -60,7 +60,7 @@ def test_the_tutorial_runs_and_other_libraries_load_its_export(cli, photos):
     assert_the_tutorials_results()
 
     exec(re.findall(r"```python\n(.*?)```", (REPO / "docs/export.md").read_text(), re.DOTALL)[-1], loaded := {})
-    backbone, images = dclfw.load_backbone("runs/a", checkpoint="best"), torch.rand(1, 3, 64, 64)
+    backbone, images = dclfw.load_backbone("runs/a"), torch.rand(1, 3, 64, 64)
     inputs = backbone.encoder.standardize(images)
     for found in (loaded["unet"].eval().encoder(inputs)[-1], loaded["model"](inputs).last_hidden_state):
         torch.testing.assert_close(found, backbone(images), atol=1e-4, rtol=1e-4)

@@ -12,10 +12,10 @@ from dclfw.base.errors import check_range
 from dclfw.callbacks.agreement import reference_for, role_of
 from dclfw.callbacks.base import Diagnostic, dense_data_of, field, pairs_by_term
 from dclfw.core.types import MAIN_TERM
-from dclfw.data.related import related_groups
 from dclfw.features.reference_clusters import CIRCULAR, ReferenceLabels
 from dclfw.metrics import health
 from dclfw.metrics.pair_measures import PairMeasures
+from dclfw.metrics.units import units_of
 from dclfw.modules.contract import HasFeatureMap
 from dclfw.strategies.base import PairStrategy
 
@@ -132,7 +132,7 @@ class PairMonitor(Diagnostic):
         data = dense_data_of(trainer)
         if data is not None and ids != self._grouped_ids:
             self._grouped_ids = ids
-            self.groups = related_groups(data.source_of("val"), ids).tolist()
+            self.groups = units_of(data.source_of("val"), ids).numbers.tolist()
         self.step = trainer.global_step
         if trainer.sanity_checking:
             self.start_agreement = agreement

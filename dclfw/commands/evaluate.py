@@ -14,14 +14,13 @@ from dclfw.base.errors import UserError, log
 from dclfw.base.files import adopt, as_json, read_text, refuse_users_files, replacing, set_aside, write_csv, write_text
 from dclfw.config.evaluation import evaluation_settings
 from dclfw.config.experiment import dump, user_mistakes
-from dclfw.config.recipes import read_config
 from dclfw.config.registry import load_plugins
 from dclfw.config.request import Configs, Overrides, PathLike, Request
+from dclfw.data.files.levels import refuse_other_ranges
 from dclfw.data.files.skipped import KEY as SKIPPED
 from dclfw.data.files.skipped import Skipped
 from dclfw.data.layouts.base import Benchmark
 from dclfw.data.layouts.coco import pycocotools_masks
-from dclfw.data.layouts.hold_out import HoldOut
 from dclfw.data.layouts.image_set import ImageSet
 from dclfw.datamodules.base import DenseDataModule
 from dclfw.engine.arguments import load_model, split_live_data, split_options
@@ -40,6 +39,9 @@ from dclfw.options.commands import EvaluateOptions
 from dclfw.reports.formatting import as_text, defined, metric_table, printable
 from dclfw.storage.format import FORMAT
 from dclfw.weights.load import Model
+
+_DETECTOR = "detector.pt"
+_CHECKED_FILES = 128  # whose range of numbers is compared with the model's
 
 
 class _Files(NamedTuple):
@@ -76,8 +78,10 @@ def evaluate(
     settings = evaluation_settings(rest)
     resumable_as = (model, settings) if settings.task == "detection" else None
     directory = RunDir(options.run_dir, f"evaluate-{settings.task}", resumable_as)
-    if "data.hold_out" not in dict(rest.overrides):
-        settings.data.hold_out = _earlier_hold_out(directory.path, settings.task) or settings.data.hold_out
+    detector = directory.path / _DETECTOR
+    if settings.task == "detection" and detector.is_file() and "data.hold_out" not in dict(rest.overrides):
+        # A detector that is half trained keeps the split that it began with.
+        settings.data.hold_out = read_detector(detector)["identity"].get("data.hold_out", settings.data.hold_out)
     images = ImageSet(settings.data)
     benchmark = _folder_benchmark(settings, images) if live_data is None else _live_benchmark(settings, live_data)
 
@@ -90,6 +94,8 @@ def evaluate(
     loaded = load_model(model, options)
     if live_data is None:
         images.choose_reading((benchmark.train, benchmark.scored), loaded.encoder.values, loaded.encoder.in_channels)
+        if settings.data.value_range is None:
+            refuse_other_ranges(benchmark.scored, _CHECKED_FILES)
     with directory.owned():
         if is_main_process():
             refuse_users_files(_Files.of(directory.path, settings.task), "--run_dir")
@@ -100,15 +106,6 @@ def evaluate(
                 images.announce()
         inputs = TaskInputs(loaded.encoder, benchmark, settings, fabric, Skipped())
         return _run_task(inputs, loaded.description, directory.path)
-
-
-def _earlier_hold_out(directory: Path, task: str) -> HoldOut | None:
-    """Return the rule by which an earlier call in this directory has held images out, so that this one keeps it."""
-    detector = directory / "detector.pt"
-    if task == "detection" and detector.is_file():
-        return read_detector(detector)["identity"].get("data.hold_out")
-    config = directory / f"{task}_config.yaml"
-    return read_config(config).get("data", {}).get("hold_out") if config.is_file() else None
 
 
 def _folder_benchmark(settings: Settings, images: ImageSet) -> Benchmark:
@@ -151,8 +148,8 @@ def _run_task(inputs: TaskInputs, description: str, directory: Path) -> Result:
         log.info("Fitting on %d images, and scoring on the %d of the %s split.", train_images, len(scored), split)
 
     if settings.task == "detection":
-        adopt(directory / "detector.pt")  # which is read, and refused if it is not this evaluation's
-        scores = evaluate_detection(inputs, directory / "detector.pt")
+        adopt(directory / _DETECTOR)  # which is read, and refused if it is not this evaluation's
+        scores = evaluate_detection(inputs, directory / _DETECTOR)
     elif settings.task == "linear":
         scores = evaluate_linear(inputs)
     else:
@@ -170,6 +167,7 @@ def _run_task(inputs: TaskInputs, description: str, directory: Path) -> Result:
         SKIPPED: len(skipped.reasons),
         **scores.metrics,
         "classes": scores.classes,
+        "notes": list(scores.notes),
         "run_dir": str(directory),
     }
     earlier = None
@@ -180,6 +178,7 @@ def _run_task(inputs: TaskInputs, description: str, directory: Path) -> Result:
     if scores.classes:
         summary.append(_class_table(scores.classes))
     summary.append(metric_table(scores.metrics, split))
+    summary += scores.notes
     summary.append(f"The results and a picture of predictions are in {directory}")
     if earlier is not None:
         summary.append(f"The results that were there before are kept as {earlier.name}, and under names like it.")

@@ -68,6 +68,11 @@ def difference_interval(first: Tensor, second: Tensor, groups: Groups | None = N
     return interval
 
 
+def standard_errors(count: int) -> float:
+    """Return how many standard errors a 95% interval reaches to each side of the mean of two or more values."""
+    return _STUDENT[max(freedom for freedom in _STUDENT if freedom < count)]
+
+
 def _units(counts: Tensor, groups: Groups | None) -> Tensor:
     """Return the summed counts of each group that has a labelled pixel."""
     counts = counts.cpu().double()
@@ -92,5 +97,5 @@ def jackknife_interval(value: float, without_each: Sequence[float], lowest: floa
         return Interval(float(lowest), 1.0)
     variance = (count - 1) / count * sum((other - value) ** 2 for other in without_each)
     error = math.sqrt(variance + (_UNSEEN_DEVIATION / count) ** 2)
-    reach = error * _STUDENT[max(freedom for freedom in _STUDENT if freedom < count)]
+    reach = error * standard_errors(count)
     return Interval(max(value - reach, float(lowest)), min(value + reach, 1.0))

@@ -14,6 +14,7 @@ from dclfw.options.groups import (
     COLOR_MAP,
     DEVICES,
     IGNORE_INDEX,
+    REDO_CHANGED,
     InferenceOptions,
     ModelOptions,
     NewImageOptions,
@@ -120,7 +121,7 @@ class CompareOptions(RecipeOptions):
     usage = "--config NAME|FILE --strategies A B ... | --methods A B ..."
     config_keys = (
         ConfigKey("pairs.reference", "MODEL", "without masks, rank by agreement with it; try facebook/dinov2-small"),
-        ACCEPT_CHANGES,
+        REDO_CHANGED,
     )
 
     strategies: Sequence[Any] = option("A B ...", 'such as Identity "Neighborhood(size=3)"', default=())
@@ -143,7 +144,7 @@ class ReproduceOptions(Options):
     usage = "STUDY"
     word = Word("STUDY", is_required=True, meaning=", ".join(STUDIES), choices=STUDIES)
     takes_config = True
-    config_keys = (ACCEPT_CHANGES,)
+    config_keys = (REDO_CHANGED,)
 
     run_dir: str | None = option("DIR", "where the results are written, in place of runs/<study>", default=None)
 
@@ -211,7 +212,7 @@ class PredictOptions(NewImageOptions):
 
     labels: int | None = option("N", "fit on only N of the labelled images, drawn at random", default=None)
     head: str | None = option("FILE", "a head that an earlier call has saved, in place of --data.root", default=None)
-    scale: float | None = option(  # type: ignore[assignment]
+    scale: float | None = option(
         "F", "enlarge or shrink all new images by this, in place of the scale that is found", default=None
     )
     new_range: tuple[float, float] | Sequence[tuple[float, float]] | None = option(
@@ -230,6 +231,7 @@ class EmbedOptions(NewImageOptions):
     )
 
     stride: int = option("N", "use the backbone's map whose stride is nearest to this", default=16, least=1)
+    scale: float = option("F", "enlarge or shrink the images first", default=1.0)
 
 
 @command("export")

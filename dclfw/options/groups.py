@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Literal
 from dclfw.options.description import ConfigKey, Options, Word, option
 
 ACCEPT_CHANGES = ConfigKey("accept_changes", "", "resume although the images, a plugin or a matrix have changed")
+REDO_CHANGED = ConfigKey("accept_changes", "", "redo the runs whose inputs have changed")
 COLOR_MAP = ConfigKey("data.color_map", "FILE", "for masks in color: a line per class, such as `road 128 64 128`")
 DEVICES = ConfigKey("trainer.devices", "N", "GPUs, or processes on a CPU")
 IGNORE_INDEX = ConfigKey("data.ignore_index", "N", "the mask value of unlabelled pixels")
@@ -66,4 +67,3 @@ class NewImageOptions(InferenceOptions):
 
     images: str = option("DIR|FILE", "the new images, of any size")
     out: str = option("DIR", "where the results are written")
-    scale: float = option("F", "enlarge or shrink the new images first", default=1.0)

@@ -9,11 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dclfw.metrics.intervals import Interval, difference_interval, miou_interval
+from dclfw.metrics.intervals import Interval, difference_interval, miou_interval, standard_errors
 
 _UNKNOWN = Interval(math.nan, math.nan)
-# The 97.5% points of Student's t, by the number of seeds. A number that is not listed takes the next smaller one's.
-_STUDENT = {2: 12.706, 3: 4.303, 4: 3.182, 5: 2.776, 6: 2.571, 8: 2.365, 11: 2.228, 21: 2.086}
 
 Counts = list[list[list[int]]]
 """(images, classes, 3), as ``metrics.intervals`` takes them, in plain numbers that a job's result can hold."""
@@ -83,7 +81,7 @@ def _with_seeds(over_images: Interval, values: Sequence[float]) -> Interval:
     if math.isnan(over_images.low):
         return _UNKNOWN
     seeds = len(values)
-    over_seeds = _STUDENT[max(listed for listed in _STUDENT if listed <= seeds)] * statistics.stdev(values) / seeds**0.5
+    over_seeds = standard_errors(seeds) * statistics.stdev(values) / seeds**0.5
     mean = statistics.fmean(values)
     below = math.hypot(max(mean - over_images.low, 0), over_seeds)
     above = math.hypot(max(over_images.high - mean, 0), over_seeds)

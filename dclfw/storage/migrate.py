@@ -129,6 +129,10 @@ def job(saved: Record, origin: object) -> Record:
         data = _section(_section(settings, "data"), "init_args")
         if "monitor_root" in data:
             data.setdefault("hold_out", "name")
+        trainer = _section(settings, "trainer")
+        optimizer = _section(_section(_section(_section(settings, "model"), "init_args"), "optimizer"), "init_args")
+        if trainer.get("devices") == "auto" and not optimizer.get("reference_batch"):
+            trainer["devices"] = 1  # which the small recipes, whose rate does not follow the batch, now name
         settings = config(settings, origin)
     return {**saved, "format": FORMAT, "job": settings}
 

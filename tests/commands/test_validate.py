@@ -32,7 +32,8 @@ def test_it_repeats_the_last_epoch_and_files_it_under_that_epoch(validate, tiny_
     checkpoint = torch.load(tiny_run / "checkpoints/last.ckpt")
     torch.save({**checkpoint, "epoch": 3}, "later.ckpt")
     validate("--ckpt_path", "later.ckpt", "--run_dir", "same")
-    assert metrics("same") == {3: pytest.approx({**metrics(tiny_run)[0], "epoch": 3, "train/loss": None})}
+    last = {key: value for key, value in metrics(tiny_run)[0].items() if "gain" not in key}  # which needs the start
+    assert metrics("same") == {3: pytest.approx({**last, "epoch": 3, "train/loss": None})}
 
 
 def test_it_accepts_another_strategy_and_a_teacher(validate, tiny_run):

@@ -199,7 +199,7 @@ def test_a_loaded_backbone_is_an_encoder_and_inspect_leaves_it_alone(masked_fold
     torch.testing.assert_close(dclfw.MSEContrast(backbone).eval().feature_map(images), expected)
     overrides = {**NO_PROBE, "data.root": masked_folder, "model.encoder": backbone}
     runs.inspect("folder", overrides)
-    runs.fit("folder", overrides)
+    runs.fit("folder", {**overrides, "model.fine_tuning": None})
     assert backbone.encoder.model[1].num_batches_tracked == 4
 
 

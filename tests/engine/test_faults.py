@@ -92,7 +92,7 @@ def test_non_finite_weights_never_replace_a_checkpoint(cli):
 
 
 def test_a_changed_global_batch_keeps_the_place_in_the_schedule(cli):
-    cli(*LONGER_BARE, *fault("crash", 8), "--run_dir", "a", status=9)
+    cli(*LONGER_BARE, *fault("crash", 8), "--trainer.devices", "auto", "--run_dir", "a", status=9)
     cli(*LONGER_BARE, "--trainer.devices", 1, "--data.batch_size", 4, "--run_dir", "a")
     checkpoint = torch.load("a/checkpoints/last.ckpt")
     assert (checkpoint["global_step"], checkpoint["dclfw"]["progress"]) == (16, 1)

@@ -113,12 +113,14 @@ def test_a_folder_of_features_is_gone_on_with(cli):
     np.testing.assert_allclose(np.load(out / "pooled.npy"), before, atol=1e-4)
 
 
-def test_an_evaluation_of_the_first_release_keeps_its_split_in_its_directory(cli):
+def test_an_evaluation_of_the_first_release_is_kept_beside_a_new_one(cli):
     Path("old").mkdir()
     shutil.copy(FORMAT1 / "configs/evaluate/default.yaml", "old/linear_config.yaml")
     flags = ("--data.root", FORMAT1 / "blocks", "--data.probe_size", "[32, 32]", "--run_dir", "old")
     cli("evaluate", FORMAT1 / "exports/timm_resnet", *flags)
-    assert yaml.safe_load(Path("old/linear_config.yaml").read_text())["data"]["hold_out"] == "position"
+    assert yaml.safe_load(Path("old/linear_config.yaml").read_text())["data"]["hold_out"] == "group"
+    kept = Path("old/linear_config-earlier-1.yaml")
+    assert kept.read_bytes() == (FORMAT1 / "configs/evaluate/default.yaml").read_bytes()
 
 
 def test_a_comparison_whose_recipe_has_changed_is_refused_and_keeps_its_results(cli, launched):
@@ -134,7 +136,7 @@ def test_the_config_of_an_evaluation_gives_the_same_scores(cli):
     saved = FORMAT1 / "d9baa07/evaluated"
     cli("evaluate", FORMAT1 / "exports/timm_resnet", "--config", saved / "linear_config.yaml", "--run_dir", "new")
     old, new = ([float(row["iou"]) for row in table(folder / "linear_classes.csv")] for folder in (saved, Path("new")))
-    assert new == pytest.approx(old, abs=0.03)
+    assert new == pytest.approx(old, abs=0.06), "the release scored only every fourth pixel of a row and a column"
 
 
 @pytest.mark.parametrize(
@@ -143,7 +145,7 @@ def test_the_config_of_an_evaluation_gives_the_same_scores(cli):
 def test_a_finished_comparison_is_not_trained_again(cli, launched, folder, command):
     copy(folder)
     before = table(f"{folder}/results.csv")
-    cli(*shlex.split(command), "--trainer.devices=auto")  # as the recipe then had it
+    cli(*shlex.split(command))
     assert launched == []
     for old, new in zip(before, table(f"{folder}/results.csv"), strict=True):
         assert (new["strategy"], new["probe/miou"]) == (old["strategy"], old["probe/miou"])

@@ -47,7 +47,7 @@ def test_every_public_part_is_rebuilt(cls):
 
 
 def assert_model_survives(configs, settings):
-    model = instantiated(load_config(Request.of(configs, settings))["model"], DenseContrast)
+    model = instantiated(load_config(Request.of(configs, settings))[0]["model"], DenseContrast)
     assert_survives(model).load_state_dict(model.state_dict())
 
 

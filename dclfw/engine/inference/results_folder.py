@@ -38,7 +38,6 @@ class ResultsFolder:
         self._directory = RunDir(options.out, command, flag="--out")
         self.path = self._directory.path
         self.images = Path(options.images).expanduser()
-        self.scale = options.scale
         self.skipped = Skipped()
         self.kept: list[Path] = []
         """The files that stand where a result was due, and that were left alone because they are the user's."""

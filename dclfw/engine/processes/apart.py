@@ -53,7 +53,7 @@ def call_apart(call: Callable[[], T], log_path: Path | None = None, threads: int
     """
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        with (log_path or folder / "log").open("w+b") as output:
+        with (log_path or folder / "log").open("a+b") as output:
             _write_call(folder / "call", call)
             status = _run_process(folder, output, threads)
             if not (folder / "answer").is_file():
