@@ -4,11 +4,13 @@ from functools import cached_property
 from typing import Any, get_args
 
 import numpy as np
+from lightning.pytorch.utilities import rank_zero_only
 
-from dclfw.base.errors import UserError, check_choice, check_range
+from dclfw.base.errors import UserError, check_choice, check_range, log
 from dclfw.data.dataset import DatasetSource, MapStyleDataset
 from dclfw.data.layouts.group_hold_out import Division, divide_by_group
 from dclfw.data.layouts.hold_out import HOLD_OUT_SHARE, HoldOut, held_out_indices
+from dclfw.data.layouts.own_split import parting_of
 from dclfw.data.source import Splits
 from dclfw.datamodules.base import DenseDataModule
 
@@ -64,20 +66,35 @@ class DatasetData(DenseDataModule):
 
     def splits(self) -> Splits:
         if self.val_dataset is None:
-            kept, held_out = self._divide()
-            train = DatasetSource(self.dataset, kept, self.ignore_index, self._channels)
-            val = DatasetSource(self.dataset, held_out, self.ignore_index, train.channels)
-        else:
-            train = DatasetSource(self.dataset, range(len(self.dataset)), self.ignore_index, self._channels)
-            val = DatasetSource(self.val_dataset, range(len(self.val_dataset)), self.ignore_index, train.channels)
-        return Splits(train, val)
+            return Splits(*map(self._items, self._divide()))
+        val = DatasetSource(self.val_dataset, range(len(self.val_dataset)), self.ignore_index, self._all.channels)
+        return Splits(self._all, val)
+
+    def monitor_splits(self) -> Splits:
+        """Fit the probe on no copy of a ``val_dataset``'s images. Training takes all items, under their own indices."""
+        train, val = self.sources
+        if self.val_dataset is None or self.hold_out != "group" or not (train.labelled and val.labelled):
+            return self.sources
+        left_out, is_same_set, note = parting_of(train, val, "val", use="fitted on by the probe")
+        if note is not None:
+            rank_zero_only(log.warning)("%s", note)
+        if is_same_set:
+            return Splits(*map(self._items, self._divide()))
+        return Splits(self._items(np.delete(np.arange(len(train)), left_out)), val) if len(left_out) else self.sources
+
+    @cached_property
+    def _all(self) -> DatasetSource:
+        return DatasetSource(self.dataset, range(len(self.dataset)), self.ignore_index, self._channels)
+
+    def _items(self, indices: np.ndarray) -> DatasetSource:
+        return DatasetSource(self.dataset, indices, self.ignore_index, self._all.channels)
 
     def _divide(self) -> Division:
         everything = np.arange(len(self.dataset))
-        if self.hold_out == "group":
-            source = DatasetSource(self.dataset, everything, self.ignore_index, self._channels)
-            if division := divide_by_group(source, everything, self.monitor_size, self.seed, HOLD_OUT_SHARE):
-                return division
+        if self.hold_out == "group" and (
+            division := divide_by_group(self._all, everything, self.monitor_size, self.seed, HOLD_OUT_SHARE)
+        ):
+            return division
         return Division(*held_out_indices(len(everything), self.monitor_size, self.seed))
 
 

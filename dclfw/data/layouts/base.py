@@ -9,6 +9,7 @@ from dclfw.base.errors import UserError
 from dclfw.data.files.source import FileSource, Subset
 from dclfw.data.layouts.group_hold_out import Division, divide_by_group
 from dclfw.data.layouts.hold_out import HOLD_OUT_SHARE, HoldOut, held_out_by_name, held_out_indices
+from dclfw.data.layouts.own_split import parting_of
 from dclfw.data.source import Splits
 
 SPLITS = ("train", "val", "test")
@@ -32,6 +33,10 @@ def file_sources(splits: Splits) -> tuple[FileSource, FileSource]:
     assert isinstance(train, FileSource)
     assert isinstance(val, FileSource)
     return train, val
+
+
+def _without(source: FileSource, indices: np.ndarray) -> FileSource:
+    return Subset(source, np.delete(np.arange(len(source)), indices)) if len(indices) else source
 
 
 class Layout:
@@ -71,14 +76,20 @@ class Layout:
         return [source for split in SPLITS if (source := self.images(split)) is not None]
 
     def splits(self, most_held_out: int, seed: int) -> Splits:
-        """Return training and validation images. Without "val", about a tenth is held out, up to ``most_held_out``."""
+        """Return training and validation images. Without "val", about a tenth is held out, up to ``most_held_out``.
+
+        With a ``most_held_out`` of 0 nothing is to be measured on, and so no training image is left out.
+        """
         train = self._training_images()
         val = self.images("val")
-        if val is None:
-            kept, held_out = self._divide(train, most_held_out, seed)
-            self.gap = Subset(train, np.delete(np.arange(len(train)), np.concatenate([kept, held_out])))
-            return Splits(Subset(train, kept) if len(held_out) else train, Subset(train, held_out))
-        return Splits(train, val)
+        if val is not None:
+            left_out = self._copies_of(val, "val", train) if most_held_out else np.arange(0)
+            if left_out is not None:
+                self.gap = Subset(train, left_out) if len(left_out) else None
+                return Splits(_without(train, left_out), val)
+        kept, held_out = self._divide(train, most_held_out, seed)
+        self.gap = Subset(train, np.delete(np.arange(len(train)), np.concatenate([kept, held_out])))
+        return Splits(Subset(train, kept) if len(held_out) else train, Subset(train, held_out))
 
     def pretraining_splits(self, most_held_out: int, seed: int) -> Splits:
         """Return :meth:`splits`, with any further training images that have no mask."""
@@ -119,14 +130,25 @@ class Layout:
                 "--data.train_images and --data.train_masks name others."
             )
         if test is not None:
-            return Benchmark(train, test, "test")
+            if (left_out := self._copies_of(test, "test", train)) is not None:
+                return Benchmark(_without(train, left_out), test, "test")
+            train = self._labelled("train", objects) or train  # without the images of val
         val = self._labelled("val", objects)
-        if val is not None:
-            return Benchmark(train, val, "val")
+        if val is not None and (left_out := self._copies_of(val, "val", train)) is not None:
+            return Benchmark(_without(train, left_out), val, "val")
         if not objects:
             return Benchmark(*self._divide_masked(self._training_images(), _MOST_HELD_OUT, seed), "hold-out")
         kept, held_out = self._divide(train, _MOST_HELD_OUT, seed)
         return Benchmark(Subset(train, kept), Subset(train, held_out), "hold-out")
+
+    def _copies_of(self, scored: FileSource, split: str, train: FileSource) -> np.ndarray | None:
+        """Return the indices of the training images to leave out for a split, or None if that is not to be used."""
+        if self.hold_out != "group":
+            return np.arange(0)
+        left_out, is_same_set, note = parting_of(train, scored, split)
+        if note is not None and note not in self.notes:
+            self.notes.append(note)
+        return None if is_same_set else left_out
 
     def _labelled(self, split: str, objects: bool) -> FileSource | None:
         """Return a split's images that have boxes if ``objects`` are wanted, or else those that have masks."""

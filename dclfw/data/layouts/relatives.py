@@ -3,14 +3,11 @@
 from typing import Any
 
 import numpy as np
-import torch
 
 from dclfw.data.files.source import FileSource
 from dclfw.data.layouts.base import Layout
-from dclfw.data.related.budget import affordable
-from dclfw.data.related.copies import near_copies
+from dclfw.data.related.across import shared_by
 from dclfw.data.related.groups import relations_of
-from dclfw.data.related.thumbnails import Thumbnails, thumbnails_of
 
 
 def relatives_in(layout: Layout) -> dict[str, Any]:
@@ -21,8 +18,6 @@ def relatives_in(layout: Layout) -> dict[str, Any]:
     sizes = np.bincount(groups)
     largest = np.flatnonzero(groups == sizes.argmax())
     others = {split: source for split in ("val", "test") if (source := layout.images(split))}
-    seen = affordable(train, np.arange(len(train)))
-    thumbnails = thumbnails_of(train, seen if others else [])
     return {
         "images": len(train),
         "compared": compared,
@@ -30,7 +25,7 @@ def relatives_in(layout: Layout) -> dict[str, Any]:
         "grouped_images": int(sizes[sizes > 1].sum()),
         "largest_group": len(largest),
         "example": [str(train.path(int(index))) for index in largest[[0, -1]]] if len(largest) > 1 else None,
-        "copies": {split: _copies(source, train, seen, thumbnails) for split, source in others.items()},
+        "copies": {split: _copies(source, train) for split, source in others.items()},
     }
 
 
@@ -52,18 +47,16 @@ def relative_lines(found: dict[str, Any]) -> list[str]:
             copy, original = copies["example"]
             lines.append(
                 f"Copies:   {copies['images']} of {copies['compared']} {split} images are near-copies of training "
-                f"images, as {copy} is of {original}. They make scores on {split} too high."
+                f"images, as {copy} is of {original}."
             )
     return lines
 
 
-def _copies(source: FileSource, train: FileSource, seen: np.ndarray, of_train: Thumbnails) -> dict[str, Any]:
-    """Count a source's near-copies of the training images at the indices ``seen``."""
-    own = affordable(source, np.arange(len(source)))
-    both = Thumbnails(*map(torch.cat, zip(of_train, thumbnails_of(source, own), strict=True)))
-    pairs = sorted(near_copies(both, len(seen)).tolist())
+def _copies(source: FileSource, train: FileSource) -> dict[str, Any]:
+    """Count a source's near-copies of training images."""
+    pairs = shared_by(train, source).pairs
     example = None
-    if pairs:
-        copy, original = pairs[0]
-        example = [str(source.path(int(own[copy - len(seen)]))), str(train.path(int(seen[original])))]
-    return {"images": len({copy for copy, _ in pairs}), "compared": len(own), "example": example}
+    if len(pairs):
+        original, copy = pairs[0].tolist()
+        example = [str(source.path(copy)), str(train.path(original))]
+    return {"images": len(set(pairs[:, 1])), "compared": len(source), "example": example}

@@ -4,6 +4,8 @@
 - ``names``: what file names tell for sure, and the series of numbered names that only pixels can judge.
 - ``thumbnails``, ``likeness``: small copies of the images, and measures of what two of them share.
 - ``copies``, ``series``: the near-copies among thumbnails, and the series that are clips or scenes.
+- ``equal_files``: exact copies among files that are too many to decode.
+- ``across``: the copies that two splits share.
 - ``budget``: how many images are decoded, and the cache.
 - ``stretch``: a part of one group, with a gap to the rest.
 """

@@ -24,13 +24,16 @@ _FEWEST_CACHED_BYTES = 2**19  # fewer are decoded in a moment
 
 
 def cached(
-    source: ImageSource, decoded: np.ndarray, key: Sequence[str | bytes], compute: Callable[[], Arrays]
+    decoded: Sequence[tuple[ImageSource, np.ndarray]], key: Sequence[str | bytes], compute: Callable[[], Arrays]
 ) -> Arrays:
-    """Return what follows from a ``key`` and the images at the indices ``decoded``, through the cache if that pays."""
-    if not isinstance(source, FileSource) or len(decoded) * _usual_bytes(source, decoded) < _FEWEST_CACHED_BYTES:
+    """Return what follows from a ``key`` and the images of sources at some indices, through the cache if that pays."""
+    files = [(source, indices) for source, indices in decoded if isinstance(source, FileSource)]
+    if len(files) < len(decoded):
+        return compute()
+    if sum(len(indices) * _usual_bytes(source, indices) for source, indices in files) < _FEWEST_CACHED_BYTES:
         return compute()
     state_of = cache(_state)  # an archive holds many images
-    states = [state_of(_file_with(source, int(index))) for index in decoded]
+    states = [state_of(_file_with(source, int(index))) for source, indices in files for index in indices]
     return Cache("related").fetch(f"{digest([str(CACHE_VERSION), *key, *states])}.npz", compute)
 
 

@@ -1,23 +1,21 @@
 """Groups of related images, from their names and their thumbnails."""
 
 import os
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
-from dclfw.data.files.source import FileSource
 from dclfw.data.related.budget import affordable, cached
 from dclfw.data.related.copies import near_copies
+from dclfw.data.related.equal_files import equal_files, files_of, sizes_and_times
 from dclfw.data.related.names import AXES, names_of, series_of, stems_of, sure_families
 from dclfw.data.related.series import related_series, shots_of
-from dclfw.data.related.thumbnails import thumbnails_of
-from dclfw.data.source import ImageSource, checksum_of
+from dclfw.data.related.thumbnails import Thumbnails, thumbnails_of
+from dclfw.data.source import ImageSource
 from dclfw.storage.cache import Arrays
 
-_MOST_NAMES = 50_000  # of more, no file is sized, and all names are read only if the sample has related images
+_MOST_NAMES = 50_000  # of more, all names are read only if the sample has related images
 
 
 class Relations(NamedTuple):
@@ -50,9 +48,13 @@ def relations_of(source: ImageSource, indices: Sequence[int] | np.ndarray | None
     if len(chosen) < 2:
         return Relations(np.arange(len(chosen)), names, 0)
     seen = affordable(source, chosen)
-    sizes = _file_sizes(source, chosen if len(seen) < len(chosen) <= _MOST_NAMES else chosen[:0])
-    key = [names.tobytes(), sizes.tobytes()]
-    found = cached(source, chosen[seen], key, lambda: _find(source, chosen, names, seen, sizes[:, 0]))
+    files = files_of(source, chosen) if len(seen) < len(chosen) else []
+    sizes = sizes_and_times(files)
+
+    def find() -> Arrays:
+        return _find(thumbnails_of(source, chosen[seen]), names, seen, equal_files(files, sizes[:, 0]))
+
+    found = cached([(source, chosen[seen])], [names.tobytes(), sizes.tobytes()], find)
     firsts = np.arange(len(chosen))
     firsts[found["joined"]] = found["firsts"]
     is_first = firsts == np.arange(len(chosen))
@@ -94,9 +96,8 @@ class _Joining:
         return {"joined": joined, "firsts": firsts[joined], "named": named, "keys": np.array(list(keys.values()), "S")}
 
 
-def _find(source: ImageSource, indices: np.ndarray, names: np.ndarray, seen: np.ndarray, sizes: np.ndarray) -> Arrays:
-    """Group the images at ``indices``, from the pixels of those at the places ``seen``, and any files' ``sizes``."""
-    thumbnails = thumbnails_of(source, indices[seen])
+def _find(thumbnails: Thumbnails, names: np.ndarray, seen: np.ndarray, equal: list[list[int]]) -> Arrays:
+    """Group images by their names, the thumbnails of those at the places ``seen``, and the sets of ``equal`` files."""
     seen_stems = stems_of(names[seen])
     is_sample = len(seen) < len(names)
     joining = _Joining(len(names))
@@ -108,7 +109,7 @@ def _find(source: ImageSource, indices: np.ndarray, names: np.ndarray, seen: np.
         joining.join(places, key)
     for pair in near_copies(thumbnails):
         joining.join(seen[pair])
-    for places in _equal_files(source, indices, sizes):
+    for places in equal:
         joining.join(places)
 
     for axis in range(AXES):
@@ -127,27 +128,3 @@ def _find(source: ImageSource, indices: np.ndarray, names: np.ndarray, seen: np.
         for one in related:
             joining.join(one.members, one.key)
     return joining.record()
-
-
-def _file_sizes(source: ImageSource, indices: np.ndarray) -> np.ndarray:
-    """Return the size and the time (N, 2) of some images' files, or no rows if the images are not files."""
-    if not isinstance(source, FileSource) or not source.is_in_files:
-        return np.zeros((0, 2), np.int64)
-    rows = np.zeros((len(indices), 2), np.int64)
-    for place, index in enumerate(indices.tolist()):
-        with suppress(OSError):
-            status = source.path(index).stat()
-            rows[place] = status.st_size, status.st_mtime_ns
-    return rows
-
-
-def _equal_files(source: ImageSource, indices: np.ndarray, sizes: np.ndarray) -> list[list[int]]:
-    """Return the places of files that have the same size and checksum. Only files that share their size are read."""
-    _, size_numbers, counts = np.unique(sizes, return_inverse=True, return_counts=True)
-    places_by_content = defaultdict(list)
-    for place in np.flatnonzero(counts[size_numbers] > 1).tolist():
-        file = source.file_of(int(indices[place]))
-        assert file is not None
-        with suppress(OSError):
-            places_by_content[sizes[place], checksum_of(file)].append(place)
-    return [places for places in places_by_content.values() if len(places) > 1]

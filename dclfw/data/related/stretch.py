@@ -57,7 +57,7 @@ def stretch_of(source: ImageSource, members: np.ndarray, is_eligible: np.ndarray
     def compute() -> Arrays:
         return _likeness(thumbnails_of(source, members[seen]), places[seen], min(count, len(seen) - 1))
 
-    found = cached(source, members[seen], [f"stretch {count}", places[seen].tobytes()], compute)
+    found = cached([(source, members[seen])], [f"stretch {count}", places[seen].tobytes()], compute)
     is_copy = np.isin(np.arange(len(members)), seen[found["copies"]]) & (steps >= 0)
 
     def is_bearable(gap: np.ndarray, share: float) -> bool:

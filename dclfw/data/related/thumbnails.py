@@ -22,7 +22,9 @@ SIDE = 64
 COLOR_SIDE = 16
 
 _MOST_THREADS = 8  # each may hold a whole image of 2^26 pixels
-_NO_DATA_UP_TO = -9999  # the marks that files use without declaring them
+# The marks that files use without declaring them. Beside one, all else in an image would look plain.
+_NO_DATA_UP_TO = -9999
+_NO_DATA_OF_16_BITS = 65535
 _LEAST_CONTRAST = 1e-4  # as a share of the brightness; less is rounding
 
 
@@ -62,14 +64,14 @@ def _thumbnail(source: ImageSource, index: int) -> tuple[Tensor, Tensor] | None:
         return None
     if image.dtype != torch.uint8:
         image = image.float()
-        image = torch.where(image > _NO_DATA_UP_TO, image, torch.nan)
+        image = torch.where((image > _NO_DATA_UP_TO) & (image != _NO_DATA_OF_16_BITS), image, torch.nan)
         image = image.nan_to_num(float(image.nanmean().nan_to_num()))
     small = F.interpolate(image[None], (SIDE, SIDE), mode="bilinear", antialias=True)[0].float()
-    gray = small.mean(dim=0)
-    deviation = gray.std()
-    is_blank = not deviation > _LEAST_CONTRAST * gray.abs().mean()
     colors = F.adaptive_avg_pool3d(small[None], (3, COLOR_SIDE, COLOR_SIDE))[0]
-    return torch.zeros_like(gray) if is_blank else (gray - gray.mean()) / deviation, colors
+    for gray in (small.mean(dim=0), *small):  # colors such as pure red and blue have the same mean
+        if gray.std() > _LEAST_CONTRAST * gray.abs().mean():
+            return (gray - gray.mean()) / gray.std(), colors
+    return torch.zeros(SIDE, SIDE), colors
 
 
 def _pixels(source: ImageSource, index: int) -> Tensor:
