@@ -30,6 +30,9 @@ _MAD_TO_STD = 1.5
 _UNLIKE = 1.5  # times the distance of a labelled image from the others
 _LEAST_UNLIKE = 1.0  # as far as the labelled images' own quarters are from their mean
 
+FARTHEST = _MOST_STEPS * _STEP
+"""The scale that is given, with either sign, to an image that reads as the labelled ones do at none."""
+
 _Views = Sequence[Tensor]
 """The descriptions of one image, at each of the zooms that are taught."""
 

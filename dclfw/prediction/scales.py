@@ -1,9 +1,8 @@
 """Deciding at which scale images are predicted, from what a gauge has found in them and from their sizes.
 
-There are three explanations: things are as large as in the labelled images, the images show the same scenes with
-another number of pixels, or they have some other scale. Each is weighed by the gauge's reading, by the images' distance
-from the labelled ones, and by their grain. One image is weak evidence, so images of one size are judged together.
-Scales are in octaves, as in ``gauge``.
+Images keep scale 1 unless several signs agree on another: the gauge's reading, the images' distance from the labelled
+ones, their grain and their size. No sign suffices alone, as each also changes with what an image shows. One image is
+weak evidence, so images of one size are judged together. Scales are in octaves, as in ``gauge``.
 """
 
 import math
@@ -14,7 +13,7 @@ from typing import NamedTuple
 
 import torch
 
-from dclfw.prediction.gauge import Gauge, Sighting
+from dclfw.prediction.gauge import FARTHEST, Gauge, Sighting
 from dclfw.prediction.tilings import Size, typical_size
 
 LARGEST_SCALE = 16
@@ -22,32 +21,25 @@ LARGEST_SCALE = 16
 LEAST_OCTAVES = 0.45
 """Sizes and scales that differ by less than this, which is a factor of 1.37, count as the same."""
 
-# How likely each explanation is beforehand, against 1 for the labelled scale and for a resized image of their shape.
-_OTHER_SHAPE_PRIOR = 0.1
-_ENLARGING_PRIOR = 0.1
-_SHRINKING_PRIOR = 0.03  # lower, because bare ground and water read as if they were seen from nearby
 _OTHER_SCALES = (1 / 8, 1 / 6, 1 / 4, 1 / 3, 1 / 2, 2 / 3, 1.5, 2, 3, 4, 6, 8)
 _SHAPE_TOLERANCE = 0.03
 
 # The reading's error. On CamVid and Dubai, a whole set is off by up to 0.25 with 12 labelled images, and by 0.9 with 3.
 _LEAST_ERROR = 0.12
 _FEW_IMAGES_ERROR = 2.0  # divided by the number of labelled images
-_WILD_READING = 0.05  # the density of a reading that fits no explanation, which thus favors none
-_DISTANCE_POWER = 3  # half the distance from the labelled images makes an explanation 8 times as likely
-_FAMILIAR = 1.15  # the most that a scale which the size does not suggest may add to that distance
-
-# Grains differ by 0.2 within a set, by 0.4 between cameras, and by 0.8 or more after enlarging.
-_USUAL_GRAIN_NOISE = 0.2
-_GRAIN_SHARED_NOISE = 0.06
-_OTHER_GRAIN = 0.6
-_OTHER_GRAIN_ODDS = 30
-_SAME_GRAIN_ODDS = 1 / 3  # a better camera has the same grain too
-
-_LEAST_ODDS = 1.5
-_SURE_ODDS = 5
-_MUCH_NEARER = 2
-_MIXED_SHARE = 0.4
+_SURE_ERRORS = 2
 _CONTRADICTING_ERRORS = 3
+_FAR_OCTAVES = 1.3  # from this factor of 2.5 on, a wrong scale costs so much that the reading alone raises a doubt
+
+# By what factor a scale brings images nearer to the labelled ones. A wrong one gave up to 1.4 in folders, and up
+# to 2.8 in single images of bare ground, with an untrained model.
+_PLAINLY_NEARER = 3
+_MUCH_NEARER = 2
+_CLEARLY_NEARER = 1.5
+_NOT_FARTHER = 1 / 1.15
+
+_OTHER_GRAIN = 1.2  # grains differ by 0.4 within a set, by 0.8 between cameras, and by 1.6 or more after enlarging
+_CROPPED_GRAIN = 1.4  # times as far from the labelled images' grain when halved as from their own
 
 
 class Seen(NamedTuple):
@@ -64,7 +56,7 @@ class Verdict(NamedTuple):
 
     octaves: float
     is_decided: bool
-    """False if the labelled scale and that of the image's size are about as likely."""
+    """False if the image keeps scale 1 although there are signs of the scale of its size."""
     is_contradicted: bool
     """Whether the gauge reads quite another scale, in images that have no other sign of it."""
 
@@ -84,112 +76,110 @@ def octaves_between(size: Size, wanted: Size) -> float:
 
 
 def decide(gauge: Gauge, images: Sequence[Seen]) -> list[Verdict]:
-    """Return the scale of each image."""
+    """Return the scale of each image: that of all of its size and grain, unless it plainly has another."""
     groups = defaultdict(list)
     for place, image in enumerate(images):
-        groups[round(2 * image.by_size), image.has_their_shape, _has_other_grain(gauge, [image])].append(place)
-    verdicts: dict[int, Verdict] = {}
+        groups[round(2 * image.by_size), image.has_their_shape, _Signs(gauge, [image]).has_other_grain].append(place)
+    verdicts = {}
     for places in groups.values():
-        verdicts.update(zip(places, _decide_group(gauge, [images[place] for place in places]), strict=True))
+        together = _Signs(gauge, [images[place] for place in places])
+        for place in places:
+            image = images[place]
+            common, own = together.verdict(image), _Signs(gauge, [image]).verdict(image)
+            distance_at = image.sighting.distance_at
+            is_plain = distance_at(common.octaves) > _MUCH_NEARER * distance_at(own.octaves)
+            verdicts[place] = own if is_plain else common
     return [verdicts[place] for place in range(len(images))]
 
 
-class _Odds(NamedTuple):
-    """How likely each explanation of some images is, up to a common factor."""
+class _Signs:
+    """What some images of one size show of their common scale."""
 
-    same: float
-    resized: float
-    other: float
-    reading: float
-    error: float
+    def __init__(self, gauge: Gauge, images: Sequence[Seen]) -> None:
+        self._gauge = gauge
+        self._images = images
+        self._reading = statistics.median(image.sighting.octaves for image in images)
+        self._by_size = statistics.median(image.by_size for image in images)
+        self._has_their_shape = images[0].has_their_shape
+
+        self._scatter = math.hypot(gauge.spread / math.sqrt(len(images)), _LEAST_ERROR)
+        # Images like the labelled ones read truer.
+        novelty = min(1, *map(self._distance, (0, self._by_size, self._reading)))
+        self._error = math.hypot(self._scatter, novelty * _FEW_IMAGES_ERROR / len(gauge.grains))
+
+        grain = torch.tensor([image.sighting.grain for image in images]).mean(dim=0)
+        theirs, theirs_halved = gauge.grains.mean(dim=0)
+        self.has_other_grain = min(math.dist(grain, labelled) for labelled, _ in gauge.grains) > _OTHER_GRAIN
+        self._seem_cropped = math.dist(grain, theirs_halved) > _CROPPED_GRAIN * math.dist(grain, theirs)
+
+        self._are_resized = self._judge_size()
+        self._other_scale = self._judge_reading()
 
     def verdict(self, image: Seen) -> Verdict:
-        if self.other > max(self.same, self.resized):
-            return Verdict(_rounded(self.reading), is_decided=True, is_contradicted=False)
-        octaves = image.by_size if self.resized > self.same else 0.0
-        is_decided = max(self.same, self.resized) >= _LEAST_ODDS * min(self.same, self.resized)
-        is_contradicted = abs(self.reading - octaves) > max(LEAST_OCTAVES, _CONTRADICTING_ERRORS * self.error)
-        return Verdict(octaves, is_decided, is_contradicted)
+        """Return the scale of one of the images."""
+        if self._other_scale is not None:
+            return Verdict(self._other_scale, is_decided=True, is_contradicted=False)
+        octaves = image.by_size if self._are_resized else 0.0
+        is_contradicted = abs(self._reading - octaves) > max(LEAST_OCTAVES, _CONTRADICTING_ERRORS * self._error)
+        return Verdict(octaves, self._are_resized is not None, is_contradicted)
 
-    def is_sure(self) -> bool:
-        _, second, best = sorted((self.same, self.resized, self.other))
-        return best >= _SURE_ODDS * second
+    def _judge_size(self) -> bool | None:
+        """Tell whether the images show scenes like the labelled ones with another number of pixels, or None if open."""
+        if not self._by_size:
+            return False
+        gain = self._gain(self._by_size)
+        reads_so = self._reading / self._by_size >= 0.5 and abs(self._reading) >= LEAST_OCTAVES
+        if (gain >= _MUCH_NEARER and reads_so) or (gain >= _PLAINLY_NEARER and self._has_their_shape):
+            return True
+        is_sure = reads_so and abs(self._reading) >= _SURE_ERRORS * self._scatter
+        judge = self._judge_smaller if self._by_size > 0 else self._judge_larger
+        return judge(gain, reads_so, is_sure)
 
+    def _judge_smaller(self, gain: float, reads_so: bool, is_sure: bool) -> bool | None:
+        """Tell small copies from crops."""
+        if not self._has_their_shape or not reads_so or self._seem_cropped:
+            return False
+        if is_sure and gain >= 1:
+            return True
+        is_open = gain >= 1 or (is_sure and (gain >= _NOT_FARTHER or self._by_size >= _FAR_OCTAVES))
+        return None if is_open else False
 
-def _decide_group(gauge: Gauge, images: Sequence[Seen]) -> list[Verdict]:
-    """Give images of one size their common scale, unless many of them, or one very plainly, have another."""
-    together = _odds(gauge, images)
-    verdicts = []
-    own_verdicts = []
-    dissenters = 0
-    for image in images:
-        alone = _odds(gauge, [image])
-        common, own = together.verdict(image), alone.verdict(image)
-        reads_so = abs(alone.reading - own.octaves) < abs(alone.reading - common.octaves)
-        dissents = reads_so and alone.is_sure() and abs(own.octaves - common.octaves) >= LEAST_OCTAVES
-        distance_at = image.sighting.distance_at
-        is_plain = distance_at(common.octaves) > _MUCH_NEARER * distance_at(own.octaves)
-        verdicts.append(own if dissents and is_plain else common)
-        is_by_size = image.by_size != 0 and own.octaves in (0, image.by_size)
-        own_verdicts.append(own if is_by_size else verdicts[-1])
-        dissenters += dissents and is_by_size
-    is_mixed = dissenters >= max(2, _MIXED_SHARE * len(images))
-    return own_verdicts if is_mixed else verdicts
+    def _judge_larger(self, gain: float, reads_so: bool, is_sure: bool) -> bool | None:
+        """Tell large copies from mosaics and wider views. Enlarging changes the grain more than a better camera."""
+        if self.has_other_grain and self._has_their_shape:
+            return True if reads_so or gain >= 1 else None
+        if (self.has_other_grain and reads_so and gain >= 1) or (is_sure and gain >= _CLEARLY_NEARER):
+            return True
+        if gain >= 1 and (is_sure or (reads_so and self._has_their_shape)):
+            return None
+        return None if is_sure and self._has_their_shape and -self._by_size >= _FAR_OCTAVES else False
 
+    def _judge_reading(self) -> float | None:
+        """Return the scale that the gauge reads, if the size does not suggest it and other signs bear it out."""
+        gap = min(abs(self._reading), abs(self._reading - self._by_size))
+        if gap < LEAST_OCTAVES or abs(self._reading) >= FARTHEST:
+            return None
+        limit = self._gauge.limit
+        otherwise = self._distance(self._by_size if self._are_resized else 0)
+        nearest = min(math.floor(2 * self._reading) / 2, math.ceil(2 * self._reading) / 2, key=self._distance)
+        if abs(nearest) >= LEAST_OCTAVES and _PLAINLY_NEARER * self._distance(nearest) <= otherwise:
+            return _rounded(nearest)
+        # Images of something else read as any scale, so they must also look familiar at it.
+        distance = self._distance(self._reading)
+        if distance > limit or self._are_resized:
+            return None
+        is_sure = gap >= _SURE_ERRORS * self._error
+        seem_enlarged = self._reading < 0 and self.has_other_grain and self._gain(self._reading) >= _NOT_FARTHER
+        least_gain = _CLEARLY_NEARER if is_sure else _MUCH_NEARER
+        becomes_familiar = otherwise > max(limit, least_gain * distance)
+        return _rounded(self._reading) if becomes_familiar or (is_sure and seem_enlarged) else None
 
-def _odds(gauge: Gauge, images: Sequence[Seen]) -> _Odds:
-    """Weigh the explanations, if one of them holds for all of the images."""
+    def _gain(self, octaves: float) -> float:
+        """Return by what factor the images are nearer to the labelled ones at a scale than at scale 1."""
+        return self._distance(0) / self._distance(octaves)
 
-    def distance(octaves: float) -> float:
-        return max(1e-6, statistics.median(image.sighting.distance_at(octaves) for image in images))
-
-    reading = statistics.median(image.sighting.octaves for image in images)
-    by_size = statistics.median(image.by_size for image in images)
-    novelty = min(1, distance(0), distance(by_size), distance(reading))  # images like the labelled ones read truer
-    error = math.hypot(
-        gauge.spread / math.sqrt(len(images)), _LEAST_ERROR, novelty * _FEW_IMAGES_ERROR / len(gauge.grains)
-    )
-
-    def density(octaves: float) -> float:
-        return statistics.NormalDist(octaves, error).pdf(reading) + _WILD_READING
-
-    def other_signs(octaves: float) -> float:
-        return (distance(0) / distance(octaves)) ** _DISTANCE_POWER * _grain_odds(gauge, images, octaves)
-
-    resized = 0.0
-    if by_size:
-        resized = (1 if images[0].has_their_shape else _OTHER_SHAPE_PRIOR) * density(by_size) * other_signs(by_size)
-    other = 0.0
-    gap = min(abs(reading), abs(reading - by_size))
-    # Images of something else read as any scale, so they must also look familiar at it.
-    is_familiar = gap >= 2 * error and distance(reading) <= min(_FAMILIAR * distance(0), gauge.limit)
-    is_much_nearer = _MUCH_NEARER * distance(reading) <= min(distance(0), _MUCH_NEARER**2 * gauge.limit)
-    if gap >= LEAST_OCTAVES and (is_familiar or is_much_nearer):
-        other = (_ENLARGING_PRIOR if reading > 0 else _SHRINKING_PRIOR) * other_signs(reading)
-    if by_size * reading > 0 and images[0].has_their_shape:  # the size is the more exact of the two
-        other /= _SURE_ODDS
-    return _Odds(density(0), resized, other, reading, error)
-
-
-def _grain_odds(gauge: Gauge, images: Sequence[Seen], octaves: float) -> float:
-    """Return how much likelier the images' grain is if they need this scale than if they have the labelled one."""
-    if octaves < 0:
-        return _OTHER_GRAIN_ODDS if _has_other_grain(gauge, images) else _SAME_GRAIN_ODDS
-    count = len(gauge.grains)
-    of_one = (_USUAL_GRAIN_NOISE**2 + count * gauge.grains[:, 0].var(dim=0, correction=0).mean()) / count
-    noise = _GRAIN_SHARED_NOISE**2 + of_one * (2 / len(images) + 1 / count)  # a smaller image's grain is noisier
-    # A ratio, so that a grain which is far from both, as after another filter, favors neither.
-    from_own, from_halved = noise + (gauge.grains.mean(dim=0) - _grain(images)).square().mean(dim=1)
-    return float(from_own / from_halved) ** _DISTANCE_POWER
-
-
-def _has_other_grain(gauge: Gauge, images: Sequence[Seen]) -> bool:
-    """Tell whether the images' grain is far from that of every labelled image."""
-    return float((gauge.grains[:, 0] - _grain(images)).square().mean(dim=1).min().sqrt()) > _OTHER_GRAIN
-
-
-def _grain(images: Sequence[Seen]) -> torch.Tensor:
-    return torch.tensor([image.sighting.grain for image in images]).mean(dim=0)
+    def _distance(self, octaves: float) -> float:
+        return max(1e-6, statistics.median(image.sighting.distance_at(octaves) for image in self._images))
 
 
 def _rounded(octaves: float) -> float:

@@ -86,7 +86,6 @@ class LabelledPieces:
         sizes = {
             (max(1, round(height * self._scales[index])), max(1, round(width * self._scales[index])))
             for index, (height, width) in self._sizes.items()
-            if index in usual or self._scales[index] != 1  # a mosaic among its crops is no size of their scenes
         }
         return Encoded(tilings, gauge, sorted(sizes), examples, origins)
 

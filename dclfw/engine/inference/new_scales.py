@@ -25,6 +25,7 @@ _TRIED_IMAGES = 3
 _TRIED_PATCHES = 24  # along a side of the part of an image that is predicted at both scales
 _LEAST_AGREEMENT = 0.85  # about that of two heads that are fitted on different images
 _ANY_SIZE_SPREAD = 0.8  # in octaves. From here on, the labelled images show things at every size, as COCO's do.
+_MUCH_LARGER = -0.9  # octaves. Among such images, one that is this much larger is a photograph of more pixels.
 
 
 class Taken(NamedTuple):
@@ -64,10 +65,12 @@ def choose_scales(
         verdicts = dict(zip(seen, decide(gauge, list(seen.values())), strict=True))
         open_ones = {index: seen[index] for index, verdict in verdicts.items() if not verdict.is_decided}
         open_ones = {index: image for index, image in open_ones.items() if digests[index] not in memo}
-        has_any_size = gauge.spread >= _ANY_SIZE_SPREAD and len(saved.record["sizes"]) > 1
-        if not has_any_size:
+        if gauge.spread >= _ANY_SIZE_SPREAD and len(saved.record["sizes"]) > 1:
+            for index, image in open_ones.items():
+                if image.by_size <= _MUCH_LARGER:
+                    verdicts[index] = Verdict(image.by_size, is_decided=True, is_contradicted=False)
+        else:
             _refuse_if_it_matters(encoder, saved, images, open_ones)
-            verdicts |= {index: verdicts[index]._replace(octaves=0.0) for index in open_ones}
     else:
         verdicts = dict.fromkeys(seen, Verdict(math.log2(given), is_decided=True, is_contradicted=False))
 
@@ -108,7 +111,7 @@ def _refuse_if_it_matters(encoder: Encoder, saved: SavedHead, images: NewImages,
                 f"{len(indices)} of the {len(images)} new images, such as {images.path(index)}, have another size than "
                 "the labelled ones, and their content does not tell why. If they show such scenes at another "
                 f"resolution, give --scale {scale:.3g}. If they show more or less at the same resolution, give "
-                "--scale 1. The flag holds for all of --images."
+                "--scale 1. The flag holds for all of --images, so give images of another kind in a call of their own."
             )
 
 
