@@ -175,6 +175,16 @@ def test_a_dark_picture_is_no_other_range(kind):
     assert runs.predict(nn.Conv2d(3, 4, 16, 16), overrides, images="dark.png", out="out").details["images"] == 1
 
 
+def test_a_cloud_is_no_other_range():
+    image, mask = blocks(0)
+    overrides = labelled([(numbers(image, "11"), mask)], suffix="npy")
+    cloudy = numbers(image, "11")
+    cloudy[:16, :16] = 7000
+    save("new/clear.npy", numbers(image, "11"))
+    save("new/cloudy.npy", cloudy)
+    assert runs.predict(nn.Conv2d(3, 4, 16, 16), overrides, images="new", out="out").details["images"] == 2
+
+
 @pytest.mark.parametrize(("factor", "is_kept"), [(1, True), (0.7, True), (4, False), (1 / 8, False)])
 def test_a_models_range_is_kept_only_for_numbers_in_it(factor, is_kept):
     save("a.npy", np.random.default_rng(0).uniform(0, 2047 * factor, (32, 32)).astype(np.uint16))

@@ -17,6 +17,9 @@ from dclfw.data.files.source import FileSource
 _MOST_NUMBERS = 2**18  # of one file
 _TAIL = 0.005
 _OUTSIDE = 0.1  # of the known span, by which all of a file's numbers must miss it
+_OVERSHOOT = 0.5  # of the known span, by which a single file may exceed it
+_HIGHLIGHTS_OVERSHOOT = 5  # and by which its highlights may, as a cloud's do above land
+_BRIGHTER_BACKGROUND = 1.3  # times the highest known median, which a file of one more bit mostly exceeds
 _SET_OVERSHOOT = 0.3  # of the known span, by which a set's typical file may exceed it
 _DARK_FILE = 3  # a factor of 4, which is two bits, less the differences between images
 _DARK_SET = 1.8  # and one of 2
@@ -56,6 +59,8 @@ class Expected(NamedTuple):
     brightest: float
     overshoot: float
     """By what share of the known span a single file may exceed it. It is infinite for a window that cuts on purpose."""
+    middle: float = 0
+    """The highest of the files' medians, if it is known."""
 
     @classmethod
     def of_files(cls, levels: Sequence[Level]) -> "Expected":
@@ -63,7 +68,8 @@ class Expected(NamedTuple):
         lowest = min(0 if level.is_eight_bit else level.low for level in levels)
         highest = max(255 / level.unit if level.is_eight_bit else level.high for level in levels)
         magnitudes = sorted(level.magnitude for level in levels)
-        return cls(lowest, highest, magnitudes[0], statistics.median(magnitudes), magnitudes[-1], overshoot=0.5)
+        middle = max(level.middle for level in levels)
+        return cls(lowest, highest, magnitudes[0], statistics.median(magnitudes), magnitudes[-1], _OVERSHOOT, middle)
 
     @classmethod
     def of_values(cls, values: Values) -> "Expected":
@@ -79,7 +85,10 @@ class Expected(NamedTuple):
         if math.isinf(self.overshoot):
             is_far = level.middle > self.highest + 2 * span
         else:
-            is_far = max(level.high - self.highest, self.lowest - level.low) > self.overshoot * span
+            # Clouds, lamps and bright cells raise the highlights alone. Another range raises the background too.
+            has_usual_background = self.lowest >= 0 and 0 < level.middle <= _BRIGHTER_BACKGROUND * self.middle
+            overshoot = _HIGHLIGHTS_OVERSHOOT if has_usual_background else self.overshoot
+            is_far = level.high - self.highest > overshoot * span or self.lowest - level.low > self.overshoot * span
             is_far |= max(level.low - self.highest, self.lowest - level.high) > _OUTSIDE * span
         is_picture = level.is_eight_bit and level.unit != 1
         return not is_far and (is_picture or level.magnitude >= self.dimmest / _DARK_FILE)
