@@ -138,6 +138,8 @@ def refuse_users_files(paths: Iterable[Path], flag: str) -> None:
 
 def remove_own(path: Path) -> None:
     """Delete an outdated result, unless it is the user's."""
+    if not path.exists():  # which saves reading the ledger once for each of many images
+        return
     if Ledger.above(path).may_have_missed(path):
         keep_if_users(path)
     if not is_users(path):

@@ -38,6 +38,7 @@ _CHATTER = (
 _CHATTY_LOGGERS = ("lightning.pytorch.utilities.rank_zero", "lightning.fabric.utilities.seed")
 _SIGNALS = signals_named("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
 _CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
+_NOT_ALLOWED = (errno.EACCES, errno.EPERM)
 _SEED_VARIABLES = ("PL_GLOBAL_SEED", "PL_SEED_WORKERS")
 
 
@@ -105,6 +106,9 @@ def _plain_exceptions() -> Iterator[None]:
         error.args = (_own_words(error),)
         raise
     except OSError as error:
+        if error.errno in _NOT_ALLOWED and error.filename:
+            remedy = "Change its permissions or its folder's, or give another path."
+            raise UserError(f"Cannot use {error.filename}: {error.strerror}. {remedy}") from error
         if isinstance(error, WriteError) or error.errno in _CANNOT_WRITE:
             file = error.filename or "a file"
             remedy = "Make room or write elsewhere, and run the same command."

@@ -15,6 +15,7 @@ import pytest
 from PIL import Image
 
 from dclfw import UserError, runs
+from dclfw.base.ledger import Ledger
 from dclfw.cli import main
 from dclfw.datamodules.folder import FolderData
 from support import BARE, SMALL_BARE, metrics, write_folder
@@ -173,6 +174,16 @@ def test_a_full_disk_is_a_message_and_leaves_no_part_of_a_file(cli, masked_folde
     monkeypatch.setattr(os, "fsync", no_space)
     assert "No space left on device" in cli(command, *flags[command], status=2).err
     assert [path for path in Path("out").rglob("*") if path.is_file() and path.stat().st_size] == []
+
+
+def test_a_folder_of_another_user_is_a_message(cli, masked_folder, monkeypatch):
+    def denied(self, path, digest):
+        raise PermissionError(errno.EACCES, "Permission denied", "out/.dclfw-files")
+
+    arguments, others = commands_into("out", masked_folder)["evaluate"]
+    cli(*arguments)
+    monkeypatch.setattr(Ledger, "add", denied)
+    assert "Permission denied" in cli(*arguments, *others, status=2).err
 
 
 @contextmanager
