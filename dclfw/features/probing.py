@@ -57,8 +57,14 @@ def counts_by_image(pieces: Mapping[int, Tensor]) -> tuple[list[int], Tensor]:
 
 
 def unlearned_note(counts: Tensor, fitted: Collection[int], names: Mapping[int, str], draws: int = 1) -> str | None:
-    """Return a sentence that names the classes of the scored ``class_counts`` that were not ``fitted``, if any."""
-    missing = [index for index in counts[:, 2].nonzero()[:, 0].tolist() if index not in fitted]
+    """Return a sentence that names the classes of the scored ``class_counts`` that were not ``fitted``, if any.
+
+    If the scored masks hold a single class, the sentence says that.
+    """
+    scored = counts[:, 2].nonzero()[:, 0].tolist()
+    missing = [index for index in scored if index not in fitted]
+    if not missing and len(scored) == 1:
+        return f"The scored masks hold only class {scored[0]}, so the score says nothing of any other class."
     if not missing:
         return None
     listed = ", ".join(

@@ -15,7 +15,7 @@ from dclfw.data.loading.cutting import Cutting
 from dclfw.data.source import TensorSource
 from dclfw.evaluation.patches import PatchSample, kept_patches
 from dclfw.features.extraction import FeatureExtractor
-from dclfw.features.probing import run_probe
+from dclfw.features.probing import run_probe, unlearned_note
 from dclfw.metrics.units import units_of
 
 SIZE = (48, 64)
@@ -146,3 +146,9 @@ def test_one_long_clip_is_divided_only_if_its_picture_changes(step, units, monke
     frames = TensorSource(torch.stack([landscape[..., step * time : step * time + 64] for time in range(96)]))
     numbers, note = units_of(frames, range(0, 96, 2))
     assert (len(set(numbers)), "only 1 clip" in note) == (units, True)
+
+
+def test_a_score_on_a_single_class_says_so():
+    counts = torch.tensor([[9, 9, 10], [0, 1, 0]])
+    assert "only class 0" in unlearned_note(counts, [0, 1], {})
+    assert unlearned_note(counts + 1, [0, 1], {}) is None

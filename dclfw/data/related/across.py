@@ -42,5 +42,7 @@ def _by_pixels(train: ImageSource, scored: ImageSource) -> Arrays:
     both = Thumbnails(*map(torch.cat, zip(of_scored, of_train, strict=True)))
     pairs = np.unique(near_copies(both, len(scored)) - [len(scored), 0], axis=0)
     copies = np.unique(pairs[:, 0])
-    repeats = near_copies(Thumbnails(*(part[copies] for part in of_train)))[:, 0] if len(copies) > 1 else []
-    return {"pairs": pairs, "is_one_view": np.array([2 * len(set(repeats)) > len(copies)])}
+    repeats = 0
+    if len(copies) > 1:
+        repeats = len(np.unique(near_copies(Thumbnails(*(part[copies] for part in of_train)))[:, 0]))
+    return {"pairs": pairs, "is_one_view": np.array([2 * repeats > len(copies)])}

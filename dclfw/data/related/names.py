@@ -26,6 +26,7 @@ _FEWEST_TILES = 3
 _START = r"(?<![a-z])"
 _EXPORTED = re.compile(r"(.*?)(?:_(?:jpe?g|png|bmp|tiff?|webp))?\.rf\.[0-9a-z]+")
 _AXIS = r"(row|col|column|top|left|[rcxy])[-_=]?\d+"
+_VARIANT = r"(?:aug(?:mented)?|rot(?:ated?)?|[hv]?flip(?:ped)?|mirror(?:ed)?|warp(?:ed)?|elastic)(?![a-z])"
 _SURE_PATTERNS = (
     # A video that dclfw has cut into frames.
     re.compile(r"(.*clip-[0-9a-f]{16})/"),
@@ -38,7 +39,12 @@ _SURE_PATTERNS = (
     # A frame of anything: beach/frame_0012, beach_mp4-12.
     re.compile(rf"(.*?){_START}(?:frame[-_ ]?|(?:mp4|mov|avi|mkv)[-_/])\d[^/]*$"),
     # A part or a variant of something numbered. Without that number, as in tumor_patch_12, it could be a class.
-    re.compile(r"((?:.*/)?[^/]*\d)[-_ ]+(?:(?:tile|patch|crop|chip|part|slice)[-_ ]?\d|aug(?:mented)?(?![a-z]))[^/]*$"),
+    re.compile(rf"((?:.*/)?[^/]*?\d)[-_ ]+(?:(?:tile|patch|crop|chip|part|slice)[-_ ]?\d|{_VARIANT})[^/]*$"),
+)
+# A variant of an image of any name, which counts only if that image is in the set: cat_rot10, aug_3_cat.
+_VARIANT_PATTERNS = (
+    re.compile(rf"(.*/)?([^/]+?)[-_ ]+{_VARIANT}[^/]*$"),
+    re.compile(rf"(.*/)?{_VARIANT}(?:[-_ ]?\d+)?[-_ ]+([^/]+)$"),
 )
 # These match a name backward, which takes a fraction of the time.
 _ENDS_IN_OFFSETS = (
@@ -90,7 +96,15 @@ def sure_families(stems: Sequence[str]) -> dict[str, list[int]]:
                 break
     for scene, places in _scenes_by_offsets(originals):
         families[scene] += places
-    return {key: places for key, places in families.items() if len(places) > 1}
+    known = set(originals)
+    for place, original in enumerate(originals):
+        if name := _varied_image(original, known):
+            families[name].append(place)
+    for place, original in enumerate(originals):
+        if original in families:  # the very image that the others are parts or variants of
+            families[original].append(place)
+    distinct = {key: sorted(set(places)) for key, places in families.items()}
+    return {key: places for key, places in distinct.items() if len(places) > 1}
 
 
 def series_of(stems: Sequence[str], axis: int) -> list[Series]:
@@ -111,6 +125,15 @@ def _original(stem: str) -> str:
     """Return the name that an image had before Roboflow exported it."""
     match = _EXPORTED.fullmatch(stem) if ".rf." in stem else None
     return match[1] if match else stem
+
+
+def _varied_image(stem: str, known: set[str]) -> str | None:
+    """Return the one of the ``known`` stems that a stem names a variant of, if any."""
+    if not re.search(_VARIANT, stem):
+        return None
+    matches = (pattern.match(stem) for pattern in _VARIANT_PATTERNS)
+    names = ((match[1] or "") + match[2] for match in matches if match)
+    return next((name for name in names if name in known), None)
 
 
 def _scenes_by_offsets(stems: Sequence[str]) -> Iterator[tuple[str, list[int]]]:

@@ -95,6 +95,21 @@ def test_unrelated_images_are_held_out_as_by_name_and_copies_go_with_their_origi
     assert 2 <= len(val) <= 4
 
 
+@pytest.mark.parametrize("count", [4, 16])
+@pytest.mark.parametrize("kind", ["same", "moving", "flat", "noise"])
+def test_a_few_simple_pictures_get_a_hold_out(kind, count):
+    rng = np.random.default_rng(0)
+    for n in range(count):
+        mask = MASK + (np.arange(64) > 16 + 2 * n * (kind == "moving"))
+        pictures = {"flat": np.full((48, 64, 3), 15 * n), "noise": rng.integers(0, 256, (48, 64, 3))}
+        pixels = pictures.get(kind, np.array([(200, 40, 40), (90, 140, 230)])[mask])
+        save_all("set", {f"images/img_{n}.png": pixels.astype(np.uint8), f"masks/img_{n}.png": mask})
+    for train, val, *_ in (FolderData("set").monitor_sources, open_layout(Path("set")).benchmark(objects=False)):
+        assert len(val) == 2
+        assert len(train) >= count / 2
+        assert set(stems(train)).isdisjoint(stems(val))
+
+
 def test_a_datasets_copies_and_frames_stay_on_one_side():
     def sums(items, **arguments):
         sources = DatasetData(items, **arguments).sources

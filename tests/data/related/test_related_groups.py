@@ -46,6 +46,18 @@ def test_some_names_are_sure_signs(name):
     }
 
 
+def test_an_image_goes_with_the_variants_and_parts_that_are_named_after_it():
+    related = [
+        ["cat", "cat_rot10", "aug_3_cat"],
+        ["img1", "img1_aug2"],
+        ["img2_hflip", "img2_rot90"],
+        ["p7", "p7_crop1"],
+    ]
+    stems = [stem for family in related for stem in family] + ["leaf_rot_1", "leaf_rot_2", "car", "carrot"]
+    found = [[stems[place] for place in places] for places in sure_families(stems).values()]
+    assert sorted(found) == sorted(related)
+
+
 @pytest.mark.parametrize(
     "name",
     [
