@@ -68,7 +68,7 @@ class Experiment:
     def resolved(self) -> Config:
         """Return every setting with its value, defaults included, as ``config.yaml`` holds it."""
         saved = {key: value for key, value in self.checked.items() if key not in _NOT_SAVED}
-        return {"format": FORMAT, **written(saved)}
+        return {"format": FORMAT, **written(saved), **self.shared_batch.record()}
 
     def keep_hold_out(self, checkpoint: dict[str, Any]) -> None:
         """Hold out the images that a checkpoint's run did, unless the config says how to choose them."""

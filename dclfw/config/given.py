@@ -11,7 +11,7 @@ class Layer(NamedTuple):
 
     settings: Config
     is_users: bool
-    """False only for the recipes that ship with dclfw. A run's saved config is the user's in every key."""
+    """False only for the recipes that ship with dclfw, and for what dclfw chose in a config that it wrote."""
 
 
 class Given:

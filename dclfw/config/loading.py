@@ -24,6 +24,7 @@ from dclfw.config.overlays import with_overlays
 from dclfw.config.recipes import find_config, read_config, read_layers, recipes
 from dclfw.config.registry import find_class, load_plugins, plugin_modules
 from dclfw.config.request import Request
+from dclfw.config.steps import SHARED_BATCH, with_shared_batch
 from dclfw.core.component import public_class
 from dclfw.encoders.base import Encoder
 from dclfw.loggers.wandb_logger import WandbOptions
@@ -34,6 +35,8 @@ from dclfw.weights.load import own_encoder_of
 MONITORS = {"pairs": PairMonitor, "features": FeatureMonitor, "probe": ProbeMonitor, "pictures": PictureMonitor}
 SECTIONS: dict[str, type] = {"trainer": Trainer, "wandb": WandbOptions, **MONITORS}
 """The keys that hold the arguments of a fixed class."""
+LEADERS_CONFIG = "best.yaml"
+"""The name of the config that a comparison writes."""
 
 _BASES: dict[str, type] = {"model": DenseContrast, "data": LightningDataModule}
 _SCALARS: dict[str, tuple[Any, Any]] = {  # the type and the default of each other key
@@ -68,6 +71,7 @@ def load_config(request: Request) -> tuple[Config, Given]:
     importable = _named_modules(request) if has_saved_config else None
     with trust.importing_only(importable):
         layers += [Layer(settings, is_users=True) for settings in _override_layers(request)]
+        layers = [part for layer in layers for part in with_shared_batch(layer)]
         merged = _merged(layers)
         config = _resolved(merged)
         if not has_saved_config:  # which already has its run's encoder
@@ -103,6 +107,8 @@ def _read_configs(request: Request) -> tuple[list[Layer], bool]:
             has_saved_config = True
         else:
             layers += read_layers(path)
+            if path.name == LEADERS_CONFIG and "format" in layers[-1].settings:
+                layers += _left_open_by_a_new_start(layers[-1].settings, request)
     return with_overlays(layers), has_saved_config
 
 
@@ -221,7 +227,7 @@ def _check_top_level(config: Config) -> None:
     for key in (*PARTS, "encoder"):
         if key in config:
             raise UserError(f"{key} is an argument of the model. Write it under `model`, or as --model.{key}.")
-    schema.check_keys(config, (*_KEYS, "format", "vars"), "", "the config")
+    schema.check_keys(config, (*_KEYS, "format", "vars", SHARED_BATCH), "", "the config")
     check_format(schema.checked(config.get("format", FORMAT), int, "format"), "The config")
 
 

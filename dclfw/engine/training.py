@@ -19,6 +19,7 @@ from dclfw.config.experiment import Experiment, user_mistakes
 from dclfw.config.merge import flat
 from dclfw.config.recipes import read_config
 from dclfw.config.request import Request
+from dclfw.config.steps import SHARED_BATCH
 from dclfw.core.pixel_values import values_in
 from dclfw.encoders.module import ModuleEncoder, thaw
 from dclfw.engine import resuming
@@ -74,6 +75,7 @@ def _directory_of_fit(experiment: Experiment) -> RunDir:
     settings = experiment.resolved()
     if not live.unrecorded(settings):
         del settings["format"]  # so that a later format does not change the directory's name
+        settings.pop(SHARED_BATCH, None)
         return RunDir(path, experiment.name, (settings, experiment.config["ckpt_path"]))
     # A live object that is recorded only by its name could be another one in the next call.
     if path is None and slurm.is_requeued():

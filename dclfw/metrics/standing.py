@@ -9,6 +9,8 @@ from dclfw.metrics.intervals import Interval
 UNKNOWN = Interval(math.nan, math.nan)
 """The interval of a difference that was not measured image by image."""
 
+_RUINED_SHARE = 0.5  # of a random start's score. On one held-out image, noise alone took up to a fifth of it.
+
 
 class Standing(NamedTuple):
     """The scores of a run up to some weights. NaN is a score that was not measured, and fails every comparison."""
@@ -36,15 +38,20 @@ class Standing(NamedTuple):
 
     @property
     def is_worse_than_start(self) -> bool:
-        """Whether the start is to be preferred: trained weights after any loss, and random ones after a clear loss."""
+        """Whether the start is to be preferred: trained weights after any loss, and random ones after a proven loss.
+
+        A run that is worse than a random start is refused, which the noise of a few images must not bring about.
+        """
         if self.pretrained:
             return self.is_below_start
-        return _is_clear_fall(self.start - self.score, self.gain)
+        if math.isnan(self.gain.high):
+            return self.start - self.score > health.CLEAR_FALL
+        return self.gain.high < 0 or self.score < _RUINED_SHARE * self.start
 
     @property
     def is_clearly_below_best(self) -> bool:
-        """Whether the best weights are to be preferred."""
-        return _is_clear_fall(self.best - self.score, self.since_best)
+        """Whether the paired interval shows a fall from the best, or it is too large to wait for more images."""
+        return self.since_best.high < 0 or self.best - self.score > health.CLEAR_FALL
 
     def describe_loss(self) -> str:
         """Return the clause that sets the score against the start's, or against the best if it is not below that."""
@@ -52,8 +59,3 @@ class Standing(NamedTuple):
         if self.is_below_start:
             return f"{words}, and was {self.start:.3f} at the start"
         return f"{words}, and was {self.best:.3f} at its best"
-
-
-def _is_clear_fall(fall: float, change: Interval) -> bool:
-    """Tell whether the paired interval shows a fall, or the fall is too large to wait for more images to show it."""
-    return change.high < 0 or fall > health.CLEAR_FALL

@@ -40,7 +40,8 @@ def recommend(candidates: Sequence[Candidate], untrained: Candidate) -> tuple[st
 
     intervals = {other.name: lead_interval(scores, other.scores(key)) for other in others}
     if any(math.isnan(interval.low) for interval in intervals.values()):
-        return None, f"{no_winner}, but the runs have no scores of the same images to tell that from noise."
+        lack = "the runs have no scores of the same images to tell that from noise"
+        return None, f"{no_winner}, but {lack}. In a new --run_dir, all are scored alike if they have the same data."
     low, high = intervals[others[0].name]
     interval = f"(95% interval over seeds and images: {low:+.3f} to {high:+.3f})"
     if rivals := [name for name, (low, _) in intervals.items() if low <= 0]:

@@ -20,6 +20,7 @@ from dclfw.config.loading import leaves_hold_out_open
 from dclfw.config.merge import Config
 from dclfw.config.recipes import read_config
 from dclfw.config.request import Request
+from dclfw.config.steps import SHARED_BATCH
 from dclfw.engine.results import Run
 from dclfw.engine.run_dir import RunDir
 from dclfw.engine.training import carry_out, launch_of
@@ -98,6 +99,7 @@ def plan(candidates: Mapping[str, Request], directory: Path, runs_folder: Path |
         request = given.plus({"data.hold_out": hold_out}) if is_open else given
         experiment = Experiment(request)
         settings = experiment.resolved()
+        settings.pop(SHARED_BATCH, None)  # which says who chose the batch, and changes no result
         if not budget:
             budget = _budget_of(settings)
         request = request.plus(_settable(budget, experiment))

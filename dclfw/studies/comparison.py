@@ -5,6 +5,7 @@ from pathlib import Path
 
 from dclfw.base.files import place_for, remove_own, write_text
 from dclfw.config.experiment import Experiment, dump
+from dclfw.config.loading import LEADERS_CONFIG
 from dclfw.config.request import Request
 from dclfw.engine.results import Comparison
 from dclfw.reports.comparison import Round, leader_of
@@ -34,7 +35,7 @@ def compare_candidates(
             outcomes = train(plans, directory, seeds, workers)
     failures = [f"{run.name}, seed {run.seed}: {run.error}" for run in outcomes if run.error]
 
-    best = _write_best(plans, leader_of(outcomes, rounds), directory / "best.yaml")
+    best = _write_best(plans, leader_of(outcomes, rounds), directory / LEADERS_CONFIG)
     tables, data, files = write_comparison(directory, outcomes, rounds, best)
     if best is not None:
         files.append(best)

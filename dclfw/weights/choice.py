@@ -100,6 +100,8 @@ def _why_newest(newest: _Saved, last: _Saved | None) -> str:
         return "the run's last weights, as it has no measure that could choose others"
     if not newest.is_measured:
         return "the run's last weights, which were not measured; its latest measure does not speak against them"
+    if newest.standing.is_below_start:
+        return f"the run's last weights; {newest.standing.describe_loss()}, which may be noise"
     return "the run's last weights, as it has measured none as clearly better"
 
 

@@ -71,8 +71,10 @@ def test_a_rate_in_the_users_file_stays_and_one_that_it_extends_does_not():
 
 
 def test_the_saved_rate_of_a_run_from_scratch_is_not_taken_for_a_pretrained_start(tiny_run):
-    assert encoders_rate(tiny_run / "config.yaml", {}) == 0.01
-    assert encoders_rate(tiny_run / "config.yaml", {"init_from": tiny_run}) == pytest.approx(ADAM)
+    Path("best.yaml").write_text((tiny_run / "config.yaml").read_text())
+    for config in (tiny_run / "config.yaml", "best.yaml"):
+        assert encoders_rate(config, {}) == 0.01
+        assert encoders_rate(config, {"init_from": tiny_run}) == pytest.approx(ADAM)
 
 
 def test_batchnorm_keeps_its_statistics_at_a_gentle_rate_of_the_users():

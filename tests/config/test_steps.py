@@ -81,13 +81,36 @@ def test_what_the_user_gave_and_the_published_batches_stay():
         assert (found["data.batch_size"], found["data.epoch_size"]) == (batch, 2560)
     assert settings("folder", {"trainer.devices": 3, "data.epoch_size": 100})["data.epoch_size"] == 100
     assert settings("methods/pixpro", {"trainer.devices": 8})["data.batch_size"] == 128
+    assert settings("methods/pixpro", {"trainer.devices": 8, "shared_batch": "64"})["data.batch_size"] == 8
     assert settings("methods/pixpro")["trainer.devices"] == "auto"
+
+
+def test_a_launchers_processes_share_a_written_configs_batch():
+    Path("best.yaml").write_text(dump(runs.settings("folder").details))
+    os.environ.update(SLURM)
+    assert length(settings("best.yaml")) == (960, 16)
 
 
 def test_the_saved_config_repeats_the_run():
     resolved = runs.settings("adapt", {"trainer.devices": 3}).details
     Path("saved.yaml").write_text(dump(resolved))
     assert runs.settings("saved.yaml").details == resolved
+
+
+@pytest.mark.parametrize("name", ["run/config.yaml", "best.yaml"])
+@pytest.mark.parametrize("recipe", ["folder", "synthetic"])
+def test_a_written_config_keeps_its_steps_on_other_devices(name, recipe):
+    def write(overrides):
+        Path("run/checkpoints").mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(dump(runs.settings(recipe, overrides).details))
+
+    for then, now in [(1, 2), (3, 1), (2, 3)]:
+        write({"trainer.devices": then})
+        assert length(settings(name, {"trainer.devices": now})) == length(settings(recipe, {"trainer.devices": now}))
+    Path(name).write_text(Path(name).read_text().replace("  batch_size: 8", "  batch_size: 5"))
+    assert settings(name, {"trainer.devices": 4})["data.batch_size"] == 5
+    write({"data.batch_size": 16})
+    assert settings(name, {"trainer.devices": 4})["data.batch_size"] == 16
 
 
 @pytest.mark.parametrize(

@@ -61,6 +61,7 @@ def damage(name):
         ((0.3, 0.5, 0.4), {}, 1),
         ((0.3, 0.31, 0.29), {}, 1),
         ((0.3, 0.29, 0.29), {}, 3),
+        ((0.31, 0.25, 0.25), {"gain": [-0.97, 0.84]}, 3),
         ((0.5, 0.495, 0.495), {"pretrained": True}, 0),
         ((0.5, 0.51, 0.505), {"pretrained": True}, 3),
         ((0.3, 0.5, 0.4), {"measure": "features/agreement"}, 1),
@@ -103,9 +104,11 @@ def test_lost_checkpoints(loss):
         taken()
 
 
-def test_a_run_that_never_reached_its_random_start_is_refused_but_keeps_its_architecture():
-    write(0.5, 0.3, 0.2)
-    with pytest.raises(UserError, match=r"0\.200, and was 0\.500 at the start.*--checkpoint last"):
+@pytest.mark.parametrize(("score", "gain"), [(0.4, [math.nan] * 2), (0.4, [-0.15, -0.05]), (0.2, [-1.0, 0.4])])
+def test_a_run_that_never_reached_its_random_start_is_refused_but_keeps_its_architecture(score, gain):
+    for name in ("best", "last"):
+        save(name, 3, start_probe=0.5, probe=score, best_probe=score, gain=gain)
+    with pytest.raises(UserError, match=rf"{score:.3f}, and was 0\.500 at the start.*--checkpoint last"):
         taken()
     assert own_encoder_of(str(RUN), any_library=True) is None  # and no error
 
