@@ -95,7 +95,7 @@ def evaluate(
     if live_data is None:
         images.choose_reading((benchmark.train, benchmark.scored), loaded.encoder.values, loaded.encoder.in_channels)
         if settings.data.value_range is None:
-            refuse_other_ranges(benchmark.scored, _CHECKED_FILES)
+            refuse_other_ranges(benchmark.scored, _CHECKED_FILES, benchmark.train)
     with directory.owned():
         if is_main_process():
             refuse_users_files(_Files.of(directory.path, settings.task), "--run_dir")

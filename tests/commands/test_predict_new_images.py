@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -183,6 +184,28 @@ def test_a_cloud_is_no_other_range():
     save("new/clear.npy", numbers(image, "11"))
     save("new/cloudy.npy", cloudy)
     assert runs.predict(nn.Conv2d(3, 4, 16, 16), overrides, images="new", out="out").details["images"] == 2
+
+
+def test_empty_and_bright_wells_of_one_camera_are_in_one_range():
+    def well(seed, signal):
+        image, mask = blocks(seed)
+        return (100 + image[..., 1] // 8 + (mask | blocks(seed + 9)[1]) * signal).astype("u2"), mask
+
+    for seed, signal in enumerate((0, 900, 1000, 20000)):
+        save(f"new/{seed}.npy", well(seed, signal)[0])
+    network = nn.Conv2d(3, 4, 16, 16)
+    assert runs.predict(network, labelled([well(5, 9000)], suffix="npy"), images="new", out="out").details["images"]
+    assert runs.embed(network, images="new", out="features").details["images"] == 4
+
+
+@pytest.mark.parametrize(("gain", "is_refused"), [(1, False), (1 / 255, True)])
+def test_scored_files_are_compared_with_the_training_files_and_not_with_their_brightest(gain, is_refused):
+    for seed, (split, factor) in enumerate([("train", 1), ("train", 1.3), ("train", 6), ("val", gain), ("val", gain)]):
+        image, mask = blocks(seed)
+        save(f"set/images/{split}/{seed}.npy", (image * factor).astype("f4"))
+        save(f"set/masks/{split}/{seed}.png", mask)
+    with pytest.raises(UserError, match="another range") if is_refused else nullcontext():
+        runs.evaluate(nn.Conv2d(3, 4, 16, 16), {"data.root": "set", "data.probe_size": [32, 32]}, "out")
 
 
 @pytest.mark.parametrize(("factor", "is_kept"), [(1, True), (0.7, True), (4, False), (1 / 8, False)])

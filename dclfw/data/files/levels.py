@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ _OUTSIDE = 0.1  # of the known span, by which all of a file's numbers must miss 
 _OVERSHOOT = 0.5  # of the known span, by which a single file may exceed it
 _HIGHLIGHTS_OVERSHOOT = 5  # and by which its highlights may, as a cloud's do above land
 _BRIGHTER_BACKGROUND = 1.3  # times the highest known median, which a file of one more bit mostly exceeds
+_SAME_FLOOR = 0.1  # of itself, by which noise moves a floor
 _SET_OVERSHOOT = 0.3  # of the known span, by which a set's typical file may exceed it
 _DARK_FILE = 3  # a factor of 4, which is two bits, less the differences between images
 _DARK_SET = 1.8  # and one of 2
@@ -44,6 +45,10 @@ class Level(NamedTuple):
     def magnitude(self) -> float:
         return max(abs(self.low), abs(self.high))
 
+    def begins_at(self, floor: float) -> bool:
+        """Tell whether the numbers begin at a ``floor`` other than 0, which no change of range would have kept."""
+        return not self.is_eight_bit and abs(self.low - floor) < _SAME_FLOOR * abs(floor)
+
     def __str__(self) -> str:
         return f"{self.low * self.unit:.4g} to {self.high * self.unit:.5g}"
 
@@ -61,6 +66,8 @@ class Expected(NamedTuple):
     """By what share of the known span a single file may exceed it. It is infinite for a window that cuts on purpose."""
     middle: float = 0
     """The highest of the files' medians, if it is known."""
+    floor: float = 0
+    """The number at which most of the files begin, such as a camera's offset or the value of air, or else 0."""
 
     @classmethod
     def of_files(cls, levels: Sequence[Level]) -> "Expected":
@@ -69,7 +76,8 @@ class Expected(NamedTuple):
         highest = max(255 / level.unit if level.is_eight_bit else level.high for level in levels)
         magnitudes = sorted(level.magnitude for level in levels)
         middle = max(level.middle for level in levels)
-        return cls(lowest, highest, magnitudes[0], statistics.median(magnitudes), magnitudes[-1], _OVERSHOOT, middle)
+        typical = statistics.median(magnitudes)
+        return cls(lowest, highest, magnitudes[0], typical, magnitudes[-1], _OVERSHOOT, middle, _floor_of(levels))
 
     @classmethod
     def of_values(cls, values: Values) -> "Expected":
@@ -95,6 +103,7 @@ class Expected(NamedTuple):
 
     def misfits(self, levels: Mapping[int, Level]) -> list[int]:
         """Return the keys of the files that are in another range. Many files together show a smaller difference."""
+        levels = {key: level for key, level in levels.items() if not level.begins_at(self.floor)}
         wide = {key: level for key, level in levels.items() if not level.is_eight_bit}
         alone = [key for key, level in levels.items() if not self.admits(level)]
         return sorted({*alone, *wide}) if wide and not self._admits_set(list(wide.values())) else alone
@@ -107,6 +116,11 @@ class Expected(NamedTuple):
             return False
         excess = statistics.median(level.high for level in levels) - self.highest
         return not is_set or math.isinf(self.overshoot) or excess <= _SET_OVERSHOOT * (self.highest - self.lowest)
+
+
+def _floor_of(levels: Collection[Level]) -> float:
+    floor = statistics.median_low(level.low for level in levels)
+    return floor if 2 * sum(level.begins_at(floor) for level in levels) > len(levels) else 0
 
 
 def ends_of(values: Values) -> tuple[float, float]:
@@ -148,14 +162,23 @@ def levels_of(source: FileSource, indices: Iterable[int], with_pictures: bool) -
     return levels
 
 
-def refuse_other_ranges(source: FileSource, most: int | None = None) -> None:
+def refuse_other_ranges(source: FileSource, most: int | None = None, train: FileSource | None = None) -> None:
     """Refuse files whose numbers are not in the range of their reading, or of the other files. Read up to ``most``.
 
-    It is for a range that the user has not given in this call.
+    It is for a range that the user has not given in this call. Files that are like the ``train`` ones pass, however
+    little of the range they fill.
     """
     levels = levels_of(source, evenly_spaced(len(source), most or len(source)), with_pictures=False)
     values = source.reading.values
-    if misfits := _odd_ones(levels) or Expected.of_values(values).misfits(levels):
+    misfits = list(dict.fromkeys([*_odd_ones(levels), *Expected.of_values(values).misfits(levels)]))
+    if 0 < len(misfits) < len(levels):
+        floor = _floor_of([levels[index] for index in levels.keys() - misfits])
+        misfits = [index for index in misfits if not levels[index].begins_at(floor)]
+    if misfits and train is not None and train is not source:
+        known = list(levels_of(train, evenly_spaced(len(train), most or len(train)), with_pictures=False).values())
+        if known:
+            misfits = sorted(set(misfits).intersection(Expected.of_files(known).misfits(levels)))
+    if misfits:
         raise UserError(
             f"{len(misfits)} of the images have numbers in another range than the others or the model's ({values}): "
             f"{source.path(misfits[0])} has {levels[misfits[0]]}. Give the numbers that stand for black and white as "

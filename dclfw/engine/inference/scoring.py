@@ -29,7 +29,8 @@ def score_model(
         loaded = load_model(model, options)
         images.choose_reading((train, val), loaded.encoder.values, loaded.encoder.in_channels)
         if folder.value_range is None:
-            refuse_other_ranges(file_sources(Splits(train, val))[1 if len(val) else 0], options.images)
+            files = file_sources(Splits(train, val))
+            refuse_other_ranges(files[1 if len(val) else 0], options.images, files[0])
         images.announce()
     else:
         train, val = live_data.sources
