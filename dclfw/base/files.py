@@ -8,7 +8,7 @@ import math
 import os
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import chain, count
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -48,11 +48,11 @@ def replacing(path: Path, private: bool = False, backup: Path | None = None) -> 
             protected, and several processes may write it at once.
         backup: Where the old file is moved to, if it is to be kept.
     """
-    path.parent.mkdir(parents=True, exist_ok=True)
     # Beside the target, because a rename is atomic only within one file system.
     ending = uuid.uuid4().hex if private else "partial"
     partial = path.with_name(f".{path.name}.{ending}")
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("wb") as file:
             yield file
             file.flush()
@@ -70,7 +70,8 @@ def replacing(path: Path, private: bool = False, backup: Path | None = None) -> 
             raise
         raise WriteError(cause.errno, cause.strerror or str(cause), str(path)) from error
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):  # it has been moved, or could not be created
+            partial.unlink()
 
 
 def _clear_the_way(path: Path, digest: str) -> None:

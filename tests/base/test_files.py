@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from dclfw.base.errors import WriteError
 from dclfw.base.files import place_for, remove_own, replacing, write_text
 from dclfw.base.ledger import Ledger
 
@@ -62,3 +63,9 @@ def test_a_users_link_is_kept_and_its_target_is_not_written_to():
     Path("a.txt").symlink_to("target")
     write_text(Path("a.txt"), "new")
     assert texts_in(".") == {"target": "mine", "a-kept-1.txt": "mine", "a.txt": "new"}
+
+
+def test_a_file_in_the_place_of_a_folder_is_a_write_error():
+    Path("folder").write_text("mine")
+    with pytest.raises(WriteError):
+        write_text(Path("folder/result.txt"), "new")

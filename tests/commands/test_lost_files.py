@@ -77,6 +77,23 @@ def test_embed_follows_the_content_of_images_that_were_swapped_with_their_times(
     assert np.array_equal(np.load("out/pooled.npy"), before[::-1])
 
 
+@pytest.mark.parametrize(("command", "subfolders"), [("predict", "masks overlays"), ("embed", "dense pca")])
+def test_a_renamed_image_leaves_no_result_and_a_removed_one_keeps_it(cli, masked_folder, command, subfolders):
+    """The first subfolder is a link, as to a larger disk."""
+    Path("disk").mkdir()
+    Path("out").mkdir()
+    Path("out", subfolders.split()[0]).symlink_to(Path("disk").absolute())
+    arguments, _ = commands_into("out", masked_folder)[command]
+    cli(*arguments)
+    renamed, removed, *others = sorted((masked_folder / "images/val").iterdir())
+    renamed.rename(renamed.with_stem("new.name"))
+    removed.unlink()
+    cli(*arguments)
+    for subfolder in subfolders.split():
+        stems = {path.stem for path in Path("out", subfolder).glob("[!.]*")} - {"axes"}
+        assert stems == {"new.name", removed.stem, *(path.stem for path in others)}
+
+
 def commands_into(out, root):
     """Each command's arguments, and other flags with which it writes other results into the same folder."""
     images = ("--images", root / "images/val", "--out", out)

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -28,8 +29,11 @@ _PCA_PATCHES = 512  # of each image
 
 def write_dense(encoder: Encoder, tiling: Tiling, images: NewImages, out: ResultsFolder) -> dict[str, Path]:
     """Write the map (D, rows, cols) of each image that has none yet. Return all maps' files by their images' names."""
-    for stem, image in out.pending(images, lambda stem: _dense_path(out, stem), "Encoding"):
+    for stem, image in out.pending(images, partial(_dense_path, out), "Encoding"):
         outputs.write_array(_dense_path(out, stem), tiled_map(encoder, filled(image), tiling))
+    for stem in out.former_stems(images, partial(_dense_path, out)):
+        remove_own(_dense_path(out, stem))
+        remove_own(_picture_path(out, stem))
     paths = {name: _dense_path(out, stem) for name, stem in zip(images.files, images.stems, strict=True)}
     return {name: path for name, path in paths.items() if path.is_file()}
 
@@ -52,10 +56,7 @@ def write_index(dense_files: Mapping[str, Path], out: ResultsFolder) -> int:
 
 def write_pictures(dense_files: Mapping[str, Path], images: NewImages, out: ResultsFolder) -> None:
     """Draw each image that has no picture yet beside the three main components of its features."""
-
-    def picture_path(stem: str) -> Path:
-        return out.path / "pca" / f"{stem}.jpg"
-
+    picture_path = partial(_picture_path, out)
     components = _shared_components(
         list(dense_files.values()), out.path / "pca" / "axes.npy", map(picture_path, images.stems)
     )
@@ -67,6 +68,10 @@ def write_pictures(dense_files: Mapping[str, Path], images: NewImages, out: Resu
 
 def _dense_path(out: ResultsFolder, stem: str) -> Path:
     return out.path / "dense" / f"{stem}.npy"
+
+
+def _picture_path(out: ResultsFolder, stem: str) -> Path:
+    return out.path / "pca" / f"{stem}.jpg"
 
 
 def _read(path: Path) -> Tensor:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from dclfw.base.files import remove_own
 from dclfw.core.pixel_values import filled
 from dclfw.data.layouts.new_images import NewImages
 from dclfw.encoders.base import Encoder
@@ -36,11 +37,14 @@ def write_masks(
     needs_16_bits = max(int(classes.max()), nodata_label or 0) > _LARGEST_8_BIT
     for stem, image in out.pending(images, lambda stem: mask_path(out, stem), "Predicting", accepts_edits=True):
         labels = saved.head.predict(encoder, filled(image), scales.get(stem, 1))
-        outputs.write_overlay(out.path / "overlays" / f"{stem}.jpg", image, labels, classes)
+        outputs.write_overlay(_overlay_path(out, stem), image, labels, classes)
         if nodata_label is not None:
             labels = mark_nodata(labels, image, nodata_label)
         # The mask comes last, because an image that has one counts as finished.
         outputs.write_mask(mask_path(out, stem), labels, saved.record["colors"], needs_16_bits)
+    for stem in out.former_stems(images, lambda stem: mask_path(out, stem)):
+        remove_own(mask_path(out, stem))
+        remove_own(_overlay_path(out, stem))
 
 
 def write_legend(path: Path, saved: SavedHead) -> None:
@@ -52,6 +56,10 @@ def write_legend(path: Path, saved: SavedHead) -> None:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         save(figure, path)
+
+
+def _overlay_path(out: ResultsFolder, stem: str) -> Path:
+    return out.path / "overlays" / f"{stem}.jpg"
 
 
 def _nodata_label(saved: SavedHead) -> int | None:

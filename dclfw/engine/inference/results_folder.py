@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote_to_bytes
 
 from torch import Tensor
 from tqdm import tqdm
@@ -62,7 +62,8 @@ class ResultsFolder:
         with self._directory.owned():
             self._refuse_other_results(source, names)
             # A picture is written beside the user's, but programs look for the other files by their names.
-            refuse_users_files((self.path / name for name in names if not name.endswith(".png")), "--out")
+            paths = [self.path / name for name in names if not name.endswith(".png")]
+            refuse_users_files((path for path in paths if not path.is_dir()), "--out")  # a subfolder may be a link
             adopt(self.path / _RECORD)
             write_text(self.path / _RECORD, json.dumps(source, indent=1) + "\n")
             for name in names:
@@ -112,6 +113,20 @@ class ResultsFolder:
                 # The newline comes first, so that a line which a crash has cut short spoils no other.
                 journal.write(f"\n{self._key_of(results[index])} {' '.join(state)}")
                 journal.flush()
+
+    def former_stems(self, images: NewImages, result_of: Callable[[str], Path]) -> list[str]:
+        """Return the stems that images had before they were renamed, once these have their results anew.
+
+        Images that are only gone are not among them: their results may be all that the user has kept.
+        """
+        made_from = self._read_journal()
+        digests = {digest for stem in images.stems for digest in made_from.pop(self._key_of(result_of(stem)), [])[2:]}
+        stems = []
+        for key, state in made_from.items():
+            if digests.intersection(state[2:]):
+                within_subfolder = os.fsdecode(unquote_to_bytes(key)).partition(os.sep)[2]
+                stems.append(within_subfolder.rpartition(".")[0])
+        return sorted(set(stems).difference(images.stems))
 
     def _read_journal(self) -> dict[str, list[str]]:
         """Return, by each result's key, the state of the image that the result was last made from."""
