@@ -54,11 +54,6 @@ def best_scores(scores: Tensor, size: Sequence[int]) -> Tensor:
     return best
 
 
-def class_shares(labels: Tensor, classes: Tensor, grid: Sequence[int]) -> Tensor:
-    """Return (patches, classes): the share of each patch that each class covers in the labels (H, W)."""
-    return F.adaptive_avg_pool2d((labels == classes[:, None, None]).float(), (grid[0], grid[1])).flatten(1).T
-
-
 def fit_linear(examples: Iterable[tuple[Tensor, Tensor]]) -> LinearClassifier | None:
     """Fit the probe on pairs of features (D, h, w) and labels (H, W). Return None if no pixel is labelled."""
     patches, by_image = [], []

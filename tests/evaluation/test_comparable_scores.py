@@ -152,3 +152,9 @@ def test_a_score_on_a_single_class_says_so():
     counts = torch.tensor([[9, 9, 10], [0, 1, 0]])
     assert "only class 0" in unlearned_note(counts, [0, 1], {})
     assert unlearned_note(counts + 1, [0, 1], {}) is None
+
+
+def test_mosaics_are_cut_like_the_other_splits_images_however_many_they_are():
+    mosaics, crops = TensorSource(torch.zeros(5, 1, 192, 256)), TensorSource(torch.zeros(2, 1, 48, 64))
+    for sources in ((mosaics, crops), (crops, mosaics)):
+        assert len(Cutting.of(sources, (48, 64)).windows(256, 192)) == 16

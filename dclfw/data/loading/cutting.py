@@ -4,6 +4,7 @@ That size would squeeze a long strip, and shrink a mosaic far more than the imag
 and every other image stays whole.
 """
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -19,7 +20,7 @@ from dclfw.data.views.crop import Window, is_strip
 _MOSAIC_AREA = 4  # times that of the typical image, so that things would be seen at half their size or less
 _LEAST_MOSAIC_SIDE = 0.75  # as a share of the typical image's. A narrower image is cut as a strip.
 _SHORTEST_PIECE = 32  # pixels, which keeps a line of pixels from becoming thousands of pieces
-_MEASURED_IMAGES = 33
+_MEASURED_IMAGES = 17  # of each split
 
 
 class Cutting(NamedTuple):
@@ -28,18 +29,13 @@ class Cutting(NamedTuple):
     size: tuple[int, int]
     """The (height, width) that each piece is brought to."""
     typical: tuple[int, int] | None = None
-    """The (width, height) of the set's median image, strips apart."""
+    """The (width, height) of the median image, strips apart, of the split in which that is smallest."""
 
     @classmethod
     def of(cls, sources: Sequence[ImageSource], size: tuple[int, int]) -> "Cutting":
         """Return the one rule for all splits of a data set, from the sizes of some of their images."""
-        total = sum(map(len, sources))
-        sizes = []
-        for source in sources:
-            count = max(1, round(_MEASURED_IMAGES * len(source) / total))
-            sizes += [_size_of(source, index) for index in evenly_spaced(len(source), count)]
-        ordinary = sorted((size[0] * size[1], size) for size in sizes if size is not None and not is_strip(*size))
-        return cls(size, ordinary[(len(ordinary) - 1) // 2][1] if ordinary else None)
+        medians = [median for source in sources if (median := _median_size(source)) is not None]
+        return cls(size, min(medians, key=math.prod, default=None))
 
     def windows(self, width: int, height: int) -> list[Window]:
         """Return the pieces of an image, row by row. They hold each of its pixels once."""
@@ -76,6 +72,13 @@ def _parts(length: int, count: int) -> list[tuple[int, int]]:
     """Return the starts and ends of ``count`` equal parts of a side, or of fewer if they would be too short."""
     count = max(1, min(count, length // _SHORTEST_PIECE))
     return list(pairwise(length * part // count for part in range(count + 1)))
+
+
+def _median_size(source: ImageSource) -> tuple[int, int] | None:
+    """Return the median width and height of some of a source's images that are no strips, if there are any."""
+    sizes = (_size_of(source, index) for index in evenly_spaced(len(source), _MEASURED_IMAGES))
+    ordinary = sorted((size for size in sizes if size is not None and not is_strip(*size)), key=math.prod)
+    return ordinary[(len(ordinary) - 1) // 2] if ordinary else None
 
 
 def _size_of(source: ImageSource, index: int) -> tuple[int, int] | None:
