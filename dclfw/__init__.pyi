@@ -60,7 +60,7 @@ from .metrics.alpha import Alpha as Alpha
 from .metrics.effective_rank import EffectiveRank as EffectiveRank
 from .metrics.pair_counts import PairCounts as PairCounts
 from .metrics.pcr import PCR as PCR
-from .metrics.probe import LinearProbe as LinearProbe
+from .metrics.scores.probe import LinearProbe as LinearProbe
 from .metrics.spectrum import MuK1 as MuK1
 from .modules.dense_contrast import DenseContrast as DenseContrast
 from .modules.presets import InfoNCEContrast as InfoNCEContrast

@@ -15,7 +15,7 @@ from dclfw.callbacks.speed import SpeedMonitor
 from dclfw.callbacks.start import Judge, judge_of, starts_from_weights
 from dclfw.core.types import Patches
 from dclfw.metrics import health
-from dclfw.metrics.intervals import Interval
+from dclfw.metrics.scores.intervals import Interval
 from dclfw.metrics.standing import Standing
 from dclfw.metrics.variation import Variation
 from dclfw.modules.contract import RunModule

@@ -15,7 +15,7 @@ from dclfw.core.types import MAIN_TERM
 from dclfw.features.reference_clusters import CIRCULAR, ReferenceLabels
 from dclfw.metrics import health
 from dclfw.metrics.pair_measures import PairMeasures
-from dclfw.metrics.units import units_of
+from dclfw.metrics.scores.units import units_of
 from dclfw.modules.contract import HasFeatureMap
 from dclfw.strategies.base import PairStrategy
 

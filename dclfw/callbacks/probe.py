@@ -17,8 +17,8 @@ from dclfw.core.types import Batch
 from dclfw.data.source import ImageSource, TensorSource
 from dclfw.features.extraction import FeatureExtractor, whole_image_batch
 from dclfw.features.probing import ProbeResult, run_probe, unlearned_note
-from dclfw.metrics.intervals import difference_interval, miou_interval
-from dclfw.metrics.units import units_of
+from dclfw.metrics.scores.intervals import difference_interval, miou_interval
+from dclfw.metrics.scores.units import units_of
 from dclfw.modules.contract import HasFeatureMap
 
 _SMALL_SIZE = 64  # is enough to tell which images are related

@@ -11,7 +11,7 @@ from dclfw.callbacks.base import callbacks_of
 from dclfw.callbacks.pairs import PairMonitor
 from dclfw.callbacks.probe import ProbeMonitor
 from dclfw.metrics import health
-from dclfw.metrics.intervals import Groups, Interval, difference_interval
+from dclfw.metrics.scores.intervals import Groups, Interval, difference_interval
 from dclfw.metrics.standing import UNKNOWN
 from dclfw.modules.contract import RunModule
 

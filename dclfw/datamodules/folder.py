@@ -33,8 +33,8 @@ class FolderData(DenseDataModule):
         channels: How many channels the images are read with, such as 1 for gray, or 4 to keep a band that looks like
             alpha. By default pictures are RGB, and files with another number of bands keep it. The encoder follows it.
         hold_out: Without a ``val`` split, what an image is held out by. Its "group" keeps clips, scenes and
-            near-copies on one side, and its "name" or "position" does not. A run that is resumed or validated keeps
-            its checkpoint's rule, unless this is given.
+            near-copies on one side, and its "name" or "position" does not. "group" also leaves copies of ``val``
+            out of training. A run that is resumed or validated keeps its checkpoint's rule, unless this is given.
         value_range: The numbers that become 0 and 1, for all channels or for each, or "type" for those of the files'
             number type. By default it is measured where the images need one.
         nodata: The number that marks pixels without data, if the files do not say. NaN always does.

@@ -19,8 +19,8 @@ from dclfw.evaluation.detector_training import DetectorTraining
 from dclfw.evaluation.detectors import build_detector
 from dclfw.evaluation.pictures import DetectedImage, detection_picture
 from dclfw.evaluation.task import PICTURED_IMAGES, TaskInputs, TaskScores, from_all_ranks, from_rank_zero
-from dclfw.metrics.intervals import jackknife_interval
-from dclfw.metrics.units import units_of
+from dclfw.metrics.scores.intervals import jackknife_interval
+from dclfw.metrics.scores.units import units_of
 
 _MASK_THRESHOLD = 0.5
 # The interval takes one more computation of AP for each part of the images, which is too slow for a large split.

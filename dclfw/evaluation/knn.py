@@ -17,7 +17,7 @@ from dclfw.evaluation.encoding import encoded_views, frozen
 from dclfw.evaluation.patches import PatchSample, joined_shares, kept_patches, rare_first
 from dclfw.evaluation.segmentation import Fit, label_draws, score
 from dclfw.evaluation.task import TaskInputs, TaskScores
-from dclfw.metrics.probe import best_scores
+from dclfw.metrics.scores.probe import best_scores
 
 _SIMILARITIES_AT_ONCE = 2**25
 _CROP_AREAS = (0.5, 1)

@@ -12,7 +12,7 @@ from dclfw.evaluation.encoding import encoded_views, frozen, whole_image
 from dclfw.evaluation.patches import PatchSample, joined_shares, kept_patches, rare_first
 from dclfw.evaluation.segmentation import Fit, label_draws, score
 from dclfw.evaluation.task import TaskInputs, TaskScores, from_rank_zero
-from dclfw.metrics.probe import LinearClassifier, fit_patches
+from dclfw.metrics.scores.probe import LinearClassifier, fit_patches
 
 
 def evaluate_linear(job: TaskInputs) -> TaskScores:

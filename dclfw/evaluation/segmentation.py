@@ -18,9 +18,9 @@ from dclfw.evaluation.encoding import encoded_views, whole_image
 from dclfw.evaluation.pictures import SegmentedImage, segmentation_picture
 from dclfw.evaluation.task import PICTURED_IMAGES, TaskInputs, TaskScores, from_all_ranks, from_rank_zero
 from dclfw.features.probing import counts_by_image, unlearned_note
-from dclfw.metrics.intervals import Groups, miou_interval
-from dclfw.metrics.probe import Predict, class_ious, mask_counts, pooled_scores, stacked_counts
-from dclfw.metrics.units import units_of
+from dclfw.metrics.scores.intervals import Groups, miou_interval
+from dclfw.metrics.scores.probe import Predict, class_ious, mask_counts, pooled_scores, stacked_counts
+from dclfw.metrics.scores.units import units_of
 
 
 class Fit(NamedTuple):

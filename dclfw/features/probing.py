@@ -8,7 +8,7 @@ from torch import Tensor
 
 from dclfw.data.loading.pieces import image_of
 from dclfw.features.extraction import EncodedBatch
-from dclfw.metrics.probe import LinearClassifier, LinearProbe, stacked_counts
+from dclfw.metrics.scores.probe import LinearClassifier, LinearProbe, stacked_counts
 
 _MOST_NAMED = 12  # classes in a note
 

@@ -31,7 +31,7 @@ def agreement_counts(maps: Sequence[Tensor], clusters: Sequence[Tensor]) -> Tens
 
     Returns:
         (images, 1, 3): each image's hits, its hits again, and its neighbors. As the ``class_counts`` of one class,
-        they have the agreement as their mIoU, so that ``metrics.intervals`` applies to them.
+        they have the agreement as their mIoU, so that ``metrics.scores.intervals`` applies to them.
     """
     sizes = [features[0].numel() for features in maps]
     if len(maps) < 2 or sum(sizes) - max(sizes) < NEIGHBORS:

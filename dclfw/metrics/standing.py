@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from dclfw.metrics import health
-from dclfw.metrics.intervals import Interval
+from dclfw.metrics.scores.intervals import Interval
 
 UNKNOWN = Interval(math.nan, math.nan)
 """The interval of a difference that was not measured image by image."""

@@ -8,7 +8,7 @@ from tqdm import tqdm
 
 from dclfw.base.errors import UserError
 from dclfw.features.tiles import Tiling
-from dclfw.metrics.probe import PENALTY, LinearClassifier, fit_patches, stacked_counts
+from dclfw.metrics.scores.probe import PENALTY, LinearClassifier, fit_patches, stacked_counts
 from dclfw.prediction.examples import Example, classes_in
 from dclfw.prediction.head import MaskHead
 

@@ -9,12 +9,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dclfw.metrics.intervals import Interval, difference_interval, miou_interval, standard_errors
+from dclfw.metrics.scores.intervals import Interval, difference_interval, miou_interval, standard_errors
 
 _UNKNOWN = Interval(math.nan, math.nan)
 
 Counts = list[list[list[int]]]
-"""(images, classes, 3), as ``metrics.intervals`` takes them, in plain numbers that a job's result can hold."""
+"""(images, classes, 3), as ``metrics.scores.intervals`` takes them, in plain numbers that a job's result can hold."""
 
 
 class ByImage(NamedTuple):

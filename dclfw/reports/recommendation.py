@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from dclfw.metrics.health import AGREEMENT
-from dclfw.metrics.intervals import FEWEST_UNITS
+from dclfw.metrics.scores.intervals import FEWEST_UNITS
 from dclfw.reports.comparison import START, Candidate, common_measure, ranked
 from dclfw.reports.leads import lead_interval
 

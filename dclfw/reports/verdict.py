@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from dclfw.callbacks.base import REFERENCE_EPOCH
 from dclfw.metrics import health
-from dclfw.metrics.intervals import Interval
+from dclfw.metrics.scores.intervals import Interval
 from dclfw.metrics.standing import Standing
 from dclfw.storage.history import History
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from dclfw.base.errors import UserError
 from dclfw.metrics import health
-from dclfw.metrics.intervals import Interval
+from dclfw.metrics.scores.intervals import Interval
 from dclfw.metrics.standing import UNKNOWN, Standing
 from dclfw.storage import migrate
 from dclfw.storage.checkpoint import DamagedCheckpointError, check_whole

@@ -7,7 +7,7 @@ from lightning import LightningModule, Trainer
 from torch.utils.data import DataLoader, TensorDataset
 
 from dclfw import ProbeMonitor, UntrainedReference
-from dclfw.metrics.intervals import difference_interval, miou_interval
+from dclfw.metrics.scores.intervals import difference_interval, miou_interval
 
 QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "enable_checkpointing": False}
 

@@ -69,7 +69,7 @@ def test_with_masks_the_probe_still_decides(cli, unlabelled, masked_folder, monk
     scripted(monkeypatch, 0.9, 0.1)
     flags = {"init_from": unlabelled / "start", "data.monitor_root": masked_folder}
     scores = iter((0.2, 0.3))
-    monkeypatch.setattr("dclfw.metrics.probe.LinearProbe.compute", lambda _: {"miou": next(scores)})
+    monkeypatch.setattr("dclfw.metrics.scores.probe.LinearProbe.compute", lambda _: {"miou": next(scores)})
     result = json.loads(cli(*fit(unlabelled, **flags), "--run_dir", "a", "--json").out)
     assert "worse than the start" not in result["health"]
     assert torch.load("a/checkpoints/best.ckpt")["global_step"] == 2

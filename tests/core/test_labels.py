@@ -5,7 +5,7 @@ import torch.nn.functional as F
 
 from dclfw.core.geometry import IGNORE, cell_boxes, majority_labels, segment_labels
 from dclfw.core.labels import packed, patch_shares, resized_labels, unpacked
-from dclfw.metrics.probe import mask_counts
+from dclfw.metrics.scores.probe import mask_counts
 
 
 @pytest.fixture(autouse=True)
@@ -28,7 +28,7 @@ def test_full_masks_are_pooled_resized_and_packed_as_usual():
 
 
 def test_a_large_mask_is_counted_as_a_loop_counts_it(monkeypatch):
-    monkeypatch.setattr("dclfw.metrics.probe._MOST_PREDICTED", 8 * 12)
+    monkeypatch.setattr("dclfw.metrics.scores.probe._MOST_PREDICTED", 8 * 12)
     labels, predicted = torch.randint(-1, 4, (24, 36)), torch.randint(5, (8, 12))
     expected = torch.zeros(5, 3, dtype=torch.long)
     for y, x in np.argwhere(labels.numpy() >= 0):

@@ -16,7 +16,7 @@ from dclfw.data.source import TensorSource
 from dclfw.evaluation.patches import PatchSample, kept_patches
 from dclfw.features.extraction import FeatureExtractor
 from dclfw.features.probing import run_probe, unlearned_note
-from dclfw.metrics.units import units_of
+from dclfw.metrics.scores.units import units_of
 
 SIZE = (48, 64)
 COLORS = torch.tensor([[0.9, 0.1, 0.1], [0.1, 0.8, 0.1], [0.1, 0.1, 0.6]])
@@ -141,7 +141,9 @@ def test_classes_that_only_one_side_holds(monkeypatch):
 
 @pytest.mark.parametrize(("step", "units"), [(4, 8), (0, 1)])
 def test_one_long_clip_is_divided_only_if_its_picture_changes(step, units, monkeypatch):
-    monkeypatch.setattr("dclfw.metrics.units.related_groups", lambda source, indices: np.zeros(len(indices), int))
+    monkeypatch.setattr(
+        "dclfw.metrics.scores.units.related_groups", lambda source, indices: np.zeros(len(indices), int)
+    )
     landscape = F.interpolate(torch.rand(1, 3, 16, 128), (64, 512), mode="bilinear")[0]
     frames = TensorSource(torch.stack([landscape[..., step * time : step * time + 64] for time in range(96)]))
     numbers, note = units_of(frames, range(0, 96, 2))

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from dclfw.metrics.intervals import difference_interval, miou_interval
-from dclfw.metrics.probe import mean_iou
+from dclfw.metrics.scores.intervals import difference_interval, miou_interval
+from dclfw.metrics.scores.probe import mean_iou
 
 
 def scenes(rng, count, classes=6):

@@ -3,7 +3,7 @@ import torch
 from torchmetrics.functional.classification import multiclass_jaccard_index
 
 from dclfw import LinearProbe
-from dclfw.metrics.probe import best_scores, fit_linear, segmentation_scores
+from dclfw.metrics.scores.probe import best_scores, class_counts, fit_linear, pooled_scores
 from support import computed
 
 
@@ -32,12 +32,12 @@ def test_the_probe_scores_held_out_images_only():
 def test_a_class_that_is_only_predicted_costs_the_true_class_and_is_no_part_of_the_mean():
     labels = torch.tensor([0] * 10 + [1] * 10)
     predicted = torch.tensor([0] * 10 + [1] * 9 + [2])
-    assert segmentation_scores(predicted, labels)["miou"] == pytest.approx((1 + 9 / 10) / 2)
+    assert pooled_scores(class_counts(predicted, labels))["miou"] == pytest.approx((1 + 9 / 10) / 2)
 
 
 def test_many_classes_are_resized_a_few_at_a_time(monkeypatch):
     scores = torch.randn(7, 4, 5)
-    monkeypatch.setattr("dclfw.metrics.probe._SCORES_AT_ONCE", 3 * 20 * 30)
+    monkeypatch.setattr("dclfw.metrics.scores.probe._SCORES_AT_ONCE", 3 * 20 * 30)
     expected = torch.nn.functional.interpolate(scores[None], (20, 30), mode="bilinear")[0].argmax(dim=0)
     assert torch.equal(best_scores(scores, (20, 30)), expected)
 
@@ -45,4 +45,4 @@ def test_many_classes_are_resized_a_few_at_a_time(monkeypatch):
 def test_miou_equals_torchmetrics():
     predicted, labels = torch.randint(0, 4, (500,)), torch.randint(-1, 4, (500,))
     expected = multiclass_jaccard_index(predicted, labels, 4, ignore_index=-1)
-    assert segmentation_scores(predicted, labels)["miou"] == pytest.approx(float(expected), abs=1e-6)
+    assert pooled_scores(class_counts(predicted, labels))["miou"] == pytest.approx(float(expected), abs=1e-6)

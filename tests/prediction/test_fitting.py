@@ -6,7 +6,7 @@ import torch.nn.functional as F
 
 from dclfw.engine.inference.labelled_pieces import with_every_class
 from dclfw.features.tiles import Tiling
-from dclfw.metrics.probe import class_counts
+from dclfw.metrics.scores.probe import class_counts
 from dclfw.prediction import fitting, head
 from dclfw.prediction.examples import Example, Tally
 from dclfw.prediction.tilings import pieces_of, tilings_for, typical_size

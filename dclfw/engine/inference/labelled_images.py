@@ -19,8 +19,8 @@ from dclfw.data.layouts.image_set import Folder, ImageSet
 from dclfw.data.related import related_groups
 from dclfw.encoders.base import Encoder
 from dclfw.engine.inference.labelled_pieces import MOST_EXAMPLES, Encoded, LabelledPieces, with_every_class
-from dclfw.metrics.intervals import miou_interval
-from dclfw.metrics.probe import class_ious, pooled_scores
+from dclfw.metrics.scores.intervals import miou_interval
+from dclfw.metrics.scores.probe import class_ious, pooled_scores
 from dclfw.prediction.examples import classes_in
 from dclfw.prediction.fitting import cross_validate, fit_head
 from dclfw.prediction.saved import SavedHead, response_of

@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dclfw.metrics.probe import mean_iou
+from dclfw.metrics.scores.probe import mean_iou
 
 Groups = Sequence[int] | np.ndarray | Tensor
 """A number for each image. Images with the same number are related, and count as one unit."""

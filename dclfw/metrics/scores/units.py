@@ -9,7 +9,7 @@ from dclfw.data.related import related_groups
 from dclfw.data.related.copies import near_copies
 from dclfw.data.related.thumbnails import thumbnails_of
 from dclfw.data.source import ImageSource
-from dclfw.metrics.intervals import FEWEST_UNITS
+from dclfw.metrics.scores.intervals import FEWEST_UNITS
 
 _MOST_GROUPED = 1024  # Up to so many images, those that are not scored help to show which are related.
 _STRETCHES = 8  # in all: enough for an interval, and each as long as can be

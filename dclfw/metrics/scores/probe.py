@@ -147,11 +147,6 @@ def stacked_counts(counts: Sequence[Tensor]) -> Tensor:
     return pad_sequence(list(counts), batch_first=True)
 
 
-def segmentation_scores(predicted: Tensor, labels: Tensor) -> dict[str, float]:
-    """Return the :func:`pooled_scores` of predicted classes."""
-    return pooled_scores(class_counts(predicted, labels))
-
-
 class _Example(NamedTuple):
     features: Tensor
     labels: Tensor
