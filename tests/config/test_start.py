@@ -169,4 +169,5 @@ def test_a_method_hardly_moves_its_pretrained_start(cli, masked_folder, name, op
     result = cli(*command, "--init_from", "start", "--model.optimizer", optimizer, "--run_dir", "a")
     assert "To keep its pretrained weights" in result.err
     start, end = (dclfw.load_backbone(run).encoder.model.state_dict() for run in ("start", "a"))
-    assert 0 < max((end[key] - start[key]).abs().max() for key in start) < 1e-3
+    trained = [key for key in start if not key.startswith("layer4.")]  # which lies beyond the recipes' stride
+    assert 0 < max((end[key] - start[key]).abs().max() for key in trained) < 1e-3
