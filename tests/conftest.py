@@ -70,7 +70,10 @@ def cli(capfd):
 
 @pytest.fixture(scope="session")
 def masked_folder(tmp_path_factory):
-    return write_folder(tmp_path_factory.mktemp("masked"), {"train": 12, "val": 5})
+    root = write_folder(tmp_path_factory.mktemp("masked"), {"train": 12, "val": 5})
+    files = sorted(root.rglob("*"))
+    yield root
+    assert sorted(root.rglob("*")) == files, "Tests share this folder, so they must only read it."
 
 
 @pytest.fixture(scope="session")

@@ -83,9 +83,10 @@ def test_a_renamed_image_leaves_no_result_and_a_removed_one_keeps_it(cli, masked
     Path("disk").mkdir()
     Path("out").mkdir()
     Path("out", subfolders.split()[0]).symlink_to(Path("disk").absolute())
-    arguments, _ = commands_into("out", masked_folder)[command]
+    root = shutil.copytree(masked_folder, Path("set"))
+    arguments, _ = commands_into("out", root)[command]
     cli(*arguments)
-    renamed, removed, *others = sorted((masked_folder / "images/val").iterdir())
+    renamed, removed, *others = sorted((root / "images/val").iterdir())
     renamed.rename(renamed.with_stem("new.name"))
     removed.unlink()
     cli(*arguments)
