@@ -7,6 +7,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from pathlib import Path
 
 from dclfw.data.discovery import words
 from dclfw.data.discovery.stems import stem_of
@@ -14,6 +15,32 @@ from dclfw.data.files import formats
 
 _SEPARATORS = "_-. "
 _MOST_FOLDERS = 2**14  # whose splits are remembered
+
+
+class FolderTree:
+    """The folders of some files, which may be named after the folders of the images that the files are for."""
+
+    def __init__(self, files: Iterable[str]) -> None:
+        self._names_in: dict[Path, set[str]] = defaultdict(set)
+        for innermost in map(Path, set(map(os.path.dirname, files))):
+            for folder in (innermost, *innermost.parents[:-1]):
+                self._names_in[folder.parent].add(folder.name.casefold())
+
+    def for_other_images(self, file_folder: Path, image_folder: Path, image_folders: set[str]) -> Path | None:
+        """Return the folder on a file's path that is for the images of another folder than this one, if there is any.
+
+        Such a folder is one of several, and the image's path lacks its name. Either one of the several has a name of
+        the set's ``image_folders``, or a folder outside the set and near the image has this one's name.
+        """
+        own = set(folders_of(f"{image_folder}/"))
+        for folder in (file_folder, *file_folder.parents[:-1]):
+            names = self._names_in[folder.parent]
+            if len(names) == 1 or folder.name.casefold() in own or not words.unknown(words.words_of(folder.name)):
+                continue
+            namesakes = (above / folder.name for above in image_folder.parents if above != folder.parent)
+            if not names.isdisjoint(image_folders) or any(map(os.path.isdir, namesakes)):
+                return folder
+        return None
 
 
 def name_likeness(image: str, file: str) -> tuple[int, bool]:

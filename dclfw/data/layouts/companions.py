@@ -15,7 +15,15 @@ from dclfw.data.discovery import words
 from dclfw.data.discovery.named_folders import list_named
 from dclfw.data.discovery.stems import stem_of
 from dclfw.data.files.source import FileSource, Paths
-from dclfw.data.layouts.companion_names import by_key, folder_likeness, folders_of, key_of, name_likeness, split_of
+from dclfw.data.layouts.companion_names import (
+    FolderTree,
+    by_key,
+    folder_likeness,
+    folders_of,
+    key_of,
+    name_likeness,
+    split_of,
+)
 from dclfw.data.related.copies import show_the_same
 from dclfw.data.source import ImageSource
 
@@ -109,6 +117,7 @@ class Companions:
                 f"{self.flag} {self._text} has no file for {len(lacking)} of {len(images)} images, such as "
                 f"{lacking[0]}. Each needs one with its own name and split.{self._hint_for(lacking[0])}"
             )
+        self._check_folders(images, chosen)
         return Paths(chosen)
 
     def _choose(self, image: str, candidates: Sequence[str]) -> str | None:
@@ -151,6 +160,19 @@ class Companions:
                 f"{self.flag}: {file} lies with the images of {self._root}, so it is not taken for {image}."
                 f"{self._hint_for(image)}"
             )
+
+    def _check_folders(self, images: Sequence[str], chosen: Sequence[str]) -> None:
+        """Refuse a file whose folder is for other images, which need not be in the set."""
+        tree = FolderTree(self.files)
+        folders = {os.path.dirname(image) for namesakes in self._images_by_key.values() for image in namesakes}
+        names = {name for folder in folders for name in folders_of(f"{folder}/")}
+        examples = {tuple(map(os.path.dirname, pair)): pair for pair in zip(images, chosen, strict=True)}
+        for image, file in examples.values():
+            if folder := tree.for_other_images(Path(file).parent, Path(image).parent, names):
+                raise UserError(
+                    f"{self.flag}: {file} is for an image in a folder called {folder.name}, so it is not taken for "
+                    f"{image}. Give that image a file in a folder that is named like its own."
+                )
 
     def _is_the_roots(self, file: str) -> bool:
         """Tell whether a file lies nearer to the root than to the second folder, and is in no folder of that name."""

@@ -27,6 +27,8 @@ class FormatChoice(NamedTuple):
     """The classes that the sample has."""
     note: str | None = None
     """What the user should know of the decision."""
+    is_white_unseen: bool = False
+    """Whether the sample has only 0 and 1, and so does not tell what 255 would mean."""
 
 
 def choose_format(paths: Paths, ignore_index: int | None, colors: ColorMap | None, named_classes: int) -> FormatChoice:
@@ -57,22 +59,44 @@ def choose_format(paths: Paths, ignore_index: int | None, colors: ColorMap | Non
         return FormatChoice(as_asked, classes)
     if named_classes > WHITE + 1 or sum(number > WHITE for number in classes) > 1:
         return FormatChoice(ignoring_nothing, classes, "The classes go past 255, so 255 is not ignored.")
-    foregrounds = {numbers - {0} for numbers in numbers_by_mask if numbers - {0}}
-    if foregrounds == {frozenset([1]), frozenset([WHITE])}:
-        _refuse_two_conventions(numbers_by_mask)
-        note = "Some masks have 0 and 1, and others 0 and 255, which is ignored. If it means 1, save them alike."
-        return FormatChoice(as_asked, classes, note)
+    if named_classes > 2:
+        return FormatChoice(as_asked, classes)
+    if all(numbers <= {0, 1} for numbers in numbers_by_mask):
+        return FormatChoice(as_asked, classes, is_white_unseen=True)
+    _refuse_two_conventions(_with_more_masks(sample, paths), as_asked)
     return FormatChoice(as_asked, classes)
 
 
-def _refuse_two_conventions(numbers_by_mask: Sequence[frozenset[int]]) -> None:
-    """Refuse several masks of 0 and 255 among several of 0 and 1, whose objects would be ignored."""
-    if all(numbers_by_mask.count(frozenset([0, number])) > 1 for number in (1, WHITE)):
+def check_unseen_white(mask: StoredMask, paths: Paths, mask_format: MaskFormat) -> bool:
+    """Refuse a mask of 0 and 255 among those of 0 and 1. Tell whether it has proved 255 to be unlabelled instead."""
+    if not _is_white_on_black(mask, mask_format):
+        return False
+    _refuse_two_conventions(_with_more_masks([mask, *_readable(paths, _SAMPLE_SIZE)], paths), mask_format)
+    return True
+
+
+def _refuse_two_conventions(masks: Iterable[StoredMask], mask_format: MaskFormat) -> None:
+    """Refuse masks of 0 and 255 beside masks of 0 and 1, unless any other mask shows that 255 is no class."""
+    with_one = with_white = None
+    for mask in masks:
+        gray = mask_format.gray(mask)
+        if gray.max() == 1:
+            with_one = mask.path
+        elif _is_white_on_black(mask, mask_format):
+            with_white = mask.path
+        elif not is_black_and_white(gray, mask.is_lossy):
+            return
+    if with_one and with_white:
         raise UserError(
-            "Some masks have 0 and 1, and others 0 and 255, which may mean 1 or unlabelled. Save them alike, or give "
-            "--data.color_map FILE with the lines '0 0 0 background', '1 1 1 object' and '255 255 255 object'. If 255 "
-            "is unlabelled, call it 'void' there, and add --data.ignore_index 2."
+            f"{with_one} has 0 and 1, but {with_white} has 0 and 255, which may mean 1 or unlabelled. Save them alike, "
+            "or give --data.color_map FILE with the lines '0 0 0 background', '1 1 1 object' and '255 255 255 object'. "
+            "If 255 is unlabelled, call it 'void' there, and add --data.ignore_index 2."
         )
+
+
+def _is_white_on_black(mask: StoredMask, mask_format: MaskFormat) -> bool:
+    gray = mask_format.gray(mask)
+    return bool(gray.max() > WHITE // 2 and (gray == 0).any() and is_black_and_white(gray, mask.is_lossy))
 
 
 def is_in_color(paths: Paths) -> bool:

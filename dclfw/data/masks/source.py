@@ -16,7 +16,7 @@ from dclfw.data.files import decode
 from dclfw.data.files.source import FileSource, MaskReader, Paths
 from dclfw.data.masks.class_names import COLOR_FILES, COMPLETE_LIST, NAME_FILES, find_file, read_names
 from dclfw.data.masks.color_map import ColorMap, read_color_map
-from dclfw.data.masks.format_choice import choose_format, is_in_color
+from dclfw.data.masks.format_choice import check_unseen_white, choose_format, is_in_color
 from dclfw.data.masks.stored import WHITE, read_stored
 
 _MOST_CLASSES = 2**16 - 1
@@ -65,7 +65,9 @@ class MaskSet:
 
         names_path = root / name_file if name_file and colors is None else None
         named_classes = len(read_names(names_path)) if names_path else 0
-        self.format, self.classes, note = choose_format(paths, options.ignore_index, colors, named_classes)
+        choice = choose_format(paths, options.ignore_index, colors, named_classes)
+        self.format, self.classes, note, self._is_white_unseen = choice
+        self._paths = paths
         if note:
             self.notes.append(note)
         self.names = self._names(names_path) if colors is None else colors.names
@@ -73,7 +75,10 @@ class MaskSet:
 
     def labels(self, mask_path: Path, image_path: Path) -> Tensor:
         """Return the classes (H, W) in the mask of an image. A mask is drawn on the upright image."""
-        classes = self.format.classes(read_stored(mask_path))
+        mask = read_stored(mask_path)
+        classes = self.format.classes(mask)
+        if self._is_white_unseen and check_unseen_white(mask, self._paths, self.format):
+            self._is_white_unseen = False
         width, height = decode.upright_size(image_path)
         if classes.shape != (height, width):
             raise UserError(

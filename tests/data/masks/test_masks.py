@@ -60,17 +60,20 @@ def test_black_and_white_are_two_classes(suffix, write):
 
 def test_a_third_value_anywhere_makes_white_the_void():
     def write(own, path):
-        picture([0, 1 if path.endswith("5.png") else 255])(own, path)
+        picture([1 if path.endswith("5.png") else 0, 255])(own, path)
 
     labels, written, _ = read(write, count=2)
-    assert np.array_equal(labels, written * np.array([-1] * 5 + [1])[:, None, None])
+    assert np.array_equal(labels, np.where(written, -1, np.array([0] * 5 + [1])[:, None, None]))
 
 
-def test_masks_of_two_conventions_are_refused_until_a_table_says_what_white_is():
+@pytest.mark.parametrize("white", ["345", "1", "02345"])
+@pytest.mark.parametrize("sampled", [2, 24])
+def test_masks_of_two_conventions_are_refused_until_a_table_says_what_white_is(white, sampled, monkeypatch):
     def write(own, path):
-        picture([0, 1 if path < "data/masks/3" else 255])(own, path)
+        picture([0, 255 if Path(path).stem in white else 1])(own, path)
 
-    with pytest.raises(UserError, match=r"--data\.color_map"):
+    monkeypatch.setattr("dclfw.data.masks.format_choice._SAMPLE_SIZE", sampled)
+    with pytest.raises(UserError, match=r"\.png has 0 and 255.*--data\.color_map"):
         read(write, count=2)
     Path("table.txt").write_text("0 0 0 background\n1 1 1 object\n255 255 255 object")
     labels, written, _ = read(write, count=2, color_map="table.txt")

@@ -59,6 +59,18 @@ def test_a_test_images_map_is_not_taken_for_its_namesake():
         FolderData("set", maps={"m": "sam"}).check()
 
 
+@pytest.mark.parametrize(
+    ("root", "images"), [("set", ["a/0", "a/1", "c/2", "c/3"]), ("set/c", ["b/2", "c/2", "c/3"])], ids=["in", "beside"]
+)
+def test_a_folder_of_maps_for_images_outside_the_set_is_not_taken(root, images):
+    write(*(f"set/{name}.png" for name in images), "sam/a/0.png", "sam/a/1.png", "sam/b/2.png", "sam/b/3.png")
+    with pytest.raises(UserError, match=r"sam/b/\d\.png is for an image in a folder called b"):
+        FolderData(root, maps={"m": "sam"}).check()
+    Path("sam/a").rename("sam/batch1")
+    Path("sam/b").rename("sam/batch2")
+    FolderData(root, maps={"m": "sam"}).check()
+
+
 def test_two_formats_share_a_map_or_mask_only_if_they_are_one_picture():
     write("set/train/a.jpg", "set/train/a.tif", "set/val/b.jpg", "sam/a.png", "sam/b.png")
     with pytest.raises(UserError, match=r"named like a\.jpg\.png"):
