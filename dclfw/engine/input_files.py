@@ -3,8 +3,9 @@
 import hashlib
 import os
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from dclfw.base.errors import UserError
 from dclfw.base.spacing import evenly_spaced
 from dclfw.data.contract import Split
 from dclfw.data.files import fingerprint
+from dclfw.data.files.contents import Contents, contents_of
 from dclfw.data.files.source import FileSource
 from dclfw.data.side.maps import MapFiles
 from dclfw.data.source import ImageSource
@@ -30,10 +32,8 @@ _MODEL_KEYS = ("model.", "init_from", *_FROZEN_MODEL_KEYS)  # the settings that 
 _FILE_KEYS = (*_MODEL_KEYS, "data.", "ckpt_path")
 _SPLIT_NAMES: dict[Split, str] = {"train": "training", "val": "validation"}
 _SAMPLED_COMPANIONS = 1000
-# A set of files up to these sizes is read in a few seconds. Of a larger one, only the sampled marks count.
-_MOST_WHOLE_FILES = 50_000
-_MOST_WHOLE_BYTES = 2**31
-_BLOCK_BYTES = 2**20
+
+ContentsByTitle = dict[str, Contents | None]
 
 
 def paths_named_in(settings: dict[str, Any]) -> dict[str, Path]:
@@ -60,13 +60,13 @@ def models_among(paths: dict[str, Path]) -> dict[str, Encoder]:
 
 def digests_of_named(
     model: nn.Module, paths: dict[str, Path], models: dict[str, Encoder]
-) -> tuple[dict[str, str], dict[str, str]]:
+) -> tuple[dict[str, str], ContentsByTitle]:
     """Return a digest of each matrix, model and other file, and those of the files' whole contents, by their titles.
 
     A ``Fixed`` matrix counts by its values, whatever its separators.
     """
     digests = {f"the weights of {key}": fingerprint_of(encoder) for key, encoder in models.items()}
-    contents: dict[str, str] = {}
+    contents: ContentsByTitle = {}
     matrix_files = set()
     for name, part in model.named_modules():
         if isinstance(part, Fixed):
@@ -76,14 +76,14 @@ def digests_of_named(
     for key, path in paths.items():
         if path.is_file() and path not in matrix_files and key not in models:
             digests[f"the file of {key}"] = str(fingerprint.file_mark(path))
-            contents |= whole_digest(f"the file of {key}", [path])
+            contents[f"the file of {key}"] = contents_of(1, [path].__getitem__)
     return digests, contents
 
 
-def digests_of_companions(data: DenseDataModule) -> tuple[dict[str, str], dict[str, str]]:
+def digests_of_companions(data: DenseDataModule) -> tuple[dict[str, str], ContentsByTitle]:
     """Return a digest of each set of files that goes with the images, from a sample, and one of the whole set."""
     digests = {}
-    contents: dict[str, str] = {}
+    contents: ContentsByTitle = {}
     for split, split_name in _SPLIT_NAMES.items():
         count = len(data.source_of(split))
         for name, path_of in _companions(data, split):
@@ -91,50 +91,27 @@ def digests_of_companions(data: DenseDataModule) -> tuple[dict[str, str], dict[s
             sample = map(path_of, evenly_spaced(count, _SAMPLED_COMPANIONS))
             marks = [fingerprint.file_mark(path) for path in sample if path is not None]
             digests[title] = hashlib.sha256(repr(marks).encode()).hexdigest()
-            contents |= whole_digest(title, map(path_of, range(count)))
+            contents[title] = contents_of(count, path_of)
     return digests, contents
 
 
-def contents_of_images(title: str, source: ImageSource) -> dict[str, str]:
-    """Return digests of every byte of a source's images, of its label files, and of the table of its masks' colors."""
-    if not (isinstance(source, FileSource) and source.is_in_files):
+def contents_of_images(title: str, source: ImageSource) -> ContentsByTitle:
+    """Return records of the contents of a source's images, of its label files, and of its masks' table of colors."""
+    if not isinstance(source, FileSource):
         return {}
-    indices = range(len(source))
-    contents = whole_digest(f"{title}: the content of a file", map(source.path, indices))
-    contents |= whole_digest(f"{title}: the content of a label file", map(source.label_file, indices))
+    if not source.is_in_files:  # a shard that is packed anew has other bytes around the same images
+        shard_with = cache(lambda folder: next(filter(Path.is_file, (folder, *folder.parents)), None))
+        shards = contents_of(len(source), lambda index: shard_with(source.path(index).parent), may_read=False)
+        return {f"{title}: the size or time of a shard": shards}
+    contents = {
+        f"{title}: the content of a file": contents_of(len(source), source.path),
+        f"{title}: the content of a label file": contents_of(len(source), source.label_file),
+    }
     masks = source.mask_set()
     if masks is not None and masks.format.colors is not None:
         table = sorted(masks.format.colors.classes.items())
         contents[f"{title}: the classes of the masks' colors"] = str(zlib.crc32(repr(table).encode()))
     return contents
-
-
-def whole_digest(title: str, paths: Iterable[Path | None]) -> dict[str, str]:
-    """Return a checksum of every byte of some files, in their order, under ``title``.
-
-    The result is empty if the files are too many or too large, or if one cannot be read.
-    """
-    sizes: dict[Path, int] = {}  # one file may hold all labels
-    total = 0
-    try:
-        for count, path in enumerate(paths, start=1):
-            if path is not None and path not in sizes:
-                sizes[path] = path.stat().st_size
-                total += sizes[path]
-            if count > _MOST_WHOLE_FILES or total > _MOST_WHOLE_BYTES:
-                return {}
-        return {title: _checksum(list(sizes))}
-    except OSError:
-        return {}
-
-
-def _checksum(paths: Sequence[Path]) -> str:
-    checksum = 0
-    for path in paths:
-        with path.open("rb") as file:
-            while block := file.read(_BLOCK_BYTES):
-                checksum = zlib.crc32(block, checksum)
-    return str(checksum)
 
 
 def _companions(data: DenseDataModule, split: Split) -> Iterator[tuple[str, Callable[[int], Path | None]]]:

@@ -12,6 +12,7 @@ from lightning import Callback, LightningModule, Trainer
 from dclfw.config.experiment import Experiment
 from dclfw.core.user_code import code_of, plugin_sources, users_classes
 from dclfw.data.files import fingerprint
+from dclfw.data.files.contents import differ
 from dclfw.data.files.skipped import is_readable, path_in
 from dclfw.data.files.source import FileSource
 from dclfw.data.source import ImageSource
@@ -88,7 +89,8 @@ class Inputs(Callback):
         for plugin, used in saved.get("definitions", {}).items():
             if plugin in changed and self._definitions.are_as(plugin, used):
                 changed.remove(plugin)
-        changed |= _differing(saved.get("contents", {}), self.record["contents"])
+        contents = self.record["contents"]
+        changed |= {title for title, old in saved.get("contents", {}).items() if differ(old, contents.get(title))}
 
         lines = []
         for name, old in saved["images"].items():

@@ -4,6 +4,7 @@ import runpy
 import shutil
 import zlib
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from dclfw import UserError, runs
 from dclfw.core.user_code import code_of
 from dclfw.data.files.fingerprint import differences, file_mark, fingerprint
 from dclfw.data.layouts.detect import open_layout
+from dclfw.engine.inputs import Inputs
 from image_files import sharded
 from labelled_files import write_coco, write_voc
 from support import BARE, SAME_COLUMN, SMALL_BARE, TINY, metrics, miniature, write_folder
@@ -90,6 +92,26 @@ def test_every_byte_of_a_file_up_to_a_mebibyte_counts(size):
         marks.add(file_mark(Path("file")))
     assert len(marks) == len(places) + 1
     assert size > 2**16 or file_mark(Path("file")) == (size, zlib.crc32(Path("file").read_bytes()))
+
+
+@pytest.mark.parametrize("layout", ["files", "shards"])
+def test_an_edit_outside_the_sample_of_a_large_set_counts(layout, monkeypatch):
+    monkeypatch.setattr("dclfw.data.files.contents._MOST_WHOLE_FILES", 1)
+    monkeypatch.setattr("dclfw.data.files.fingerprint._MOST_READ_FILES", 1)
+    root = write_folder(Path("data"), {"train": 6, "val": 2}, masks=False)
+    if layout == "shards":
+        root = sharded(root, Path("shards"), "{}/{}.tar")
+
+    def inputs(root):
+        model, config = dclfw.MSEContrast(torch.nn.Conv2d(3, 4, 8, 8)), {"plugins": [], "ckpt_path": None}
+        return Inputs(SimpleNamespace(model=model, datamodule=dclfw.FolderData(root), config=config), {})
+
+    saved = {"inputs": inputs(root).record}
+    assert inputs(shutil.copytree(root, "copy", copy_function=shutil.copyfile)).changes_since(saved) == []
+    last = max(root.glob("train/*"))
+    last.write_bytes(last.read_bytes()[:-1] + b"x")
+    (change,) = inputs(root).changes_since(saved)
+    assert change.startswith("the training images")
 
 
 def test_a_live_dataset_is_checked_by_its_pixels():
