@@ -1,5 +1,6 @@
 """Any map-style Dataset as a datamodule."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, get_args
 
@@ -7,10 +8,12 @@ import numpy as np
 from lightning.pytorch.utilities import rank_zero_only
 
 from dclfw.base.errors import UserError, check_choice, check_range, log
+from dclfw.base.spacing import evenly_spaced
+from dclfw.data.contract import Split
 from dclfw.data.dataset import DatasetSource, MapStyleDataset
 from dclfw.data.layouts.group_hold_out import Division, divide_by_group
 from dclfw.data.layouts.hold_out import HOLD_OUT_SHARE, HoldOut, held_out_indices
-from dclfw.data.layouts.own_split import parting_of
+from dclfw.data.layouts.own_split import Parting, parting_of
 from dclfw.data.source import Splits
 from dclfw.datamodules.base import DenseDataModule
 
@@ -67,20 +70,41 @@ class DatasetData(DenseDataModule):
     def splits(self) -> Splits:
         if self.val_dataset is None:
             return Splits(*map(self._items, self._divide()))
-        val = DatasetSource(self.val_dataset, range(len(self.val_dataset)), self.ignore_index, self._all.channels)
-        return Splits(self._all, val)
+        return Splits(self._all, self._val)
+
+    def indices_of(self, split: Split) -> Sequence[int]:
+        """Train on no copy of a ``val_dataset``'s images. The other items keep their own indices."""
+        if split == "val" or not len(self._parting.left_out):
+            return super().indices_of(split)
+        return self._kept[evenly_spaced(len(self._kept), self.max_images or len(self._kept))].tolist()
 
     def monitor_splits(self) -> Splits:
-        """Fit the probe on no copy of a ``val_dataset``'s images. Training takes all items, under their own indices."""
-        train, val = self.sources
-        if self.val_dataset is None or self.hold_out != "group" or not (train.labelled and val.labelled):
-            return self.sources
-        left_out, is_same_set, note = parting_of(train, val, "val", use="fitted on by the probe")
-        if note is not None:
-            rank_zero_only(log.warning)("%s", note)
-        if is_same_set:
+        """Fit the probe on no such copy either. If most items are copies, the probe gets a hold-out of its own."""
+        if self._parting.is_same_set and self._is_probed:
             return Splits(*map(self._items, self._divide()))
-        return Splits(self._items(np.delete(np.arange(len(train)), left_out)), val) if len(left_out) else self.sources
+        return Splits(self._items(self._kept), self._val) if len(self._parting.left_out) else self.sources
+
+    @cached_property
+    def _kept(self) -> np.ndarray:
+        return np.delete(np.arange(len(self.dataset)), self._parting.left_out)
+
+    @cached_property
+    def _parting(self) -> Parting:
+        """What is done about the copies that the two Datasets share."""
+        if self.val_dataset is None or self.hold_out != "group":
+            return Parting(np.arange(0))
+        parting = parting_of(self._all, self._val, "val")
+        if parting.note is not None and (self._is_probed or len(parting.left_out)):
+            rank_zero_only(log.warning)("%s", parting.note)
+        return parting
+
+    @property
+    def _is_probed(self) -> bool:
+        return self._all.labelled and self._val.labelled
+
+    @cached_property
+    def _val(self) -> DatasetSource:
+        return DatasetSource(self.val_dataset, range(len(self.val_dataset)), self.ignore_index, self._all.channels)
 
     @cached_property
     def _all(self) -> DatasetSource:

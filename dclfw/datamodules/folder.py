@@ -1,5 +1,7 @@
 """ImageNet, Pascal VOC, COCO, or any other folder of images, as a datamodule."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -33,8 +35,8 @@ class FolderData(DenseDataModule):
         channels: How many channels the images are read with, such as 1 for gray, or 4 to keep a band that looks like
             alpha. By default pictures are RGB, and files with another number of bands keep it. The encoder follows it.
         hold_out: Without a ``val`` split, what an image is held out by. Its "group" keeps clips, scenes and
-            near-copies on one side, and its "name" or "position" does not. "group" also leaves copies of ``val``
-            out of training. A run that is resumed or validated keeps its checkpoint's rule, unless this is given.
+            near-copies on one side, and its "name" or "position" does not. "group" also leaves copies of scored
+            images out of training. A resumed or validated run keeps its checkpoint's rule, unless this is given.
         value_range: The numbers that become 0 and 1, for all channels or for each, or "type" for those of the files'
             number type. By default it is measured where the images need one.
         nodata: The number that marks pixels without data, if the files do not say. NaN always does.
@@ -44,7 +46,7 @@ class FolderData(DenseDataModule):
         train_masks: The training masks, likewise.
         val_images: The validation images, likewise.
         val_masks: The validation masks, likewise.
-        test_images: The test images, which only ``evaluate`` reads.
+        test_images: The test images, which only ``evaluate`` scores on.
         test_masks: The test masks, likewise.
         video_fps: How many frames of each second are used, if the root has videos and no images.
         maps: Folders or patterns of per-pixel maps, such as segments or depth, by the names that strategies read.
@@ -118,7 +120,10 @@ class FolderData(DenseDataModule):
 
     def splits(self) -> Splits:
         most_held_out = self.monitor_size if self.monitor_root is None else 0
-        splits = self.images.layout.pretraining_splits(most_held_out, self.seed)
+        train, val = file_sources(self.images.layout.pretraining_splits(most_held_out, self.seed))
+        for split, scored in self._also_scored(val):
+            train = self.images.layout.without_copies(train, scored, split)
+        splits = Splits(train, val)
         self.images.choose_reading(splits)
         _warn_of(self.images)
         for files in self._companions:
@@ -132,7 +137,7 @@ class FolderData(DenseDataModule):
         if self.monitor_root is None:
             splits = self.images.layout.measured(sources, self.monitor_size, self.seed)
         else:
-            splits = self._monitor_root_splits(self.monitor_root)
+            splits = self._monitor_root_splits
         self.images.choose_reading(splits)
         if not splits.val.labelled:
             masks = sum(len(source.with_masks()) for source in file_sources(sources))
@@ -161,6 +166,18 @@ class FolderData(DenseDataModule):
             lines.append(f"The steps use {used} of the training images (--data.max_images).")
         return lines + self.images.pixel_lines()
 
+    def _also_scored(self, val: FileSource) -> Iterator[tuple[str, FileSource]]:
+        """Yield the images that may be scored and whose copies the layout's splits keep, with a word for them."""
+        test = None
+        with suppress(UserError):  # only evaluate needs that split, and says what is wrong with it
+            test = self.images.layout.images("test")
+        if test:
+            yield "test", test
+        if self.monitor_root is not None:
+            if len(val):
+                yield "val", val
+            yield "monitored", file_sources(self._monitor_root_splits)[1]
+
     def _describe_training(self) -> str:
         text = f"Training on {len(self.sources.train)} images of {self.channels} channel(s)"
         probe_images = self.monitor_sources.train
@@ -184,13 +201,16 @@ class FolderData(DenseDataModule):
             raise UserError(f"--data.monitor_root {root} does not exist.")
         return ImageSet(Folder(str(root), self.ignore_index, self.color_map, self.hold_out), beside=self._companions)
 
-    def _monitor_root_splits(self, root: Path) -> Splits:
-        """Return the labelled images of the second folder, on which all diagnostics are computed."""
+    @cached_property
+    def _monitor_root_splits(self) -> Splits:
+        """The labelled images of the second folder, on which all diagnostics are computed."""
         images = self._monitor_images
         layout = images.layout
         splits = layout.measured(layout.splits(self.monitor_size, self.seed), self.monitor_size, self.seed)
         if not splits.val.labelled:
-            raise UserError(f"--data.monitor_root {root} has no masks. See what is found there with `dclfw data`.")
+            raise UserError(
+                f"--data.monitor_root {self.monitor_root} has no masks. See what is found there with `dclfw data`."
+            )
         _warn_of(images)
         return splits
 

@@ -95,6 +95,15 @@ class Layout:
         """Return :meth:`splits`, with any further training images that have no mask."""
         return self.splits(most_held_out, seed)
 
+    def without_copies(self, train: FileSource, scored: FileSource, split: str) -> FileSource:
+        """Return training images without the copies of further images that a score may be given on."""
+        if self.hold_out != "group":
+            return train
+        left_out, _, note = parting_of(train, scored, split, use="trained on")
+        if note is not None and len(left_out):
+            self.notes.append(note)
+        return _without(train, left_out)
+
     def measured(self, splits: Splits, most_held_out: int, seed: int) -> Splits:
         """Return the images with masks, to fit a probe on and to measure on. With too few masks, return ``splits``."""
         train, val = file_sources(splits)

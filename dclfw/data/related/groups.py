@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dclfw.data.related.budget import affordable, cached
+from dclfw.data.files.source import FileSource
+from dclfw.data.related.budget import affordable, cached, most_decoded
 from dclfw.data.related.copies import near_copies
 from dclfw.data.related.equal_files import equal_files, files_of, sizes_and_times
 from dclfw.data.related.names import AXES, names_of, series_of, stems_of, sure_families
@@ -50,11 +51,12 @@ def relations_of(source: ImageSource, indices: Sequence[int] | np.ndarray | None
     seen = affordable(source, chosen)
     files = files_of(source, chosen) if len(seen) < len(chosen) else []
     sizes = sizes_and_times(files)
+    labelled = _labelled_groups(source, chosen) if len(seen) < len(chosen) else []
 
     def find() -> Arrays:
-        return _find(thumbnails_of(source, chosen[seen]), names, seen, equal_files(files, sizes[:, 0]))
+        return _find(thumbnails_of(source, chosen[seen]), names, seen, labelled + equal_files(files, sizes[:, 0]))
 
-    found = cached([(source, chosen[seen])], [names.tobytes(), sizes.tobytes()], find)
+    found = cached([(source, chosen[seen])], [names.tobytes(), sizes.tobytes(), repr(labelled)], find)
     firsts = np.arange(len(chosen))
     firsts[found["joined"]] = found["firsts"]
     is_first = firsts == np.arange(len(chosen))
@@ -62,6 +64,17 @@ def relations_of(source: ImageSource, indices: Sequence[int] | np.ndarray | None
     group_names = names[is_first].astype(np.result_type(names, found["keys"]))
     group_names[groups[found["named"]]] = found["keys"]
     return Relations(groups, group_names, len(seen))
+
+
+def _labelled_groups(source: ImageSource, chosen: np.ndarray) -> list[list[int]]:
+    """Return the places of each group among the images with masks, if those are few enough to be decoded."""
+    if not isinstance(source, FileSource):
+        return []
+    places = np.flatnonzero(np.isin(chosen, source.with_masks()))
+    if not 1 < len(places) <= most_decoded(source, chosen[places]):
+        return []
+    groups = related_groups(source, chosen[places])
+    return [places[groups == group].tolist() for group in np.flatnonzero(np.bincount(groups) > 1)]
 
 
 class _Joining:
@@ -96,8 +109,8 @@ class _Joining:
         return {"joined": joined, "firsts": firsts[joined], "named": named, "keys": np.array(list(keys.values()), "S")}
 
 
-def _find(thumbnails: Thumbnails, names: np.ndarray, seen: np.ndarray, equal: list[list[int]]) -> Arrays:
-    """Group images by their names, the thumbnails of those at the places ``seen``, and the sets of ``equal`` files."""
+def _find(thumbnails: Thumbnails, names: np.ndarray, seen: np.ndarray, known: list[list[int]]) -> Arrays:
+    """Group images by their names, the thumbnails of those at the places ``seen``, and the ``known`` groups."""
     seen_stems = stems_of(names[seen])
     is_sample = len(seen) < len(names)
     joining = _Joining(len(names))
@@ -109,7 +122,7 @@ def _find(thumbnails: Thumbnails, names: np.ndarray, seen: np.ndarray, equal: li
         joining.join(places, key)
     for pair in near_copies(thumbnails):
         joining.join(seen[pair])
-    for places in equal:
+    for places in known:
         joining.join(places)
 
     for axis in range(AXES):

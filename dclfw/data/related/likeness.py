@@ -1,5 +1,7 @@
 """Measures of what two thumbnails share. Each takes P pairs at once."""
 
+from functools import cache
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -15,11 +17,12 @@ LEAST_SEAM = 0.5
 _FINE_BLUR = 0.8  # in pixels; it lets a shift by half a pixel pass
 _COARSE_BLUR = 1.6
 _FAINTEST_DETAIL = 0.01  # of an image's deviation; what is fainter is compression noise on a plain area
-_FEWEST_DETAILS = 150  # pixels with detail, without which a match may well be chance
+FEWEST_DETAILS = 150  # pixels with detail, without which a match may well be chance
 _PLAIN_BELOW = 0.25  # the share of pixels with detail, which the outline of one large shape nearly reaches
 _PAIRS_AT_ONCE = 64
 
 
+@cache
 def blur_matrix(sigma: float) -> Tensor:
     """Return the matrix (SIDE, SIDE) that blurs a column."""
     places = torch.arange(SIDE, dtype=torch.float32)
@@ -57,7 +60,7 @@ def overlap(first: Tensor, second: Tensor, reach: int) -> Tensor:
         products = products[:, shifts][:, :, shifts]
         energy = inside @ one.square() @ inside.T
         other_energy = (inside @ other.square() @ inside.T).flip(1, 2)
-        correlations = products / (energy * other_energy).sqrt().clamp(min=_FEWEST_DETAILS)
+        correlations = products / (energy * other_energy).sqrt().clamp(min=FEWEST_DETAILS)
         best.append((correlations * is_large).amax(dim=(1, 2)))
     return torch.cat(best)
 

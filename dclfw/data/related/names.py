@@ -9,12 +9,13 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
 
 from dclfw.data.files.source import FileSource
+from dclfw.data.related.map_tiles import touching_tiles
 from dclfw.data.source import ImageSource
 
 AXES = 2
@@ -94,7 +95,7 @@ def sure_families(stems: Sequence[str]) -> dict[str, list[int]]:
             if match := pattern.match(original):
                 families[match[1]].append(place)
                 break
-    for scene, places in _scenes_by_offsets(originals):
+    for scene, places in chain(_scenes_by_offsets(originals), touching_tiles(originals)):
         families[scene] += places
     known = set(originals)
     for place, original in enumerate(originals):

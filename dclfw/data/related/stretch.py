@@ -9,6 +9,7 @@ import torch
 from dclfw.data.related.budget import MOST_COMPARED, cached, most_decoded
 from dclfw.data.related.copies import near_copies
 from dclfw.data.related.likeness import LEAST_OVERLAP, LEAST_SEAM, OVERLAP_REACH, distance, overlap, seams
+from dclfw.data.related.map_tiles import places_on_the_map
 from dclfw.data.related.names import names_of, natural_key, numbers_in, stems_of
 from dclfw.data.related.thumbnails import Thumbnails, thumbnails_of
 from dclfw.data.source import ImageSource
@@ -80,6 +81,8 @@ def stretch_of(source: ImageSource, members: np.ndarray, is_eligible: np.ndarray
 
 def _places(stems: Sequence[str]) -> np.ndarray:
     """Return each image's row and column (N, 2) if the names form a grid, or else its place in their order (N, 1)."""
+    if (on_the_map := places_on_the_map(stems)) is not None:
+        return on_the_map
     numbers = [numbers_in(stem) for stem in stems]
     if len(set(map(len, numbers))) == 1:
         ranks = [np.unique(column, return_inverse=True)[1] for column in np.array(numbers).T]

@@ -78,6 +78,17 @@ def test_one_scene_gives_a_block_that_touches_no_training_tile(stride, apart):
     assert np.abs(train[:, None] - val).max(axis=2).min() >= apart
 
 
+@pytest.mark.parametrize("name", ["15/{0}/{1}.png", "{0}/{1}.png"])
+def test_a_web_map_gives_a_block_that_touches_no_training_tile(name):
+    save_all("set", {name.format(998 + c, 700 + r): tile for (r, c), tile in tiles(0, 6).items()})
+    train, val = (
+        np.array([(int(path.parent.name), int(path.stem)) for path in map(source.path, range(len(source)))])
+        for source in FolderData("set").sources
+    )
+    assert (len(train), len(val)) == (27, 4)
+    assert np.abs(train[:, None] - val).max(axis=2).min() == 2
+
+
 def test_two_still_scenes_are_not_cut_and_a_few_strays_do_not_stand_for_a_clip():
     save_all("still", {f"{word}_{n}.png": scene(len(word)) + np.uint8(n) for word in ("a", "bb") for n in range(5)})
     assert [len(clips_in(source)) for source in FolderData("still").sources] == [1, 1]

@@ -33,11 +33,35 @@ def test_copies_of_the_scored_split_are_left_out(cli):
     write("val", {"20.png": scene(20), "21.jpg": scene(3), "22.png": scene(4)[:, ::-1]})
     write("test", {"30.png": scene(30), "31.png": scene(5)})
     train, val = FolderData("set").monitor_sources
-    assert (numbers(train), len(val)) == (set(range(10)) - {3, 4}, 3)
+    assert (numbers(train), len(val)) == (set(range(10)) - {3, 4, 5}, 3)
     assert len(FolderData("set", hold_out="name").sources.train) == 10
     result = cli("evaluate", "untrained:test_resnet", "--data.root", "set", "--data.probe_size", "[32,32]", "--json")
     assert [json.loads(result.out)[key] for key in ("split", "train_images", "images")] == ["test", 9, 2]
     assert "set/images/train/5.png is of set/images/test/31.png" in result.err
+
+
+def test_copies_of_test_images_move_no_image_of_the_hold_out():
+    write("train", scenes(range(10)))
+    train, val = map(numbers, FolderData("set").sources)
+    write("test", {"30.jpg": scene(min(train)), "31.png": scene(31)})
+    assert list(map(numbers, FolderData("set").sources)) == [train - {min(train)}, val]
+
+
+def test_with_a_monitor_root_no_copy_of_its_images_or_of_val_is_trained_on():
+    write("train", scenes([0, 1]))
+    write("val", scenes([2, 3]))
+    save_all("big/train", scenes(range(8)))
+    save_all("big/val", {"20.jpg": scene(7)})
+    assert numbers(FolderData("big", monitor_root="set").sources.train) == {0, 1, 4, 5, 6}
+
+
+def test_of_too_many_to_decode_those_with_masks_are_compared(monkeypatch):
+    monkeypatch.setattr("dclfw.data.related.budget.MOST_COMPARED", 32)
+    save_all("set/images/train", scenes(range(30, 62)))
+    write("train", {"7.png": scene(7), "8.png": scene(8), "9.jpg": scene(7)})
+    write("val", {"20.png": scene(20), "21.jpg": scene(8)})
+    assert numbers(FolderData("set").sources.train) == {7, 9, *range(30, 62)}
+    assert related_groups(open_layout(Path("set")).images("train")).tolist() == [*range(34), 32]
 
 
 def test_of_too_many_to_decode_the_equal_files_are_left_out(monkeypatch):
@@ -74,6 +98,13 @@ def test_a_datasets_probe_is_fitted_on_no_copy_of_what_it_scores():
         sums = [{int(source.image(i).sum()) for i in range(len(source))} for source in data.monitor_sources]
         assert set.isdisjoint(*sums)
         assert [len(data.sources.train), *map(len, sums)] == [12, *lengths]
+
+
+@pytest.mark.parametrize(("most", "trained"), [(None, [0, 2, 3, 5]), (2, [0, 3])])
+def test_a_dataset_is_trained_on_no_copy_of_its_val_dataset(most, trained):
+    items = [scene(number) for number in range(6)]
+    data = DatasetData(items, [items[1], items[4][:, ::-1]], batch_size=2, max_images=most)
+    assert sorted(index for batch in data.train_dataloader() for index in batch.ids.tolist()) == trained
 
 
 def test_copies_are_found_in_colors_of_one_brightness():

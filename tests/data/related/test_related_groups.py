@@ -101,6 +101,20 @@ def test_pixels_tell_scenes_with_plain_names(name, stride):
     assert_grouped_by([town for town in towns for _ in range(9)], pictures)
 
 
+@pytest.mark.parametrize("name", ["{0}/{1}/{2}", "osm/{0}/{1}/{2}@2x", "{0}_{1}_{2}", "oam-{1}-{2}-{0}"])
+def test_a_maps_tiles_go_with_those_that_they_touch_or_lie_in(name):
+    town = [(12, 2000 + x, 1400 + y) for x, y in np.ndindex(3, 2)] + [(10, 500, 350)]
+    village = [(12, 2010, 1400), (12, 2011, 1401)]
+    assert_grouped_by(
+        [0] * 7 + [1] * 2, {f"{name.format(*tile)}.png": scene(n) for n, tile in enumerate(town + village)}
+    )
+
+
+@pytest.mark.parametrize("name", ["{0}/{1}/{2}", "2{0}_0{1}_{2}", "10{1}/{2}"])
+def test_other_numbered_folders_are_no_map(name):
+    assert not sure_families([name.format(*numbers) for numbers in np.ndindex(3, 3, 12)])
+
+
 def recompressed(pixels):
     file = io.BytesIO()
     Image.fromarray(pixels).save(file, "jpeg", quality=50)
@@ -118,6 +132,10 @@ def test_near_copies_are_found_under_any_name():
         lambda pixels: (pixels * 1.2 + 10).clip(0, 255).astype(np.uint8),
         lambda pixels: pixels[:, ::-1],
         np.rot90,
+        lambda pixels: np.array(Image.fromarray(pixels).rotate(5, Image.Resampling.BILINEAR)),
+        lambda pixels: np.array(Image.fromarray(pixels).rotate(-4, Image.Resampling.BILINEAR, fillcolor="white")),
+        lambda pixels: np.pad(pixels, ((7, 0), (10, 0), (0, 0)))[:72, :96],
+        lambda pixels: pixels[7:, :9:-1],
         lambda pixels: pixels.mean(axis=2).astype(np.uint16) * 16,
     ]
     originals = [scene(seed) for seed in range(len(changes))]
