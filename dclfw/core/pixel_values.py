@@ -12,6 +12,8 @@ from dclfw.base.errors import UserError
 LARGEST_NUMBER = 1e30
 """From this magnitude on, a number marks a pixel without data. GDAL's default mark is float32's lowest number."""
 
+EIGHT_BIT_WHITE = 255
+
 _GRAY_WEIGHTS = (0.299, 0.587, 0.114)  # of red, green and blue
 
 
@@ -25,7 +27,7 @@ class Values(NamedTuple):
     eight_bit: bool = False
     """Whether the range is also meant for 8-bit files."""
     white: float = 1
-    """Without a range, the number that the files' type has for white."""
+    """The number that the files' type has for white. With a range it changes no pixel, and marks 8-bit files."""
 
     @classmethod
     def of(cls, record: Any) -> "Values":

@@ -1,4 +1,4 @@
-"""The note in an export's preprocessing config, whose mean and std are for the files' own numbers.
+"""The note in an export's preprocessing config, whose mean and std have a value range folded into them.
 
 An encoder applies the value range first and then a mean and std for pixels from 0 to 1. The note holds those three, so
 that dclfw reads the folder rightly by any name, also from a hub and without its record.
@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 from dclfw.base.errors import UserError
 from dclfw.core.pixel_values import Values
 
-_START = "The mean and std are for the files' own numbers. For dclfw: "
+_EXPLANATION = "The mean and std are for the files' own numbers, which are divided by 255 only if they have 8 bits. "
+_MARK = "For dclfw: "
 
 
 class InputNote(NamedTuple):
@@ -23,10 +24,10 @@ class InputNote(NamedTuple):
     @classmethod
     def read(cls, text: Any) -> "InputNote | None":
         """Return the note in a config's description, or None if that is anything else."""
-        if not isinstance(text, str) or not text.startswith(_START):
+        if not isinstance(text, str) or _MARK not in text:
             return None
         try:
-            note = json.loads(text.removeprefix(_START))
+            note = json.loads(text.partition(_MARK)[2])
             return cls(Values.of(note["values"]), note["mean"], note["std"])
         except (KeyError, TypeError, ValueError) as error:
             raise UserError(
@@ -34,4 +35,5 @@ class InputNote(NamedTuple):
             ) from error
 
     def __str__(self) -> str:
-        return _START + json.dumps({"values": self.values.record(), "mean": self.mean, "std": self.std})
+        note = {"values": self.values.record(), "mean": self.mean, "std": self.std}
+        return _EXPLANATION + _MARK + json.dumps(note)

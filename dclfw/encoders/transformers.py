@@ -95,7 +95,7 @@ class TransformersEncoder(ModuleEncoder):
             options["interpolate_pos_encoding"] = True
         if "noise" in accepted:  # an MAE would shuffle its tokens
             patches = (images.shape[2] // self.config["patch_size"]) * (images.shape[3] // self.config["patch_size"])
-            options["noise"] = torch.arange(patches, device=images.device).expand(len(images), -1).float()
+            options["noise"] = torch.arange(patches, device=images.device).expand(images.shape[0], -1).float()
         output = model(pixel_values=images, **options)
         stages = output.get("reshaped_hidden_states") or output.get("hidden_states") or ()
         return flat([stages, output["last_hidden_state"]])

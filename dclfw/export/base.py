@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
+from dclfw.core.pixel_values import EIGHT_BIT_WHITE
 from dclfw.encoders.input_note import InputNote
 from dclfw.encoders.pass_through import largest_parts, pass_through
 from dclfw.export.own_numbers import OwnNumbers
@@ -55,12 +56,22 @@ class Format:
         pass_through(network, self.untrained, self.encoder)
         self.passes_through = largest_parts(network, self.untrained)
 
+    @property
+    def is_divided_by_255(self) -> bool:
+        """Whether the images are 8-bit files, which a library's transform divides by 255. It leaves others alone."""
+        values = self.encoder.values
+        return values is None or self.own_numbers is None or (values.eight_bit and values.white == EIGHT_BIT_WHITE)
+
     def preprocessing(self) -> dict[str, Any]:
-        """Return the ``mean`` and ``std`` for a library's config. With a range they are for the files' own numbers."""
+        """Return the ``mean`` and ``std`` for a library's config, with the value range folded into them."""
         if self.own_numbers is None or self.encoder.values is None:
             return {"mean": self.mean, "std": self.std}
-        note = InputNote(self.encoder.values, self.mean, self.std)
-        return {"mean": self.own_numbers.mean, "std": self.own_numbers.std, "description": str(note)}
+        divisor = EIGHT_BIT_WHITE if self.is_divided_by_255 else 1
+        return {
+            "mean": [mean / divisor for mean in self.own_numbers.mean],
+            "std": [std / divisor for std in self.own_numbers.std],
+            "description": str(InputNote(self.encoder.values, self.mean, self.std)),
+        }
 
     def as_numbers(self, images: Tensor) -> Tensor:
         """Return the files' own numbers that pixels from 0 to 1 stand for. Without a range they stay as they are."""
@@ -73,9 +84,21 @@ class Format:
         """Return the network's tensors, without the classifier that a user's own ResNet may still have."""
         return {key: value for key, value in self.encoder.model.state_dict().items() if not key.startswith("fc.")}
 
-    def write(self, directory: Path, images: Tensor) -> None:
-        """Write the files into an empty directory. ``images`` are an example of the input."""
+    def write(self, directory: Path) -> None:
+        """Write the files into an empty directory."""
         raise NotImplementedError
+
+    def images_to_check(self) -> list[Tensor]:
+        """Return the batches on which the export must compute what the encoder does."""
+        return [self.random_images(3, (96, 160) if self.any_size else self.size)]
+
+    def random_images(self, count: int, size: Sequence[int]) -> Tensor:
+        """Return images (N, C, H, W) from 0 to 1, the same every time."""
+        return torch.rand(count, self.encoder.in_channels, *size, generator=torch.Generator().manual_seed(0))
+
+    def settle_for_one_size(self) -> bool:
+        """After a failure, give up all sizes but the encoder's own if that may help. Tell whether to try again."""
+        return False
 
     def reload(self, directory: Path, images: Tensor) -> Sequence[Tensor]:
         """Load the files in ``directory``, and return what they compute from images (N, C, H, W) from 0 to 1."""

@@ -68,28 +68,29 @@ def export(loaded: Loaded, kind: str, out: Path) -> dict[str, Any]:
 
 def _write_and_check(target: Format, kind: str, directory: Path) -> float:
     """Write the model's files, and return how far what they compute is from the encoder's features."""
-    example, images = _images(target)
-    target.write(directory, example)
-    with torch.no_grad():
+    try:
+        target.write(directory)
+        return _check(target, kind, directory)
+    except UserError:
+        if not target.settle_for_one_size():
+            raise
+    return _write_and_check(target, kind, directory)
+
+
+@torch.no_grad()
+def _check(target: Format, kind: str, directory: Path) -> float:
+    """Return the largest difference between the written model's features and the encoder's, unless it is too large."""
+    largest = 0.0
+    for images in target.images_to_check():
         difference = _difference(target.reload(directory, images), target.expected(images))
-    if math.isnan(difference) or difference > _TOLERANCE:
-        raise UserError(
-            f"The {kind} export does not compute what this encoder does (relative difference {difference:.2g}), so "
-            f"nothing was written. Its options, {target.encoder.options}, may have no counterpart there. Use another "
-            "--format."
-        )
-    return difference
-
-
-def _images(target: Format) -> tuple[Tensor, Tensor]:
-    """Return an example input, and one to compare on. They differ in every dimension that the model lets vary."""
-    generator = torch.Generator().manual_seed(0)
-    channels = target.encoder.in_channels
-    example_size = (128, 96) if target.any_size else target.size
-    other_size = (96, 160) if target.any_size else target.size
-    example = torch.rand(2, channels, *example_size, generator=generator)
-    other = torch.rand(3, channels, *other_size, generator=generator)
-    return example, other
+        if math.isnan(difference) or difference > _TOLERANCE:
+            raise UserError(
+                f"The {kind} export does not compute what this encoder does (relative difference {difference:.2g}), "
+                f"so nothing was written. Its options, {target.encoder.options}, may have no counterpart there. Use "
+                "another --format."
+            )
+        largest = max(largest, difference)
+    return largest
 
 
 def _difference(actual: Sequence[Tensor], expected: Sequence[Tensor]) -> float:

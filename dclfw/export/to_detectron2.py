@@ -30,7 +30,7 @@ class Detectron2(Format):
         if self.parts.pyramid is not None:
             self.left_out.remove("pyramid")
 
-    def write(self, directory: Path, images: Tensor) -> None:
+    def write(self, directory: Path) -> None:
         write_pickle(directory / _FILE, to_detectron2(self.resnet.state_dict()) | self.parts.tensors())
         text = yaml.safe_dump(self._config(), sort_keys=False, default_flow_style=None, allow_unicode=True)
         note = "# Merge this after your detector's config. Without it the weights load but compute something else.\n"

@@ -1,9 +1,7 @@
 """An ONNX graph from images to feature maps."""
 
-import logging
 import math
-import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import torch
@@ -13,12 +11,16 @@ from dclfw.base.errors import UserError, optional
 from dclfw.core.pixel_values import Values, without_nodata
 from dclfw.encoders.base import Encoder
 from dclfw.export.base import Format
+from dclfw.export.tracing import onnx_graph
 from dclfw.weights.backbone import Backbone
 from dclfw.weights.exports import WEIGHTS
 from dclfw.weights.load import Loaded
 
 _FILE = WEIGHTS["onnx"]
+_REMEDY = "Use another --format."
 _OVERSHOOT = 0.1  # the share of the range by which the check's numbers leave it at either end
+_ONLY_FATAL = 4  # ONNX Runtime would log the errors that it also raises
+_CELL = 32  # the coarsest stride of most networks, some of which take only its multiples
 
 
 class _AllMaps(nn.Module):
@@ -49,7 +51,11 @@ def _pixels(numbers: Tensor, values: Values) -> Tensor:
 
 
 class Onnx(Format):
-    """A graph that takes the same numbers as ``load_backbone``, and has one output for each trained stride."""
+    """A graph that takes the same numbers as ``load_backbone``, and has one output for each trained stride.
+
+    A graph holds only the branches that its example took. So one for any size is checked at sizes of several kinds, and
+    if it fails at one, the graph is for the encoder's own size, and ONNX Runtime refuses all others.
+    """
 
     standardizes = True
 
@@ -59,39 +65,59 @@ class Onnx(Format):
         for needed_by_torch in ("onnx", "onnxscript"):
             optional(needed_by_torch, "onnx", "An ONNX export")
         self.values = None if self.encoder.values == Values() else self.encoder.values  # which changes no number
+        cell = _CELL if self.any_size else self.encoder.strides[-1]
+        # The example is no whole number of patches if it can be, so that the graph holds the resizing of such images.
+        examples = self._taken([(2, 4 * cell + 3, 3 * cell + 1), (2, 4 * cell, 3 * cell)])
+        self._example = next(examples, None) if self.any_size or len(self.encoder.strides) == 1 else None
+        self._other_shapes = [
+            (3, 3 * cell, 5 * cell),
+            (1, 7 * cell, 7 * cell),
+            (1, 2 * cell + cell // 2, 6 * cell - 1),
+            (1, cell, 2 * cell),
+        ]
+        self.any_size = self._example is not None
 
-    def write(self, directory: Path, images: Tensor) -> None:
-        # A transformer's graph holds its position embeddings for one size.
+    def _taken(self, shapes: Sequence[tuple[int, int, int]]) -> Iterator[Tensor]:
+        """Yield random images of each (count, height, width) that the encoder takes."""
+        for count, *size in shapes:
+            images = self.random_images(count, size)
+            try:
+                with torch.no_grad():
+                    Backbone(self.encoder).maps(images)
+            except Exception:  # each network has its own way to refuse a size
+                continue
+            yield images
+
+    def images_to_check(self) -> list[Tensor]:
+        others = list(self._taken(self._other_shapes)) if self.any_size else []
+        return others or [self.random_images(3, self.size)]
+
+    def settle_for_one_size(self) -> bool:
+        took_any_size = self.any_size
+        self.any_size = False
+        self._example = None
+        return took_any_size
+
+    def write(self, directory: Path) -> None:
+        example = self.random_images(2, self.size) if self._example is None else self._example
         axes = {0: "batch", 2: "height", 3: "width"} if self.any_size else {0: "batch"}
-        exporter = logging.getLogger("torch.onnx")
-        level = exporter.level
-        exporter.setLevel(logging.ERROR)
+        outputs = [f"stride{stride}" for stride in self.encoder.strides]
         try:
-            with warnings.catch_warnings(action="ignore"):
-                torch.onnx.export(
-                    _AllMaps(self.encoder, self.values),
-                    (images,),
-                    directory / _FILE,
-                    input_names=["images"],
-                    output_names=[f"stride{stride}" for stride in self.encoder.strides],
-                    dynamic_shapes=(axes,),
-                    external_data=False,
-                    verbose=False,
-                )
-        except torch.onnx.OnnxExporterError as error:
+            graph = onnx_graph(_AllMaps(self.encoder, self.values), example, axes, outputs)
+        except Exception as error:  # tracing runs the network's own code
             cause = str(error.__cause__ or error).strip().partition("\n")[0]
-            raise UserError(f"PyTorch cannot export {self.architecture} to ONNX: {cause} Use --format timm.") from error
-        finally:
-            exporter.setLevel(level)
+            raise UserError(f"PyTorch cannot export {self.architecture} to ONNX: {cause} {_REMEDY}") from error
+        graph.save(directory / _FILE, external_data=False)
 
     def reload(self, directory: Path, images: Tensor) -> Sequence[Tensor]:
         options = self.runtime.SessionOptions()
         options.intra_op_num_threads = torch.get_num_threads()
+        options.log_severity_level = _ONLY_FATAL
         try:
             session = self.runtime.InferenceSession(str(directory / _FILE), options, ["CPUExecutionProvider"])
             return [torch.from_numpy(maps) for maps in session.run(None, {"images": self._input(images).numpy()})]
         except Exception as error:  # its errors share no other base
-            raise UserError(f"ONNX Runtime cannot run this {self.architecture}: {error} Use --format timm.") from error
+            raise UserError(f"ONNX Runtime cannot run this {self.architecture}: {error} {_REMEDY}") from error
 
     def expected(self, images: Tensor) -> Sequence[Tensor]:
         return Backbone(self.encoder, self.values).maps(self._input(images))

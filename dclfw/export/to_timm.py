@@ -23,6 +23,8 @@ _OF_OTHER_WEIGHTS = (
     *("tag", "license", "description", "origin_url", "paper_name", "paper_ids"),
     *("test_input_size", "test_crop_pct"),
 )
+# By default timm's transform cuts out the middle, and the map would not lie over the image.
+_WHOLE_IMAGE = {"crop_pct": 1.0, "crop_mode": "squash"}
 
 
 class Timm(Format):
@@ -71,12 +73,13 @@ class Timm(Format):
         fill(model, self.weights(), complaint, remedy)
         return model
 
-    def write(self, directory: Path, images: Tensor) -> None:
+    def write(self, directory: Path) -> None:
         model = self.model
         for tensor in model.parameters():
             tensor.data = tensor.data.contiguous()  # safetensors refuses channels-last
         settings = {key: value for key, value in model.pretrained_cfg.items() if key not in _OF_OTHER_WEIGHTS}
-        model.pretrained_cfg = settings | self.preprocessing() | {"input_size": (len(self.mean), *self.size)}
+        settings |= _WHOLE_IMAGE | self.preprocessing()
+        model.pretrained_cfg = settings | {"input_size": (len(self.mean), *self.size)}
         try:
             timm.models.save_for_hf(model, str(directory), model_args=self.model_args, safe_serialization=True)
         except ValueError as error:

@@ -24,7 +24,7 @@ class Torchvision(Format):
         self.hand_on_untrained(resnet)
         self.state = dict(resnet.state_dict())
 
-    def write(self, directory: Path, images: Tensor) -> None:
+    def write(self, directory: Path) -> None:
         with replacing(directory / _FILE, private=True) as file:
             torch.save(self.state, file)
 

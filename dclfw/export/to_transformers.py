@@ -54,7 +54,7 @@ class Transformers(Format):
         # A final norm now has another width, and keeps its neutral start.
         trained = {key: value for key, value in encoder.model.state_dict().items() if key not in self.untrained}
         shorter.model.load_state_dict(trained, strict=False)
-        images = torch.rand(1, encoder.in_channels, *self.size, generator=torch.Generator().manual_seed(0))
+        images = self.random_images(1, self.size)
         with torch.no_grad():
             found, expected = Backbone(shorter.eval())(images), Backbone(encoder)(images)
         if found.shape != expected.shape or not torch.allclose(found, expected):  # as when that norm is applied to it
@@ -63,16 +63,16 @@ class Transformers(Format):
         self.left_out += largest_parts(encoder.model, gone)
         return shorter.model
 
-    def write(self, directory: Path, images: Tensor) -> None:
+    def write(self, directory: Path) -> None:
         if self.timm is not None:
-            self.timm.write(directory, images)
+            self.timm.write(directory)
             return
         self.model.save_pretrained(directory)
         settings = self.preprocessing()
         processor = {
             "image_processor_type": "ViTImageProcessor",
             "do_resize": False,  # dense features are wanted for the whole image, at the size that the caller chooses
-            "do_rescale": self.own_numbers is None,
+            "do_rescale": self.is_divided_by_255,
             "do_normalize": True,
             "image_mean": settings.pop("mean"),
             "image_std": settings.pop("std"),

@@ -10,6 +10,7 @@ import timm
 import torch
 import transformers
 import yaml
+from PIL import Image
 
 from dclfw import Encoder, TransformersEncoder, UserError, load_backbone, runs
 from dclfw.core.pixel_values import Values
@@ -53,6 +54,25 @@ def test_the_processor_of_transformers():
     inputs = transformers.AutoImageProcessor.from_pretrained("out")(NUMBERS, return_tensors="pt")
     torch.testing.assert_close(inputs["pixel_values"], encoder.standardize(PIXELS), **CLOSE)
     torch.testing.assert_close(load_backbone("out")(NUMBERS), encoder.feature_map(PIXELS), **CLOSE)
+
+
+@pytest.mark.parametrize("kind", ["timm", "transformers"])
+def test_a_librarys_own_transform_of_8_bit_files_with_a_range(kind):
+    values = Values(((40.0, 180.0),), eight_bit=True, white=255)
+    picture = Image.fromarray((40 + 140 * PIXELS[0]).byte().permute(1, 2, 0).numpy())
+    if kind == "timm":
+        encoder = with_values(Encoder("test_vit", options={"img_size": 56, "patch_size": 8, "depth": 1}), values)
+        runs.export(encoder, format=kind, out="out")
+        config = timm.data.resolve_model_data_config(timm.create_model("local-dir:out"))
+        found = timm.data.create_transform(**config)(picture)[None]
+    else:
+        write_model(Path("m"))
+        encoder = with_values(TransformersEncoder("m", pretrained=True), values)
+        runs.export(encoder, format=kind, out="out")
+        found = transformers.AutoImageProcessor.from_pretrained("out")(picture, return_tensors="pt")["pixel_values"]
+    torch.testing.assert_close(found, encoder.standardize((140 * PIXELS[:1]).floor() / 140), **CLOSE)
+    Path(f"out/dclfw_{kind}.json").unlink()
+    torch.testing.assert_close(load_backbone("out")(picture), load_backbone(encoder)(picture), **CLOSE)
 
 
 @pytest.mark.slow
