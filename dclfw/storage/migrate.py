@@ -10,7 +10,7 @@ import copy
 import csv
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from dclfw.base.errors import UserError
@@ -176,6 +176,14 @@ def history(saved: Record | None, read_beside: Callable[[str], str | None], orig
     table = read_beside("metrics.csv")
     epochs = {} if table is None else _epochs_in(table, f"metrics.csv in {origin}")
     return {"format": FORMAT, "epochs": epochs}
+
+
+def has_earlier_miou(row: Mapping[str, float]) -> bool:
+    """Tell whether an epoch's mIoU is of format 1, which gave it no interval. It cannot be turned into today's.
+
+    That one was against coarse masks, and over the classes that were labelled or predicted.
+    """
+    return "probe/miou" in row and "probe/miou_low" not in row
 
 
 def _is_current(found: object, origin: object) -> bool:

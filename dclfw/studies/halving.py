@@ -18,7 +18,7 @@ from dclfw.reports.leads import ByImage
 from dclfw.studies.basis import Basis
 from dclfw.studies.candidates import Plan, PlannedRun, by_image_in, fit_to_the_end, per_process
 from dclfw.studies.jobs import Job, run_jobs
-from dclfw.studies.kept_work import last_checkpoint, set_aside
+from dclfw.studies.kept_work import last_checkpoint, refuse_mixed_scores, set_aside
 from dclfw.weights.load import load_encoder
 
 _NEVER = 10**6  # epochs between validations. A run's last step is always validated.
@@ -138,6 +138,7 @@ def _round(plans: Sequence[Plan], directory: Path, seeds: int, workers: int, ste
         for run in candidate.runs(directory, seeds):
             runs.append(run)
             jobs.append(_job(candidate, run, steps))
+    refuse_mixed_scores(jobs)
 
     outcomes = []
     for run, (fields, error) in zip(runs, run_jobs(jobs, workers, per_process(plans)), strict=True):

@@ -1,4 +1,4 @@
-"""Making sure that all the work in a study's results was done on the same inputs."""
+"""Making sure that all the work in a study's results was done on the same inputs, and scored alike."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -16,9 +16,13 @@ from dclfw.config.loading import leaves_hold_out_open
 from dclfw.config.request import Request
 from dclfw.engine import inputs, resuming
 from dclfw.engine.run_dir import RunDir
+from dclfw.metrics.health import MIOU
+from dclfw.storage import migrate
 from dclfw.storage.checkpoint import read_checkpoint
 from dclfw.storage.format import FORMAT
+from dclfw.storage.history import read_history
 from dclfw.studies.basis import Basis
+from dclfw.studies.jobs import Job
 
 _RECORD = ".dclfw-inputs"
 _OUTDATED = "outdated"
@@ -39,7 +43,8 @@ class Work(NamedTuple):
 def on_the_same_inputs(works: Sequence[Work], directory: Path) -> Iterator[None]:
     """Refuse a study whose inputs have changed since any of its kept work was done, or change within the block.
 
-    With ``accept_changes``, the outdated work is moved out of the way, so that it is done again.
+    With ``accept_changes``, the outdated work is moved out of the way, so that it is done again. So are runs
+    with an earlier release's mIoU.
     """
     outdated = {work.folder: changes for work in works if _holds_results(work.folder) and (changes := _changes(work))}
     if outdated and not all(work.basis.accepts_changes for work in works):
@@ -52,6 +57,8 @@ def on_the_same_inputs(works: Sequence[Work], directory: Path) -> Iterator[None]
             f"{directory / _OUTDATED} and does it again."
         )
     set_aside(list(outdated), directory, "their inputs have changed")
+    earlier = [work.folder for work in works if work.basis.accepts_changes and any(_earlier_mious(work.folder))]
+    set_aside(earlier, directory, "an earlier release has scored it")
     for work in works:
         if not (_holds_results(work.folder) and (work.folder / _RECORD).is_file()):
             _write_record(work)
@@ -65,6 +72,24 @@ def on_the_same_inputs(works: Sequence[Work], directory: Path) -> Iterator[None]
                 "would mix two experiments, so none are written. Run the same command with --accept_changes, or "
                 "start anew in another --run_dir."
             )
+
+
+def refuse_mixed_scores(jobs: Sequence[Job]) -> None:
+    """Refuse some runs' jobs if an earlier release's mIoU stands beside today's, or would once they are done."""
+    by_run = {job.result_path.parent: _earlier_mious(job.result_path.parent) for job in jobs}
+    earlier = [folder for folder, epochs in by_run.items() if any(epochs)]
+    if not earlier or (all(map(all, by_run.values())) and all(job.kept() for job in jobs)):
+        return
+    raise UserError(
+        f"An earlier release has scored {len(earlier)} of these runs, such as {earlier[0]}. Its mIoU has another "
+        "definition than today's, so they cannot be compared with runs that are trained now. Start anew in another "
+        f"--run_dir, or add --accept_changes, which moves them to {_OUTDATED}/ and trains them again."
+    )
+
+
+def _earlier_mious(folder: Path) -> list[bool]:
+    """Tell for each epoch of a run that has an mIoU whether that is an earlier release's."""
+    return [migrate.has_earlier_miou(row) for row in read_history(folder).values() if MIOU in row]
 
 
 def set_aside(folders: Sequence[Path], directory: Path, reason: str) -> None:
