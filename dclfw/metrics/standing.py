@@ -9,7 +9,7 @@ from dclfw.metrics.scores.intervals import Interval
 UNKNOWN = Interval(math.nan, math.nan)
 """The interval of a difference that was not measured image by image."""
 
-_RUINED_SHARE = 0.5  # of a random start's score. On one held-out image, noise alone took up to a fifth of it.
+_RUINED_SHARE = 0.7  # of a random start's score. On one held-out image, noise alone took up to a fifth of it.
 
 
 class Standing(NamedTuple):
