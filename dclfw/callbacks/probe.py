@@ -99,7 +99,7 @@ class ProbeMonitor(Diagnostic):
         with torch.random.fork_rng([]):  # a loader draws a seed, which must not change the training
             result = run_probe(extractor.encode(train), extractor.encode(val), module.device)
         self.example = _example_of(result)
-        self.counts = result.counts
+        self.counts = None if math.isnan(result.scores["miou"]) else result.counts
         if result.counts is not None and result.classifier is not None:
             self._group(trainer, result.images)
             data = dense_data_of(trainer)
@@ -108,7 +108,7 @@ class ProbeMonitor(Diagnostic):
                 self.explain(trainer, "probe/miou", note)
         if trainer.sanity_checking:
             self.start_miou = result.scores["miou"]
-            self.start_counts = result.counts
+            self.start_counts = self.counts
         if math.isnan(result.scores["miou"]):
             self.explain(trainer, "probe/miou", "undefined: it takes finite features and pixels that are not ignored.")
         values = result.scores | self._intervals(trainer)

@@ -14,7 +14,9 @@ from dclfw.core.types import Batch, Encoding, View
 from dclfw.data.files.skipped import KEY as SKIPPED
 from dclfw.data.files.skipped import Skipped
 from dclfw.data.loading.batches import Batches, finish
+from dclfw.data.loading.cutting import DEFAULT_SIZE
 from dclfw.data.loading.order import FixedOrder
+from dclfw.data.loading.probe_images import AgreementImages
 from dclfw.data.source import ImageSource
 from dclfw.data.views.crop import Crop, byol_crops
 from dclfw.encoders.base import Encoder
@@ -33,9 +35,7 @@ from dclfw.weights.heads import load_heads
 from dclfw.weights.load import Loaded
 
 _BATCH_SIZE = 16
-# These two are a run's defaults, so that agreement has the same value here.
-_WHOLE_SIZE = (192, 256)
-_CLUSTERS = 16
+_CLUSTERS = 16  # a run's default
 _LOSS = "val/loss"
 _BACKBONE_LOSS = "val/backbone/loss"
 
@@ -158,8 +158,13 @@ def _agreement(
     bands: Sequence[int] | None,
 ) -> dict[str, float]:
     """Return the agreement with a reference, and a mark if the model descends from that reference."""
-    whole = [Crop(_WHOLE_SIZE, scale=None, flip=0)]
-    labels = ReferenceLabels(reference, _CLUSTERS, lambda: _batches(source, indices, whole, 0, "cpu"), device, bands)
+    images = AgreementImages(source, indices, DEFAULT_SIZE)  # so that agreement has the same value as in a run
+
+    def batches() -> Iterator[Batch]:
+        for request in FixedOrder(indices, _BATCH_SIZE):
+            yield from images.batches(images.pieces[request], _BATCH_SIZE)
+
+    labels = ReferenceLabels(reference, _CLUSTERS, batches, device, bands)
     values = {AGREEMENT: labels.agreement(loaded.encoder.feature_map)}
     if labels.lineage == lineage_of(loaded.encoder.model):
         values[CIRCULAR] = 1

@@ -17,7 +17,7 @@ from dclfw.data.loading.pieces import Pieces
 from dclfw.evaluation.encoding import encoded_views, whole_image
 from dclfw.evaluation.pictures import SegmentedImage, segmentation_picture
 from dclfw.evaluation.task import PICTURED_IMAGES, TaskInputs, TaskScores, from_all_ranks, from_rank_zero
-from dclfw.features.probing import counts_by_image, unlearned_note
+from dclfw.features.probing import counts_by_image, has_one_class, unlearned_note
 from dclfw.metrics.scores.intervals import Groups, miou_interval
 from dclfw.metrics.scores.probe import Predict, class_ious, mask_counts, pooled_scores, stacked_counts
 from dclfw.metrics.scores.units import units_of
@@ -99,6 +99,8 @@ def _mean_scores(counts: Tensor, groups: Groups, with_spread: bool) -> dict[str,
         for key, values in by_key.items():
             metrics[f"{key}_std"] = statistics.stdev(values) if len(values) > 1 else math.nan
         metrics["probe/draws"] = len(by_fit)
+    if has_one_class(counts.sum(dim=(0, 1))):
+        metrics |= {key: math.nan for key in metrics if key.startswith("probe/miou")}
     return metrics
 
 

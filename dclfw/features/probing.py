@@ -1,5 +1,6 @@
 """Fitting the linear probe on one set of encoded images, and scoring it on another."""
 
+import math
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
@@ -41,7 +42,10 @@ def run_probe(train: Iterable[EncodedBatch], val: Iterable[EncodedBatch], device
     scores = {key: float(value) for key, value in probe.compute().items()}
     if not probe.counts:
         return ProbeResult(scores, probe.classifier, first_scored, [], None)
-    return ProbeResult(scores, probe.classifier, first_scored, *counts_by_image(probe.counts))
+    images, counts = counts_by_image(probe.counts)
+    if has_one_class(counts.sum(dim=0)):
+        scores["miou"] = math.nan
+    return ProbeResult(scores, probe.classifier, first_scored, images, counts)
 
 
 def _add(probe: LinearProbe, batch: EncodedBatch, fit: bool) -> None:
@@ -56,6 +60,11 @@ def counts_by_image(pieces: Mapping[int, Tensor]) -> tuple[list[int], Tensor]:
     return images.tolist(), counts.new_zeros(len(images), *counts.shape[1:]).index_add_(0, places, counts)
 
 
+def has_one_class(counts: Tensor) -> bool:
+    """Tell whether the labels of some ``class_counts`` hold a single class. Constant features would then score best."""
+    return int(counts[:, 2].count_nonzero()) == 1
+
+
 def unlearned_note(counts: Tensor, fitted: Collection[int], names: Mapping[int, str], draws: int = 1) -> str | None:
     """Return a sentence that names the classes of the scored ``class_counts`` that were not ``fitted``, if any.
 
@@ -63,8 +72,11 @@ def unlearned_note(counts: Tensor, fitted: Collection[int], names: Mapping[int, 
     """
     scored = counts[:, 2].nonzero()[:, 0].tolist()
     missing = [index for index in scored if index not in fitted]
-    if not missing and len(scored) == 1:
-        return f"The scored masks hold only class {scored[0]}, so the score says nothing of any other class."
+    if has_one_class(counts):
+        return (
+            f"The scored masks hold only class {scored[0]}, so there is no mIoU. Check --data.ignore_index, or give "
+            "validation masks with at least two classes."
+        )
     if not missing:
         return None
     listed = ", ".join(

@@ -8,9 +8,13 @@ from torch import Tensor, nn
 
 from dclfw.base.errors import UserError
 from dclfw.base.spacing import evenly_spaced
+from dclfw.core.geometry import IGNORE
+from dclfw.core.labels import nearest_labels
 from dclfw.core.types import Batch
+from dclfw.data.loading.pieces import image_of
 from dclfw.encoders.base import Encoder
 from dclfw.features.extraction import FeatureExtractor, FeatureMap, whole_image_batch
+from dclfw.features.probing import counts_by_image
 from dclfw.metrics import agreement
 from dclfw.metrics.agreement import agreement_counts, agreement_from
 from dclfw.metrics.kmeans import k_means
@@ -24,6 +28,7 @@ CIRCULAR = (
 )
 
 _FINE_SCALE = 4  # labels along each side of a patch, for alpha
+_LONGEST_JOINED = 1024  # labels along a strip, which bounds the memory for a batch of them
 
 
 class ReferenceLabels:
@@ -35,7 +40,7 @@ class ReferenceLabels:
     Args:
         model: Any MODEL.
         clusters: How many clusters stand in for the classes of alpha. Agreement has a fixed number of its own.
-        images: Gives batches of the whole images, the same each time and on every rank.
+        images: Gives batches of the whole images, or of their pieces, the same each time and on every rank.
         device: Where to compute.
         bands: The bands, counted from 1, that an RGB reference gets of images with other channels.
     """
@@ -59,14 +64,19 @@ class ReferenceLabels:
         """The ``agreement_counts`` of those images."""
         self._images = images
         self._device = device
-        name, self._ids = self._identify(encoder, clusters, bands)
+        name, boxes = self._identify(encoder, clusters, bands)
+        self._ids = list(boxes)
         entry = Cache("clusters").fetch(name, lambda: self._cluster(encoder, clusters, bands))
-        self._fine = {id_: torch.tensor(entry[f"fine {id_}"]).long() for id_ in self._ids}
+        self._fine: dict[int, list[tuple[list[float], Tensor]]] = {}
+        for id_, box in boxes.items():
+            self._fine.setdefault(image_of(id_), []).append((box, torch.tensor(entry[f"fine {id_}"]).long()))
         self._patches = {id_: torch.tensor(entry[f"patches {id_}"]).long() for id_ in self._ids}
 
     def __call__(self, ids: Tensor) -> Tensor:
         """Return the fine clusters (N, H, W) of these images, in the form of labels."""
-        return torch.stack([self._fine[id_] for id_ in ids.tolist()]).to(ids.device)
+        maps = [_joined(self._fine[id_]) for id_ in ids.tolist()]
+        size = [max(sides) for sides in zip(*(labels.shape for labels in maps), strict=True)]
+        return torch.stack([nearest_labels(labels, size) for labels in maps]).to(ids.device)
 
     def agreement(self, feature_map: FeatureMap) -> float:
         """Return a model's agreement, on as many evenly spaced images as hold 16,384 of its patches."""
@@ -76,25 +86,29 @@ class ReferenceLabels:
 
     def agreement_of(self, maps: Mapping[int, Tensor]) -> float:
         """Return a model's agreement, given its features (D, h, w) of the images by their ids."""
-        self.measured = self._pool(maps)
-        clusters = [self._patches[id_] for id_ in self.measured]
-        self.counts = agreement_counts([maps[id_] for id_ in self.measured], clusters)
+        pool = self._pool(maps)
+        self.measured = sorted({image_of(id_) for id_ in pool})
+        self.counts = agreement_counts([maps[id_] for id_ in pool], [self._patches[id_] for id_ in pool])
+        if self.counts is not None:
+            _, self.counts = counts_by_image(dict(zip(pool, self.counts, strict=True)))
         return agreement_from(self.counts)
 
-    def _identify(self, encoder: Encoder, clusters: int, bands: Sequence[int] | None) -> tuple[str, list[int]]:
-        """Return the name of the cache's entry and the images' ids, from one pass over the images."""
-        ids: list[int] = []
+    def _identify(
+        self, encoder: Encoder, clusters: int, bands: Sequence[int] | None
+    ) -> tuple[str, dict[int, list[float]]]:
+        """Return the name of the cache's entry and each piece's box by its id, from one pass over the images."""
+        boxes: dict[int, list[float]] = {}
 
         def parts() -> Iterator[str | memoryview]:
             yield repr((CACHE_VERSION, identity_of_encoder(encoder), clusters, *(bands or ())))
             for batch in self._images():
-                ids.extend(batch.ids.tolist())
+                boxes.update(zip(batch.ids.tolist(), batch.views[0].boxes.tolist(), strict=True))
                 pixels = batch.views[0].images
                 yield f"{batch.ids} {pixels.shape}"
                 yield pixels.contiguous().numpy().data
 
         name = f"{digest(parts())}.safetensors"
-        return name, ids
+        return name, boxes
 
     def _cluster(self, encoder: Encoder, clusters: int, bands: Sequence[int] | None) -> Arrays:
         """Return both clusterings of each image, as the cache keeps them."""
@@ -128,6 +142,21 @@ class ReferenceLabels:
             places = [place for place, id_ in enumerate(batch.ids.tolist()) if id_ in ids]
             if places:
                 yield whole_image_batch(batch.views[0].images[places], batch.ids[places])
+
+
+def _joined(pieces: Sequence[tuple[list[float], Tensor]]) -> Tensor:
+    """Return an image's labels (H, W), given the box and the labels of some of its pieces. The rest is ignored."""
+    (left, top, right, bottom), first = pieces[0]
+    height, width = (
+        min(round(side / share), max(side, _LONGEST_JOINED))
+        for side, share in zip(first.shape, (bottom - top, right - left), strict=True)
+    )
+    whole = first.new_full((height, width), IGNORE)
+    for (left, top, right, bottom), labels in pieces:
+        part = whole[round(top * height) : round(bottom * height), round(left * width) : round(right * width)]
+        if part.numel():
+            part.copy_(nearest_labels(labels, part.shape))
+    return whole
 
 
 def cluster_maps(maps: Sequence[Tensor], clusters: int, scale: int) -> list[Tensor]:

@@ -17,6 +17,7 @@ from dclfw.evaluation.patches import PatchSample, kept_patches
 from dclfw.features.extraction import FeatureExtractor
 from dclfw.features.probing import run_probe, unlearned_note
 from dclfw.metrics.scores.units import units_of
+from dclfw.weights.choice import choose
 
 SIZE = (48, 64)
 COLORS = torch.tensor([[0.9, 0.1, 0.1], [0.1, 0.8, 0.1], [0.1, 0.1, 0.6]])
@@ -150,6 +151,21 @@ def test_one_long_clip_is_divided_only_if_its_picture_changes(step, units, monke
     assert (len(set(numbers)), "only 1 clip" in note) == (units, True)
 
 
+def test_masks_of_a_single_class_give_no_miou():
+    train, val = [scene(*SIZE)], [scene(*SIZE, classes=1)]
+    assert math.isnan(scored("fit", train, val)[0])
+    result = runs.evaluate(mean_color(), {"data": DatasetData(train, val), "data.probe_size": SIZE})
+    assert [result.metrics[f"probe/miou{end}"] for end in ("", "_low", "_high")] == [None] * 3
+
+
+def test_a_run_whose_masks_hold_a_single_class_is_not_judged_by_them():
+    data = DatasetData([scene(*SIZE)] * 4, [scene(*SIZE, classes=1)], probe_size=SIZE, batch_size=2)
+    small = {"model.encoder.name": "test_resnet", "trainer.max_epochs": 1, "pictures.every_n_epochs": 0}
+    run = runs.fit("folder", {"data": data, "wandb.mode": "disabled", **small}, "run")
+    assert {key for row in run.history.values() for key in row if "probe" in key} == {"probe/accuracy"}
+    assert "no measure" in choose(run.directory).reason
+
+
 def test_a_score_on_a_single_class_says_so():
     counts = torch.tensor([[9, 9, 10], [0, 1, 0]])
     assert "only class 0" in unlearned_note(counts, [0, 1], {})
@@ -160,3 +176,55 @@ def test_mosaics_are_cut_like_the_other_splits_images_however_many_they_are():
     mosaics, crops = TensorSource(torch.zeros(5, 1, 192, 256)), TensorSource(torch.zeros(2, 1, 48, 64))
     for sources in ((mosaics, crops), (crops, mosaics)):
         assert len(Cutting.of(sources, (48, 64)).windows(256, 192)) == 16
+
+
+def large(masks):
+    """Return a source of these masks, with black images that take no memory."""
+    masks = torch.stack(masks)
+    return TensorSource(torch.zeros(1, 1, 1, 1).expand(len(masks), 1, *masks.shape[1:]), masks)
+
+
+def squares(height, width, side, shift=5):
+    """Return a mask of random squares, whose edges are not those of any patches."""
+    coarse = torch.randint(3, (height // side + 2, width // side + 2), dtype=torch.int8)
+    return coarse.repeat_interleave(side, 0).repeat_interleave(side, 1)[shift:, shift:][:height, :width]
+
+
+@pytest.mark.parametrize("task", ["fit", "linear"])
+def test_a_set_of_nothing_but_mosaics_scores_as_its_crops_do(task):
+    def miou(train, val):
+        data = DatasetData(train, val, hold_out="position")
+        if task == "linear":
+            return runs.evaluate(mean_color(), {"data": data}).metrics["probe/miou"]
+        return run_probe(*map(FeatureExtractor(mean_color(), "cpu").encode, data.probe_batches()), "cpu").scores["miou"]
+
+    train, val = [scene(576, 768, cell=24)], [scene(576, 768, cell=24)]
+    assert miou(train, val) == pytest.approx(miou(cut(train, 192, 256), cut(val, 192, 256)), abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("shape", "side", "pieces"),
+    [
+        ((1536, 2048), 40, 64),
+        ((1536, 2048), 200, 16),
+        ((1536, 2048), 900, 1),
+        ((480, 640), 10, 1),
+        ((768, 4096), 40, 64),
+    ],
+)
+def test_the_masks_detail_decides_how_finely_large_images_are_cut(shape, side, pieces):
+    cutting = Cutting.of([large([squares(*shape, side)])], (192, 256))
+    assert len(cutting.windows(*shape[::-1])) == pieces
+
+
+def test_large_photographs_of_small_things_or_with_few_labels_stay_whole():
+    small_things, clicks, blank = (torch.full((768, 1024), value) for value in (0, -1, -1))
+    small_things[100:110, 100:110] = small_things[500:520, 700:705] = 1
+    clicks[::150, ::150] = torch.randint(3, (6, 7))
+    for mask in (small_things, clicks, blank):
+        assert len(Cutting.of([large([mask])], (192, 256)).windows(1024, 768)) == 1
+
+
+@pytest.mark.parametrize("size", [(96, 128), (256, 256)])
+def test_at_a_size_of_the_users_own_mosaics_are_seen_whole(size):
+    assert len(Cutting.of([large([squares(768, 1024, 16)])], size).windows(1024, 768)) == 1
