@@ -30,7 +30,7 @@ from dclfw.reports.leads import ByImage
 from dclfw.storage.history import read_history
 from dclfw.studies.basis import Basis
 from dclfw.studies.jobs import Job, run_jobs
-from dclfw.studies.kept_work import Work, last_checkpoint
+from dclfw.studies.kept_work import Work, last_checkpoint, refuse_mixed_scores
 
 # The arguments of a model that change the scale of its loss.
 _LOSS_SCALE = (
@@ -152,6 +152,7 @@ def train(plans: Sequence[Plan], directory: Path, seeds: int, workers: int, shor
         Job(run.title, partial(_fit, run.request), identity, run.directory / "finished.json", run.directory / "log.txt")
         for run, identity in planned
     ]
+    refuse_mixed_scores(jobs)
     results = run_jobs(jobs, workers, per_process(plans) if short else 1)
 
     outcomes = []

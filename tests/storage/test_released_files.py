@@ -151,6 +151,23 @@ def test_a_finished_comparison_is_not_trained_again(cli, launched, folder, comma
         assert (new["strategy"], new["probe/miou"]) == (old["strategy"], old["probe/miou"])
 
 
+@pytest.mark.parametrize("wider", ["--seeds=2", "--trainer.max_epochs=2"])
+def test_a_comparison_is_not_widened_with_another_definition_of_miou(cli, launched, wider):
+    copy("d9baa07/comparison")
+    before = {name: Path("d9baa07/comparison", name).read_bytes() for name in ("results.csv", "best.yaml")}
+    assert "--accept_changes" in cli(*shlex.split(SECOND["compare"]), wider, status=2).err
+    assert launched == []
+    assert {name: Path("d9baa07/comparison", name).read_bytes() for name in before} == before
+
+
+def test_a_comparison_that_is_scored_anew_can_be_widened(cli, launched):
+    copy("d9baa07/comparison")
+    cli(*shlex.split(SECOND["compare"]), "--accept_changes")
+    cli(*shlex.split(SECOND["compare"]), "--seeds=2")
+    assert len(launched) == 2
+    assert Path("d9baa07/comparison/outdated/1/Identity-seed0/checkpoints/last.ckpt").is_file()
+
+
 @pytest.mark.slow
 def test_table1_computes_only_the_missing_cells(cli, launched):
     copy("table1")
