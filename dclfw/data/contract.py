@@ -63,7 +63,7 @@ class DenseData(Protocol):
         """Yield some training batches, ready for a model on ``device``, and the same on every rank."""
 
     def monitor_images(self) -> Iterator[Batch]:
-        """Yield all of the monitor set as whole images, on every rank."""
+        """Yield all of the monitor set as whole images, and long strips in pieces, on every rank."""
 
     def probe_batches(self) -> tuple[Iterator[Batch], Iterator[Batch]] | None:
         """Return this rank's labelled images to fit a probe on and to score it on, or None without labels.

@@ -25,7 +25,7 @@ from dclfw.data.loading.choosing import labelled_indices
 from dclfw.data.loading.cutting import Cutting
 from dclfw.data.loading.loader import loader
 from dclfw.data.loading.order import BatchRequest, FixedOrder, TrainingOrder
-from dclfw.data.loading.probe_images import ProbeImages
+from dclfw.data.loading.probe_images import AgreementImages, ProbeImages
 from dclfw.data.side.maps import SideMap
 from dclfw.data.side.partners import Partner, Partners
 from dclfw.data.source import ImageSource, Splits
@@ -256,9 +256,14 @@ class DenseDataModule(Component, LightningDataModule):
         return self._probe_images(0), self._probe_images(1)
 
     def monitor_images(self) -> Iterator[Batch]:
-        """Yield all of the monitor set as whole images, on every rank."""
+        """Yield all of the monitor set as whole images, and long strips in pieces, on every rank."""
         order = FixedOrder(self.indices_of("val"), _PROBE_BATCH_SIZE)
-        return self._whole_images(self.source_of("val"), order, with_labels=False)
+        if self.probe_size is None:
+            yield from self._whole_images(self.source_of("val"), order, with_labels=False)
+            return
+        for loaded in loader(self._agreement_images.pieces, list(order), self.num_workers):
+            self._count_unreadable(loaded.skipped)
+            yield from self._agreement_images.batches(loaded, _PROBE_BATCH_SIZE)
 
     def calibration_batches(self, device: torch.device) -> Iterator[Batch]:
         """Yield the batches of :meth:`calibration_indices`, ready for a model, and the same on every rank."""
@@ -291,6 +296,11 @@ class DenseDataModule(Component, LightningDataModule):
         assert self.probe_size is not None
         cutting = Cutting.of(self.monitor_sources, self.probe_size)
         return [ProbeImages(source, cutting, self.probe_images, self.seed) for source in self.monitor_sources]
+
+    @cached_property
+    def _agreement_images(self) -> AgreementImages:
+        assert self.probe_size is not None
+        return AgreementImages(self.source_of("val"), self.indices_of("val"), self.probe_size)
 
     def _probe_images(self, place: int) -> Iterator[Batch]:
         """Yield this rank's batches of the split at this place of ``monitor_sources``."""

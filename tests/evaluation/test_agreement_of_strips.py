@@ -4,6 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from dclfw import DatasetData
 from dclfw.core.geometry import IGNORE
 from dclfw.data.loading.order import FixedOrder
 from dclfw.data.loading.probe_images import AgreementImages
@@ -53,3 +54,9 @@ def test_beyond_the_cap_a_strip_has_clusters_only_under_some_pieces(reference, m
     monkeypatch.setattr("dclfw.data.loading.probe_images._MOST_CLUSTERED", 4)
     clusters = labels_of(reference, strips_and_pieces(48, 64)[0])(torch.arange(2))
     assert (clusters == IGNORE).float().mean() == 0.5
+
+
+def test_a_run_sees_the_pieces_of_its_strips():
+    strips = list(torch.rand(2, 3, 48, 256))
+    (batch,) = DatasetData(strips, strips, probe_size=(48, 64)).monitor_images()
+    assert torch.equal(batch.views[0].images, torch.cat([torch.stack(strip.split(64, 2)) for strip in strips]))
