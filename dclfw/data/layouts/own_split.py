@@ -7,7 +7,8 @@ import numpy as np
 from dclfw.data.related.across import shared_by
 from dclfw.data.source import ImageSource, name_of
 
-_LARGEST_TRIAL = 8  # so few images in both splits are there to show that a model can learn them
+# So few images in both splits are there to show that a model can learn them, and no model is called better on them.
+_LARGEST_TRIAL = 4
 
 
 class Parting(NamedTuple):

@@ -73,7 +73,7 @@ def test_of_too_many_to_decode_the_equal_files_are_left_out(monkeypatch):
     assert numbers(FolderData("set").sources.train) == set(range(10)) - {7}
 
 
-@pytest.mark.parametrize(("count", "lengths"), [(1, [1, 1]), (4, [4, 4]), (12, [10, 2])])
+@pytest.mark.parametrize(("count", "lengths"), [(1, [1, 1]), (4, [4, 4]), (6, [4, 2]), (12, [10, 2])])
 def test_one_folder_for_both_splits_gets_a_hold_out_unless_it_is_tiny(count, lengths):
     write("a", scenes(range(count)))
     named = {f"{split}_{kind}": f"{kind}/a" for split in ("train", "val") for kind in ("images", "masks")}
