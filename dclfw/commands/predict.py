@@ -141,8 +141,9 @@ def _write(
 
     A refusal comes before anything is written, so that the same folder takes the command with the flag added.
     """
-    choose_readings(new_images, saved, _new_range(options))
+    too_bright = choose_readings(new_images, saved, _new_range(options))
     taken = choose_scales(encoder, saved, new_images, options.scale, out.path, source)
+    taken |= {stem: taken[stem]._replace(is_like=False) for stem in too_bright & taken.keys()}
     saved.save(out.path / _HEAD)
     write_legend(out.path / _LEGEND, saved)
     write_masks(encoder, saved, new_images, {stem: image.scale for stem, image in taken.items()}, out)

@@ -9,17 +9,21 @@ import math
 import statistics
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from dclfw.base.spacing import evenly_spaced
 from dclfw.encoders.base import Encoder
 from dclfw.prediction.grain import grain_of
 from dclfw.prediction.windows import CONTRASTS, describe
 
 _STEP = 0.5
 _TAUGHT = [step * _STEP for step in range(-4, 5)]
+_MOST_TAUGHT_IMAGES = 16  # each goes through the encoder at every zoom
+_MOST_QUARTERS = 2048  # four of each of 512 images, which add some megabytes to a head's file
 _MOST_STEPS = 6
 _NEAR = 0.2  # a reading below this is taken as it is, which saves most images a second look
 _RIDGE = 0.2
@@ -57,9 +61,9 @@ class Gauge(NamedTuple):
     weight: Tensor
     """(D,), which with the ``bias`` gives a description's zoom in octaves."""
     quarters: Tensor
-    """(M, D), the descriptions of the labelled images at their own scale."""
+    """(M, D), descriptions of every labelled image at its own scale, so that a rare kind of scene is known too."""
     grains: Tensor
-    """(images, 2, bands), the grain of each labelled image, or piece of a large one, as it is and when halved."""
+    """(images, 2, bands), the grain of each image that the zoom was learned from, as it is and when halved."""
     bias: float
     zoom: float
     """How the labelled images are zoomed at their own scale."""
@@ -69,22 +73,25 @@ class Gauge(NamedTuple):
     """Beyond this distance, an image is unlike the labelled ones."""
 
     @classmethod
-    def fit(cls, encoder: Encoder, images: Iterable[Tensor], cell: float) -> "Gauge":
-        """Fit a gauge on labelled images (C, H, W), for a head whose coarsest patches have this side."""
+    def fit(cls, encoder: Encoder, images: Iterable[Tensor], count: int, cell: float) -> "Gauge":
+        """Fit a gauge on ``count`` labelled images (C, H, W), for a head whose coarsest patches have this side."""
         # At half the images' resolution or less, the blur of an enlarged image does not count as much as its content.
         zoom = 16 / max(cell, min(32, 4 * cell))
+        taught = evenly_spaced(count, _MOST_TAUGHT_IMAGES)
+        known = []
         views = []
         grains = []
-        for image in images:
-            views.append([describe(encoder, image, zoom * 2**octaves, 2) for octaves in _TAUGHT])
-            grains.append(torch.stack([grain_of(image), grain_of(image, shrink=2)]))
+        for place, image in enumerate(images):
+            quarters = describe(encoder, image, zoom, 2)
+            known.append(quarters[evenly_spaced(len(quarters), max(1, _MOST_QUARTERS // count))])
+            if place in taught:
+                views.append([describe(encoder, image, zoom * 2**octaves, 2) for octaves in _TAUGHT])
+                grains.append(torch.stack([grain_of(image), grain_of(image, shrink=2)]))
         weight, bias = _regression(views)
-        errors, distances = _held_out(views)
+        errors = _held_out_errors(views)
         error = _MAD_TO_STD * statistics.median(map(abs, errors or [0]))
         spread = math.sqrt((_USUAL_SPREAD**2 + len(errors) * error**2) / (1 + len(errors)))
-        usual = statistics.median(distances or [math.inf])
-        limit = max(_LEAST_UNLIKE, _UNLIKE * usual, *(min(distance, 2 * _UNLIKE * usual) for distance in distances))
-        return cls(weight, _at_own_scale(views), torch.stack(grains), bias, zoom, spread, limit)
+        return cls(weight, torch.cat(known), torch.stack(grains), bias, zoom, spread, _limit(known))
 
     def sight(self, encoder: Encoder, image: Tensor, also: Iterable[float] = (), searches: bool = True) -> Sighting:
         """Measure an image (C, H, W), and try it at the scales ``also``. Unless it ``searches``, only at those."""
@@ -118,10 +125,9 @@ def _regression(views: Sequence[_Views]) -> tuple[Tensor, float]:
     return weight, -statistics.mean(own_readings)
 
 
-def _held_out(views: Sequence[_Views]) -> tuple[list[float], list[float]]:
-    """Return the scale and the distance of each labelled image, as a gauge finds them that has not seen it."""
+def _held_out_errors(views: Sequence[_Views]) -> list[float]:
+    """Return the scale of each labelled image, as a gauge finds it that has not seen it."""
     errors = []
-    distances = []
     folds = min(_FOLDS, len(views)) if len(views) > 1 else 0
     for fold in range(folds):
         others = [image for place, image in enumerate(views) if place % folds != fold]
@@ -129,8 +135,22 @@ def _held_out(views: Sequence[_Views]) -> tuple[list[float], list[float]]:
         for image in views[fold::folds]:
             readings = [float(quarters.mean(dim=0) @ weight) + bias for quarters in image]
             errors.append(_zero_of(dict(zip(_TAUGHT, readings, strict=True)).__getitem__, len(_TAUGHT) // 2))
-            distances.append(_distance(_at_own_scale([image]), _at_own_scale(others)))
-    return errors, distances
+    return errors
+
+
+def _limit(known: Sequence[Tensor]) -> float:
+    """Return the distance from which an image is unlike the labelled ones, given the quarters (M, D) of each.
+
+    They are held out in runs, as neighbors in a folder are often frames of one clip or tiles of one scene.
+    """
+    if len(known) < 2:
+        return math.inf
+    distances = []
+    for start, stop in pairwise([*evenly_spaced(len(known), _FOLDS), len(known)]):
+        others = torch.cat([*known[:start], *known[stop:]])
+        distances += [_distance(quarters, others) for quarters in known[start:stop]]
+    usual = statistics.median(distances)
+    return max(_LEAST_UNLIKE, _UNLIKE * usual, min(max(distances), 2 * _UNLIKE * usual))
 
 
 def _zero_of(reading_at: Callable[[float], float], most_steps: int) -> float:
@@ -144,10 +164,6 @@ def _zero_of(reading_at: Callable[[float], float], most_steps: int) -> float:
         if previous * reading <= 0:
             return step * (count - reading / (reading - previous))
     return most_steps * step
-
-
-def _at_own_scale(views: Sequence[_Views]) -> Tensor:
-    return torch.cat([image[_TAUGHT.index(0)] for image in views])
 
 
 def _distance(quarters: Tensor, known: Tensor) -> float:

@@ -186,6 +186,23 @@ def test_a_cloud_is_no_other_range():
     assert runs.predict(nn.Conv2d(3, 4, 16, 16), overrides, images="new", out="out").details["images"] == 2
 
 
+def test_a_dark_scene_in_twice_the_range_gets_no_estimate():
+    def scene(seed, share):
+        """Return a dim ground with bright patches on about this share of it."""
+        is_bright = blocks(seed)[1] * (np.random.default_rng(seed).random((4, 6)) < 2 * share).repeat(16, 0).repeat(
+            16, 1
+        )
+        return (np.random.default_rng(seed).integers(600, size=(64, 96)) + 1400 * is_bright).astype("u2"), is_bright
+
+    overrides = labelled([scene(seed, share) for seed, share in enumerate((0.2, 0.3, 0.5))], suffix="npy")
+    save("new/usual.npy", scene(0, 0.2)[0])
+    save("new/twice.npy", 2 * scene(0, 0.2)[0])
+    network = nn.Conv2d(3, 4, 16, 16)
+    assert runs.predict(network, overrides, images="new", out="out").details["unlike"] == ["twice"]
+    alone = runs.predict(network, {"head": "out"}, images="new/twice.npy", out="alone")
+    assert alone.metrics["cross_validation/miou"] is None
+
+
 def test_empty_and_bright_wells_of_one_camera_are_in_one_range():
     def well(seed, signal):
         image, mask = blocks(seed)

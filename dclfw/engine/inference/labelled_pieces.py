@@ -26,7 +26,6 @@ MOST_EXAMPLES = 512
 
 _MOST_VALUES = 2**29  # 2 GB of float32 features
 _JUDGED_IMAGES = 8
-_GAUGED_PIECES = 16
 
 
 class Encoded(NamedTuple):
@@ -71,8 +70,8 @@ class LabelledPieces:
         is_mosaic = len(pieces_of(typical, tilings[0].cell)) > 1
         cell = tilings[-2].cell if is_mosaic else tilings[0].cell  # a gauge learns more from many small pieces
         parts = [_Part(index, piece) for index in usual for piece in pieces_of(self._sizes[index], cell)]
-        gauged = self._cut([parts[place] for place in evenly_spaced(len(parts), _GAUGED_PIECES)])
-        gauge = Gauge.fit(self._encoder, (image for _, image, _ in gauged), cell)
+        gauged = [parts[place] for place in evenly_spaced(len(parts), MOST_EXAMPLES)]
+        gauge = Gauge.fit(self._encoder, (image for _, image, _ in self._cut(gauged)), len(gauged), cell)
         self._find_scales(gauge, usual)
 
         chosen = self._affordable(tilings)

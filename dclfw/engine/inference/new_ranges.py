@@ -13,10 +13,14 @@ from dclfw.data.layouts.new_images import NewImages
 from dclfw.prediction.saved import SavedHead
 
 
-def choose_readings(images: NewImages, saved: SavedHead, new_range: Pairs | None) -> None:
+def choose_readings(images: NewImages, saved: SavedHead, new_range: Pairs | None) -> set[str]:
     """Have the images read as the labelled ones were, or in the user's ``new_range``. Refuse those that fit neither.
 
     In a folder of mixed ranges, an image that fits the labelled range and not the new one keeps the labelled one.
+
+    Returns:
+        The stems of the images that pass only as scenes with highlights far above the labelled ones. A dark scene
+        in twice the range has the same numbers, and either is clipped, so the estimate does not hold for them.
     """
     images.reading = saved.reading
     values = saved.reading.values
@@ -44,6 +48,14 @@ def choose_readings(images: NewImages, saved: SavedHead, new_range: Pairs | None
             f"labelled range, which seem to be --new_range {likely}. If they are only darker or brighter, give "
             f"{_as_text(values.range or ((0, levels[misfits[0]].unit),))}."
         )
+    without_highlights = expected._replace(middle=0)
+    return {
+        images.stems[index]
+        for index, level in levels.items()
+        if index not in images.own_readings
+        and index not in pictures
+        and not (without_highlights.admits(level) or level.begins_at(expected.floor))
+    }
 
 
 def _converted(level: Level, given: Values, labelled: Values) -> Level:
