@@ -12,7 +12,7 @@ from torch import Tensor
 
 from dclfw.base.errors import UnreadableImageError, UserError
 from dclfw.base.spacing import evenly_spaced
-from dclfw.core.pixel_values import Values
+from dclfw.core.pixel_values import EIGHT_BIT_WHITE, Values
 from dclfw.data.files import decode
 from dclfw.data.files.raster import white_of
 from dclfw.data.files.source import FileSource
@@ -114,13 +114,16 @@ def values_for(sample: PixelSample, given: ValueRange | None, inherited: Values 
     The range that the user has ``given`` comes first. Then comes the one ``inherited`` from a model, if it fits, and
     then the sample's own. A set that fills the range of its number type gets no range.
     """
+    white = 1 if sample.is_wide else EIGHT_BIT_WHITE  # which an export needs to know of files with a range
     if given is not None:
         is_type = isinstance(given, str) and given == "type"
         pairs = None if is_type else checked_pairs(given, "data.value_range", ", or the word type")
-        return Values(pairs, sample.nodata, eight_bit=not is_type), "as given"
+        return Values(pairs, sample.nodata, eight_bit=not is_type, white=1 if is_type else white), "as given"
     if inherited is not None and (sample.is_wide or inherited.eight_bit) and _fits(inherited, sample):
         if sample.nodata is not None:
             inherited = inherited._replace(nodata=sample.nodata)
+        if inherited.range:
+            inherited = inherited._replace(white=white)
         return inherited, "the model's"
     if not sample.is_wide:
         return Values(None, sample.nodata), ""
