@@ -50,6 +50,7 @@ from .heads.mixing import Propagation as Propagation
 from .heads.mixing import WindowAverage as WindowAverage
 from .heads.mlp import MLP as MLP
 from .heads.prototypes import Prototypes as Prototypes
+from .heads.spectral import SpectralHead as SpectralHead
 from .losses.base import DenseLoss as DenseLoss
 from .losses.distillation import DistillationLoss as DistillationLoss
 from .losses.infonce import InfoNCELoss as InfoNCELoss
@@ -62,7 +63,9 @@ from .metrics.pair_counts import PairCounts as PairCounts
 from .metrics.pcr import PCR as PCR
 from .metrics.scores.probe import LinearProbe as LinearProbe
 from .metrics.spectrum import MuK1 as MuK1
+from .modules.base import DenseModule as DenseModule
 from .modules.dense_contrast import DenseContrast as DenseContrast
+from .modules.frozen_contrast import FrozenContrast as FrozenContrast
 from .modules.presets import InfoNCEContrast as InfoNCEContrast
 from .modules.presets import MSEContrast as MSEContrast
 from .modules.presets import SpectralContrast as SpectralContrast
@@ -85,6 +88,7 @@ from .samplers.pooled import PooledSampler as PooledSampler
 from .samplers.queries import QuerySampler as QuerySampler
 from .samplers.regions import RegionSampler as RegionSampler
 from .samplers.segments import SegmentSampler as SegmentSampler
+from .strategies.across import Across as Across
 from .strategies.all_pairs import AllPairs as AllPairs
 from .strategies.base import PairStrategy as PairStrategy
 from .strategies.circulant import Circulant as Circulant
@@ -92,6 +96,7 @@ from .strategies.distance import Distance as Distance
 from .strategies.fixed import Fixed as Fixed
 from .strategies.identity import Identity as Identity
 from .strategies.look_alike import LookAlike as LookAlike
+from .strategies.mix import Mix as Mix
 from .strategies.nearest import Nearest as Nearest
 from .strategies.neighborhood import Neighborhood as Neighborhood
 from .strategies.same_segment import SameSegment as SameSegment

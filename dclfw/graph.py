@@ -23,6 +23,7 @@ __all__ = [
     "spectrum",
 ]
 
+_SHORT_SIDE = 2048  # up to which a sparse B is solved faster from its Gram matrix than iteratively
 _NO_GAP = 1e-9  # a spectral gap 1 - mu below this counts as 0
 
 
@@ -70,6 +71,8 @@ def leading_spectrum(matrix: Tensor, count: int, aligned: bool = True, grid: tup
     graph = sparse.undirected(matrix, aligned)
     if not len(graph) or not sparse.pays(len(graph.values()), matrix.numel()):
         return spectrum(matrix, aligned)[:count]
+    if not aligned and min(matrix.shape) <= _SHORT_SIDE:
+        return sparse.singular_values(matrix)[:count]
     values = sparse.top_eigenvalues(graph, count).clamp(-1 if aligned else 0, 1)
     return torch.nn.functional.pad(values, (0, count - len(values)))
 

@@ -6,10 +6,11 @@ import torch
 from torch import Tensor
 
 from dclfw.base.errors import UserError
-from dclfw.core import geometry
+from dclfw.core import geometry, rows
 from dclfw.core.types import Patches, View
 from dclfw.data.side.maps import cut_map
 from dclfw.strategies.base import NO_COORDINATES, PairStrategy
+from dclfw.strategies.mix import Mix
 
 # A plain pair of crops, a mirrored pair, a pair that barely meets, and one that does not.
 _CROPS = torch.tensor(
@@ -42,6 +43,9 @@ def check_strategy(
     training on several devices would differ from training on one. Each parameter must get a finite gradient. If the
     strategy says that it needs no shared coordinates, B must not change when a partner image's boxes are moved.
 
+    With the scope "set", an anchor must get the same row of B among any other anchors, and so in any block and on any
+    rank. Of a ``Mix``, each strategy is checked by itself.
+
     Args:
         strategy: The strategy to check.
         grids: The (rows, cols) to check it on.
@@ -50,18 +54,25 @@ def check_strategy(
     """
     if not isinstance(strategy, PairStrategy):
         raise AssertionError(f"Expected an instance of a PairStrategy subclass, not {strategy!r}.")
+    if isinstance(strategy, Mix):
+        for part in strategy.strategies:
+            check_strategy(part, grids, maps)
+        return
     name = type(strategy).__name__
     maps = _maps_for(strategy, maps or {})
     for grid in grids:
-        sides = _example(grid, strategy.aligned, maps)
+        sides = _example(grid, strategy, maps)
         weights = _weights(strategy, sides)
         _require(bool(weights.any()), f"{name} finds no pair at all on a {grid[0]} x {grid[1]} grid.")
-        for used, fresh in zip(sides, _example(grid, strategy.aligned, maps), strict=True):
+        for used, fresh in zip(sides, _example(grid, strategy, maps), strict=True):
             _require(_are_equal(used, fresh), f"{name} changes its inputs in place.")
         _require(
             torch.allclose(weights, _weights(strategy, sides)),
             f"{name} gives another B for the same inputs. Draw random numbers from torch's global generator.",
         )
+        if strategy.scope == "set":
+            _check_anchors_alone(strategy, sides, weights)
+            continue
         _check_images_alone(strategy, sides, weights)
         _check_gradients(strategy, weights)
         _check_partners(strategy, sides)
@@ -75,6 +86,18 @@ def _check_images_alone(strategy: PairStrategy, sides: Sequence[Patches], weight
         _require(
             torch.allclose(weights[image], alone[0], atol=1e-5),
             f"{name} pairs an image differently in another batch, so results would depend on the device count.",
+        )
+
+
+def _check_anchors_alone(strategy: PairStrategy, sides: Sequence[Patches], weights: Tensor) -> None:
+    """Require that a few anchors, in a block of their own, get their rows of ``weights``."""
+    anchor, pool = sides
+    order = torch.randperm(anchor.valid.numel(), generator=torch.Generator().manual_seed(0))
+    for block in (order[:1], order[1:4], order[4:]):
+        _require(
+            torch.allclose(weights[:, block], _weights(strategy, (rows.at(anchor, block), pool)), atol=1e-5),
+            f"{type(strategy).__name__} pairs an anchor differently among other anchors, so results would depend on "
+            "the block size and the device count. A row of B may depend only on its anchor and the pool.",
         )
 
 
@@ -153,25 +176,25 @@ def _maps_for(strategy: PairStrategy, given: Mapping[str, Tensor]) -> dict[str, 
     return maps
 
 
-def _example(grid: tuple[int, int], aligned: bool, maps: Mapping[str, Tensor]) -> list[Patches]:
+def _example(grid: tuple[int, int], strategy: PairStrategy, maps: Mapping[str, Tensor]) -> list[Patches]:
     """Return both sides of a batch, as the strategy's own sampler would give them."""
     generator = torch.Generator().manual_seed(0)
     count = len(_CROPS)
-    rows, cols = grid
+    height, width = grid
     common, meets = geometry.intersection(_CROPS[:, 0], _CROPS[:, 1])
     sides = []
     for crops in _CROPS.unbind(dim=1):
-        images = torch.rand(count, 3, _PATCH_SIDE * rows, _PATCH_SIDE * cols, generator=generator)
+        images = torch.rand(count, 3, _PATCH_SIDE * height, _PATCH_SIDE * width, generator=generator)
         view = _with_maps(View(images, crops.clone()), maps)
-        features = torch.randn(count, rows * cols, _FEATURE_WIDTH, generator=generator)
-        if aligned:
+        features = torch.randn(count, height * width, _FEATURE_WIDTH, generator=generator)
+        if strategy.aligned:
             boxes = geometry.cell_boxes(common, grid)
-            valid = meets[:, None].repeat(1, rows * cols)
+            valid = meets[:, None].repeat(1, height * width)
         else:
             boxes = geometry.cell_boxes(crops, grid)
-            valid = torch.ones(count, rows * cols, dtype=torch.bool)
+            valid = torch.ones(count, height * width, dtype=torch.bool)
         sides.append(Patches(features, boxes, valid, grid, view, progress=0.5))
-    return sides
+    return [rows.as_row(side) for side in sides] if strategy.scope == "set" else sides
 
 
 def _with_maps(view: View, maps: Mapping[str, Tensor]) -> View:

@@ -62,7 +62,7 @@ class HealthMonitor(Diagnostic):
         self._variation.update(features, ids)
         spreads = {}
         for name, pairs in pairs_by_term(outputs).items():
-            images_with_patches = pairs.target.valid.any(dim=1).sum()
+            images_with_patches = pairs.target.by_image.valid.any(dim=1).sum()
             if images_with_patches > 1:
                 spreads[name] = _spread_of(pairs.target)
         collapsed_loss = float(outputs.get("collapsed_loss", math.nan))

@@ -14,7 +14,7 @@ from dclfw.callbacks.base import Diagnostic, dense_data_of, field, pairs_by_term
 from dclfw.core.types import MAIN_TERM
 from dclfw.features.reference_clusters import CIRCULAR, ReferenceLabels
 from dclfw.metrics import health
-from dclfw.metrics.pair_measures import PairMeasures
+from dclfw.metrics.pair_measures import Evidence, PairMeasures
 from dclfw.metrics.scores.units import units_of
 from dclfw.modules.contract import HasFeatureMap
 from dclfw.strategies.base import PairStrategy
@@ -36,6 +36,8 @@ class _TermShape(NamedTuple):
 class PairMonitor(Diagnostic):
     """Logs ``pairs/alpha``, ``mu_k1``, ``k``, ``bound``, ``per_patch`` and ``empty_share`` after each validation.
 
+    With a frozen teacher or a reference, it also logs ``graph/gamma_k1``, ``graph/k`` and ``graph/bound``.
+
     ``validation_step`` must return a dict with "pairs" (``Pairs``, or a dict of them by term) and, for alpha,
     "labels" (N, H, W) over the whole source images.
 
@@ -45,17 +47,23 @@ class PairMonitor(Diagnostic):
         reference: A frozen encoder: a timm name, a run or a weight file. Clusters of its patch features stand in for
             labels, to give ``pairs/alpha_estimate``, ``pairs/bound_estimate`` and, if the module has a method
             ``feature_map(images)``, ``features/agreement``.
-        clusters: The number of clusters for the two estimates.
+        clusters: The number of clusters for the estimates.
+        graph_k: The k of gamma_{k+1}. By default the projections' dimension, up to a quarter of the frozen width.
     """
 
-    def __init__(self, k: int | None = None, reference: str | None = None, clusters: int = 16) -> None:
+    def __init__(
+        self, k: int | None = None, reference: str | None = None, clusters: int = 16, graph_k: int | None = None
+    ) -> None:
         super().__init__()
         if k is not None:
             check_range("pairs.k", k, 1)
+        if graph_k is not None:
+            check_range("pairs.graph_k", graph_k, 1)
         check_range("pairs.clusters", clusters, 2)
         self.k = k
         self.reference = reference
         self.clusters = clusters
+        self.graph_k = graph_k
         self._reference_labels: ReferenceLabels | None = None
         self.role: str | None = None
         """What else the reference is in this run, such as its teacher. Agreement with it is then circular."""
@@ -93,10 +101,12 @@ class PairMonitor(Diagnostic):
     def on_validation_batch_end(self, trainer: Trainer, module: LightningModule, outputs: Any, *args: Any) -> None:
         labels = field(outputs, "labels")
         for name, pairs in pairs_by_term(outputs).items():
-            clusters = None
-            if name == MAIN_TERM and self._reference_labels is not None:
-                clusters = self._reference_labels(outputs["ids"])
-            self._measures_of(name, module).update(pairs, labels, clusters)
+            evidence = Evidence(labels)
+            if name == MAIN_TERM:
+                evidence = Evidence(labels, frozen=field(outputs, "frozen"))
+                if self._reference_labels is not None:
+                    evidence = self._reference_labels.added_to(evidence, pairs, outputs["ids"])
+            self._measures_of(name, module).update(pairs, evidence)
             self._shapes[name] = _TermShape(
                 patches=min(pairs.matrix.shape[-2:]), dim=pairs.target.features.shape[-1], labelled=labels is not None
             )
@@ -111,6 +121,7 @@ class PairMonitor(Diagnostic):
             self._explain_k(trainer, prefix, round(values["k"]), shape)
             self._explain_undefined(trainer, prefix, values, shape)
             self.publish(trainer, module, {prefix + key: value for key, value in values.items()})
+            self._publish_graph(trainer, module, self._measures_of(name, module).graph_values(values))
         self.publish(trainer, module, _learned_numbers(module))
         self._publish_agreement(trainer, module)
 
@@ -121,6 +132,14 @@ class PairMonitor(Diagnostic):
         self._reference_labels = reference_for(self.reference, self.clusters, dense_data_of(trainer), module.device)
         if self.role is None:  # a resumed run has its role from the checkpoint
             self.role = role_of(self._reference_labels, module)
+
+    def _publish_graph(self, trainer: Trainer, module: LightningModule, values: dict[str, float]) -> None:
+        if not values:
+            return
+        if math.isnan(values["graph/gamma_k1"]):
+            reason = f"undefined: the paired patches' features vary in fewer than k = {values['graph/k']} directions."
+            self.explain(trainer, "graph/gamma_k1", f"{reason} Set a smaller --pairs.graph_k.")
+        self.publish(trainer, module, values)
 
     def _publish_agreement(self, trainer: Trainer, module: LightningModule) -> None:
         if self._reference_labels is None or not isinstance(module, HasFeatureMap):
@@ -147,7 +166,7 @@ class PairMonitor(Diagnostic):
         """Return a term's measures in this validation. They are created when they are first needed."""
         if term not in self._measures:
             is_estimated = term == MAIN_TERM and self.reference is not None
-            self._measures[term] = PairMeasures(self.k, is_estimated, module.device)
+            self._measures[term] = PairMeasures(self.k, is_estimated, module.device, self.graph_k)
         return self._measures[term]
 
     def _explain_k(self, trainer: Trainer, prefix: str, k: int, shape: _TermShape) -> None:

@@ -29,6 +29,7 @@ from dclfw.engine.processes.launching import Launch, plan_launch
 from dclfw.engine.results import Result, Table
 from dclfw.engine.run_dir import RunDir, is_main_process
 from dclfw.engine.scope import job
+from dclfw.evaluation.cluster import evaluate_cluster
 from dclfw.evaluation.detection import evaluate_detection
 from dclfw.evaluation.detector_training import read_detector
 from dclfw.evaluation.knn import evaluate_knn
@@ -66,7 +67,7 @@ def evaluate(
     config: Configs = (),
     task: str | None = None,
 ) -> Result:
-    """Measure what the backbone of any MODEL is good for: the ``task`` "linear", "knn" or "detection".
+    """Measure what the backbone of any MODEL is good for: the ``task`` "linear", "knn", "cluster" or "detection".
 
     The images are ``overrides["data.root"]``, a live Dataset as "data.dataset", or a datamodule as "data". The files
     are named after the task, so that several tasks, and a training run, can share a directory.
@@ -120,7 +121,7 @@ def _folder_benchmark(settings: Settings, images: ImageSet) -> Benchmark:
 def _live_benchmark(settings: Settings, data: DenseDataModule) -> Benchmark:
     sources: Any = data.monitor_sources  # the segmentation tasks need of them only what any source has
     if settings.task == "detection" or not all(source.labelled for source in sources):
-        raise UserError("A live datamodule needs masks, and serves the tasks linear and knn. Give data.root instead.")
+        raise UserError("A live datamodule needs masks, and serves only segmentation. Give data.root instead.")
     return Benchmark(sources.train, sources.val, "val")
 
 
@@ -152,6 +153,8 @@ def _run_task(inputs: TaskInputs, description: str, directory: Path) -> Result:
         scores = evaluate_detection(inputs, directory / _DETECTOR)
     elif settings.task == "linear":
         scores = evaluate_linear(inputs)
+    elif settings.task == "cluster":
+        scores = evaluate_cluster(inputs)
     else:
         scores = evaluate_knn(inputs)
     skipped = inputs.skipped

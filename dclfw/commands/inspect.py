@@ -16,7 +16,6 @@ from dclfw.callbacks.pairs import NO_LABELS
 from dclfw.config.experiment import Experiment
 from dclfw.config.request import Configs, Overrides, PathLike, Request
 from dclfw.config.sweep import Sweep, parse_sweep
-from dclfw.core.types import MAIN_TERM
 from dclfw.data.contract import give_maps
 from dclfw.data.files.skipped import Skipped
 from dclfw.datamodules.base import DenseDataModule
@@ -28,7 +27,8 @@ from dclfw.engine.run_dir import RunDir
 from dclfw.engine.scope import job
 from dclfw.engine.starting import load_weights, start_from
 from dclfw.metrics.inspection import Inspection
-from dclfw.modules.dense_contrast import DenseContrast
+from dclfw.metrics.pair_measures import Evidence, PairMeasures
+from dclfw.modules.base import DenseModule
 from dclfw.options.commands import InspectOptions
 from dclfw.pictures.canvas import save
 from dclfw.pictures.pairs import strategy_figure
@@ -105,20 +105,22 @@ def _bound_holds(sweep: Sweep, experiments: Sequence[Experiment], inspections: S
 def _measure(experiment: Experiment, strategies: Sequence[PairStrategy] = ()) -> list[Inspection]:
     """Measure the experiment's strategy, or else each of ``strategies`` on the same encoded images."""
     model, data = _build(experiment)
-    term = model.terms[MAIN_TERM]
-    strategies = [strategy.to(model.device) for strategy in strategies or [term.strategy]]
+    strategies = [strategy.to(model.device).eval() for strategy in strategies or [model.main_strategy]]
     for strategy in strategies:
         give_maps(strategy, data)
 
     options = experiment.config["pairs"]
-    inspections = [Inspection(options.k, bool(options.reference), model.device, strategy) for strategy in strategies]
+    inspections = [
+        Inspection(PairMeasures(options.k, bool(options.reference), model.device, options.graph_k), strategy)
+        for strategy in strategies
+    ]
     reference = None
     if options.reference:
         reference = reference_for(options.reference, options.clusters, data, model.device)
 
     def calibrate() -> None:
         for batch in data.calibration_batches(model.device):
-            term.pairs(*model.encodings(batch), model.progress)
+            next(model.measured_pairs(batch, strategies[:1]))
 
     skipped = Skipped()
     with torch.no_grad(), calibrated_batchnorm(model, calibrate):
@@ -127,17 +129,16 @@ def _measure(experiment: Experiment, strategies: Sequence[PairStrategy] = ()) ->
             skipped.add(batch.skipped)
             if batch.ids[0] < 0:  # a filler, because none of the batch's images could be read
                 continue
-            encodings = model.encodings(batch)
-            clusters = None if reference is None else reference(batch.ids)
-            for strategy, inspection in zip(strategies, inspections, strict=True):
-                term.strategy = strategy
-                pairs = term.pairs(*encodings, model.progress)[0]
-                inspection.update(pairs, batch.labels, clusters)
+            for inspection, (pairs, frozen) in zip(inspections, model.measured_pairs(batch, strategies), strict=True):
+                evidence = Evidence(batch.labels, frozen=frozen)
+                if reference is not None:
+                    evidence = reference.added_to(evidence, pairs, batch.ids)
+                inspection.update(pairs, evidence)
     skipped.check(len(data.sources.train) + len(data.monitor_sources.val), data.max_unreadable)
     return inspections
 
 
-def _build(experiment: Experiment) -> tuple[DenseContrast, DenseDataModule]:
+def _build(experiment: Experiment) -> tuple[DenseModule, DenseDataModule]:
     """Return the experiment's model with the weights that it names, ready to be measured, and its data."""
     model, data = experiment.build()
     model = copy.deepcopy(model)  # a live part stays as it was
@@ -189,7 +190,9 @@ def _notes(inspections: Sequence[Inspection]) -> list[str]:
     if any(math.isnan(inspection.values()["pairs/mu_k1"]) for inspection in inspections):
         notes.append("mu_k1 is undefined where no image has a pair, or where --pairs.k is not below the patch count.")
 
-    if not any(pairs.aligned for pairs in all_pairs):
+    if all(pairs.spans_images for pairs in all_pairs):
+        notes.append("The pairs span images, so mu_k1 is a singular value of the graph of each monitor batch.")
+    elif not any(pairs.aligned for pairs in all_pairs):
         notes.append("The strategy is unaligned, so mu_k1 is a singular value of the bipartite graph.")
     elif not all(pairs.aligned for pairs in all_pairs):
         notes.append("These mix eigenvalues (aligned strategies) with singular values (unaligned): compare with care.")

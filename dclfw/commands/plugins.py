@@ -15,7 +15,7 @@ from dclfw.engine.results import Result
 # The heading of each role, and the name of its base class.
 _ROLES = {
     "Strategies (--model.strategy)": "PairStrategy",
-    "Modules (--model)": "DenseContrast",
+    "Modules (--model)": "DenseModule",
     "Losses (--model.loss)": "DenseLoss",
     "Samplers (--model.sampler)": "Sampler",
     "Heads (--model.projector, --model.predictor)": "Head",
@@ -28,7 +28,7 @@ _ROLES = {
 }
 _CALLBACKS = "Callbacks (--trainer.callbacks+), besides Lightning's"
 # The other base classes only define an interface, and are not listed themselves.
-_USABLE_BASES = ("DenseContrast", "Encoder", "Schedule")
+_USABLE_BASES = ("Encoder", "Schedule")
 
 
 def plugins(name: str | None = None, overrides: Overrides = None) -> Result:

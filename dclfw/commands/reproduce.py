@@ -7,7 +7,7 @@ from dclfw.engine.results import Result
 from dclfw.engine.run_dir import RunDir
 from dclfw.engine.scope import job
 from dclfw.options.commands import ReproduceOptions
-from dclfw.studies.measures import guide, references
+from dclfw.studies.measures import guide, pairs, references
 from dclfw.studies.paper import figure2, figure3, table1, table3, theorem
 
 # The function of each study that options/studies.py describes.
@@ -15,6 +15,7 @@ _STUDIES = {
     "table1": table1.run,
     "table3": table3.run,
     "guide": guide.run,
+    "pairs": pairs.run,
     "references": references.run,
     "figure2": figure2.run,
     "figure3": figure3.run,

@@ -22,9 +22,8 @@ from dclfw.config.objects.specs import Spec, built, written
 from dclfw.config.request import Request
 from dclfw.config.start import KeptStart
 from dclfw.config.steps import SharedBatch
-from dclfw.core.types import MAIN_TERM
 from dclfw.datamodules.base import DenseDataModule
-from dclfw.modules.dense_contrast import DenseContrast
+from dclfw.modules.base import DenseModule
 from dclfw.storage.format import FORMAT
 from dclfw.strategies.base import PairStrategy
 from dclfw.strategies.identity import Identity
@@ -50,7 +49,7 @@ class Experiment:
         config_init: The objects that :meth:`build` has made of the settings, by key.
     """
 
-    model: DenseContrast
+    model: DenseModule
     datamodule: LightningDataModule
     config_init: Section
 
@@ -84,7 +83,7 @@ class Experiment:
         """Create the plugins that the config gives the trainer."""
         return as_list(built(self.checked["trainer"]["plugins"]))
 
-    def build(self) -> tuple[DenseContrast, LightningDataModule]:
+    def build(self) -> tuple[DenseModule, LightningDataModule]:
         """Create the model, the data and the monitors, and look for the images."""
         # Constructors draw random numbers, so this order is part of what a seed means.
         trainer = Section(**built(self.checked["trainer"]))
@@ -102,7 +101,7 @@ class Experiment:
         """Create the main term's strategy alone."""
         model = self.checked["model"]
         if isinstance(model, live.Live):
-            return model.value.terms[MAIN_TERM].strategy
+            return model.value.main_strategy
         strategy = model["init_args"].get("strategy")
         return Identity() if strategy is None else built(strategy)
 

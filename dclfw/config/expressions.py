@@ -35,6 +35,8 @@ def _value(node: ast.expr) -> Any:
         return _WORDS.get(node.id, node.id)
     if isinstance(node, ast.Call):
         return _call(node)
+    if isinstance(node, ast.List | ast.Tuple):
+        return [_value(item) for item in node.elts]
     return ast.literal_eval(node)
 
 

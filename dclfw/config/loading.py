@@ -28,7 +28,7 @@ from dclfw.config.steps import SHARED_BATCH, with_shared_batch
 from dclfw.core.component import public_class
 from dclfw.encoders.base import Encoder
 from dclfw.loggers.wandb_logger import WandbOptions
-from dclfw.modules.dense_contrast import DenseContrast
+from dclfw.modules.base import DenseModule
 from dclfw.storage.format import FORMAT, check_format
 from dclfw.weights.load import own_encoder_of
 
@@ -38,7 +38,7 @@ SECTIONS: dict[str, type] = {"trainer": Trainer, "wandb": WandbOptions, **MONITO
 LEADERS_CONFIG = "best.yaml"
 """The name of the config that a comparison writes."""
 
-_BASES: dict[str, type] = {"model": DenseContrast, "data": LightningDataModule}
+_BASES: dict[str, type] = {"model": DenseModule, "data": LightningDataModule}
 _SCALARS: dict[str, tuple[Any, Any]] = {  # the type and the default of each other key
     "seed_everything": (bool | int, 0),
     "run_dir": (str | None, None),
@@ -54,6 +54,7 @@ _KEYS = tuple(dict.fromkeys(["seed_everything", "trainer", *_BASES, *_SCALARS, *
 _TRAINER_DEFAULTS = {"enable_model_summary": False, "log_every_n_steps": 10}
 _TAKE_CALLS = (*(f"model.{part}" for part in PARTS), "data.partner")
 _DEFAULT_NETWORK = re.compile(r"(^|/)resnet18(\.|$)")
+_PRESETS = {f"{loss}Contrast": f"{loss}Loss" for loss in ("Spectral", "InfoNCE", "MSE")}
 _RGB = 3
 
 
@@ -166,6 +167,8 @@ def _resolved(merged: Config) -> Config:
 def _kept_arguments(key: str, old_name: str | None, name: str) -> Collection[str]:
     """Return the arguments that stay when the class ``name`` takes the place of ``old_name``."""
     base = {**_BASES, "model.encoder": Encoder}.get(key)
+    if key == "model" and str(old_name).rpartition(".")[2] == "FrozenContrast" and name in _PRESETS:
+        raise UserError(f"{name} would train the frozen encoder. Choose the loss as --model.loss {_PRESETS[name]}.")
     if base is not None:  # whose arguments hold the rest of the recipe
         return parameters_of(find_class(name, base, key))
     cls = public_class(name.rpartition(".")[2])

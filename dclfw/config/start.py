@@ -14,6 +14,7 @@ from dclfw.config.processes import process_count
 from dclfw.data.contract import HasBatchSize
 from dclfw.encoders.base import Encoder
 from dclfw.encoders.module import ModuleEncoder
+from dclfw.modules.tuned import TunedModule
 from dclfw.optim import keeping
 from dclfw.optim.fine_tuning import FineTuning
 from dclfw.optim.optimizers import AdamW, Optimizer
@@ -47,7 +48,7 @@ class KeptStart:
         self._applies = isinstance(model, Spec) and "fine_tuning" in parameters_of(model.target) and not is_turned_off
         if self._applies and _starts_trained(checked["init_from"], self._arguments.get("encoder")):
             self._choose()
-        elif isinstance(model, Live):
+        elif isinstance(model, Live) and isinstance(model.value, TunedModule):
             self._tell_live_model(model)
 
     def notes(self) -> list[str]:
@@ -58,7 +59,7 @@ class KeptStart:
         """Take what a checkpoint's run had, in place of what has been chosen. Going on from it is no new start."""
         self._notes = []
         model = self._checked["model"]
-        if isinstance(model, Live):
+        if isinstance(model, Live) and isinstance(model.value, TunedModule):
             model.value.follow_tuning(checkpoint)
         if not self._applies:
             return

@@ -120,11 +120,14 @@ def majority_labels(labels: Tensor, boxes: Tensor) -> Tensor:
 
 def _class_areas(labels: Tensor, classes: Tensor, boxes: Tensor) -> Tensor:
     """Return how many pixels (K, M) of each of K classes lie in each ordered box (M, 4), given labels (H, W)."""
-    down = _coverage(boxes[:, 1], boxes[:, 3], labels.shape[0])
-    across = _coverage(boxes[:, 0], boxes[:, 2], labels.shape[1])
+    # The cells of a grid have only a few different rows and columns.
+    rows, row_of_box = boxes[:, 1::2].unique(dim=0, return_inverse=True)
+    cols, col_of_box = boxes[:, 0::2].unique(dim=0, return_inverse=True)
+    down = _coverage(rows[:, 0], rows[:, 1], labels.shape[0])
+    across = _coverage(cols[:, 0], cols[:, 1], labels.shape[1])
     is_of_class = (labels == classes[:, None, None]).float()
     with torch.autocast(labels.device.type, enabled=False):
-        return ((down @ is_of_class) * across).sum(dim=-1)
+        return (down @ is_of_class @ across.T)[:, row_of_box, col_of_box]
 
 
 def box_modes(maps: Tensor, boxes: Tensor) -> Tensor:
@@ -211,6 +214,14 @@ def box_means(images: Tensor, boxes: Tensor) -> Tensor:
     with torch.autocast(images.device.type, enabled=False):
         sums = ((down[:, None] @ images.float()) * across[:, None]).sum(dim=-1).mT
     return sums / (down.sum(dim=-1) * across.sum(dim=-1)).clamp(min=1e-12)[..., None]
+
+
+def map_means(maps: Tensor, boxes: Tensor) -> Tensor:
+    """Return :func:`box_means` for maps that have few cells and many channels."""
+    x0, y0, x1, y1 = ordered(boxes).float().flatten(0, 1).unbind(dim=1)
+    weights = (_coverage(y0, y1, maps.shape[2])[:, :, None] * _coverage(x0, x1, maps.shape[3])[:, None]).flatten(1)
+    weights = weights / weights.sum(dim=1, keepdim=True).clamp(min=1e-12)
+    return weights.unflatten(0, boxes.shape[:2]) @ maps.flatten(2).mT.float()
 
 
 def window(grid: tuple[int, int], radius: int, circular: bool = False, device: torch.device | None = None) -> Tensor:

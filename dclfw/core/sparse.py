@@ -36,6 +36,12 @@ def entries(matrix: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return rows, cols, matrix.values()[present].double()
 
 
+def product(first: Tensor, second: Tensor) -> Tensor:
+    """Return the matrix product of two sparse matrices, in float64."""
+    with warnings.catch_warnings(action="ignore"):  # that CSR, which torch multiplies them in, is in beta
+        return torch.sparse.mm(first.double().coalesce(), second.double().coalesce()).coalesce()
+
+
 def kron(first: Tensor, second: Tensor) -> Tensor:
     """Return the Kronecker product of two sparse matrices."""
     block_corners = first.indices()[:, :, None] * torch.tensor(second.shape)[:, None, None]
@@ -82,6 +88,14 @@ def count_components(graph: Tensor) -> int:
         while not torch.equal(root, root[root]):
             root = root[root]
     return len(root.unique())
+
+
+def singular_values(matrix: Tensor) -> Tensor:
+    """Return the descending singular values of a normalized B, from the Gram matrix of its shorter side."""
+    rows, cols, values = entries(matrix if matrix.shape[0] <= matrix.shape[1] else matrix.t())
+    values = values / (torch.bincount(rows, values)[rows] * torch.bincount(cols, values)[cols]).sqrt()
+    normalized = from_entries(rows, cols, values, tuple(sorted(matrix.shape)))
+    return torch.linalg.eigvalsh(product(normalized, normalized.t()).to_dense()).flip(0).clamp(0, 1).sqrt()
 
 
 def top_eigenvalues(graph: Tensor, count: int) -> Tensor:

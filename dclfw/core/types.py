@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from dclfw.base.errors import UserError
-from dclfw.core import geometry
+from dclfw.core import geometry, sparse
 
 MAIN_TERM = "main"
 """The name of the term that the plain metric keys describe."""
@@ -49,6 +49,8 @@ class View(NamedTuple):
     """Whether the partner is not registered to its image, so that a box means another place in each."""
     labels: Tensor | None = None
     """(N, H, W), the labels of the whole partners, in place of the batch's."""
+    ids: Tensor | None = None
+    """(N,), the batch's ``ids``, once a model has taken the batch."""
 
     @property
     def is_global(self) -> bool:
@@ -94,6 +96,10 @@ class Batch(NamedTuple):
     extras: dict[str, Tensor] | None = None
     """Tensors (N, ...) of the whole source images that a part has asked the datamodule for, by name."""
 
+    def numbered(self) -> "Batch":
+        """Return the batch with views that know their images' ``ids``."""
+        return self._replace(views=tuple(view._replace(ids=self.ids) for view in self.views))
+
 
 class Encoding(NamedTuple):
     """What an encoder made of a view."""
@@ -111,8 +117,22 @@ class Encoding(NamedTuple):
     """A module that the encoder hands on to a term's pooling. Only ``pool: positives`` reads it."""
 
 
+class Origin(NamedTuple):
+    """Where the patches of a batch's images are in one row of many images' patches."""
+
+    patches: "Patches"
+    """The batch's patches, image by image."""
+    places: Tensor
+    """(N, M), each patch's place in the row, or -1 if the row leaves it out."""
+    offered: Tensor | None = None
+    """(P,), True for the row's patches that pairs across images may reach. By default, they may reach all."""
+
+
 class Patches(NamedTuple):
-    """M patches of each image: a feature, and the part of the source image that it describes."""
+    """M patches of each image: a feature, and the part of the source image that it describes.
+
+    For a strategy whose scope is the set, N is 1, and that one row holds patches of many ``images``.
+    """
 
     features: Tensor
     """(N, M, D)."""
@@ -128,6 +148,15 @@ class Patches(NamedTuple):
     """The share of training that is done, from 0 to 1."""
     map_values: dict[str, Tensor] | None = None
     """(N, M) by a side map's name, if each patch is one segment of that map and so does not fill its box."""
+    images: Tensor | None = None
+    """(1, M), each patch's image by its number in the whole set, if the patches are one row of many images'."""
+    origin: Origin | None = None
+    """Where the batch's patches are in such a row."""
+
+    @property
+    def by_image(self) -> "Patches":
+        """The batch's patches image by image, also if these patches are one row of many images'."""
+        return self if self.origin is None else self.origin.patches
 
     @property
     def maps(self) -> "PatchMaps":
@@ -140,6 +169,11 @@ class Patches(NamedTuple):
 
     def labels(self, of_batch: Tensor | None) -> Tensor:
         """Return the label (N, M) that covers most of each patch, given the batch's labels. A partner has its own."""
+        if self.origin is not None:
+            patches, places, _ = self.origin
+            in_row = torch.full_like(self.valid, geometry.IGNORE, dtype=torch.long)
+            in_row[0, places[places >= 0]] = patches.labels(of_batch)[places >= 0]
+            return in_row
         labels = of_batch
         if self.view is not None and self.view.is_partner:
             labels = self.view.labels
@@ -153,7 +187,7 @@ class Patches(NamedTuple):
     def colors(self) -> Tensor:
         """Return each patch's mean color (N, M, C), from 0 to 1, before color augmentation."""
         if self.view is None:
-            raise ValueError("These patches have no view to take colors from.")
+            raise ValueError("These patches have no view to take colors from. Those of the scope 'set' never do.")
         return geometry.box_means(self.view.uncolored_images(), self.view.locate(self.boxes))
 
     def detach(self) -> "Patches":
@@ -240,9 +274,24 @@ class Pairs(NamedTuple):
     aligned: bool = True
     """Whether index i is the same region on both sides."""
     mixing: Tensor | None = None
-    """P: (M, M) or (N, M, M), if anchor i is the mixture sum_j P_ij x_j of a view's patches."""
+    """P: (M, M), which may be sparse, or (N, M, M), if anchor i is the mixture sum_j P_ij x_j of a view's patches."""
     own_view: Patches | None = None
     """The target side's projections of the anchors themselves, for a loss that has ``reads_own_view``."""
+
+    @property
+    def spans_images(self) -> bool:
+        """Whether each side is one row of many images' patches. The target side is then the same on all ranks."""
+        return self.anchor.images is not None
+
+    def by_image(self, values: Tensor) -> Tensor:
+        """Return a value for each anchor with a row for each image. One row of many images has as many of each."""
+        return values.reshape(len(self.anchor.by_image.valid), -1)
+
+    def in_one_image(self) -> Tensor:
+        """Return (1, M, M'), True where an anchor and a target of pairs that span images are of the same image."""
+        assert self.anchor.images is not None
+        assert self.target.images is not None
+        return self.anchor.images[:, :, None] == self.target.images[:, None, :]
 
     def weights(self, dtype: torch.dtype = torch.float32) -> Tensor:
         """Return B as a dense (N, M, M'), zero in the rows and columns of invalid patches."""
@@ -272,6 +321,8 @@ class Pairs(NamedTuple):
             boxes=self.anchor.boxes.narrow(1, start, count),
             valid=self.anchor.valid.narrow(1, start, count),
             grid=None,
+            images=None if self.anchor.images is None else self.anchor.images.narrow(1, start, count),
+            origin=None,
         )
         matrix = self.matrix.narrow_copy(self.matrix.dim() - 2, start, count)
         return self._replace(anchor=anchor, matrix=matrix, aligned=False, mixing=None)
@@ -280,5 +331,7 @@ class Pairs(NamedTuple):
         """Return the pairs between patches before mixing, P^T B: what training really pulls together."""
         if self.mixing is None:
             return self
+        if self.mixing.is_sparse:
+            return self._replace(matrix=sparse.product(self.mixing.t(), self.matrix), mixing=None)
         matrix = self.mixing.double().mT @ self.weights(torch.float64)
         return self._replace(matrix=matrix, mixing=None)

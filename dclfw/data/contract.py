@@ -62,6 +62,9 @@ class DenseData(Protocol):
     def calibration_batches(self, device: torch.device) -> Iterator[Batch]:
         """Yield some training batches, ready for a model on ``device``, and the same on every rank."""
 
+    def training_sample(self, indices: Sequence[int], device: torch.device) -> Iterator[Batch]:
+        """Yield this rank's share of these images of the split "train", ready for a model on ``device``."""
+
     def monitor_images(self) -> Iterator[Batch]:
         """Yield all of the monitor set as whole images, and long strips in pieces, on every rank."""
 

@@ -274,6 +274,13 @@ class DenseDataModule(Component, LightningDataModule):
         for batch in self._loader(self._views_of("train", indices, self.seed, replace=True), order):
             yield self.ready(batch, device)
 
+    def training_sample(self, indices: Sequence[int], device: torch.device) -> Iterator[Batch]:
+        """Yield this rank's share of some training images, ready for a model. Their views depend on no rank."""
+        batches = self._views_of("train", indices, self.seed, reduce=self.reduced_decoding)
+        for batch in self._loader(batches, FixedOrder(indices, _PROBE_BATCH_SIZE, *self._rank_and_ranks())):
+            if batch.ids[0] >= 0:
+                yield self.ready(batch, device)
+
     def _views_of(self, split: Split, indices: Sequence[int], seed: int, **options: Any) -> Batches:
         """Return a split's batches, in which only one of ``indices`` can take the place of an unreadable image."""
         maps, partners = self.companions(split)

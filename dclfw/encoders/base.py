@@ -45,6 +45,9 @@ class Encoder(Component, nn.Module):
     memory_format: ClassVar[torch.memory_format] = torch.channels_last
     mean: Tensor
     std: Tensor
+    strides: tuple[int, ...]
+    channels: tuple[int, ...]
+    _indices: list[int]
 
     def __init__(
         self,
@@ -65,6 +68,8 @@ class Encoder(Component, nn.Module):
         self.values: Values | None = None
         """How the numbers of the scientific images that the encoder was trained on became pixels from 0 to 1."""
         self._patch = 0
+        self.head: Any = None
+        """What turns the backbone's map into the encoder's only one, after :meth:`add_head`."""
         self.model: Any = self.create_model(pretrained)
         if not zero_init_last and not pretrained:
             _undo_zero_init(self.model)
@@ -152,6 +157,15 @@ class Encoder(Component, nn.Module):
         self.mean = self.mean.mean().expand(channels, 1, 1).clone()
         self.std = self.std.mean().expand(channels, 1, 1).clone()
 
+    def add_head(self, head: nn.Module, dim: int) -> None:
+        """Give one map from now on: what ``head`` makes of the map nearest to stride 16, with ``dim`` channels."""
+        level = self.level_near(16)
+        self._indices = [self._indices[level]]
+        self.strides = (self.strides[level],)
+        self.channels = (dim,)
+        self.pyramid = None
+        self.head = head
+
     def train_levels(self, levels: Collection[int]) -> None:
         """Learn which maps the terms read. A timm model ignores this, as its last map depends on all others."""
 
@@ -235,6 +249,8 @@ class Encoder(Component, nn.Module):
         except AssertionError as error:  # how timm refuses an input size
             size = f"{images.shape[2]} x {images.shape[3]}"
             raise UserError(f"{self.name} cannot take images of {size}: {error} Change their size.") from error
+        if self.head is not None:
+            return (self.head(maps[0] if isinstance(maps[0], Tensor) else maps[0][0]),), None
         if isinstance(maps[-1], Tensor):
             return tuple(maps), None
         _, prefix_tokens = maps[-1]

@@ -66,7 +66,7 @@ class ModuleEncoder(Encoder):
         pretrained: bool | None = None,
     ) -> None:
         # The parent's constructor runs the trial pass through `_defaults`, so what that pass needs is set first.
-        self._sizes = (size,) if size else _TRIAL_SIZES
+        self._sizes = (size,) if size else self._trial_sizes()
         self._trial_channels = channels or _input_channels(module)
         thaw(module)
         self._outputs: list[_Output] = []
@@ -102,6 +102,10 @@ class ModuleEncoder(Encoder):
         # In a network with branches, a finer map may have layers of its own.
         thaw(self.model)
         self.freeze_unused(levels)
+
+    def _trial_sizes(self) -> Sequence[int]:
+        """Return the sides of the images to try the network on, in order, until it takes one."""
+        return _TRIAL_SIZES
 
     def _takes_other_sizes(self) -> bool:
         """Tell whether the network runs on larger images. Compared with itself, it fails only if it does not."""

@@ -22,6 +22,8 @@ _NOT_ARCHITECTURE = re.compile(
     r"^_|implementation|auto_map|quantization|custom_pipelines|id2label|label2id|dtype|version"
 )
 
+_TRIAL_PATCHES = 8  # along a side: quick to run, and too many for class and register tokens to pass for another row
+
 
 class TransformersEncoder(ModuleEncoder):
     """A vision model of ``transformers``, such as DINOv2, a ViT, a ConvNeXt or CLIP's image tower.
@@ -83,6 +85,14 @@ class TransformersEncoder(ModuleEncoder):
             if getattr(part, "num_channels", None) == 3:  # the embeddings check their inputs against it
                 part.num_channels = channels
         self.config = {**self.config, "num_channels": channels}
+
+    def _trial_sizes(self) -> Sequence[int]:
+        usual = super()._trial_sizes()
+        patch = self.config.get("patch_size")
+        is_plain_vit = isinstance(patch, int) and "depths" not in self.config
+        if is_plain_vit and _TRIAL_PATCHES * self.config["patch_size"] < usual[0]:
+            return (_TRIAL_PATCHES * self.config["patch_size"], *usual)
+        return usual
 
     def _check_rebuildable(self) -> bool:
         return True  # from its config

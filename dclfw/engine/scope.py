@@ -24,6 +24,7 @@ _IRRELEVANT = (
     r".*is not supported by the model summary",
     r".*`srun` command is available on your system but is not used",
     r".*this fit will run with no optimizer",
+    r"Found \d+ module\(s\) in eval mode",  # a fit sets the training mode itself, so these are frozen
 )
 _CHATTER = (
     "💡",

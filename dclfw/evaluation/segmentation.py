@@ -1,8 +1,8 @@
-"""What ``linear`` and ``knn`` share: the draws of labelled images, and the scoring of predicted classes."""
+"""What the tasks of segmentation share: the draws of labelled images, and the scoring of predicted classes."""
 
 import math
 import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,7 +33,9 @@ class Fit(NamedTuple):
     """How many patches it was fitted on."""
 
 
-class _ScoredPiece(NamedTuple):
+class ScoredPiece(NamedTuple):
+    """One scored image, or a piece of it."""
+
     id: int
     counts: Tensor
     """(fits, classes, 3), the piece's ``class_counts`` under each fit."""
@@ -55,6 +57,16 @@ def label_draws(job: TaskInputs) -> list[Sequence[int]]:
 def score(job: TaskInputs, cutting: Cutting, fits: Sequence[Fit]) -> TaskScores:
     """Pool the pixel counts of all scored images for each of the ``fits``, and average their scores."""
     pieces = from_all_ranks(_scored_pieces(job, cutting, fits))
+    always_fitted = set.intersection(*(set(fit.classes) for fit in fits))
+    scores = summarized(job, pieces, "probe", always_fitted, with_spread=job.settings.labels is not None)
+    scores.metrics["probe/patches"] = fits[0].patches
+    return scores
+
+
+def summarized(
+    job: TaskInputs, pieces: Sequence[ScoredPiece], prefix: str, fitted: Collection[int], with_spread: bool
+) -> TaskScores:
+    """Return the scores of all ranks' pieces under keys with this ``prefix``, given the classes that every fit has."""
     if not pieces:
         raise UserError(f"None of the {job.data.split} images can be read with its mask.")
     images, counts = counts_by_image({piece.id: piece.counts.transpose(0, 1) for piece in pieces})
@@ -62,20 +74,19 @@ def score(job: TaskInputs, cutting: Cutting, fits: Sequence[Fit]) -> TaskScores:
     if not counts.any():
         raise UserError(f"Every pixel of the {job.data.split} masks is ignored. Check --data.ignore_index.")
     units = from_rank_zero(lambda: units_of(job.data.scored, images))
-    metrics = _mean_scores(counts, units.numbers, with_spread=job.settings.labels is not None)
-    metrics["probe/patches"] = fits[0].patches
+    metrics = _mean_scores(counts, units.numbers, with_spread)
+    metrics = {f"{prefix}/{key}": value for key, value in metrics.items()}
 
     names = {**job.data.train.class_names, **job.data.scored.class_names}
     totals = counts.sum(dim=0)
-    always_fitted = set.intersection(*(set(fit.classes) for fit in fits))
-    notes = [unlearned_note(totals[0], always_fitted, names, draws=len(fits)), units.note]
+    notes = [unlearned_note(totals[0], fitted, names, draws=len(totals)), units.note]
     if len(pieces) > len(images):
         notes.append(f"Long or large images were cut: the {len(images)} scored images gave {len(pieces)} pieces.")
     picture = segmentation_picture([piece.pictured for piece in pieces if piece.pictured is not None], names)
     return TaskScores(metrics, _class_rows(totals, names), picture, len(images), tuple(filter(None, notes)))
 
 
-def _scored_pieces(job: TaskInputs, cutting: Cutting, fits: Sequence[Fit]) -> Iterator[tuple[int, _ScoredPiece]]:
+def _scored_pieces(job: TaskInputs, cutting: Cutting, fits: Sequence[Fit]) -> Iterator[tuple[int, ScoredPiece]]:
     source = job.data.scored
     pictured_ids = evenly_spaced(len(source), PICTURED_IMAGES)
     for view in encoded_views(job, Pieces(source, cutting, whole_image(job)), range(len(source)), "Scoring"):
@@ -86,21 +97,21 @@ def _scored_pieces(job: TaskInputs, cutting: Cutting, fits: Sequence[Fit]) -> It
             predicted = fits[0].predict(view.features, size).cpu()
             pictured = SegmentedImage(image, resized_labels(view.labels, size), predicted)
         counts = stacked_counts([mask_counts(fit.predict, view.features, view.labels) for fit in fits])
-        yield view.id, _ScoredPiece(view.id, counts, pictured)
+        yield view.id, ScoredPiece(view.id, counts, pictured)
 
 
 def _mean_scores(counts: Tensor, groups: Groups, with_spread: bool) -> dict[str, float]:
     """Return the means over the fits, and the mIoU's interval, given the counts (images, fits, classes, 3)."""
     by_fit = [pooled_scores(counts_of_fit) for counts_of_fit in counts.sum(dim=0)]
-    by_key = {f"probe/{key}": [scores[key] for scores in by_fit] for key in ("accuracy", "miou")}
+    by_key = {key: [scores[key] for scores in by_fit] for key in ("accuracy", "miou")}
     metrics = {key: statistics.fmean(values) for key, values in by_key.items()}
-    metrics["probe/miou_low"], metrics["probe/miou_high"] = miou_interval(counts, groups)
+    metrics["miou_low"], metrics["miou_high"] = miou_interval(counts, groups)
     if with_spread:
         for key, values in by_key.items():
             metrics[f"{key}_std"] = statistics.stdev(values) if len(values) > 1 else math.nan
-        metrics["probe/draws"] = len(by_fit)
+        metrics["draws"] = len(by_fit)
     if has_one_class(counts.sum(dim=(0, 1))):
-        metrics |= {key: math.nan for key in metrics if key.startswith("probe/miou")}
+        metrics |= {key: math.nan for key in metrics if key.startswith("miou")}
     return metrics
 
 

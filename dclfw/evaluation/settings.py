@@ -123,7 +123,7 @@ class Hardware:
 class Settings:
     """All settings of one evaluation."""
 
-    task: Literal["linear", "knn", "detection"] = "linear"
+    task: Literal["linear", "knn", "cluster", "detection"] = "linear"
     split: Literal["val", "test"] | None = None
     seed_everything: int = 0
     data: Data = field(default_factory=Data)
@@ -134,12 +134,14 @@ class Settings:
     labels: int | None = None
     """Fit on only this many labelled images, drawn at random."""
     draws: int = 5
-    """How often the labelled images are drawn."""
+    """How often the labelled images are drawn, or k-means is started."""
 
     def __post_init__(self) -> None:
         check_range("seed_everything", self.seed_everything, 0, 2**32 - 1)
         if self.labels is not None:
             check_range("--labels", self.labels, 1)
         check_range("--draws", self.draws, 1, 100)
+        if self.labels is not None and self.task == "cluster":
+            raise UserError("The task cluster is fitted without labels. Leave out --labels.")
         if self.labels is not None and self.task == "detection":
             raise UserError("--labels is for the tasks linear and knn. For detection, give a smaller data set.")

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
+from dclfw.base.errors import UserError
 from dclfw.core.pixel_values import EIGHT_BIT_WHITE
 from dclfw.encoders.input_note import InputNote
 from dclfw.encoders.pass_through import largest_parts, pass_through
@@ -30,7 +31,15 @@ class Format:
     standardizes: ClassVar[bool] = False
     """Whether the exported model applies the value range, the mean and the std itself."""
 
+    holds_head: ClassVar[bool] = False
+    """Whether the exported model can include the head of a ``frozen`` run."""
+
     def __init__(self, loaded: Loaded, out: Path) -> None:
+        if loaded.encoder.head is not None and not self.holds_head:
+            raise UserError(
+                "This run's result is a head on a frozen model, which that format has no place for. Use --format onnx, "
+                "or dclfw.load_backbone in Python."
+            )
         self.loaded = loaded
         self.out = out
         encoder = loaded.encoder
@@ -38,7 +47,7 @@ class Format:
         self.architecture = encoder.architecture or resnet_name(encoder.model.state_dict()) or encoder.name
         self.size = tuple(encoder.input_size)
         self.any_size = encoder.any_size
-        self.left_out = own_parts(encoder.state_dict())
+        self.left_out = [part for part in own_parts(encoder.state_dict()) if encoder.head is None or part != "head"]
         """The parts of the encoder that the format has no place for, and the untrained stages that it does without."""
         self.passes_through: list[str] = []
         """The untrained parts that the format needs, which are set to hand their input on."""

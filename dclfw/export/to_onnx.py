@@ -58,6 +58,7 @@ class Onnx(Format):
     """
 
     standardizes = True
+    holds_head = True
 
     def __init__(self, loaded: Loaded, out: Path) -> None:
         super().__init__(loaded, out)

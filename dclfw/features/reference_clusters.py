@@ -10,7 +10,7 @@ from dclfw.base.errors import UserError
 from dclfw.base.spacing import evenly_spaced
 from dclfw.core.geometry import IGNORE
 from dclfw.core.labels import nearest_labels
-from dclfw.core.types import Batch
+from dclfw.core.types import Batch, Pairs
 from dclfw.data.loading.pieces import image_of
 from dclfw.encoders.base import Encoder
 from dclfw.features.extraction import FeatureExtractor, FeatureMap, whole_image_batch
@@ -18,6 +18,8 @@ from dclfw.features.probing import counts_by_image
 from dclfw.metrics import agreement
 from dclfw.metrics.agreement import agreement_counts, agreement_from
 from dclfw.metrics.kmeans import k_means
+from dclfw.metrics.pair_measures import Evidence
+from dclfw.metrics.patch_graph import with_features_of
 from dclfw.storage.cache import CACHE_VERSION, Arrays, Cache, digest
 from dclfw.weights.identity import identity_of_encoder, in_full_precision
 from dclfw.weights.load import load_encoder
@@ -27,12 +29,16 @@ CIRCULAR = (
     "or a candidate. Give masks as --data.monitor_root, or a --pairs.reference that has no part in the training."
 )
 
+_CONTENTS = "clusters and features"
 _FINE_SCALE = 4  # labels along each side of a patch, for alpha
 _LONGEST_JOINED = 1024  # labels along a strip, which bounds the memory for a batch of them
 
+_Pieces = dict[int, list[tuple[list[float], Tensor]]]
+"""The box and the labels (h, w) of each piece of an image, by the image's id."""
+
 
 class ReferenceLabels:
-    """Each image's clusters under the frozen encoder ``model``. They are computed once and cached.
+    """Each image's clusters under the frozen encoder ``model``. They and its features are computed once and cached.
 
     There are two clusterings: a fine one that stands in for the masks of alpha, and one with a label for each patch,
     which agreement is measured against.
@@ -67,16 +73,31 @@ class ReferenceLabels:
         name, boxes = self._identify(encoder, clusters, bands)
         self._ids = list(boxes)
         entry = Cache("clusters").fetch(name, lambda: self._cluster(encoder, clusters, bands))
-        self._fine: dict[int, list[tuple[list[float], Tensor]]] = {}
+        self._fine: _Pieces = {}
         for id_, box in boxes.items():
             self._fine.setdefault(image_of(id_), []).append((box, torch.tensor(entry[f"fine {id_}"]).long()))
         self._patches = {id_: torch.tensor(entry[f"patches {id_}"]).long() for id_ in self._ids}
+        maps = [torch.tensor(entry[f"features {id_}"]) for id_ in self._ids]
+        with in_full_precision("cpu"):
+            self._features = torch.cat([own.flatten(1).T for own in maps])
+        # Each piece's map of the rows in `_features`, which can be joined as labels are.
+        self._rows: _Pieces = {}
+        places = torch.arange(len(self._features)).split([own[0].numel() for own in maps])
+        for (id_, box), own, rows in zip(boxes.items(), maps, places, strict=True):
+            self._rows.setdefault(image_of(id_), []).append((box, rows.view(own.shape[1:])))
 
     def __call__(self, ids: Tensor) -> Tensor:
         """Return the fine clusters (N, H, W) of these images, in the form of labels."""
-        maps = [_joined(self._fine[id_]) for id_ in ids.tolist()]
-        size = [max(sides) for sides in zip(*(labels.shape for labels in maps), strict=True)]
-        return torch.stack([nearest_labels(labels, size) for labels in maps]).to(ids.device)
+        return _of_whole_images(self._fine, ids).to(ids.device)
+
+    def added_to(self, evidence: Evidence, pairs: Pairs, ids: Tensor) -> Evidence:
+        """Add the images' clusters to what is known of a batch's pairs, and their features if it has no frozen ones."""
+        if evidence.frozen is None:
+            rows = _of_whole_images(self._rows, ids)
+            if (rows != IGNORE).all():  # of a very long strip, only some pieces are seen
+                maps = self._features[rows].to(ids.device).movedim(-1, 1)
+                evidence = evidence._replace(frozen=with_features_of(pairs, maps))
+        return evidence._replace(clusters=self(ids))
 
     def agreement(self, feature_map: FeatureMap) -> float:
         """Return a model's agreement, on as many evenly spaced images as hold 16,384 of its patches."""
@@ -100,7 +121,7 @@ class ReferenceLabels:
         boxes: dict[int, list[float]] = {}
 
         def parts() -> Iterator[str | memoryview]:
-            yield repr((CACHE_VERSION, identity_of_encoder(encoder), clusters, *(bands or ())))
+            yield repr((CACHE_VERSION, _CONTENTS, identity_of_encoder(encoder), clusters, *(bands or ())))
             for batch in self._images():
                 boxes.update(zip(batch.ids.tolist(), batch.views[0].boxes.tolist(), strict=True))
                 pixels = batch.views[0].images
@@ -111,7 +132,7 @@ class ReferenceLabels:
         return name, boxes
 
     def _cluster(self, encoder: Encoder, clusters: int, bands: Sequence[int] | None) -> Arrays:
-        """Return both clusterings of each image, as the cache keeps them."""
+        """Return the features and both clusterings of each image, as the cache keeps them."""
         extractor = FeatureExtractor.for_any_images(encoder, self._device, bands)
         with in_full_precision(self._device):
             maps = [features.cpu() for _, features in self._maps(extractor, set(self._ids))]
@@ -119,7 +140,7 @@ class ReferenceLabels:
             "fine": cluster_maps(maps, clusters, _FINE_SCALE),
             "patches": cluster_maps(maps, agreement.CLUSTERS, 1),
         }
-        entry = {}
+        entry = {f"features {id_}": own.half().contiguous().numpy() for id_, own in zip(self._ids, maps, strict=True)}
         for kind, label_maps in clusterings.items():
             for id_, labels in zip(self._ids, label_maps, strict=True):
                 entry[f"{kind} {id_}"] = labels.int().contiguous().numpy()
@@ -142,6 +163,13 @@ class ReferenceLabels:
             places = [place for place, id_ in enumerate(batch.ids.tolist()) if id_ in ids]
             if places:
                 yield whole_image_batch(batch.views[0].images[places], batch.ids[places])
+
+
+def _of_whole_images(pieces: _Pieces, ids: Tensor) -> Tensor:
+    """Return the labels (N, H, W) of these images, from those of their pieces."""
+    maps = [_joined(pieces[id_]) for id_ in ids.tolist()]
+    size = [max(sides) for sides in zip(*(labels.shape for labels in maps), strict=True)]
+    return torch.stack([nearest_labels(labels, size) for labels in maps])
 
 
 def _joined(pieces: Sequence[tuple[list[float], Tensor]]) -> Tensor:

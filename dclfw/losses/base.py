@@ -23,6 +23,9 @@ class DenseLoss(Component, nn.Module):
     stops_gradient: ClassVar[bool] = False
     """Whether the target side gets no gradient even without a teacher."""
 
+    takes_pools: ClassVar[bool] = True
+    """Whether the loss can score pairs that span images, whose target side is a pool that all ranks share."""
+
     @property
     def needs_image_negatives(self) -> bool:
         """Whether the loss is meaningless when all patches of an image are positives of each other."""

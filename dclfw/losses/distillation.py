@@ -24,6 +24,7 @@ class DistillationLoss(DenseLoss):
     """
 
     stops_gradient = True
+    takes_pools = False
     center: Tensor
 
     def __init__(

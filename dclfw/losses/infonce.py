@@ -32,7 +32,7 @@ class InfoNCELoss(DenseLoss):
     Args:
         negatives: What k runs over besides the positives: the target patches of the same "image", or of the whole
             "batch" on all devices; for "views", the batch's targets and its other patches in the anchor's own view; or
-            a "queue" of targets from earlier batches.
+            a "queue" of targets from earlier batches. With pairs across images, the batch is the whole pool.
         temperature: Divides the cosines.
         queue_size: The queue's length.
         queue_patches: How many random patches of each image enter the queue. By default, the image's mean enters.
@@ -86,7 +86,7 @@ class InfoNCELoss(DenseLoss):
             self._check_negatives(pairs)
         targets = F.normalize(pairs.target.features, dim=-1)
         of_batch = None
-        if self.negatives in ("batch", "views"):
+        if self.negatives in ("batch", "views") and not pairs.spans_images:
             of_batch = self._whole_batch(targets, pairs.target.valid)
         log_sums = per_anchor(lambda block: self._log_sums(block, targets, of_batch), pairs)
         positives, everything = log_sums.unbind(dim=-1)
@@ -109,11 +109,18 @@ class InfoNCELoss(DenseLoss):
             assert self.queue is not None, "build() creates the queue"
             everything = torch.logaddexp(positives, self.queue.logsumexp(anchors))
         elif of_batch is None:
-            everything = logits.masked_fill(~pairs.target.valid[:, None], _ABSENT).logsumexp(dim=-1)
+            everything = logits.masked_fill(~self._own_targets(pairs), _ABSENT).logsumexp(dim=-1)
         else:
             others, valid = of_batch
             everything = (anchors @ others.T).masked_fill(~valid, _ABSENT).logsumexp(dim=-1)
         return torch.stack([positives, everything], dim=-1)
+
+    def _own_targets(self, pairs: Pairs) -> Tensor:
+        """Return (N, M or 1, M'), True for those of the pairs' own targets that k runs over."""
+        valid = pairs.target.valid[:, None]
+        if pairs.spans_images and self.negatives == "image":
+            return valid & (pairs.in_one_image() | (pairs.weights() > 0))
+        return valid
 
     def _over_own_view(self, anchor: Patches, own_view: Patches) -> Tensor:
         """Return the logarithm of each anchor's sum over the batch's patches of its own view, but for itself."""
@@ -168,6 +175,6 @@ def _has_a_negative(pairs: Pairs) -> Tensor:
 
 def _sum_over_images(losses: Tensor, pairs: Pairs) -> tuple[Tensor, Tensor]:
     """Return the sum of each image's mean over its anchors with a positive, and the number of images with any."""
-    paired = pairs.degrees(losses.dtype) > 0
-    per_image = ratio(torch.where(paired, losses, 0).sum(dim=1), paired.sum(dim=1))
+    paired = pairs.by_image(pairs.degrees(losses.dtype) > 0)
+    per_image = ratio(torch.where(paired, pairs.by_image(losses), 0).sum(dim=1), paired.sum(dim=1))
     return per_image.sum(), paired.any(dim=1).sum().to(losses.dtype)

@@ -38,7 +38,8 @@ class SpectralLoss(DenseLoss):
     memory are therefore linear in the number of patches, and ranks exchange only two D x D matrices.
 
     Args:
-        negatives: Pairs of patches from the same "image", or from the whole "batch" on all devices.
+        negatives: Pairs of patches from the same "image", or from the whole "batch" on all devices. With pairs across
+            images, the batch is the whole pool.
         mu: The weight of the repulsion.
         normalize: u is the projection z at unit length ("sphere"), z / sqrt(mu) shortened to at most unit length
             ("ball"), or z / sqrt(mu) ("none"). With "none" and mu = 1 this is Eq. 1.
@@ -64,7 +65,9 @@ class SpectralLoss(DenseLoss):
     def compute(self, pairs: Pairs) -> Tensor:
         ranks = distributed.world_size() if self.training else 1
         vectors = ranks * max(pairs.anchor.valid.numel(), pairs.target.valid.numel())
-        if self.negatives == "image":
+        if pairs.spans_images:
+            sums = self._sums_of_pool(pairs)
+        elif self.negatives == "image":
             sums = self._sums_within_images(pairs)
         elif vectors >= pairs.anchor.features.shape[2]:
             sums = self._sums_by_moments(pairs)
@@ -85,6 +88,29 @@ class SpectralLoss(DenseLoss):
         attraction = (anchor * pairs.spread(target)).sum()
         count = self._counts(pairs.anchor) @ self._counts(pairs.target)
         return _Sums(*self.total(*of_positives, attraction, _squares_within_images(anchor, target), count))
+
+    def _sums_of_pool(self, pairs: Pairs) -> _Sums:
+        """Return the sums for pairs that span images. Each rank has all targets, and adds its own anchors."""
+        anchor = pairs.anchor._replace(features=self._embed(pairs.anchor))
+        pool = pairs.target._replace(features=self._embed(pairs.target))
+        embedded = Pairs(anchor, pool, pairs.matrix)
+        attraction = (anchor.features * pairs.spread(pool.features)).sum()
+        weight = pairs.degrees(attraction.dtype).sum()
+        if self.negatives == "image":
+            repulsion, count = per_anchor(self._squares_in_own_image, embedded).sum(dim=(0, 1))
+            nothing = weight.new_zeros(())
+            return _Sums(*self.total(weight, nothing, nothing, attraction, repulsion, count))
+        repulsion = (_moment(anchor.features[0]) * _moment(pool.features[0])).sum()
+        count = self._counts(anchor) @ self._counts(pool)
+        return _Sums(*self.total(*self._sums_of_positives(pairs), attraction, repulsion, count))
+
+    def _squares_in_own_image(self, pairs: Pairs) -> Tensor:
+        """Return (1, M, 2): each anchor's sum of (u . u')^2 over the pool's negatives in its image, and their count."""
+        is_negative = pairs.in_one_image() & pairs.anchor.valid[:, :, None] & pairs.target.valid[:, None, :]
+        if self.exclude_positives:
+            is_negative &= pairs.weights() == 0
+        squares = (pairs.anchor.features @ pairs.target.features.mT).square() * is_negative
+        return torch.stack([squares.sum(dim=-1), is_negative.sum(dim=-1, dtype=squares.dtype)], dim=-1)
 
     def _sums_by_moments(self, pairs: Pairs) -> _Sums:
         """Return the sums for negatives from the whole batch, through each side's D x D matrix A^T A."""

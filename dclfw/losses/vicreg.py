@@ -28,6 +28,8 @@ class VICRegLoss(DenseLoss):
         rank_by: Whether anchors are sorted by the distance of the "features" or of the boxes' "position".
     """
 
+    takes_pools = False
+
     def __init__(
         self,
         invariance: float = 25.0,

@@ -4,17 +4,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-_ITERATIONS = 30
 _LEAST_ODDS = 1e-12  # so that a start can be drawn even if all rows are the same
 
 
-def k_means(rows: Tensor, clusters: int, generator: torch.Generator, *, spherical: bool) -> Tensor:
+def k_means(rows: Tensor, clusters: int, generator: torch.Generator, *, spherical: bool, rounds: int = 30) -> Tensor:
     """Return the centers (clusters, D) of rows (M, D) that have unit length. A center without rows stays in place.
 
     A center is the mean of the rows that are nearest to it. If ``spherical``, it is scaled to unit length too.
     """
     centers = _starts(rows, clusters, generator)
-    for _ in range(_ITERATIONS):
+    for _ in range(rounds):
         nearest = (rows @ centers.T).argmax(dim=1) if spherical else torch.cdist(rows, centers).argmin(dim=1)
         sums = torch.zeros_like(centers).index_add_(0, nearest, rows)
         counts = nearest.bincount(minlength=clusters)

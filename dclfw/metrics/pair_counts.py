@@ -17,7 +17,7 @@ class PairCounts(Sums):
 
     def update(self, pairs: Pairs) -> None:
         pairs = pairs.unmixed()
-        per_image = pairs._replace(matrix=pairs.matrix.bool()).degrees(torch.float64).sum(dim=1)
+        per_image = pairs.by_image(pairs._replace(matrix=pairs.matrix.bool()).degrees(torch.float64)).sum(dim=1)
         self.add(per_image.sum(), pairs.anchor.valid.sum(), (per_image == 0).sum(), len(per_image))
 
     def compute(self) -> dict[str, Tensor]:

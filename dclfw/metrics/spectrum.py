@@ -55,7 +55,7 @@ def distinct_matrices(pairs: Pairs) -> Iterator[tuple[Tensor, int]]:
 
 def _in_cheaper_layout(matrix: Tensor) -> Tensor:
     """Return a matrix as dense or as sparse, whichever is solved faster."""
-    if min(matrix.shape) <= sparse.LARGE:
+    if max(matrix.shape) <= sparse.LARGE:
         return matrix.to_dense()
     if not matrix.is_sparse and sparse.pays(int(matrix.count_nonzero()), matrix.numel()):
         return matrix.to_sparse()

@@ -4,7 +4,7 @@ Nothing here speaks of an optimizer, of terms or of pairs, so a module that is s
 so can one that trains a decoder on labels.
 """
 
-from typing import TYPE_CHECKING, NotRequired, Protocol, TypedDict, runtime_checkable
+from typing import TYPE_CHECKING, NamedTuple, NotRequired, Protocol, TypedDict, runtime_checkable
 
 from torch import Tensor
 
@@ -29,8 +29,17 @@ class StepOutput(TypedDict):
     """In eval mode: (N, D, H, W), the student's last map of the first view."""
     labels: NotRequired[Tensor | None]
     """In eval mode: the batch's labels."""
+    frozen: NotRequired[Pairs | None]
+    """In eval mode: the main term's pairs with the features of a frozen model, if the module has one."""
     collapsed_loss: NotRequired[Tensor]
     """In eval mode: the loss if every projection were the same vector."""
+
+
+class MeasuredPairs(NamedTuple):
+    """One strategy's pairs of a monitor batch, as a ``StepOutput`` holds them."""
+
+    pairs: Pairs
+    frozen: Pairs | None
 
 
 @runtime_checkable

@@ -22,6 +22,11 @@ from dclfw.optim.schedule import OWN_RATE, Schedule
 from dclfw.optim.torch_optim import OptimizerFunction, SchedulerFunction, as_optimizer, as_schedule
 
 
+def run_seed() -> int:
+    """Return the seed that ``seed_everything`` has set, or else 0."""
+    return int(os.environ.get("PL_GLOBAL_SEED", 0))
+
+
 class ScheduledModule(LightningModule):
     """Keeps ``progress``, from 0 to 1, and sets the optimizer's rates by it. A training step calls ``_begin_step``."""
 
@@ -155,7 +160,7 @@ class ScheduledModule(LightningModule):
     @contextmanager
     def _seeded(self, *position: int) -> Iterator[None]:
         """Make the block's draws follow from the run's seed and ``position`` alone, and then restore the generators."""
-        entropy = np.random.SeedSequence((int(os.environ.get("PL_GLOBAL_SEED", 0)), *position))
+        entropy = np.random.SeedSequence((run_seed(), *position))
         seed = int(entropy.generate_state(1)[0])
         on_gpu = self.device.type == "cuda"
         with torch.random.fork_rng([self.device] if on_gpu else []):

@@ -6,20 +6,18 @@ from typing import Any
 import torch
 
 from dclfw.base.errors import log
-from dclfw.encoders.base import Encoder
-from dclfw.modules.scheduled import ScheduledModule
+from dclfw.modules.base import DenseModule
 from dclfw.optim import keeping
 from dclfw.optim.fine_tuning import FineTuning
 from dclfw.optim.optimizers import SGD
 
 
-class TunedModule(ScheduledModule):
+class TunedModule(DenseModule):
     """Holds an encoder's ``fine_tuning``. A module that was made by hand and given no rate chooses one itself.
 
     A config states every argument, so for its module the choice is made in ``config/start.py``.
     """
 
-    encoder: Encoder
     _chooses_tuning: bool
     _has_chosen_tuning = False
 

@@ -172,12 +172,13 @@ class ScoreOptions(InferenceOptions):
 class EvaluateOptions(ModelOptions):
     """Measure a backbone by segmentation or detection. --print_config shows every setting, and each is a flag."""
 
-    usage = "MODEL --data.root DIR [--task linear|knn|detection]"
+    usage = "MODEL --data.root DIR [--task linear|knn|cluster|detection]"
     takes_config = True
     prints_config = True
     config_keys = (
         ConfigKey("task", "linear", "segmentation by a linear classifier on frozen features"),
         ConfigKey("task", "knn", "segmentation by the nearest training patches, with no training"),
+        ConfigKey("task", "cluster", "segmentation by k-means without labels, matched to the classes afterwards"),
         ConfigKey("task", "detection", "fine-tune a Faster or Mask R-CNN; the same command and --run_dir resume it"),
         ConfigKey("config", "NAME|FILE", "detection/voc_c4 or detection/coco_fpn, and after it cpu to shrink it"),
         ConfigKey("data.root", "DIR", "images with masks, Pascal VOC or COCO"),

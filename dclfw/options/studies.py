@@ -37,6 +37,15 @@ class GuideOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
+class PairsOptions(Options):
+    """Which pairs give good heads on frozen features, and whether the bounds tell. Other flags change `frozen`."""
+
+    root: str = option("DIR", "images with masks, or a folder with camvid, dubai and coco in it", key="data.root")
+    seeds: int = option("N", _SEEDS, default=3, least=1)
+    workers: int = option("N", _WORKERS, default=1, least=1)
+
+
+@dataclass(frozen=True, kw_only=True)
 class ReferencesOptions(Options):
     """Agreement where the reference is also the start or the teacher, and PCR on finished models."""
 
@@ -66,6 +75,7 @@ STUDIES: dict[str, type[Options]] = {
     "table1": Table1Options,
     "table3": Table3Options,
     "guide": GuideOptions,
+    "pairs": PairsOptions,
     "references": ReferencesOptions,
     "figure2": Figure2Options,
     "figure3": Figure3Options,

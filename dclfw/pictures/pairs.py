@@ -1,18 +1,23 @@
 """What a strategy does: its matrix, its spectrum, and one patch with its positives."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
+import torch
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.patches import Rectangle
+from matplotlib.patches import Patch, Rectangle
 from torch import Tensor
 
 from dclfw.core import geometry
-from dclfw.core.types import Pairs, View
+from dclfw.core.types import Pairs, Patches, View
 from dclfw.pictures.canvas import BLUE, GRAY, GREEN, ORANGE, panels
 from dclfw.pictures.matrix import shrunk
 
 _ANCHOR_COLOR = "#f0e442"
+_SHEET_SIDE = 2  # views, in the picture of positives in other images
+_CELL_SHARE = 0.97
 _HALF_OPAQUE = "80"  # as the last two hex digits of a color
 _COLORS_OF_POSITIVES = {"same label": GREEN, "other label": ORANGE, "no label": BLUE}
 
@@ -71,7 +76,10 @@ def strategy_figure(pairs: Pairs, labels: Tensor | None, spectrum: Tensor | None
     pairs = pairs.unmixed()
     draw_matrix(matrix_axes, pairs.matrix if pairs.matrix.is_sparse else pairs.weights()[image])
     draw_spectrum(spectrum_axes, spectrum, k, pairs.aligned)
-    draw_example(anchor_axes, target_axes, pairs, example)
+    if pairs.spans_images and example is not None:
+        _draw_across(anchor_axes, target_axes, pairs, example)
+    else:
+        draw_example(anchor_axes, target_axes, pairs, example)
     return figure
 
 
@@ -98,17 +106,62 @@ def draw_example(first: Axes, second: Axes, pairs: Pairs, example: AnchorExample
     """Draw the anchor's view with the patch on the ``first`` axes, and the target's with its positives."""
     image = 0 if example is None else example.image
     for axes, side, title in ((first, pairs.anchor, "A patch"), (second, pairs.target, "Its positives")):
+        if side.view is not None:
+            _show(axes, side.view, image, title)
         axes.set_axis_off()
         axes.set_title("No pair" if example is None else title)
-        if side.view is not None:
-            axes.imshow(displayable(side.view.images[image]), extent=(0, 1, 1, 0), interpolation="nearest", alpha=0.6)
-            axes.autoscale(False)
     if example is None or pairs.anchor.view is None or pairs.target.view is None:
         return
     _outline(first, pairs.anchor.view, image, pairs.anchor.boxes[image, [example.patch]], _ANCHOR_COLOR, None)
     for kind, indices in example.positives.items():
         _outline(second, pairs.target.view, image, pairs.target.boxes[image, indices], _COLORS_OF_POSITIVES[kind], kind)
-    second.legend(loc="upper center", bbox_to_anchor=(0.5, 0), ncols=2, frameon=False, fontsize="small")
+    _add_legend(second, second.get_legend_handles_labels()[0])
+
+
+def _draw_across(first: Axes, second: Axes, pairs: Pairs, example: AnchorExample) -> None:
+    """Draw an anchor's view with the patch, and a sheet of the views that hold most of its positives."""
+    anchor_view, target_view = pairs.anchor.by_image.view, pairs.target.by_image.view
+    first.set_axis_off()
+    second.set_axis_off()
+    if anchor_view is None or target_view is None:
+        return
+    image = int(_places_in_batch(pairs.anchor)[example.patch])
+    _show(first, anchor_view, image, "A patch")
+    _outline(first, anchor_view, image, pairs.anchor.boxes[0, [example.patch]], _ANCHOR_COLOR, None)
+
+    image_of = _places_in_batch(pairs.target)
+    counts = image_of[torch.cat(list(example.positives.values()))].bincount()
+    holders = int(counts.count_nonzero())
+    shown = counts.argsort(descending=True, stable=True)[: min(holders, _SHEET_SIDE**2)].tolist()
+    second.set_title(f"Its positives, in {len(shown)} of {holders} images")
+    for place, image in enumerate(shown):
+        row, col = divmod(place, _SHEET_SIDE)
+        side = 1 / _SHEET_SIDE
+        cell = second.inset_axes((col * side, 1 - (row + 1) * side, _CELL_SHARE * side, _CELL_SHARE * side))
+        _show(cell, target_view, image, "")
+        for kind, indices in example.positives.items():
+            boxes = pairs.target.boxes[0, indices[image_of[indices] == image]]
+            _outline(cell, target_view, image, boxes, _COLORS_OF_POSITIVES[kind], None)
+    kinds = [kind for kind, indices in example.positives.items() if len(indices)]
+    _add_legend(second, [Patch(color=_COLORS_OF_POSITIVES[kind], label=kind) for kind in kinds])
+
+
+def _places_in_batch(row: Patches) -> Tensor:
+    """Return the place in the batch (P,) of the image that each patch of a monitor batch's row is from."""
+    assert row.origin is not None
+    image, cell = (row.origin.places >= 0).nonzero().unbind(dim=1)
+    return image.new_zeros(row.valid.numel()).index_copy(0, row.origin.places[image, cell], image)
+
+
+def _show(axes: Axes, view: View, image: int, title: str) -> None:
+    axes.set_axis_off()
+    axes.set_title(title)
+    axes.imshow(displayable(view.images[image]), extent=(0, 1, 1, 0), interpolation="nearest", alpha=0.6)
+    axes.autoscale(False)
+
+
+def _add_legend(axes: Axes, handles: Sequence[Artist]) -> None:
+    axes.legend(handles=handles, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=2, frameon=False, fontsize="small")
 
 
 def displayable(image: Tensor) -> Tensor:

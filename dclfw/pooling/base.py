@@ -28,7 +28,7 @@ class Side:
         self.encoding: Encoding = encodings[view]
         patches: Patches = heads["sampler"](self.encoding, encodings.views[partner])
         self._view = encodings.views[view]
-        self.patches = _without_missing(patches._replace(progress=progress), self._view)
+        self.patches = without_missing(patches._replace(progress=progress), self._view)
         self._projector = heads["projector"]
         self._projects_all = heads["sampler"].projects_all
 
@@ -41,7 +41,7 @@ class Side:
         """Return any patches after this network's projector."""
         counted = patches
         if self._projects_all:
-            counted = _without_missing(patches._replace(valid=torch.ones_like(patches.valid)), self._view)
+            counted = without_missing(patches._replace(valid=torch.ones_like(patches.valid)), self._view)
         features, _ = self._projector(counted)
         return patches._replace(features=features)
 
@@ -69,7 +69,7 @@ class Pooling:
         return pairs
 
 
-def _without_missing(patches: Patches, view: View) -> Patches:
+def without_missing(patches: Patches, view: View) -> Patches:
     """Return the patches, of which those are now invalid in which most pixels have no data."""
     if view.missing is None:
         return patches

@@ -37,11 +37,27 @@ def answer(directory: Path, settings: Mapping[str, Any], history: History, pretr
     if not finished:
         go_on = _command("fit", "--config", directory / "config.yaml", "--run_dir", directory)
         return Answer(None, "This run is not finished.", "Go on with it:", [go_on])
+    if "head" in _arguments(settings.get("model")):
+        return _of_a_head(directory, settings)
     verdict = verdict_on(history, pretrained)
     if verdict is None:
         return _without_a_measure(directory, settings, history, name_of_origin(pretrained))
     advice, commands = _next_steps(directory, settings, verdict.standing)
     return Answer(verdict.is_better, verdict.text, advice, commands)
+
+
+def _of_a_head(directory: Path, settings: Mapping[str, Any]) -> Answer:
+    """Say what the head of a frozen model is good for."""
+    text = (
+        "The head is fitted. It is for clustering: under a linear probe, all of the frozen channels usually do better."
+    )
+    if not (directory / "checkpoints").is_dir():
+        return Answer(None, text, "", [])
+    commands = [
+        _command("predict", directory, "--clusters", "K", "--images", "NEW", "--out", "predicted"),
+        _command("evaluate", directory, *(_data_flags(settings) or _ANY_LABELLED_DATA), "--task", "cluster"),
+    ]
+    return Answer(None, text, "Write masks without labels, or score its clusters on images that have masks:", commands)
 
 
 def _without_a_measure(directory: Path, settings: Mapping[str, Any], history: History, origin: str) -> Answer:

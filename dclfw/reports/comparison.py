@@ -12,7 +12,16 @@ from torchmetrics.functional import spearman_corrcoef
 from dclfw.metrics.health import AGREEMENT, MIOU, can_judge, measure_of
 from dclfw.reports.leads import ByImage, Scores
 
-SURROGATES = (AGREEMENT, "pairs/bound", "pairs/bound_estimate", "features/pcr", "val/loss", "features/effective_rank")
+SURROGATES = (
+    AGREEMENT,
+    "graph/bound",
+    "graph/bound_estimate",
+    "pairs/bound",
+    "pairs/bound_estimate",
+    "features/pcr",
+    "val/loss",
+    "features/effective_rank",
+)
 """The metrics that might stand in for the probe's mIoU."""
 UNTRAINED = "untrained"
 START = "start"

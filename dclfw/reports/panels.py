@@ -4,8 +4,8 @@ CURVES: dict[str, dict[str, tuple[str, ...]]] = {
     "Probes": {"Linear probe": ("probe/miou", "probe/accuracy"), "Agreement": ("features/agreement",)},
     "The trade-off": {
         "Label error": ("pairs/alpha", "pairs/alpha_estimate"),
-        "Eigenvalue": ("pairs/mu_k1",),
-        "Bound": ("pairs/bound", "pairs/bound_estimate"),
+        "Eigenvalue": ("pairs/mu_k1", "graph/gamma_k1"),
+        "Bound": ("pairs/bound", "pairs/bound_estimate", "graph/bound", "graph/bound_estimate"),
         "Pairs": ("pairs/per_patch", "pairs/empty_share"),
     },
     "Features": {
@@ -30,8 +30,8 @@ CAPTIONS = {
     "Linear probe": "How well a linear classifier segments held-out images from the features. Higher is better.",
     "Agreement": "How often a patch's nearest patches share its cluster under the reference. Higher is better.",
     "Label error": "The share of the pairs that join two classes. It grows with more pairs.",
-    "Eigenvalue": "B's eigenvalue mu_{k+1}. It falls with more pairs.",
-    "Bound": "2 alpha / (1 - mu_{k+1}). On real images it has not predicted mIoU.",
+    "Eigenvalue": "B's mu_{k+1} and, with frozen features, the whole graph's gamma_{k+1}. More pairs lower them.",
+    "Bound": "2 alpha / (1 - the eigenvalue). On real images, only gamma's has ranked pairs, on frozen features.",
     "Pairs": "A patch's positives, and the share of the images that have none.",
     "Loss": "The dotted line is the loss of constant features.",
     "Patch confusion rate": "The share of the patches whose nearest patch is in their own image.",

@@ -23,6 +23,8 @@ DIRECTIONS = {
     "features/pcr": -1,
     PCR_WHOLE: -1,
     PCR_APART: -1,
+    "graph/bound": -1,
+    "graph/bound_estimate": -1,
     "pairs/bound": -1,
     "pairs/bound_estimate": -1,
     "pairs/alpha": -1,

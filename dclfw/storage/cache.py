@@ -9,6 +9,7 @@
 """
 
 import hashlib
+import math
 import os
 import shutil
 import uuid
@@ -171,7 +172,8 @@ class Cache:
         The oldest entries that nobody has reserved are deleted until the folder, with these, fits into the limit.
         """
         with suppress(OSError, NotImplementedError), self.locked(_RESERVATIONS):
-            self._evict(names, entry_bytes, limit_bytes)  # first, because on a full disk nothing can be written
+            if limit_bytes < math.inf:
+                self._evict(names, entry_bytes, limit_bytes)  # first, because on a full disk nothing can be written
             self._add_reservation(owner, names)
 
     def _evict(self, wanted: Collection[str], entry_bytes: int, limit_bytes: float) -> None:

@@ -23,12 +23,13 @@ Record = dict[str, Any]
 _OPTIMIZER = {"groups": None, "decay_also": None}
 _ENCODER = {"zero_init_last": True}
 _MASKED_ENCODER = {**_ENCODER, "antialias": True}
-_MODULE = {"fine_tuning": None}
+_MODULE = {"fine_tuning": None, "memory": 4096}
 _ADDED_ARGUMENTS: dict[str, Record] = {
     "dclfw.DenseContrast": _MODULE,
     "dclfw.InfoNCEContrast": _MODULE,
     "dclfw.MSEContrast": _MODULE,
     "dclfw.SpectralContrast": _MODULE,
+    "dclfw.Term": {"memory": _MODULE["memory"]},
     "dclfw.Encoder": _ENCODER,
     "dclfw.AggregatingViT": _ENCODER,
     "dclfw.MaskedViT": _MASKED_ENCODER,
@@ -71,6 +72,8 @@ def config(saved: Record, origin: object) -> Record:
         return saved
     new = {**copy.deepcopy(saved), "format": FORMAT}
     _add_arguments(new.get("model"))
+    if "clusters" in _section(new, "pairs"):
+        _fill(new["pairs"], {"graph_k": None})
     data = _section(new, "data")
     data = _section(data, "init_args") or data
     # A datamodule is known by its arguments and not by its class, which may be a plugin's subclass.

@@ -13,6 +13,7 @@ from dclfw.core.types import Patches
 
 _BYTES = 16  # for each entry: B in float32, and the tensors of its size that a strategy and a loss make
 _SURELY_FITS = 2**26  # entries
+_SPARSE_BYTES = 128  # for each pair of a sparse B: its place and weight, and the copies that sorting and losses make
 _TRIAL_SIDE = 48  # of a grid that is large enough for a shared B to be built sparse
 
 
@@ -40,6 +41,28 @@ def check_fits(name: str, shape: Sequence[int], device: torch.device) -> None:
         f"about {_BYTES // entry_bytes} times as much, and the device has {memory_of(device) / 1e9:.3g} GB. "
         f"Use {remedies}."
     )
+
+
+def check_entries(name: str, entries: int, pool: int, device: torch.device) -> None:
+    """Refuse a sparse B with about so many pairs in a pool of this size, if it does not fit."""
+    if entries <= _SURELY_FITS // _SPARSE_BYTES:
+        return
+    most = memory_of(device) // _SPARSE_BYTES
+    if entries > most:
+        raise UserError(
+            f"{name} would choose about {entries:,} pairs at once, and the device's memory holds {most:,}. Pair fewer "
+            f"patches, or use smaller batches. If it pairs a share of the pool, one of {pool * most // entries} fits."
+        )
+
+
+def check_pool_fits(key: str, patches: int, width: int, device: torch.device) -> None:
+    """Refuse a pool, which the setting ``key`` asks for, if so many patches of ``width`` numbers do not fit."""
+    most = memory_of(device) // (_BYTES * width)
+    if patches > most:
+        raise UserError(
+            f"{key} is {patches} patches, which do not fit into the device's {memory_of(device) / 1e9:.3g} GB. "
+            f"Give at most {most}."
+        )
 
 
 def check_by_trial(name: str, matrix: Callable[[Patches, Patches], Any], anchor: Patches, target: Patches) -> None:

@@ -80,7 +80,7 @@ class Plan(NamedTuple):
     def runs(self, directory: Path, seeds: int) -> Iterator[PlannedRun]:
         """Yield the run of each seed, in a folder of its own within ``directory``."""
         for seed in range(self.outcome.seed, self.outcome.seed + seeds):
-            run_dir = directory / f"{_slug(self.outcome.name)}-seed{seed}"
+            run_dir = directory / f"{slug(self.outcome.name)}-seed{seed}"
             own = {"wandb.group": self.group, "seed_everything": seed, "run_dir": run_dir, "accept_changes": False}
             request = self.request.plus(own)
             yield PlannedRun(self.outcome._replace(seed=seed), request, run_dir)
@@ -103,7 +103,9 @@ def plan(candidates: Mapping[str, Request], directory: Path, runs_folder: Path |
         if not budget:
             budget = _budget_of(settings)
         request = request.plus(_settable(budget, experiment))
-        outcome = Outcome(name, int(settings["seed_everything"]), _loss_scale(settings), experiment.strategy().aligned)
+        strategy = experiment.strategy()
+        is_aligned = strategy.aligned and strategy.scope == "image"
+        outcome = Outcome(name, int(settings["seed_everything"]), _loss_scale(settings), is_aligned)
         plans.append(
             Plan(
                 request=request,
@@ -247,7 +249,7 @@ def _loss_scale(settings: Config) -> str:
     return json.dumps([model["class_path"], *(model["init_args"].get(key) for key in _LOSS_SCALE)])
 
 
-def _slug(name: str) -> str:
+def slug(name: str) -> str:
     """Return a file name that is readable, and differs whenever the name does."""
     plain = re.sub(r"[^\w.]+", "-", name, flags=re.ASCII).strip("-.")[:_LONGEST_SLUG]
     if plain == name:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from dclfw.core.component import Component
 from dclfw.core.types import Batch
@@ -43,6 +44,10 @@ class TargetSide(Component):
             targets: Those that some term takes targets from.
         """
         return Encodings(student, batch.views, {*anchors, *targets}), None
+
+    def whole_maps(self, encodings: Encodings | None) -> Tensor | None:
+        """Return a frozen teacher's maps (N, D, h, w) of the whole images, given what :meth:`encode` made of them."""
+        return None
 
     def after_step(self, student: Encoder, own: Encoder | None, terms: Sequence[Term], progress: float) -> None:
         """Follow an optimizer step."""

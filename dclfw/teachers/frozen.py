@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from dclfw.base import distributed
 from dclfw.base.devices import has_bfloat16
@@ -22,7 +22,6 @@ from dclfw.data.source import ImageSource, as_float
 from dclfw.encoders.base import Encoder
 from dclfw.encoders.encodings import Encodings
 from dclfw.features.extraction import FeatureExtractor
-from dclfw.heads.base import Head
 from dclfw.heads.centered import Centered
 from dclfw.heads.mlp import MLP
 from dclfw.teachers.base import TargetSide
@@ -105,7 +104,7 @@ class FrozenTeacher(TargetSide):
                 )
             if list(term.sampler.parameters()):
                 raise UserError(f"A frozen teacher cannot share the layers of {type(term.sampler).__name__}.")
-            term.teacher = nn.ModuleDict({"sampler": term.sampler, "projector": Head()})
+            term.follow_frozen_teacher()
             # A sampler with a finer grid than the student's map gets the teacher's own detail.
             level = term.sampler.level % len(student.channels)
             side = getattr(term.sampler, "size", None) or 0
@@ -160,6 +159,11 @@ class FrozenTeacher(TargetSide):
         cutter = Cutter(whole, self._mean, self._whitening, encodings, self._least_sides)
         unmasked = [view._replace(mask=None) for view in batch.views]
         return encodings, Encodings(cutter, unmasked)  # type: ignore[arg-type]
+
+    def whole_maps(self, encodings: Encodings | None) -> Tensor:
+        assert encodings is not None
+        assert isinstance(encodings.encoder, Cutter)
+        return encodings.encoder.whole
 
     def check_saved(self, saved: Any) -> None:
         recorded = (saved or {}).get("init_args", {}).get("identity", self.identity)

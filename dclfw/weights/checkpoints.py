@@ -22,7 +22,7 @@ def read_run(checkpoint: dict[str, Any], path: Path, teacher: bool) -> Stored:
         raise UserError(f"{path} is damaged: it does not describe its model. Use another checkpoint.") from error
     if teacher and not encoder:
         raise UserError(f"{path} was trained without a teacher. Leave out --teacher.")
-    heads = {key: value for key, value in state.items() if key.startswith("terms.")}
+    heads = {key: value for key, value in state.items() if key.startswith(("terms.", "head."))}
     if teacher:  # the teacher's heads take the names of the student's
         heads |= {key.replace(".teacher.", ".", 1): value for key, value in heads.items() if ".teacher." in key}
     network: Network = "teacher" if teacher else "student"

@@ -1,4 +1,4 @@
-"""Rebuilding the heads that a file's patch loss was computed through."""
+"""Rebuilding a file's heads: those that its patch loss was computed through, or one that is part of its model."""
 
 from typing import Any, NamedTuple
 
@@ -6,9 +6,11 @@ from torch import Tensor
 
 from dclfw.base.errors import UserError
 from dclfw.core.types import MAIN_TERM
+from dclfw.encoders.base import Encoder
 from dclfw.heads.base import Head
 from dclfw.heads.mixing import Propagation
 from dclfw.heads.mlp import MLP
+from dclfw.heads.spectral import SpectralHead
 from dclfw.weights.spec import build_part
 from dclfw.weights.stored import State, Stored, fill, prefixed, under
 
@@ -25,8 +27,22 @@ class Heads(NamedTuple):
     description: str
 
 
+def add_fitted_head(encoder: Encoder, stored: Stored) -> bool:
+    """Put the head of a ``frozen`` run on its encoder, and tell whether the file has one."""
+    state = under("head.", stored.heads)
+    if stored.model is None or not state:
+        return False
+    head = build_part(stored.model["init_args"].get("head"), SpectralHead, f"the head of {stored.origin}")
+    head.build(encoder.channels[encoder.level_near(16)])
+    fill(head, state, f"The head of {stored.origin} does not fit its encoder")
+    encoder.add_head(head, head.dim)
+    return True
+
+
 def load_heads(stored: Stored, width: int) -> Heads:
     """Return the heads over a last map of this width. If there are none, raise a ``UserError`` that says why."""
+    if stored.model is not None and under("head.", stored.heads):
+        raise UserError("the run's head is part of its model")
     if stored.model is not None:
         return _of_run(stored.model["init_args"], under(f"terms.{MAIN_TERM}.", stored.heads), width)
     first = stored.heads.get("projector.linear1.weight")

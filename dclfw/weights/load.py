@@ -17,12 +17,14 @@ from dclfw.base.files import read_text
 from dclfw.encoders.base import Encoder
 from dclfw.encoders.module import ModuleEncoder, as_encoder
 from dclfw.encoders.transformers import TransformersEncoder
+from dclfw.heads.spectral import SpectralHead
 from dclfw.storage.cache import digest
 from dclfw.weights.architecture import infer_spec
 from dclfw.weights.checkpoints import read_run
 from dclfw.weights.choice import Checkpoint, choose
 from dclfw.weights.exports import find_export, read_export, stride_of, values_of
 from dclfw.weights.foreign import read_foreign
+from dclfw.weights.heads import add_fitted_head
 from dclfw.weights.renaming import fitted_to, trained_size, with_channels_of, with_resnet_names
 from dclfw.weights.spec import Spec, build_encoder, encoder_spec, trusted_encoder
 from dclfw.weights.stored import State, Stored, fill, own_parts, prefixed, under
@@ -132,6 +134,8 @@ def fingerprint_of(encoder: Encoder, with_buffers: bool = True) -> str:
     tensors = [encoder.mean, encoder.std, *encoder.model.parameters()]
     if with_buffers:
         tensors += encoder.model.buffers()
+    if encoder.head is not None:
+        tensors += encoder.head.state_dict().values()
     return digest(tensor.detach().cpu().numpy().tobytes() for tensor in tensors)[:16]
 
 
@@ -204,6 +208,8 @@ def _from_stored(stored: Stored, arch: str | nn.Module | None) -> Loaded:
         name = f"{encoder.name} (inferred)"
     else:
         name = encoder.name
+    if add_fitted_head(encoder, stored):
+        name += f" with a head of {encoder.channels[0]} channels,"
     return Loaded(encoder.eval(), _description(name, encoder, _source_of(stored)), True, stored)
 
 
@@ -228,7 +234,11 @@ def _as_name(model: object) -> str:
 
 
 def _from_network(network: nn.Module) -> Loaded:
-    encoder = as_encoder(copy.deepcopy(network).cpu()).eval()
+    copied = copy.deepcopy(network).cpu().eval()
+    encoder = as_encoder(copied).eval()
+    head = dict(copied.named_children()).get("head")
+    if isinstance(head, SpectralHead) and encoder.head is None:  # the network is a FrozenContrast
+        encoder.add_head(head, head.dim)
     origin = f"a live {type(network).__name__}"
     began_trained = type(encoder) is ModuleEncoder or bool(encoder.arguments().get("pretrained"))
     stored = Stored(encoder.state_dict(), origin, values=encoder.values, began_trained=began_trained)

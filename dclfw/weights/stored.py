@@ -27,7 +27,7 @@ class Stored(NamedTuple):
     model: dict[str, Any] | None = None
     """The spec of a run's whole model."""
     heads: State = MappingProxyType({})
-    """The tensors around the encoder: a run's ``terms.*``, or another project's ``projector.*`` and the like."""
+    """The tensors around the encoder: a run's ``terms.*`` or ``head.*``, or another project's own heads."""
     reason: str = ""
     """Why these weights were taken of a run directory."""
     is_fallback: bool = False

@@ -120,7 +120,7 @@ ALIASES = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" f
         ("data:\n  noise: 1\n  noise: 2", "duplicate key noise"),
         ("data: [", "not valid YAML"),
         ("- a", "must be a mapping"),
-        ("model: 3", "model must be a DenseContrast"),
+        ("model: 3", "model must be a DenseModule"),
         ("overlay: small\noverlays: {small: {unless: [model.optimizer]}}", "has no 'unless'"),
         ("extends: a.yaml", "extends itself"),
         (ALIASES, "aliases"),

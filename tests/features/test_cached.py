@@ -46,7 +46,8 @@ def test_clusters_recover_planted_classes():
 
 def test_clusters_are_read_from_the_entry_that_users_have(reference):
     encoder = load_encoder(reference).encoder
-    key = f"{(1, identity_of_encoder(encoder), 3)}{IDS} {IMAGES.shape}".encode() + IMAGES.numpy().tobytes()
+    head = f"{(1, 'clusters and features', identity_of_encoder(encoder), 3)}{IDS} {IMAGES.shape}"
+    key = head.encode() + IMAGES.numpy().tobytes()
     path = Path(f"cache/clusters/{hashlib.sha256(key).hexdigest()[:32]}.safetensors")
     computed = clusters(reference)
     entry = safetensors.torch.load(path.read_bytes())

@@ -42,12 +42,12 @@ def assert_survives(part):
 
 @pytest.mark.parametrize("cls", PARTS)
 def test_every_public_part_is_rebuilt(cls):
-    small = {dclfw.RegionSampler: (8, 16)}
+    small = {dclfw.RegionSampler: (8, 16), dclfw.Mix: ([dclfw.Across(3), dclfw.Identity()], [2, 1])}
     assert_survives(cls(*small.get(cls, ())))
 
 
 def assert_model_survives(configs, settings):
-    model = instantiated(load_config(Request.of(configs, settings))[0]["model"], DenseContrast)
+    model = instantiated(load_config(Request.of(configs, settings))[0]["model"], dclfw.DenseModule)
     assert_survives(model).load_state_dict(model.state_dict())
 
 
@@ -62,6 +62,7 @@ def test_the_model_of_every_other_recipe_is_rebuilt(name, models):
     small = {
         "folder": small_cnn,
         "distill": {**small_cnn, "model.teacher.model": models / "vit"},
+        "frozen": {"init_from": models / "vit"},
         "adapt": {"init_from": models / "vit"},
     }
     assert_model_survives(name, small.get(name, {}))

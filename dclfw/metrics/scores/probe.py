@@ -1,7 +1,7 @@
 """The linear segmentation probe."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -113,13 +113,19 @@ def class_counts(predicted: Tensor, labels: Tensor) -> Tensor:
 
 def mask_counts(predict: Predict, features: Tensor, labels: Tensor) -> Tensor:
     """Return the :func:`class_counts`, on the CPU, of features (D, h, w) against every pixel of a mask of any size."""
+    return stacked_counts([class_counts(*band) for band in compared_bands(predict, features, labels)]).sum(dim=0).cpu()
+
+
+def compared_bands(predict: Predict, features: Tensor, labels: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """Yield the predictions and the labels of a mask of any size, in bands that are small enough to work on."""
     scale = min(1, math.sqrt(_MOST_PREDICTED / labels.numel()))
     predicted = predict(features, [max(1, round(scale * side)) for side in labels.shape])
     labels = labels.to(predicted.device)
     if predicted.shape == labels.shape:
-        return class_counts(predicted, labels).cpu()
-    bands = [class_counts(nearest_labels(predicted, labels.shape, band), labels[band]) for band in bands_of(labels)]
-    return stacked_counts(bands).sum(dim=0).cpu()
+        yield predicted, labels
+        return
+    for band in bands_of(labels):
+        yield nearest_labels(predicted, labels.shape, band), labels[band]
 
 
 def class_ious(counts: Tensor) -> Tensor:

@@ -64,7 +64,7 @@ def run(request: Request, directory: Path) -> Result:
     measures = {}
     plans = {}
     works = []
-    for name, images in _image_sets(Path(options.root).expanduser()).items():
+    for name, images in image_sets(Path(options.root).expanduser()).items():
         base = short.plus({**images, "pairs.reference": options.reference})
         candidates = {variant: base.plus(overrides) for variant, overrides in (PAIRS | OTHERS).items()}
         measures[name] = Measures(base, {AGREEMENT: options.reference})
@@ -102,7 +102,7 @@ def _report(outcomes_by_set: Mapping[str, Sequence[Outcome]], path: Path) -> Res
     return findings(tables, {"sets": correlations, "notes": notes}, [path], notes)
 
 
-def _image_sets(root: Path) -> dict[str, dict[str, Any]]:
+def image_sets(root: Path) -> dict[str, dict[str, Any]]:
     """Return the overrides of each known set in ``root``, or else of ``root`` as the only set, by the set's name."""
     sets = {name: {"data.root": root / name, **settings} for name, settings in _SETS.items() if (root / name).is_dir()}
     if not sets:

@@ -14,7 +14,7 @@ from dclfw.engine.scope import job
 from dclfw.engine.trainer import make_trainer
 from dclfw.features.extraction import FeatureExtractor, FeatureMap
 from dclfw.features.probing import run_probe
-from dclfw.modules.dense_contrast import DenseContrast
+from dclfw.modules.base import DenseModule
 
 # The rows that are baselines. Every other row is trained as its recipe says.
 RAW = "raw pixels"
@@ -60,7 +60,7 @@ def _probe(feature_map: FeatureMap, data: DenseDataModule) -> dict[str, float]:
     return {f"probe/{key}": value for key, value in scores.items() if not math.isnan(value)}
 
 
-def _supervise(model: DenseContrast, data: DenseDataModule, epochs: int) -> None:
+def _supervise(model: DenseModule, data: DenseDataModule, epochs: int) -> None:
     """Train the encoder on the labels, with the recipe's own batches, optimizer and schedule."""
     source = data.sources.train
     loader = data.train_dataloader()
