@@ -39,11 +39,36 @@ def test_the_synthetic_recipe_trains_as_on_a_cpu():
     fit_on_both("synthetic", SMALL)
 
 
-def test_distill_trains_as_on_a_cpu(masked_folder, models):
+@pytest.mark.parametrize(("name", "strategy"), [("densecl", "Across(3)"), ("pixpro", "Mix([Across(3), Distance])")])
+def test_pairs_across_images_train_as_on_a_cpu(masked_folder, name, strategy):
+    across = {"model.strategy": strategy, "model.memory": 64, "pictures.every_n_epochs": 1}
+    fit_on_both([f"methods/{name}", "cpu"], {**MINIATURE, **across, "data.root": masked_folder})
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"model.strategy": "Mix([Across(5), Neighborhood(3)])", "model.loss": "InfoNCELoss"}]
+)
+def test_a_frozen_head_is_fitted_as_on_a_cpu(masked_folder, models, settings):
+    small = {"vars.view": [64, 80], "model.head.dim": 4, "model.head.centers": 12, "model.strategy": "Across(5)"}
+    small |= {"init_from": models / "vit", "data.root": masked_folder, "trainer.max_epochs": 1}
+    small |= {"wandb.mode": "disabled", "model.cache_gb": 0}  # so that each device computes the features
+    on_cpu, on_gpu = (
+        runs.fit("frozen", {**small, **settings, "trainer.accelerator": device}, device).metrics for device in DEVICES
+    )
+    for key in (*MEASURES, "train/loss", "graph/gamma_k1"):
+        assert on_gpu[key] == pytest.approx(on_cpu[key], rel=0.02, abs=0.03), key
+    images = torch.rand(1, 3, 56, 56)
+    backbone = dclfw.load_backbone("cuda")
+    expected = backbone(images)
+    torch.testing.assert_close(backbone.cuda()(images.cuda()).cpu(), expected, atol=0.02, rtol=0.02)
+
+
+@pytest.mark.parametrize("strategy", ["Identity", "Across(3)"])
+def test_distill_trains_as_on_a_cpu(masked_folder, models, strategy):
     student = {"model.encoder.name": "test_resnet", "model.encoder.pretrained": False, "vars.view": 32, "vars.grid": 2}
     teacher = {"model.teacher.model": str(models / "vit"), "vars.teacher_patches": 20, "trainer.precision": "auto"}
     short = {"data.epoch_size": 16, "data.probe_size": [32, 32], "trainer.max_epochs": 1, "wandb.mode": "disabled"}
-    fit_on_both("distill", {**student, **teacher, **short, "data.root": masked_folder})
+    fit_on_both("distill", {**student, **teacher, **short, "data.root": masked_folder, "model.strategy": strategy})
 
 
 @pytest.mark.parametrize("order", [DEVICES, DEVICES[::-1]])
@@ -56,7 +81,7 @@ def test_a_run_goes_on_on_the_other_device(masked_folder, order):
     assert dclfw.load_backbone("run", checkpoint="last")(torch.rand(1, 3, 32, 32)).isfinite().all()
 
 
-@pytest.mark.parametrize("command", ["linear", "knn", "score", "predict"])
+@pytest.mark.parametrize("command", ["linear", "knn", "cluster", "score", "predict"])
 def test_a_frozen_model_scores_as_on_a_cpu(masked_folder, models, command):
     def scores(device):
         settings = {"data.root": masked_folder, "trainer.accelerator": device}

@@ -31,6 +31,7 @@ class _TermShape(NamedTuple):
     patches: int
     dim: int
     labelled: bool
+    spans_images: bool
 
 
 class PairMonitor(Diagnostic):
@@ -108,7 +109,10 @@ class PairMonitor(Diagnostic):
                     evidence = self._reference_labels.added_to(evidence, pairs, outputs["ids"])
             self._measures_of(name, module).update(pairs, evidence)
             self._shapes[name] = _TermShape(
-                patches=min(pairs.matrix.shape[-2:]), dim=pairs.target.features.shape[-1], labelled=labels is not None
+                patches=min(pairs.matrix.shape[-2:]),
+                dim=pairs.target.features.shape[-1],
+                labelled=labels is not None,
+                spans_images=pairs.spans_images,
             )
 
     def on_validation_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
@@ -121,7 +125,9 @@ class PairMonitor(Diagnostic):
             self._explain_k(trainer, prefix, round(values["k"]), shape)
             self._explain_undefined(trainer, prefix, values, shape)
             self.publish(trainer, module, {prefix + key: value for key, value in values.items()})
-            self._publish_graph(trainer, module, self._measures_of(name, module).graph_values(values))
+            of_graph = self._measures_of(name, module).graph_values(values)
+            self._explain_gamma(trainer, of_graph, has_pairs=values["empty_share"] < 1)
+            self.publish(trainer, module, of_graph)
         self.publish(trainer, module, _learned_numbers(module))
         self._publish_agreement(trainer, module)
 
@@ -133,13 +139,10 @@ class PairMonitor(Diagnostic):
         if self.role is None:  # a resumed run has its role from the checkpoint
             self.role = role_of(self._reference_labels, module)
 
-    def _publish_graph(self, trainer: Trainer, module: LightningModule, values: dict[str, float]) -> None:
-        if not values:
-            return
-        if math.isnan(values["graph/gamma_k1"]):
+    def _explain_gamma(self, trainer: Trainer, values: dict[str, float], has_pairs: bool) -> None:
+        if has_pairs and math.isnan(values.get("graph/gamma_k1", 0)):
             reason = f"undefined: the paired patches' features vary in fewer than k = {values['graph/k']} directions."
             self.explain(trainer, "graph/gamma_k1", f"{reason} Set a smaller --pairs.graph_k.")
-        self.publish(trainer, module, values)
 
     def _publish_agreement(self, trainer: Trainer, module: LightningModule) -> None:
         if self._reference_labels is None or not isinstance(module, HasFeatureMap):
@@ -184,7 +187,10 @@ class PairMonitor(Diagnostic):
     def _explain_undefined(self, trainer: Trainer, prefix: str, values: dict[str, float], shape: _TermShape) -> None:
         """Tell the user why alpha or the bound has no value."""
         if values["empty_share"] == 1:
-            self.explain(trainer, prefix + "mu_k1", "undefined, as are alpha and the bound: no image has a pair.")
+            reason = "undefined, as are alpha and the bound: no image has a pair."
+            if shape.spans_images:
+                reason += " It takes two held-out images or more, and such a --data.monitor_batch_size."
+            self.explain(trainer, prefix + "mu_k1", reason)
         elif not shape.labelled:
             self.explain(trainer, "pairs/alpha", f"{NO_LABELS} The bound needs alpha too.")
         elif math.isnan(values["alpha"]):

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from dclfw.base import distributed
 from dclfw.base.errors import UserError
 from dclfw.base.type_hints import parameters_of
+from dclfw.core.modes import in_eval_mode
 from dclfw.core.types import MAIN_TERM, Batch, Pairs
 from dclfw.data.contract import DenseData, give_maps
 from dclfw.encoders.base import Encoder
@@ -107,9 +108,7 @@ class DenseContrast(TunedModule):
         )
         pairs = {name: output.pairs for name, output in outputs.items()}
         if self.training:
-            projections = [term_pairs.anchor.features.detach() for term_pairs in pairs.values()]
-            sums = [features.sum(dim=(1, 2), dtype=torch.float32) for features in projections]
-            result["finite"] = torch.stack(sums).isfinite().all(dim=0)
+            result["finite"] = torch.stack([_are_finite(term_pairs) for term_pairs in pairs.values()]).all(dim=0)
             return result
         result["collapsed_loss"] = self._weighted(
             {name: self.terms[name].loss.collapsed(pairs[name]) for name in pairs}
@@ -141,6 +140,8 @@ class DenseContrast(TunedModule):
         self.fit_to(data)
         if isinstance(data, DenseData):
             give_maps(self.terms, data)
+            if training:
+                self._check_pools(data)
         self._target_side.prepare(data, device or self.device, self._terms(), training)
 
     def networks(self) -> dict[str, Encoder]:
@@ -210,6 +211,16 @@ class DenseContrast(TunedModule):
         if self._applied_tuning is not None and self._applied_tuning.lora_rank:
             self._applied_tuning = None
 
+    def _check_pools(self, data: DenseData) -> None:
+        """Refuse a pool that is too small for its strategy, before a teacher or a reference has taken minutes."""
+        terms = [term for term in self._terms() if term.memory is not None]
+        if not terms:
+            return
+        views = [view.of_images(slice(1)) for view in next(data.calibration_batches(self.device)).views]
+        with torch.no_grad(), in_eval_mode(self):
+            for term in terms:
+                term.check_pool(Encodings(self.encoder, views), data.batch_size * distributed.world_size())
+
     def _with_frozen_features(self, pairs: Pairs, teacher: Encodings | None) -> Pairs | None:
         """Return the pairs with the features of a frozen teacher, if there is one."""
         maps = self._target_side.whole_maps(teacher)
@@ -233,3 +244,9 @@ class DenseContrast(TunedModule):
 
     def _weighted(self, losses: dict[str, Tensor]) -> Any:
         return sum(self.terms[name].weight * loss for name, loss in losses.items())
+
+
+def _are_finite(pairs: Pairs) -> Tensor:
+    """Return (N,), whether the projections of each image's anchors are finite."""
+    sums = pairs.anchor.features.detach().sum(dim=2, dtype=torch.float32)
+    return pairs.by_image(sums).sum(dim=1).isfinite()

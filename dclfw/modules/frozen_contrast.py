@@ -6,16 +6,16 @@ from typing import Any, Self
 import torch
 from lightning.pytorch.utilities import move_data_to_device
 from torch import Tensor, nn
-from tqdm import tqdm
 
 from dclfw.base import distributed
 from dclfw.base.errors import UserError, check_range
-from dclfw.base.spacing import evenly_spaced
 from dclfw.core.blueprint import freeze
 from dclfw.core.types import MAIN_TERM, Batch, Encoding, Patches
 from dclfw.data.contract import DenseData, give_maps
 from dclfw.encoders.base import Encoder
 from dclfw.frozen import fitting, sampling
+from dclfw.frozen.calibration import calibrate_untrained
+from dclfw.frozen.one_pass import HasEpochSize, OnePass
 from dclfw.frozen.pairing import TrainingPairs, monitor_pairs, with_features
 from dclfw.frozen.stored_maps import StoredMaps
 from dclfw.heads.spectral import SpectralHead
@@ -34,8 +34,7 @@ from dclfw.strategies.across import Across
 from dclfw.strategies.base import PairStrategy
 from dclfw.terms.term import check_loss_fits
 
-_POOL_IMAGES = 512  # at most, so that drawing the pool takes as long on any set
-_RATE = 0.02
+_RATE = 0.02  # for whitened inputs, on which a few epochs of small batches then suffice
 
 
 class FrozenContrast(DenseModule):
@@ -95,6 +94,7 @@ class FrozenContrast(DenseModule):
         self._data: DenseData | None = None
         self._stored: StoredMaps | None = None
         self._training_pairs: TrainingPairs | None = None
+        self._one_pass: OnePass | None = None
 
     @property
     def main_strategy(self) -> PairStrategy:
@@ -109,14 +109,25 @@ class FrozenContrast(DenseModule):
         give_maps(self.strategy, data)
         self._data = data
         self._stored = None  # a checkpoint's weights may still be to come
+        if not training:
+            calibrate_untrained(self.encoder, data, self.device)
 
     def setup(self, stage: str) -> None:
-        self.prepare(self.datamodule)
+        data = self.datamodule
+        self.prepare(data)
         self.trainer.num_sanity_val_steps = 0  # a head without pairs is no start to go back to
-        if self.moments is not None:
-            if self.trainer.precision == "16-mixed":
-                raise UserError("The closed form takes no gradients to scale. Use --trainer.precision 32-true.")
-            self.trainer.fit_loop.max_epochs = 1
+        if self.moments is None or stage != "fit":
+            return
+        if self.trainer.precision == "16-mixed":
+            raise UserError("The closed form takes no gradients to scale. Use --trainer.precision 32-true.")
+        self.trainer.fit_loop.max_epochs = 1
+        if isinstance(data, DenseData) and isinstance(data, HasEpochSize):
+            self._one_pass = OnePass(data, len(data.indices_of("train")))
+
+    def teardown(self, stage: str) -> None:
+        if self._one_pass is not None:
+            self._one_pass.end()
+        self._data = self._stored = self._training_pairs = self._one_pass = None
 
     def feature_map(self, images: Tensor) -> Tensor:
         """Return the head's output (N, dim, h, w) for images (N, C, H, W) from 0 to 1."""
@@ -131,7 +142,7 @@ class FrozenContrast(DenseModule):
 
     def measured_pairs(self, batch: Batch, strategies: Sequence[PairStrategy]) -> Iterator[MeasuredPairs]:
         if not self.head.is_measured:
-            self._draw_pool()
+            self._draw_pool(strategies)
         patches = self._patches(batch)
         for strategy in strategies:
             yield self._monitor_pairs(patches, strategy)
@@ -150,7 +161,13 @@ class FrozenContrast(DenseModule):
     def on_train_start(self) -> None:
         if self.moments is None:
             super().on_train_start()
-        self._training_pairs = TrainingPairs(self.strategy, self.head, self._draw_pool(), self.anchors)
+        assert self._data is not None
+        calibrate_untrained(self.encoder, self._data, self.device)
+        self._training_pairs = TrainingPairs(self.strategy, self.head, self._draw_pool([self.strategy]), self.anchors)
+
+    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
+        if self._one_pass is not None:
+            self._one_pass.step = batch_idx
 
     def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
         if self.moments is None:
@@ -167,9 +184,6 @@ class FrozenContrast(DenseModule):
                 "across images take two images or more."
             )
 
-    def on_fit_end(self) -> None:
-        self._data = self._stored = self._training_pairs = None
-
     def _after_step(self) -> None:
         if self.loss.stops_gradient:
             fitting.keep_apart(self.head)
@@ -177,7 +191,10 @@ class FrozenContrast(DenseModule):
     def _train_on(self, batch: Batch) -> StepOutput:
         if self._training_pairs is None:
             raise UserError("A FrozenContrast draws its pool when training starts. Fit it with a Trainer.")
-        pairs = self._training_pairs(self._patches(batch), run_seed(), 1, self.current_epoch)
+        patches = self._patches(batch)
+        if self._one_pass is not None:
+            patches = self._one_pass.without_repeats(patches)
+        pairs = self._training_pairs(patches, run_seed(), 1, self.current_epoch)
         if self.moments is not None:
             self.moments.add(pairs, of_all_ranks=True)
             if self.moments.weight > 0:
@@ -227,22 +244,12 @@ class FrozenContrast(DenseModule):
         patches = grid_patches(Encoding(view, (maps,), maps[:, :, 0, 0]))
         return without_missing(patches._replace(progress=1.0), view)  # frozen features need no warm-up
 
-    def _draw_pool(self) -> Patches:
+    def _draw_pool(self, strategies: Sequence[PairStrategy]) -> Patches:
         """Return the pool, and measure the head's statistics on it unless a checkpoint has brought them."""
         assert self._data is not None
-        trained = self._data.indices_of("train")
-        indices = [trained[place] for place in evenly_spaced(len(trained), _POOL_IMAGES)]
-        is_quiet = distributed.rank() > 0
-        with tqdm(
-            desc="Frozen features", total=len(indices), unit="image", leave=False, disable=is_quiet or None
-        ) as bar:
-
-            def batches(data: DenseData) -> Iterator[Patches]:
-                for batch in data.training_sample(indices, self.device):
-                    yield self._patches(batch)
-                    bar.update(len(batch.ids) * distributed.world_size())
-
-            pool = sampling.draw_pool(batches(self._data), len(indices), self.pool, run_seed())
+        indices = sampling.pool_indices(self._data.indices_of("train"))
+        batches = map(self._patches, self._data.training_sample(indices, self.device))
+        pool = sampling.draw_pool(batches, len(indices), self.pool, run_seed(), strategies)
         pool = move_data_to_device(pool, self.device)
         if not self.head.is_measured:
             fitting.measure(self.head, pool.features[0], run_seed())

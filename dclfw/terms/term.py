@@ -163,6 +163,13 @@ class Term(Component, nn.Module):
             raise UserError(f"A term pairs the views {self.views}, but the data has views 0 to {count - 1}.")
         return self.views
 
+    def check_pool(self, student: Encodings, images: int) -> None:
+        """Refuse a strategy that has too little to choose from in the memory and so many images like ``student``'s."""
+        assert self.memory is not None
+        first, second = self.view_pairs(len(student.views))[0]
+        target = self._sides(student, self.averaged(), 0.0)(second, first)
+        self.strategy.check_pool(images * target.patches.valid.shape[1] + self.memory.size)
+
     def forward(self, student: Encodings, teacher: Encodings | None, progress: float) -> TermOutput:
         """Return the loss on a batch. In training mode, also update the memory and the loss's state."""
         all_pairs = self.pairs(student, teacher, progress)

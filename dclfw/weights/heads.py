@@ -27,21 +27,26 @@ class Heads(NamedTuple):
     description: str
 
 
+def has_fitted_head(stored: Stored) -> bool:
+    """Tell whether a file is of a ``frozen`` run, whose head is part of its model."""
+    return stored.model is not None and bool(under("head.", stored.heads))
+
+
 def add_fitted_head(encoder: Encoder, stored: Stored) -> bool:
     """Put the head of a ``frozen`` run on its encoder, and tell whether the file has one."""
-    state = under("head.", stored.heads)
-    if stored.model is None or not state:
+    if not has_fitted_head(stored):
         return False
+    assert stored.model is not None
     head = build_part(stored.model["init_args"].get("head"), SpectralHead, f"the head of {stored.origin}")
     head.build(encoder.channels[encoder.level_near(16)])
-    fill(head, state, f"The head of {stored.origin} does not fit its encoder")
+    fill(head, under("head.", stored.heads), f"The head of {stored.origin} does not fit its encoder")
     encoder.add_head(head, head.dim)
     return True
 
 
 def load_heads(stored: Stored, width: int) -> Heads:
     """Return the heads over a last map of this width. If there are none, raise a ``UserError`` that says why."""
-    if stored.model is not None and under("head.", stored.heads):
+    if has_fitted_head(stored):
         raise UserError("the run's head is part of its model")
     if stored.model is not None:
         return _of_run(stored.model["init_args"], under(f"terms.{MAIN_TERM}.", stored.heads), width)

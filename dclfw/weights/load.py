@@ -24,7 +24,7 @@ from dclfw.weights.checkpoints import read_run
 from dclfw.weights.choice import Checkpoint, choose
 from dclfw.weights.exports import find_export, read_export, stride_of, values_of
 from dclfw.weights.foreign import read_foreign
-from dclfw.weights.heads import add_fitted_head
+from dclfw.weights.heads import add_fitted_head, has_fitted_head
 from dclfw.weights.renaming import fitted_to, trained_size, with_channels_of, with_resnet_names
 from dclfw.weights.spec import Spec, build_encoder, encoder_spec, trusted_encoder
 from dclfw.weights.stored import State, Stored, fill, own_parts, prefixed, under
@@ -98,6 +98,8 @@ def load_into(encoder: Encoder, model: Model) -> str:
     _take_statistics(encoder, stored.state)
     untrained_parts = _take_parts(encoder, stored.state)
     description = f"{encoder.name} from {_source_of(stored)}"
+    if has_fitted_head(stored):
+        description += ", without the head that was fitted to it"
     if untrained_parts:
         description += f", with an untrained {' and '.join(untrained_parts)}"
     if replace_random_layers(encoder, stored):

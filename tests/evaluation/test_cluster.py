@@ -1,6 +1,7 @@
 """`evaluate --task cluster`, and the matching behind it."""
 
 import itertools
+import json
 
 import pytest
 import torch
@@ -11,7 +12,7 @@ from dclfw import UserError, runs
 from dclfw.features.clusters import fit_clusters
 from dclfw.metrics.scores.matching import match, matched_counts, overlaps
 from dclfw.metrics.scores.probe import class_counts
-from support import write_folder
+from support import TWO, spawn, write_folder
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -59,3 +60,12 @@ def test_classes_with_a_color_of_their_own_are_found_without_labels(tmp_path):
     assert (result.directory / "cluster_predictions.png").is_file()
     with pytest.raises(UserError, match="without labels"):
         runs.evaluate(MeanColor(), {**settings, "labels": 2}, task="cluster")
+
+
+@pytest.mark.slow
+def test_one_process_equals_two(cli, models, masked_folder):
+    command = ("evaluate", models / "cnn", "--data.root", masked_folder, "--task", "cluster", "--json")
+    command += ("--data.batch_size", 5, "--draws", 2)  # so that the second rank has no image to score
+    one, two = json.loads(cli(*command).out), json.loads(spawn("-m", "dclfw", *command, *TWO).out)
+    for key in ("cluster/miou", "cluster/accuracy", "cluster/miou_std", "cluster/patches"):
+        assert two[key] == pytest.approx(one[key], abs=1e-4)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from lightning import Callback
+from lightning import Callback, Trainer
 
 import dclfw
 from dclfw import Pairs, Patches, UserError, runs
@@ -184,6 +184,53 @@ def test_a_run_that_is_cut_within_its_epoch_resumes_to_the_same_head(small):
         torch.testing.assert_close(weights("a"), weights("b"), atol=0, rtol=0)
 
 
+@pytest.mark.parametrize("overrides", [{"data.batch_size": 5}, {"data.batch_size": 11}, {"data.epoch_size": 20}])
+def test_the_closed_form_takes_each_image_once_whatever_the_batch(small, fitted, overrides):
+    runs.fit("frozen", {**small, **overrides}, "run")
+    assert weights("run")["moments.weight"] == 8 * 9 * 5  # images, anchors and pairs of each
+    torch.testing.assert_close(weights("run"), weights(fitted.directory), atol=1e-3, rtol=1e-3)
+
+
+def test_a_live_datamodule_keeps_its_epoch(folder):
+    data = dclfw.FolderData(folder, batch_size=3, views={"whole": dclfw.Crop(32, scale=None, flip=0)})
+    module = dclfw.FrozenContrast(torch.nn.Conv2d(3, 4, 16, 16), strategy=dclfw.Across(2))
+    Trainer(barebones=True, max_epochs=1, limit_val_batches=0).fit(module, data)
+    assert module.moments.weight == 8 * 4 * 2
+    assert data.epoch_size is None
+
+
+@pytest.mark.parametrize("command", [runs.fit, runs.inspect])
+@pytest.mark.parametrize("overrides", [{"model.pool": 241}, {"model.strategy": "Across(240)"}])
+def test_too_large_a_pool_or_k_is_refused_after_one_batch(small, masked_folder, monkeypatch, command, overrides):
+    batches = []
+    read = StoredMaps.__call__
+    monkeypatch.setattr(StoredMaps, "__call__", lambda self, images: batches.append(1) or read(self, images))
+    with pytest.raises(UserError, match=r"at most (240|239)"):
+        command("frozen", {**small, "data.root": masked_folder, **overrides})
+    assert len(batches) == 1
+
+
+def test_an_untrained_network_gets_lasting_statistics_alike_in_fit_and_inspect(small):
+    overrides = {**small, "init_from": "untrained:test_resnet"}
+    run = runs.fit("frozen", overrides)
+    assert weights(run.directory)["encoder.model.bn1.running_mean"].any()
+    for _ in range(2):  # the second time from the cache
+        row = runs.inspect("frozen", overrides).metrics
+        assert row["graph/gamma_k1"] == pytest.approx(run.metrics["graph/gamma_k1"])
+
+
+def test_a_start_says_that_it_leaves_the_head_out(fitted):
+    module = dclfw.FrozenContrast.load_from_checkpoint(fitted.directory / "checkpoints" / "last.ckpt")
+    assert "without the head" in module.start_from(str(fitted.directory))
+
+
+def test_one_held_out_image_is_named_as_the_reason_for_no_pairs(cli, small):
+    flags = (f"--{key}={value}" for key, value in {**small, "data.monitor_size": 1}.items())
+    said = cli("fit", "--config=frozen", *flags).err
+    assert "two held-out images" in said
+    assert "graph_k" not in said
+
+
 def test_inspect_gives_a_runs_measures_of_the_graph(small, fitted):
     row = runs.inspect("frozen", small).metrics
     for key in ("pairs/alpha", "pairs/mu_k1", "graph/gamma_k1", "graph/bound"):
@@ -193,8 +240,6 @@ def test_inspect_gives_a_runs_measures_of_the_graph(small, fitted):
 @pytest.mark.parametrize(
     ("overrides", "words"),
     [
-        ({"model.pool": 161}, "at most 160"),
-        ({"model.strategy": "Across(160)"}, "at most 159"),
         ({"model": "InfoNCEContrast"}, "--model.loss InfoNCELoss"),
         ({"data.max_images": 1}, "two images or more"),
     ],
@@ -207,8 +252,9 @@ def test_refusals(small, overrides, words):
 @pytest.mark.slow
 @pytest.mark.parametrize("flags", [(), ("--model.strategy=Mix([Across(5), TopK(2)])", "--model.loss=InfoNCELoss")])
 def test_one_process_equals_two(cli, small, flags):
+    """The second rank gets no monitor batch, and in the closed form's last step no new image."""
     command = ("fit", "--config=frozen", *(f"--{key}={value}" for key, value in small.items()), *flags)
     command += ("--trainer.max_epochs=2", "--model.optimizer=SGD(lr=0.01)")
-    cli(*command, "--run_dir", "one")
-    spawn("-m", "dclfw", *command, *TWO, "--run_dir", "two")
+    cli(*command, "--data.batch_size=6", "--run_dir", "one")
+    spawn("-m", "dclfw", *command, *TWO, "--data.batch_size=3", "--run_dir", "two")
     assert_same_runs("one", "two")

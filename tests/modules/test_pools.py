@@ -1,5 +1,6 @@
 """Gradient training with pairs across images."""
 
+import copy
 from pathlib import Path
 
 import pytest
@@ -68,6 +69,26 @@ def test_the_pool_is_the_batch_and_the_latest_earlier_patches():
 def test_a_k_beyond_the_pool_is_refused_with_the_one_that_fits():
     with pytest.raises(dclfw.UserError, match="at most 11,"):
         small_model(dclfw.Across(12), memory=4)(batch_of([0, 1]))
+
+
+def test_such_a_k_is_refused_before_a_teacher_has_seen_any_image(models, masked_folder, monkeypatch):
+    monkeypatch.setattr(dclfw.FrozenTeacher, "prepare", lambda *args: pytest.fail("The teacher has begun."))
+    teacher = dclfw.FrozenTeacher(str(models / "vit"))
+    model = small_model(dclfw.Across(17), memory=5, teacher=teacher, projector=dclfw.MLP(None), views="each")
+    before = copy.deepcopy(model.state_dict())
+    with pytest.raises(dclfw.UserError, match="at most 16,"):
+        model.prepare(dclfw.FolderData(masked_folder, batch_size=3, views={"crop": dclfw.Crop(32)}))
+    torch.testing.assert_close(model.state_dict(), before, atol=0, rtol=0)
+    assert all(layer.training for layer in model.modules())
+
+
+def test_beside_a_term_within_images_a_step_tells_which_image_is_not_finite():
+    within = dclfw.Term(dclfw.MSELoss(), projector=dclfw.MLP(8))
+    model = small_model(dclfw.Across(2), projector=dclfw.MLP(8), terms={"within": within})
+    model.encoder.eval()  # so that BatchNorm keeps the images apart
+    batch = batch_of([5, 6, 7])
+    batch.views[0].images[1] = torch.nan
+    assert model(batch)["finite"].tolist() == [True, False, True]
 
 
 def test_with_a_frozen_teacher_both_sides_carry_its_features(models, masked_folder):
@@ -143,7 +164,7 @@ def test_one_process_equals_two(cli, flags):
     Path("others.py").write_text(BEST_ELSEWHERE)
     command = ("fit", *BARE, "--plugins", "others.py", *flags, "--model.optimizer", "SGD(lr=0.001)")
     command += ("--model.memory", 700, "--trainer.precision", "64-true")
-    spawn("-m", "dclfw", *command, "--run_dir", "one")
-    spawn("-m", "dclfw", *command, *TWO, "--run_dir", "two")
+    cli(*command, "--run_dir", "one")
+    spawn("-m", "dclfw", *command, *TWO, "--data.batch_size", 4, "--run_dir", "two")
     assert metrics("two")[0]["pairs/per_patch"] >= 3
     assert_same_runs("one", "two")
