@@ -18,6 +18,7 @@ _MOST_WHOLE_BYTES = 2**31
 _MOST_STAMPED_FILES = 100_000  # network storage takes minutes to give the sizes of a million
 _BLOCK_BYTES = 2**20
 _SECOND = 10**9
+_COARSEST_TIME = 2 * _SECOND  # tar keeps whole seconds, and zip and FAT even ones
 
 
 def contents_of(count: int, path_of: Callable[[int], Path | None], may_read: bool = True) -> Contents | None:
@@ -41,7 +42,8 @@ def differ(old: Contents | None, new: Contents | None) -> bool:
         return type(old) is not type(new) or old != new
     if not torch.equal(old[:, 0], new[:, 0]):
         return True
-    is_kept = (new[:, 1] == old[:, 1]) | (new[:, 1] == old[:, 1] // _SECOND * _SECOND)  # archives keep whole seconds
+    gaps = (new[:, 1] - old[:, 1]).abs()
+    is_kept = (gaps == 0) | ((new[:, 1] % _SECOND == 0) & (gaps < _COARSEST_TIME))
     return len(old) / 2 <= int(is_kept.sum()) < len(old)
 
 

@@ -32,3 +32,13 @@ def test_an_edit_of_equal_size_counts_but_no_kind_of_copy(limit, monkeypatch):
     assert not differ(before, record("with new times"))
     Path("with new times/3").write_text("longer")
     assert differ(before, record("with new times"))
+
+
+def test_a_copy_that_keeps_only_even_seconds_is_no_edit(monkeypatch):
+    monkeypatch.setattr("dclfw.data.files.contents._MOST_WHOLE_FILES", 4)
+    for folder, times in (("set", [1000.5, 1001.5, 1002.5, 1003.5, 1004.5]), ("zip", [1000, 1000, 1002, 1002, 1004])):
+        Path(folder).mkdir()
+        for index, time in enumerate(times):
+            Path(folder, str(index)).write_text("old")
+            os.utime(f"{folder}/{index}", (0, time))
+    assert not differ(record("set"), record("zip"))
