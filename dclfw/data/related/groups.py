@@ -10,6 +10,7 @@ from dclfw.data.files.source import FileSource
 from dclfw.data.related.budget import affordable, cached, most_decoded
 from dclfw.data.related.copies import near_copies
 from dclfw.data.related.equal_files import equal_files, files_of, sizes_and_times
+from dclfw.data.related.map_tiles import are_tiles, touching_tiles
 from dclfw.data.related.names import AXES, names_of, series_of, stems_of, sure_families
 from dclfw.data.related.series import related_series, shots_of
 from dclfw.data.related.thumbnails import Thumbnails, thumbnails_of
@@ -120,6 +121,10 @@ def _find(thumbnails: Thumbnails, names: np.ndarray, seen: np.ndarray, known: li
     stems = stems_of(names) if reads_all_names else []
     for key, places in (sure_families(stems) if reads_all_names else families).items():
         joining.join(places, key)
+    if are_tiles(seen_stems, thumbnails.gray):
+        stems = stems or stems_of(names)
+        for key, places in touching_tiles(stems):
+            joining.join(places, key)
     for pair in near_copies(thumbnails):
         joining.join(seen[pair])
     for places in known:

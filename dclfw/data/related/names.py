@@ -9,13 +9,12 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
 from dclfw.data.files.source import FileSource
-from dclfw.data.related.map_tiles import touching_tiles
 from dclfw.data.source import ImageSource
 
 AXES = 2
@@ -76,18 +75,18 @@ def stems_of(names: np.ndarray) -> list[str]:
 
 def numbers_in(stem: str) -> list[int]:
     """Return the numbers in a file's own name."""
-    return [int(number) for number in _NUMBER.findall(_original(stem).rpartition("/")[2])]
+    return [int(number) for number in _NUMBER.findall(original_of(stem).rpartition("/")[2])]
 
 
 def natural_key(stem: str) -> list[str | int]:
     """Return a key that sorts frame9 before frame10."""
-    return [int(part) if place % 2 else part for place, part in enumerate(_NUMBER.split(_original(stem)))]
+    return [int(part) if place % 2 else part for place, part in enumerate(_NUMBER.split(original_of(stem)))]
 
 
 def sure_families(stems: Sequence[str]) -> dict[str, list[int]]:
     """Return the places of the images whose names show a common origin, by the name of that origin."""
     families = defaultdict(list)
-    originals = [_original(stem) for stem in stems]
+    originals = [original_of(stem) for stem in stems]
     for place, (stem, original) in enumerate(zip(stems, originals, strict=True)):
         if original != stem:
             families[original].append(place)
@@ -95,7 +94,7 @@ def sure_families(stems: Sequence[str]) -> dict[str, list[int]]:
             if match := pattern.match(original):
                 families[match[1]].append(place)
                 break
-    for scene, places in chain(_scenes_by_offsets(originals), touching_tiles(originals)):
+    for scene, places in _scenes_by_offsets(originals):
         families[scene] += places
     known = set(originals)
     for place, original in enumerate(originals):
@@ -113,7 +112,7 @@ def series_of(stems: Sequence[str], axis: int) -> list[Series]:
     numbered = defaultdict(list)
     position = -2 - 2 * axis
     for place, stem in enumerate(stems):
-        folder, _, name = _original(stem).rpartition("/")
+        folder, _, name = original_of(stem).rpartition("/")
         parts = _NUMBER.split(name)
         if len(parts) > -position:
             number = int(parts[position])
@@ -122,7 +121,7 @@ def series_of(stems: Sequence[str], axis: int) -> list[Series]:
     return [Series(key, [place for _, place in sorted(found)]) for key, found in numbered.items() if len(found) > 1]
 
 
-def _original(stem: str) -> str:
+def original_of(stem: str) -> str:
     """Return the name that an image had before Roboflow exported it."""
     match = _EXPORTED.fullmatch(stem) if ".rf." in stem else None
     return match[1] if match else stem

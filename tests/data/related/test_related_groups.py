@@ -110,9 +110,15 @@ def test_a_maps_tiles_go_with_those_that_they_touch_or_lie_in(name):
     )
 
 
-@pytest.mark.parametrize("name", ["{0}/{1}/{2}", "2{0}_0{1}_{2}", "10{1}/{2}"])
-def test_other_numbered_folders_are_no_map(name):
-    assert not sure_families([name.format(*numbers) for numbers in np.ndindex(3, 3, 12)])
+@pytest.mark.parametrize("name", ["7/{0}/{1}", "10{0}/10{1}", "23_0{0}_{1}"])
+def test_numbered_clips_are_no_map(name):
+    clips = {name.format(clip, n) + ".png": frame for clip in range(3) for n, frame in enumerate(frames(clip, 8))}
+    assert_grouped_by([0] * 8 + [1] * 8 + [2] * 8, clips)
+
+
+@pytest.mark.parametrize("upward", [False, True])
+def test_the_pixels_show_a_map_whose_tiles_are_counted_from_0(upward):
+    assert_grouped_by([0] * 16, {f"2/{c}/{3 - r if upward else r}.png": tile for (r, c), tile in tiles(0, 4).items()})
 
 
 def recompressed(pixels):
