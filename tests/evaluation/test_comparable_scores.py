@@ -55,9 +55,9 @@ def cut(scenes, height, width):
     ]
 
 
-def scored(task, train, val, cap=None, images=128):
+def scored(task, train, val, cap=None, images=128, hold_out="group"):
     """Return the mIoU, the number of scored pixels and the number of patches that were fitted on."""
-    data = DatasetData(train, val, probe_size=SIZE, probe_images=images)
+    data = DatasetData(train, val, probe_size=SIZE, probe_images=images, hold_out=hold_out)
     if task == "fit":
         result = run_probe(*map(FeatureExtractor(mean_color(), "cpu").encode, data.probe_batches()), "cpu")
         return result.scores["miou"], int(result.counts[..., 2].sum()), None
@@ -82,7 +82,7 @@ def test_a_line_of_one_pixel_is_scored_in_a_mask_much_larger_than_the_probe_sees
     image, mask = scene(400, 600, cell=200, classes=2)
     mask[:, :200], mask[:, -200:], mask[0] = 0, 1, 2
     image = COLORS[mask].movedim(-1, 0)
-    miou, pixels, _ = scored(task, [(image, mask)], [(image, mask)])
+    miou, pixels, _ = scored(task, [(image, mask)], [(image, mask)], hold_out="name")
     assert pixels == 400 * 600
     assert miou == pytest.approx(2 / 3, abs=0.05), "the line is too thin to be found, and its class counts"
 
@@ -131,7 +131,7 @@ def test_classes_that_only_one_side_holds(monkeypatch):
         command, "evaluate_linear", lambda job, run=command.evaluate_linear: found.append(run(job)) or found[0]
     )
     image, mask = scene(96, 128)
-    data = DatasetData([(image, mask)], [(image, mask.masked_fill(mask == 2, 5))])
+    data = DatasetData([(image, mask)], [(image, mask.masked_fill(mask == 2, 5))], hold_out="name")
     result = runs.evaluate(mean_color(), {"data": data})
     rows = {row["index"]: row for row in found[0].classes}
     assert (math.isnan(rows[2]["iou"]), rows[2]["pixels"], rows[5]["iou"]) == (True, 0, 0)

@@ -4,11 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dclfw.base.errors import UserError
 from dclfw.data.related.across import shared_by
 from dclfw.data.source import ImageSource, name_of
-
-# So few images in both splits are there to show that a model can learn them, and no model is called better on them.
-_LARGEST_TRIAL = 4
 
 
 class Parting(NamedTuple):
@@ -40,7 +38,10 @@ def parting_of(train: ImageSource, scored: ImageSource, split: str, use: str = "
     as_given = "--data.hold_out name uses the splits as they are."
     if 2 * len(copies) <= len(train):
         return Parting(copies, note=f"{found} They are not {use}. {as_given}")
-    if is_one_view or len(train) <= _LARGEST_TRIAL:
-        reason = "too alike" if is_one_view else "too few"
-        return Parting(none, note=f"{found} They are {reason} to be parted, so scores hold for these pictures only.")
+    if is_one_view:
+        return Parting(none, note=f"{found} They are too alike to be parted, so scores hold for these pictures only.")
+    if len(train) == 1:
+        if train.labelled and scored.labelled:
+            raise UserError(f"{found} So a score would be too high. Add another training image. {as_given}")
+        return Parting(none)
     return Parting(none, is_same_set=True, note=f"{found} So the {split} split is not used. {as_given}")

@@ -70,4 +70,4 @@ def _by_pixels(train: Thumbnails, scored: Thumbnails) -> Arrays:
     repeats = 0
     if len(copies) > 1:
         repeats = len(np.unique(near_copies(Thumbnails(*(part[copies] for part in train)))[:, 0]))
-    return {"pairs": pairs, "is_one_view": np.array([2 * repeats > len(copies)])}
+    return {"pairs": pairs, "is_one_view": np.array([2 * repeats > len(copies) or 0 < repeats == len(copies) - 1])}

@@ -9,6 +9,7 @@ import pytest
 from scenes import save_all, scene
 
 from dclfw import DatasetData, FolderData
+from dclfw.base.errors import UserError
 from dclfw.data.layouts.detect import open_layout
 from dclfw.data.related import related_groups
 
@@ -73,8 +74,8 @@ def test_of_too_many_to_decode_the_equal_files_are_left_out(monkeypatch):
     assert numbers(FolderData("set").sources.train) == set(range(10)) - {7}
 
 
-@pytest.mark.parametrize(("count", "lengths"), [(1, [1, 1]), (4, [4, 4]), (6, [4, 2]), (12, [10, 2])])
-def test_one_folder_for_both_splits_gets_a_hold_out_unless_it_is_tiny(count, lengths):
+@pytest.mark.parametrize(("count", "lengths"), [(2, [1, 1]), (4, [2, 2]), (6, [4, 2]), (12, [10, 2])])
+def test_one_folder_for_both_splits_gets_a_hold_out(count, lengths):
     write("a", scenes(range(count)))
     named = {f"{split}_{kind}": f"{kind}/a" for split in ("train", "val") for kind in ("images", "masks")}
     data = FolderData("set", **named)
@@ -84,11 +85,22 @@ def test_one_folder_for_both_splits_gets_a_hold_out_unless_it_is_tiny(count, len
     assert len(data.images.layout.notes) == 1
 
 
-def test_a_still_camera_keeps_the_splits_that_it_was_given():
-    write("train", {f"{number}.png": scene(0) + np.uint8(number) for number in range(12)})
+def test_one_image_for_both_splits_is_refused_until_it_is_asked_for():
+    write("train", scenes([0]))
+    write("val", scenes([0]))
+    with pytest.raises(UserError, match=r"--data\.hold_out name"):
+        FolderData("set").check()
+    with pytest.raises(UserError, match="Add another training image"):
+        DatasetData([(scene(0), MASK)], [(scene(0), MASK)]).probe_batches()
+    assert list(map(len, FolderData("set", hold_out="name").monitor_sources)) == [1, 1]
+
+
+@pytest.mark.parametrize("count", [2, 12])
+def test_a_still_camera_keeps_the_splits_that_it_was_given(count):
+    write("train", {f"{number}.png": scene(0) + np.uint8(number) for number in range(count)})
     write("val", {f"{number}.png": scene(0) + np.uint8(number) for number in range(12, 15)})
     train, val, split = open_layout(Path("set")).benchmark(objects=False)
-    assert (len(train), len(val), split) == (12, 3, "val")
+    assert (len(train), len(val), split) == (count, 3, "val")
 
 
 def test_a_datasets_probe_is_fitted_on_no_copy_of_what_it_scores():
