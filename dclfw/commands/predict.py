@@ -1,60 +1,74 @@
-"""``dclfw predict``: masks for new images, from a backbone and a few labelled ones."""
+"""``dclfw predict``: masks for new images, from a backbone and a few labelled ones, or from clusters."""
 
-import math
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
+
+from torch import Tensor
 
 from dclfw.base.devices import device_of, full_precision
 from dclfw.base.errors import UserError, check_range, log
 from dclfw.config.registry import load_plugins
 from dclfw.config.request import Overrides, PathLike, Request
 from dclfw.data.files.ranges import Pairs, checked_pairs
-from dclfw.data.files.skipped import KEY as SKIPPED
 from dclfw.data.layouts.image_set import Folder
 from dclfw.data.layouts.new_images import NewImages
 from dclfw.encoders.base import Encoder
 from dclfw.engine.arguments import load_model, only_options, split_folder
-from dclfw.engine.inference.estimate import estimate_line, holds, scale_line
+from dclfw.engine.inference.cluster_contents import describe_clusters
 from dclfw.engine.inference.labelled_images import LabelledImages
-from dclfw.engine.inference.mask_files import mask_path, write_legend, write_masks
+from dclfw.engine.inference.mask_files import HEAD, write_legend, write_masks
+from dclfw.engine.inference.mask_summary import cluster_result, labelled_result
 from dclfw.engine.inference.model_code import model_code
 from dclfw.engine.inference.new_ranges import choose_readings
 from dclfw.engine.inference.new_scales import Taken, choose_scales
 from dclfw.engine.inference.results_folder import ResultsFolder
+from dclfw.engine.inference.unlabelled_images import UnlabelledImages, refuse_label_flags, scales_for
 from dclfw.engine.results import Result
 from dclfw.engine.scope import job
 from dclfw.options.commands import PredictOptions
 from dclfw.prediction.saved import SavedHead
 from dclfw.prediction.scales import LARGEST_SCALE
-from dclfw.reports.formatting import as_text, defined, printable
 from dclfw.weights.load import Model, fingerprint_of
 
-_HEAD = "head.safetensors"
 _LEGEND = "legend.png"
-_OUTPUTS = ("masks/", "overlays/", _HEAD, _LEGEND)
+_OUTPUTS = ("masks/", "overlays/", HEAD, _LEGEND)
+_CLUSTERS = "clusters.png"
+_CLUSTER_OUTPUTS = (*_OUTPUTS, _CLUSTERS)
 
 
 @job()
 @full_precision()
 def predict(
-    model: Model, overrides: Overrides = None, *, images: PathLike | None = None, out: PathLike | None = None
+    model: Model,
+    overrides: Overrides = None,
+    *,
+    images: PathLike | None = None,
+    out: PathLike | None = None,
+    clusters: int | None = None,
 ) -> Result:
-    """Fit a light head on labelled images, and write a mask for each new one. The same call goes on where it stopped.
+    """Fit a light head, with labels or without, and write each new image's mask. The same call goes on if stopped.
 
     Args:
         model: Any MODEL. It stays frozen.
         overrides: "data.root" for the labelled images, or "head" for a saved head, and the command's other flags.
         images: A new image, or a folder of them.
         out: Where ``masks``, ``overlays`` and the head are written.
+        clusters: Find so many clusters without any label, in the new images or else in those of "data.root".
     """
-    request = Request.of((), overrides, images=images, out=out)
+    request = Request.of((), overrides, images=images, out=out, clusters=clusters)
     load_plugins(request.plugins)
     folder, rest = split_folder(request)
     options = only_options(rest, PredictOptions, "predict")
     if options.scale is not None:
         check_range("--scale", options.scale, 0, LARGEST_SCALE, open_low=True)
+    if options.head is None and options.clusters is not None:
+        return _with_clusters(model, options, folder, options.clusters)
     if (options.head is None) == (folder.root is None):
-        raise UserError("predict needs either images with masks, as --data.root DIR, or a saved head, as --head FILE.")
+        raise UserError(
+            "predict needs either images with masks, as --data.root DIR, or a saved head, as --head FILE. For masks "
+            "without labels, give --clusters K."
+        )
     if options.head is None:
         return _with_labelled_images(model, options, folder)
     if options.labels or folder != Folder():
@@ -68,7 +82,7 @@ def predict(
 def _with_labelled_images(model: Model, options: PredictOptions, folder: Folder) -> Result:
     out = ResultsFolder(options, "predict")
     labelled = LabelledImages(folder, options.labels)
-    new_images = NewImages(out.images, {out.path.resolve() / _LEGEND, *labelled.mask_files()})
+    new_images = _new_images(out, labelled.mask_files())
     encoder, description = _load(model, options)
     labelled.read_for(encoder)
 
@@ -80,27 +94,60 @@ def _with_labelled_images(model: Model, options: PredictOptions, folder: Folder)
             saved = labelled.fit(encoder, out.skipped, {**identity, "description": description})
         taken = _write(encoder, saved, new_images, options, out, source)
     out.skipped.check(len(new_images) + len(labelled), options.max_unreadable)
-    return _result(saved, new_images, taken, options, out)
+    return labelled_result(saved, new_images, taken, options.scale, out)
+
+
+def _with_clusters(model: Model, options: PredictOptions, folder: Folder, count: int) -> Result:
+    refuse_label_flags(options, folder)
+    out = ResultsFolder(options, "predict")
+    new_images = _new_images(out)
+    unlabelled = UnlabelledImages(folder, new_images)
+    encoder, description = _load(model, options)
+
+    identity: dict[str, Any] = {"model": fingerprint_of(encoder)}
+    saved = _earlier_head(out, identity)
+    origin = unlabelled.origin(count, options.scale, saved, out.path / HEAD)
+    source = _source(identity | origin, options, encoder, out)
+    with out.writing(source, _CLUSTER_OUTPUTS):
+        if saved is None:
+            record = {**identity, "origin": origin, "description": description}
+            saved = unlabelled.fit(encoder, count, options.scale, out.skipped, record)
+        result = _write_clusters(encoder, saved, new_images, options, out, unlabelled.maps)
+    out.skipped.check(len(new_images) + (len(unlabelled) if folder.root else 0), options.max_unreadable)
+    return result
 
 
 def _with_saved_head(model: Model, options: PredictOptions, path: Path) -> Result:
     out = ResultsFolder(options, "predict")
-    new_images = NewImages(out.images, {out.path.resolve() / _LEGEND})
+    new_images = _new_images(out)
     encoder, _ = _load(model, options)
-    saved = SavedHead.load(path / _HEAD if path.is_dir() else path)
+    saved = SavedHead.load(path / HEAD if path.is_dir() else path)
     if saved.record["model"] != fingerprint_of(encoder):
         raise UserError(f"{path} was fitted on another model: {saved.record['description']}. Give that as MODEL.")
     if not saved.suits(encoder):
         raise UserError(
             f"{path} was fitted on these weights, but the model's code has changed and gives other features. "
-            "Fit the head again, with --data.root."
+            "Fit the head again, with --data.root or --clusters."
         )
+    if options.clusters is not None and not (saved.is_of_clusters and options.clusters == len(saved.head.classes)):
+        raise UserError(f"{path} is not a head of {options.clusters} clusters. Leave out --clusters or --head.")
 
+    if saved.is_of_clusters:
+        source = _source({"model": saved.record["model"], **saved.record["origin"]}, options, encoder, out)
+        with out.writing(source, _CLUSTER_OUTPUTS):
+            result = _write_clusters(encoder, saved, new_images, options, out, {})
+        out.skipped.check(len(new_images), options.max_unreadable)
+        return result
     source = _source({"model": saved.record["model"], "labels": saved.record["labels"]}, options, encoder, out)
     with out.writing(source, _OUTPUTS):
         taken = _write(encoder, saved, new_images, options, out, source)
     out.skipped.check(len(new_images), options.max_unreadable)
-    return _result(saved, new_images, taken, options, out)
+    return labelled_result(saved, new_images, taken, options.scale, out)
+
+
+def _new_images(out: ResultsFolder, masks: Collection[Path] = ()) -> NewImages:
+    """Return the images that are to get masks. The pictures in ``out`` are not among them."""
+    return NewImages(out.images, {out.path.resolve() / _LEGEND, out.path.resolve() / _CLUSTERS, *masks})
 
 
 def _source(identity: dict[str, Any], options: PredictOptions, encoder: Encoder, out: ResultsFolder) -> dict[str, Any]:
@@ -122,9 +169,9 @@ def _load(model: Model, options: PredictOptions) -> tuple[Encoder, str]:
 
 def _earlier_head(out: ResultsFolder, identity: dict[str, Any]) -> SavedHead | None:
     """Return the head that an earlier call has left in the folder, if it has the same model and labels."""
-    if not (out.path / _HEAD).is_file():
+    if not (out.path / HEAD).is_file():
         return None
-    saved = SavedHead.load(out.path / _HEAD)
+    saved = SavedHead.load(out.path / HEAD)
     is_same = all(saved.record.get(key) == value for key, value in identity.items())
     return saved if is_same else None
 
@@ -144,52 +191,25 @@ def _write(
     too_bright = choose_readings(new_images, saved, _new_range(options))
     taken = choose_scales(encoder, saved, new_images, options.scale, out.path, source)
     taken |= {stem: taken[stem]._replace(is_like=False) for stem in too_bright & taken.keys()}
-    saved.save(out.path / _HEAD)
+    saved.save(out.path / HEAD)
     write_legend(out.path / _LEGEND, saved)
     write_masks(encoder, saved, new_images, {stem: image.scale for stem, image in taken.items()}, out)
     return taken
 
 
-def _result(
-    saved: SavedHead, new_images: NewImages, taken: dict[str, Taken], options: PredictOptions, out: ResultsFolder
+def _write_clusters(
+    encoder: Encoder,
+    saved: SavedHead,
+    new_images: NewImages,
+    options: PredictOptions,
+    out: ResultsFolder,
+    maps: Mapping[str, Tensor],
 ) -> Result:
-    record = saved.record
-    scores = defined(record["scores"])
-    classes = record["classes"]
-    if not holds(taken):
-        scores = dict.fromkeys(scores)
-        classes = [{**row, "iou": math.nan} for row in classes]
-    origin = "as given"
-    if options.scale is None:
-        origin = "as their content shows" if saved.gauge else "because this head cannot measure scales"
-    written = sum(mask_path(out, stem).is_file() for stem in new_images.stems)
-    rows = [[str(row["index"]), printable(row["name"]), as_text(row["iou"])] for row in classes]
-    summary = [
-        [["class", "name", "estimated IoU"], *rows],
-        estimate_line(record, taken),
-        scale_line(taken, origin),
-        f"{written} of {len(new_images)} images have a mask in {out.path / 'masks'}, "
-        "and a picture in overlays beside it.",
-        f"To use the head again without the labelled images, give --head {out.path / _HEAD}",
-    ]
-    if out.kept:
-        summary.append(f"{len(out.kept)} of these masks are your own and were left as they are, such as {out.kept[0]}")
-    unlabelled = record["unlabelled_classes"]
-    if unlabelled:
-        names = ", ".join(map(printable, unlabelled))
-        summary.append(f"No labelled pixel has these classes, so they are never predicted: {names}.")
-    details = {
-        "model": record["description"],
-        **scores,
-        "classes": classes,
-        "out": str(out.path),
-        "labelled": record["labelled"],
-        "images": written,
-        "scales": {stem: image.scale for stem, image in taken.items()},
-        "unlike": [stem for stem, image in taken.items() if not image.is_like],
-        "kept": [str(path) for path in out.kept],
-        "unlabelled_classes": unlabelled,
-        "left_out": new_images.left_out,
-        SKIPPED: len(out.skipped.reasons),
-    }
-    return Result(out.path, scores, details, summary)
+    """Write a head of clusters, the masks and the pictures. Images that have ``maps`` are not encoded again."""
+    choose_readings(new_images, saved, _new_range(options))
+    scales = scales_for(saved, new_images, options.scale, out.skipped)
+    saved.save(out.path / HEAD)
+    write_legend(out.path / _LEGEND, saved)
+    write_masks(encoder, saved, new_images, scales, out, maps)
+    shares, picture = describe_clusters(len(saved.head.classes), new_images, scales, out, out.path / _CLUSTERS)
+    return cluster_result(saved, new_images, scales, shares, picture, out)

@@ -16,7 +16,9 @@ from dclfw.features.extraction import FeatureExtractor, check_finite
 
 _OVERLAP = 0.25  # of a tile. An image that is longer than a tile by no more than this is not cut.
 _BATCH_PIXELS = 2**19
-_MOST_VALUES = 2**28
+
+MOST_VALUES = 2**28
+"""One image's map may have so many numbers, which take 1 GB."""
 
 Place = tuple[slice, slice]
 """The rows and columns of patches that a tile covers."""
@@ -120,7 +122,7 @@ def _pixels_under(patches: slice, all_patches: int, all_pixels: int) -> slice:
 
 
 def _empty_map(depth: int, grid: tuple[int, int]) -> Tensor:
-    if depth * math.prod(grid) > _MOST_VALUES:
+    if depth * math.prod(grid) > MOST_VALUES:
         raise UserError(
             f"A map of {depth} x {grid[0]} x {grid[1]} values is over the limit of 1 GB for one image. Give a smaller "
             "--scale, or cut the image into parts."

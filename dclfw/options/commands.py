@@ -200,17 +200,20 @@ class EvaluateOptions(ModelOptions):
 @command("predict")
 @dataclass(frozen=True, kw_only=True)
 class PredictOptions(NewImageOptions):
-    """Write masks for new images, from a few labelled ones. --out gets masks/, overlays/, legend.png and the head.
+    """Write masks for new images, from a few labelled ones or none. --out gets masks/, overlays/ and the head.
 
-    The scale of each new image is found from its content, unless you give --scale.
+    The scale of each new image is chosen for it, unless you give --scale.
     """
 
-    usage = "MODEL --data.root LABELLED --images DIR --out DIR"
+    usage = "MODEL --data.root LABELLED | --clusters K --images DIR --out DIR"
     config_keys = (
-        ConfigKey("data.root", "DIR", "images with masks; if it has splits, the head is fitted on train alone"),
+        ConfigKey("data.root", "DIR", "images with masks, or any for --clusters; of splits, only train is fitted on"),
         IGNORE_INDEX,
     )
 
+    clusters: int | None = option(
+        "K", "use no labels: find K clusters in the new images, or in those of --data.root", default=None, least=2
+    )
     labels: int | None = option("N", "fit on only N of the labelled images, drawn at random", default=None)
     head: str | None = option("FILE", "a head that an earlier call has saved, in place of --data.root", default=None)
     scale: float | None = option(

@@ -35,6 +35,11 @@ class SavedHead(NamedTuple):
     gauge: Gauge | None
     """What new images are compared with, if the file has it."""
 
+    @property
+    def is_of_clusters(self) -> bool:
+        """Whether the head was fitted without labels. Its record then has an ``origin`` in place of ``labels``."""
+        return "origin" in self.record
+
     def save(self, path: Path) -> None:
         saved = {
             "format": FORMAT,

@@ -100,7 +100,7 @@ def _lose_detail(cells: Sequence[float], parts: Sequence[tuple[Tensor, Tensor]])
     if cells[-2] <= _STRIDE * math.sqrt(2):  # nearer to the images' own resolution than to half of it
         return False
     limit = _MOST_LOST_OF_PHOTO if cells[0] <= _LARGEST_PHOTO_CELL and len(cells) == 2 else _MOST_LOST_VARIANCE
-    return statistics.median(_lost_variance(image, cells[-2] / _STRIDE) for image, _ in parts) > limit
+    return statistics.median(lost_variance(image, cells[-2] / _STRIDE) for image, _ in parts) > limit
 
 
 def _lost_labels(labels: Tensor, cell: float) -> float:
@@ -115,7 +115,7 @@ def _lost_labels(labels: Tensor, cell: float) -> float:
     return float((own < best)[labels != IGNORE].float().mean())
 
 
-def _lost_variance(image: Tensor, shrink: float) -> float:
+def lost_variance(image: Tensor, shrink: float) -> float:
     """Return the share of an image's variance that shrinking takes away."""
     pixels = as_float(image)
     lost = (pixels - _blurred(pixels, shrink, "bicubic")).square().mean()

@@ -45,9 +45,9 @@ def estimate_line(record: Mapping[str, Any], taken: Mapping[str, Taken]) -> str:
     return f"{line}."
 
 
-def scale_line(taken: Mapping[str, Taken], origin: str) -> str:
+def scale_line(scales: Mapping[str, float], origin: str) -> str:
     """Say at which scales the images were taken. The ``origin`` says who chose them."""
-    counts = Counter(f"{image.scale:.3g}" for image in taken.values()).most_common()
+    counts = Counter(f"{scale:.3g}" for scale in scales.values()).most_common()
     if len(counts) <= 1:
         return f"The new images are taken at scale {counts[0][0] if counts else 1}, {origin}."
     parts = [f"{count} at {scale}" for scale, count in counts[:_MOST_NAMED_SCALES]]

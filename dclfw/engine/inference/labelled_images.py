@@ -11,21 +11,20 @@ from tqdm import tqdm
 
 from dclfw.base.errors import UnreadableImageError, UserError, check_range, log
 from dclfw.base.ledger import digest_of
-from dclfw.base.spacing import evenly_spaced
-from dclfw.data.files.levels import Expected, levels_of, refuse_other_ranges
+from dclfw.data.files.levels import refuse_other_ranges
 from dclfw.data.files.skipped import Skipped
 from dclfw.data.files.source import FileSource, Subset
 from dclfw.data.layouts.image_set import Folder, ImageSet
 from dclfw.data.related import related_groups
 from dclfw.encoders.base import Encoder
 from dclfw.engine.inference.labelled_pieces import MOST_EXAMPLES, Encoded, LabelledPieces, with_every_class
+from dclfw.engine.inference.new_ranges import numbers_record
 from dclfw.metrics.scores.intervals import miou_interval
 from dclfw.metrics.scores.probe import class_ious, pooled_scores
 from dclfw.prediction.examples import classes_in
 from dclfw.prediction.fitting import cross_validate, fit_head
 from dclfw.prediction.saved import SavedHead, response_of
 
-_LEVELLED_FILES = 64
 _MOST_RELATED = 2048  # images among which relatives are sought, also through those that were not drawn
 
 
@@ -109,7 +108,7 @@ class LabelledImages:
             "sizes": encoded.sizes,
             "colors": self._colors(),
             "ignore_index": self._images.folder.ignore_index,
-            **self._numbers(),
+            **numbers_record(self._source, self._images),
         }
         return SavedHead(head, self._images.reading, record, encoded.gauge)
 
@@ -118,18 +117,6 @@ class LabelledImages:
         if len(self._all) <= _MOST_RELATED:
             return related_groups(self._all)[self._indices][origins].tolist()
         return related_groups(self._source)[origins].tolist()
-
-    def _numbers(self) -> dict[str, Any]:
-        """Return what the head must know of the files' numbers, to tell new images in another range."""
-        is_wide = self._images.sample.is_wide
-        indices = evenly_spaced(len(self), len(self) if is_wide else _LEVELLED_FILES)
-        levels = list(levels_of(self._source, indices, with_pictures=True).values())
-        in_range = [level for level in levels if level.unit == 1 or not self._images.reading.values.range]
-        return {
-            "is_wide": is_wide,
-            "has_pictures": not is_wide or any(level.is_eight_bit for level in levels),
-            "levels": Expected.of_files(in_range) if in_range else None,
-        }
 
     def _colors(self) -> dict[str, int]:
         """Return each class's first color, if the masks are in color."""

@@ -4,8 +4,10 @@ import math
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
+from types import MappingProxyType
 
 from matplotlib.figure import Figure
+from torch import Tensor
 
 from dclfw.base.files import remove_own
 from dclfw.core.pixel_values import filled
@@ -18,6 +20,9 @@ from dclfw.pictures.classes import PALETTE, add_legend
 from dclfw.prediction import outputs
 from dclfw.prediction.saved import SavedHead
 
+HEAD = "head.safetensors"
+"""The name of the head's file."""
+
 _LARGEST_8_BIT = 2**8 - 1
 _LARGEST_16_BIT = 2**16 - 1
 _LEGEND_COLUMNS = 5
@@ -29,14 +34,25 @@ def mask_path(out: ResultsFolder, stem: str) -> Path:
 
 
 def write_masks(
-    encoder: Encoder, saved: SavedHead, images: NewImages, scales: Mapping[str, float], out: ResultsFolder
+    encoder: Encoder,
+    saved: SavedHead,
+    images: NewImages,
+    scales: Mapping[str, float],
+    out: ResultsFolder,
+    maps: Mapping[str, Tensor] = MappingProxyType({}),
 ) -> None:
-    """Write the mask and the overlay of each image that has none yet, at the scale that its stem has in ``scales``."""
+    """Write the mask and the overlay of each image that has none yet, at the scale that its stem has in ``scales``.
+
+    An image whose stem is in ``maps`` has its features (D, h, w) there, for a head of one scale, and is not encoded.
+    """
     classes = saved.head.classes
     nodata_label = _nodata_label(saved)
     needs_16_bits = max(int(classes.max()), nodata_label or 0) > _LARGEST_8_BIT
     for stem, image in out.pending(images, lambda stem: mask_path(out, stem), "Predicting", accepts_edits=True):
-        labels = saved.head.predict(encoder, filled(image), scales.get(stem, 1))
+        if stem in maps:
+            labels = saved.head.classify([maps[stem]], image.shape[1], image.shape[2])
+        else:
+            labels = saved.head.predict(encoder, filled(image), scales.get(stem, 1))
         outputs.write_overlay(_overlay_path(out, stem), image, labels, classes)
         if nodata_label is not None:
             labels = mark_nodata(labels, image, nodata_label)
