@@ -25,7 +25,7 @@ from dclfw.engine.arguments import split_options
 from dclfw.engine.results import Result, Table
 from dclfw.engine.run_dir import RunDir
 from dclfw.engine.scope import job
-from dclfw.engine.starting import load_weights, start_from
+from dclfw.engine.starting import load_weights, start_from, starts_trained
 from dclfw.metrics.inspection import Inspection
 from dclfw.metrics.pair_measures import Evidence, PairMeasures
 from dclfw.modules.base import DenseModule
@@ -150,6 +150,8 @@ def _build(experiment: Experiment) -> tuple[DenseModule, DenseDataModule]:
         load_weights(model, read_checkpoint(path), path)
     elif experiment.config["init_from"] is not None:
         start_from(experiment.config["init_from"], model)
+        # As in a fit, so that the two share the features that are cached under the encoder's identity.
+        model.encoder.pretrained = starts_trained(experiment.config["init_from"], model.encoder.pretrained)
     model.to(experiment.device()).eval()
     model.prepare(data, training=False)
     return model, data

@@ -19,6 +19,11 @@ MAIN_TERM = "main"
 GLOBAL_VIEWS = 2
 """How many of a batch's views are global. They come first, and any small crops or queries follow them."""
 
+_NO_PIXELS = (
+    "A strategy whose scope is the set cannot read {}, as a pool keeps only features, boxes and image numbers. Read "
+    "pixels in a strategy of the scope 'image', and join the two in a Mix."
+)
+
 
 class View(NamedTuple):
     """One augmented view of every image of a batch."""
@@ -60,7 +65,7 @@ class View(NamedTuple):
     def map(self, name: str) -> Tensor:
         """Return one side map's pixels, or say how to give it."""
         if self.maps is None or name not in self.maps:
-            raise MissingMapError(name, tuple(self.maps or ()))
+            raise MissingMapError(_how_to_give(name, tuple(self.maps or ())))
         return self.maps[name]
 
     def uncolored_images(self) -> Tensor:
@@ -186,8 +191,10 @@ class Patches(NamedTuple):
 
     def colors(self) -> Tensor:
         """Return each patch's mean color (N, M, C), from 0 to 1, before color augmentation."""
+        if self.images is not None:
+            raise UserError(_NO_PIXELS.format("colors"))
         if self.view is None:
-            raise ValueError("These patches have no view to take colors from. Those of the scope 'set' never do.")
+            raise ValueError("These patches have no view to take colors from.")
         return geometry.box_means(self.view.uncolored_images(), self.view.locate(self.boxes))
 
     def detach(self) -> "Patches":
@@ -246,8 +253,10 @@ class PatchMaps(Mapping[str, Tensor]):
     def _pixels_and_boxes(self, name: str) -> tuple[Tensor, Tensor]:
         """Return a map's pixels, and the patches' boxes in shares of those pixels."""
         view = self._patches.view
+        if self._patches.images is not None:
+            raise MissingMapError(_NO_PIXELS.format(f"the map '{name}'"))
         if view is None:
-            raise MissingMapError(name, ())
+            raise MissingMapError(_how_to_give(name, ()))
         return view.map(name), view.locate(self._patches.boxes)
 
 
@@ -255,13 +264,16 @@ class MissingMapError(UserError, KeyError):
     """A part has asked for a side map that the data does not have."""
 
     def __str__(self) -> str:
-        name, known = self.args
-        if " " in name:  # only computed maps, such as "64 superpixels", have a space in their names
-            return f"The data has not computed the map '{name}'. Use a Trainer, or call model.prepare(datamodule)."
-        message = f"There is no map '{name}'. Give its folder as --data.maps.{name} DIR."
-        if known:
-            message += f" The data has: {', '.join(known)}."
-        return message
+        return str(self.args[0])  # a KeyError would put it in quotes
+
+
+def _how_to_give(name: str, known: tuple[str, ...]) -> str:
+    if " " in name:  # only computed maps, such as "64 superpixels", have a space in their names
+        return f"The data has not computed the map '{name}'. Use a Trainer, or call model.prepare(datamodule)."
+    message = f"There is no map '{name}'. Give its folder as --data.maps.{name} DIR."
+    if known:
+        message += f" The data has: {', '.join(known)}."
+    return message
 
 
 class Pairs(NamedTuple):

@@ -21,7 +21,7 @@ def calibrate_untrained(encoder: Encoder, data: DenseData, device: torch.device)
 
     def run() -> None:
         for batch in data.calibration_batches(device):
-            encoder.feature_map(batch.views[0].images.type_as(encoder.mean))
+            encoder.feature_map(batch.views[0].images)
 
     with calibrated_batchnorm(encoder, run):
         state = copy.deepcopy(encoder.state_dict())

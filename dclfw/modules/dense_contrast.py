@@ -216,7 +216,8 @@ class DenseContrast(TunedModule):
         terms = [term for term in self._terms() if term.memory is not None]
         if not terms:
             return
-        views = [view.of_images(slice(1)) for view in next(data.calibration_batches(self.device)).views]
+        batch = next(data.calibration_batches(self.encoder.mean.device))  # a Trainer has yet to move the module
+        views = [view.of_images(slice(1)) for view in batch.views]
         with torch.no_grad(), in_eval_mode(self):
             for term in terms:
                 term.check_pool(Encodings(self.encoder, views), data.batch_size * distributed.world_size())

@@ -177,8 +177,8 @@ class FrozenContrast(DenseModule):
         if self.moments is None:
             super().on_before_optimizer_step(optimizer)
 
-    def on_validation_start(self) -> None:
-        if self.moments is not None and not self.head.is_ordered and self.trainer.state.fn == "fit":
+    def on_train_batch_end(self, *args: Any) -> None:
+        if self.moments is not None and self.trainer.is_last_batch and not self.head.is_ordered:
             raise UserError(
                 f"{type(self.strategy).__name__} has found no pair in the training images, so there is no head. Pairs "
                 "across images take two images or more."

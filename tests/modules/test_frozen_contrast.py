@@ -132,6 +132,7 @@ def test_features_are_computed_once_and_a_cached_run_is_the_same(small, monkeypa
     overrides = {**small, "probe.every_n_epochs": 1}
     runs.fit("frozen", overrides, "a")
     runs.fit("frozen", overrides, "b")
+    runs.inspect("frozen", overrides)
     assert len(computed) == 12
     assert metrics("a") == metrics("b")
 
@@ -157,6 +158,21 @@ def test_any_strategy_is_solved(small, models, strategy):
     assert row["train/loss"] < 0
     assert 0 < row["pairs/alpha"] < 1
     assert 0 < row["graph/gamma_k1"] < 1
+
+
+class ByDepth(dclfw.PairStrategy):
+    def matrix(self, anchor, target):
+        return anchor.maps["depth"][:, :, None] == target.maps["depth"][:, None]
+
+
+class ByDepthAnywhere(ByDepth):
+    scope = "set"
+
+
+@pytest.mark.parametrize(("strategy", "words"), [(ByDepth, "^There is no map"), (ByDepthAnywhere, "^A strategy whose")])
+def test_a_map_that_a_plugin_cannot_have_ends_the_run_with_the_remedy(small, strategy, words):
+    with pytest.raises(UserError, match=words):
+        runs.fit("frozen", {**small, "model.strategy": strategy()})
 
 
 @pytest.mark.parametrize("loss", ["InfoNCELoss", "MSELoss"])
@@ -241,7 +257,7 @@ def test_inspect_gives_a_runs_measures_of_the_graph(small, fitted):
     ("overrides", "words"),
     [
         ({"model": "InfoNCEContrast"}, "--model.loss InfoNCELoss"),
-        ({"data.max_images": 1}, "two images or more"),
+        ({"data.max_images": 1, "trainer.limit_val_batches": 0}, "two images or more"),
     ],
 )
 def test_refusals(small, overrides, words):
@@ -250,9 +266,15 @@ def test_refusals(small, overrides, words):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("flags", [(), ("--model.strategy=Mix([Across(5), TopK(2)])", "--model.loss=InfoNCELoss")])
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ("--model.strategy=Mix([Across(5), TopK(2)])",),
+        ("--model.strategy=Mix([Across(5), TopK(2)])", "--model.loss=InfoNCELoss", "--data.monitor_batch_size=2"),
+    ],
+)
 def test_one_process_equals_two(cli, small, flags):
-    """The second rank gets no monitor batch, and in the closed form's last step no new image."""
+    """In the closed form, the second rank gets no monitor batch, and in the last step no new image."""
     command = ("fit", "--config=frozen", *(f"--{key}={value}" for key, value in small.items()), *flags)
     command += ("--trainer.max_epochs=2", "--model.optimizer=SGD(lr=0.01)")
     cli(*command, "--data.batch_size=6", "--run_dir", "one")
