@@ -2,6 +2,11 @@
 init_from: facebook/dinov2-small
 vars:
   view: [384, 512] # 24 x 32 patches. The probe has the same size, so that it shares the cached features.
+overlays:
+  quick: &small
+    vars: {view: [192, 256]}
+    data: {epoch_size: null, max_images: 64}
+  cpu: *small
 model:
   class_path: FrozenContrast
   strategy: {class_path: Across, k: 40}

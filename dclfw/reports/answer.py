@@ -63,7 +63,7 @@ def _of_a_head(directory: Path, settings: Mapping[str, Any]) -> Answer:
 def _without_a_measure(directory: Path, settings: Mapping[str, Any], history: History, origin: str) -> Answer:
     """Say that the run cannot be judged, and how to score it and its start afterwards."""
     if history.get(REFERENCE_EPOCH):
-        lack = "no masks, and no agreement that holds for it"
+        lack = "no masks with two classes, and no agreement that holds for it"
     else:
         lack = "no measure from before training"
     text = f"Whether this backbone is better than {origin} is not known: the run has {lack}."

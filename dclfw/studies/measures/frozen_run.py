@@ -13,7 +13,7 @@ from dclfw.core.labels import unpacked
 from dclfw.data.source import Splits
 from dclfw.datamodules.folder import FolderData
 from dclfw.engine.scope import job
-from dclfw.engine.starting import start_from
+from dclfw.engine.starting import start_from, starts_trained
 from dclfw.engine.trainer import make_trainer
 from dclfw.features.clusters import MOST_PATCHES, fit_clusters, leading_channels
 from dclfw.features.extraction import EncodedBatch, FeatureExtractor
@@ -124,6 +124,8 @@ def _started(request: Request) -> tuple[Experiment, FrozenContrast]:
         raise UserError(f"This study fits heads to frozen features, which a {type(model).__name__} does not.")
     if experiment.config["init_from"] is not None:
         start_from(experiment.config["init_from"], model)
+    # As in a fit, whose cached features it then shares.
+    model.encoder.pretrained = starts_trained(experiment.config["init_from"], model.encoder.pretrained)
     return experiment, model
 
 
