@@ -207,7 +207,7 @@ def _write_clusters(
 ) -> Result:
     """Write a head of clusters, the masks and the pictures. Images that have ``maps`` are not encoded again."""
     choose_readings(new_images, saved, _new_range(options))
-    scales = scales_for(saved, new_images, options.scale, out.skipped)
+    scales = scales_for(encoder, saved, new_images, options.scale, out.skipped)
     saved.save(out.path / HEAD)
     write_legend(out.path / _LEGEND, saved)
     write_masks(encoder, saved, new_images, scales, out, maps)

@@ -151,6 +151,8 @@ def _build(experiment: Experiment, directory: RunDir, start: resuming.Start | No
             log.info("%s", line)
     if start is None:
         return inputs
+    if not resume:
+        model.check_branch()
     check_fits(start.path, start.checkpoint, model)
     model.encoder.values = values_in(start.checkpoint["dclfw"])
     if start.checkpoint["dclfw"].get("pretrained"):  # which a fine-tuning asks before Lightning loads the checkpoint

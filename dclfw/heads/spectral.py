@@ -7,6 +7,9 @@ from torch import Tensor, nn
 from dclfw.base.errors import check_range
 from dclfw.core.component import Component
 
+VIEW_PIXELS = 384 * 512
+"""The size of a view in the recipe ``frozen``."""
+
 _MOST_CENTERS = 4096  # the solver takes time in their cube
 _MOST_SMOOTHING = 16
 _LIKENESS = 2  # a neighbor's weight is e to the power of this times its cosine
@@ -38,6 +41,10 @@ class SpectralHead(Component, nn.Module):
     """Whether the buffers above have been measured on the data."""
     is_ordered: Tensor
     """Whether the output's channels are the graph's eigenvectors in order, so that the first few can stand alone."""
+    view_pixels: Tensor
+    """How many pixels each view had that the head was fitted on."""
+    enlargement: Tensor
+    """The factor by which those views enlarged the sides of the median image."""
 
     def __init__(
         self, dim: int = 96, centers: int = 0, temperature: float = 0.1, components: int = 96, smoothing: int = 0
@@ -66,6 +73,8 @@ class SpectralHead(Component, nn.Module):
         self.register_buffer("basis", torch.eye(inputs))
         self.register_buffer("is_measured", torch.tensor(False))
         self.register_buffer("is_ordered", torch.tensor(False))
+        self.register_buffer("view_pixels", torch.tensor(VIEW_PIXELS))
+        self.register_buffer("enlargement", torch.tensor(1.0))
         self.weight = nn.Parameter(torch.eye(inputs, self.dim))
         self.bias = nn.Parameter(torch.zeros(self.dim), requires_grad=False)
         return inputs

@@ -88,6 +88,9 @@ class DenseModule(Component, ScheduledModule):
             other.load_state_dict(self.encoder.state_dict())
         return description
 
+    def check_branch(self) -> None:
+        """Refuse to begin a new run from another run's checkpoint, if that would fit nothing."""
+
     def networks(self) -> dict[str, Encoder]:
         """Return every encoder that has a part in the training, by words for that part."""
         encoders = {name: part for name, part in self.named_modules() if isinstance(part, Encoder)}

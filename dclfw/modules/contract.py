@@ -70,6 +70,9 @@ class RunModule(HasFeatureMap, Protocol):
     def start_from(self, weights: str) -> str:
         """Take the backbone of any MODEL as the start, and say what was loaded."""
 
+    def check_branch(self) -> None:
+        """Refuse to begin a new run from another run's checkpoint, if that would fit nothing."""
+
     def compile_encoders(self) -> None:
         """Run the encoders through ``torch.compile``."""
 

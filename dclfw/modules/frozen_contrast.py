@@ -17,6 +17,7 @@ from dclfw.frozen import fitting, sampling
 from dclfw.frozen.calibration import calibrate_untrained
 from dclfw.frozen.one_pass import HasEpochSize, OnePass
 from dclfw.frozen.pairing import TrainingPairs, monitor_pairs, with_features
+from dclfw.frozen.resolution import record_resolution
 from dclfw.frozen.stored_maps import StoredMaps
 from dclfw.heads.spectral import SpectralHead
 from dclfw.losses.base import DenseLoss
@@ -147,6 +148,13 @@ class FrozenContrast(DenseModule):
         for strategy in strategies:
             yield self._monitor_pairs(patches, strategy)
 
+    def check_branch(self) -> None:
+        if self.moments is not None:
+            raise UserError(
+                "A head that is solved in closed form has no steps to go on from. Leave out --ckpt_path. A new run "
+                "finds the features in the cache, and takes seconds."
+            )
+
     def spec_arguments(self) -> dict[str, Any]:
         return {**super().spec_arguments(), "head": self.head}
 
@@ -253,6 +261,7 @@ class FrozenContrast(DenseModule):
         pool = move_data_to_device(pool, self.device)
         if not self.head.is_measured:
             fitting.measure(self.head, pool.features[0], run_seed())
+            record_resolution(self.head, self._data)
             if self.moments is None:
                 fitting.whiten(self.head, self.head.inputs(pool.features[0]), self.ridge)
             distributed.take_from_first_rank(self.head.buffers())  # ranks on other hardware may round differently

@@ -86,7 +86,9 @@ def strategy_figure(pairs: Pairs, labels: Tensor | None, spectrum: Tensor | None
 def draw_matrix(axes: Axes, matrix: Tensor) -> None:
     """Draw a dense or sparse B (M, M')."""
     rows, cols = matrix.shape
-    axes.imshow(shrunk(matrix), cmap="Blues", vmin=0, extent=(-0.5, cols - 0.5, rows - 0.5, -0.5))
+    axes.imshow(shrunk(matrix), cmap="Blues", vmin=0, extent=(-0.5, cols - 0.5, rows - 0.5, -0.5), aspect="auto")
+    axes.set_box_aspect(1)  # a pool is many times as wide as its anchors
+    axes.locator_params(nbins=4)
     axes.set(title="Strategy matrix B", xlabel="target patch", ylabel="anchor patch")
 
 

@@ -17,7 +17,7 @@ from dclfw.features.clusters import fit_clusters
 from dclfw.features.tiles import Tiling, tiled_map
 from dclfw.pictures.classes import PALETTE
 from dclfw.prediction import clustering, outputs
-from dclfw.prediction.cluster_scales import least_scale
+from dclfw.prediction.cluster_scales import Seen, least_scale
 from dclfw.prediction.clustering import PatchSample
 from dclfw.prediction.saved import SavedHead
 
@@ -137,8 +137,19 @@ def test_a_mosaic_is_tiled_at_the_scale_of_the_other_images_or_else_at_its_own(n
 def test_large_images_are_shrunk_only_as_far_as_they_have_no_detail():
     noise = torch.rand(1, 3, 96, 128, generator=torch.Generator().manual_seed(0))
     blurred = nn.functional.interpolate(noise, scale_factor=8, mode="bicubic")[0]
-    assert least_scale((768, 1024), [blurred]) == 0.5
-    assert least_scale((768, 1024), [noise[0].repeat(1, 8, 8)]) == 1
+    assert least_scale((768, 1024), [blurred], Seen()) == 0.5
+    assert least_scale((768, 1024), [noise[0].repeat(1, 8, 8)], Seen()) == 1
+
+
+def test_images_are_shown_to_a_head_as_its_run_has_seen_them(models):
+    for name in "abcdef":
+        stripes(f"tiles/{name}.png", 32, 40)
+    Image.fromarray(np.random.default_rng(0).integers(0, 256, (160, 200, 3), np.uint8)).save("mosaic.png")
+    flags = {"init_from": str(models / "vit"), "data.root": "tiles", "vars.view": [96, 120], "model.head.dim": 4}
+    flags |= {"model.head.centers": 0, "model.strategy": "Across(5)", "wandb.mode": "disabled"}
+    runs.fit("frozen", {**flags, "pictures.every_n_epochs": 0}, "run")
+    assert runs.predict("run", clusters=3, images="tiles/a.png", out="tile").details["scales"] == {"a": 3}
+    assert runs.predict("run", clusters=3, images="mosaic.png", out="mosaic").details["scales"] == {"mosaic": 3}
 
 
 def test_it_resumes_and_later_images_get_the_same_numbers(network, monkeypatch):

@@ -235,6 +235,18 @@ def test_an_untrained_network_gets_lasting_statistics_alike_in_fit_and_inspect(s
         assert row["graph/gamma_k1"] == pytest.approx(run.metrics["graph/gamma_k1"])
 
 
+def test_a_branch_from_a_solved_head_is_refused_as_it_would_fit_nothing(small, fitted):
+    branch = {"ckpt_path": str(fitted.directory / "checkpoints/last.ckpt"), "model.strategy": "Neighborhood(3)"}
+    with pytest.raises(UserError, match="Leave out --ckpt_path"):
+        runs.fit("frozen", {**small, **branch})
+
+
+@pytest.mark.parametrize("overlay", ["quick", "cpu"])
+def test_the_small_overlays_apply(small, overlay):
+    run = runs.fit(["frozen", overlay], {key: value for key, value in small.items() if key != "vars.view"})
+    assert int(weights(run.directory)["head.view_pixels"]) == 192 * 256
+
+
 def test_a_start_says_that_it_leaves_the_head_out(fitted):
     module = dclfw.FrozenContrast.load_from_checkpoint(fitted.directory / "checkpoints" / "last.ckpt")
     assert "without the head" in module.start_from(str(fitted.directory))

@@ -23,7 +23,7 @@ from dclfw.data.layouts.new_images import NewImages
 from dclfw.encoders.base import Encoder
 from dclfw.engine.inference.new_ranges import numbers_record
 from dclfw.options.commands import PredictOptions
-from dclfw.prediction.cluster_scales import least_scale, scale_of, tiling_for
+from dclfw.prediction.cluster_scales import Seen, least_scale, scale_of, tiling_for
 from dclfw.prediction.clustering import MOST_IMAGES, PatchSample, check_memory, most_patches
 from dclfw.prediction.saved import SavedHead, response_of
 from dclfw.prediction.tilings import Size, typical_size
@@ -85,12 +85,14 @@ class UnlabelledImages:
         sizes = sizes_of(self._all, self._indices, skipped)
         if not sizes:
             raise UserError(f"None of the images can be read. {min(skipped.reasons)}")
-        least = scale or least_scale(typical_size(sizes.values()), self._some_images(list(sizes)))
+        seen = Seen.by(encoder)
+        least = scale or least_scale(typical_size(sizes.values()), self._some_images(list(sizes)), seen)
         tiling = tiling_for(encoder)
-        scaled = {index: (size, scale or scale_of(size, least)) for index, size in sizes.items()}
+        scaled = {index: (size, scale or scale_of(size, least, seen)) for index, size in sizes.items()}
         sample = PatchSample(encoder, tiling, scaled, keeps_maps=self._all is self._new_images)
         new_sizes = sizes_of(self._new_images, range(len(self._new_images)), skipped).values()
-        sample.check(count, most_patches(tiling, [(size, scale or scale_of(size, least)) for size in new_sizes]))
+        new_scaled = [(size, scale or scale_of(size, least, seen)) for size in new_sizes]
+        sample.check(count, most_patches(tiling, new_scaled))
 
         used = []
         for index in tqdm(sizes, "Finding the clusters", unit="image"):
@@ -157,12 +159,15 @@ def refuse_label_flags(options: PredictOptions, folder: Folder) -> None:
         )
 
 
-def scales_for(saved: SavedHead, images: NewImages, given: float | None, skipped: Skipped) -> Mapping[str, float]:
+def scales_for(
+    encoder: Encoder, saved: SavedHead, images: NewImages, given: float | None, skipped: Skipped
+) -> Mapping[str, float]:
     """Return the scale of each image whose size can be read, by its stem. No other image has a say in it."""
     sizes = sizes_of(images, range(len(images)), skipped)
     scale = given or saved.record["origin"][_SCALE]
     least = saved.record["least_scale"]
-    scales = {images.stems[index]: scale or scale_of(size, least) for index, size in sizes.items()}
+    seen = Seen.by(encoder)
+    scales = {images.stems[index]: scale or scale_of(size, least, seen) for index, size in sizes.items()}
     largest_map = most_patches(saved.head.tilings[0], zip(sizes.values(), scales.values(), strict=True))
     check_memory(len(saved.head.classes), largest_map)
     return scales

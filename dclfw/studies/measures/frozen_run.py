@@ -12,6 +12,7 @@ from dclfw.config.request import Request
 from dclfw.core.labels import unpacked
 from dclfw.data.source import Splits
 from dclfw.datamodules.folder import FolderData
+from dclfw.engine.hooks.final_validation import FinalValidation
 from dclfw.engine.scope import job
 from dclfw.engine.starting import start_from, starts_trained
 from dclfw.engine.trainer import make_trainer
@@ -88,7 +89,7 @@ class Labelled(NamedTuple):
 def run_pairs(request: Request) -> dict[str, float]:
     """Fit the recipe's head to the request's pairs, and return the run's measures and the head's two scores."""
     experiment, model = _started(request)
-    trainer = make_trainer(experiment)
+    trainer = make_trainer(experiment, [FinalValidation()])
     trainer.fit(model, datamodule=experiment.datamodule)
     measures = {key: float(value) for key, value in trainer.callback_metrics.items() if not key.startswith("step/")}
     outputs = _encoded(experiment, model).through(model.to(experiment.device()).head)
