@@ -84,7 +84,7 @@ def main() -> None:
             data = ("--data.root", options.data.resolve() / images, *_SETS[images])
             results.setdefault((name, images), []).append(_measure(name, data, seed, options.out.resolve() / run))
     keys = ("all labels", "12 labels", "fit seconds", "first step / imports", "diagnostics %", "evaluate seconds")
-    rows = [[*row, str(len(runs)), *(_cell(runs, key) for key in keys)] for row, runs in results.items()]
+    rows = [[*row, str(len(runs)), *(cell(runs, key) for key in keys)] for row, runs in results.items()]
     print_table([["model", "images", "seeds", *keys], *rows])
     _plot(results, options.out / "time.png")
 
@@ -104,7 +104,7 @@ def _plot(results: Results, path: Path) -> None:
     save(figure, path)
 
 
-def _cell(runs: list[dict[str, float]], key: str) -> str:
+def cell(runs: list[dict[str, float]], key: str) -> str:
     values = [run[key] for run in runs if key in run]
     spread = f" ± {statistics.stdev(values):.1f}" if len(values) > 1 else ""
     return f"{statistics.fmean(values):.1f}{spread}" if values else ""
