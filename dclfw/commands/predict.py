@@ -1,6 +1,6 @@
 """``dclfw predict``: masks for new images, from a backbone and a few labelled ones, or from clusters."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from dclfw.base.errors import UserError, check_range, log
 from dclfw.config.registry import load_plugins
 from dclfw.config.request import Overrides, PathLike, Request
 from dclfw.data.files.ranges import Pairs, checked_pairs
+from dclfw.data.files.source import FileSource
 from dclfw.data.layouts.image_set import Folder
 from dclfw.data.layouts.new_images import NewImages
 from dclfw.encoders.base import Encoder
@@ -21,8 +22,9 @@ from dclfw.engine.inference.mask_files import HEAD, write_legend, write_masks
 from dclfw.engine.inference.mask_summary import cluster_result, labelled_result
 from dclfw.engine.inference.model_code import model_code
 from dclfw.engine.inference.new_ranges import choose_readings
-from dclfw.engine.inference.new_scales import Taken, choose_scales
+from dclfw.engine.inference.new_scales import choose_scales
 from dclfw.engine.inference.results_folder import ResultsFolder
+from dclfw.engine.inference.true_masks import score_masks
 from dclfw.engine.inference.unlabelled_images import UnlabelledImages, refuse_label_flags, scales_for
 from dclfw.engine.results import Result
 from dclfw.engine.scope import job
@@ -32,9 +34,9 @@ from dclfw.prediction.scales import LARGEST_SCALE
 from dclfw.weights.load import Model, fingerprint_of
 
 _LEGEND = "legend.png"
-_OUTPUTS = ("masks/", "overlays/", HEAD, _LEGEND)
 _CLUSTERS = "clusters.png"
-_CLUSTER_OUTPUTS = (*_OUTPUTS, _CLUSTERS)
+_OUTPUTS = ("masks/", "overlays/", "confidence/", HEAD, _LEGEND)
+_CLUSTER_OUTPUTS = ("masks/", "overlays/", HEAD, _LEGEND, _CLUSTERS)
 
 
 @job()
@@ -53,7 +55,7 @@ def predict(
         model: Any MODEL. It stays frozen.
         overrides: "data.root" for the labelled images, or "head" for a saved head, and the command's other flags.
         images: A new image, or a folder of them.
-        out: Where ``masks``, ``overlays`` and the head are written.
+        out: Where ``masks``, ``overlays``, ``confidence`` and the head are written.
         clusters: Find so many clusters without any label, in the new images or else in those of "data.root".
     """
     request = Request.of((), overrides, images=images, out=out, clusters=clusters)
@@ -92,9 +94,9 @@ def _with_labelled_images(model: Model, options: PredictOptions, folder: Folder)
         saved = _earlier_head(out, identity)
         if saved is None:
             saved = labelled.fit(encoder, out.skipped, {**identity, "description": description})
-        taken = _write(encoder, saved, new_images, options, out, source)
+        result = _write(encoder, saved, new_images, options, out, source, labelled.splits())
     out.skipped.check(len(new_images) + len(labelled), options.max_unreadable)
-    return labelled_result(saved, new_images, taken, options.scale, out)
+    return result
 
 
 def _with_clusters(model: Model, options: PredictOptions, folder: Folder, count: int) -> Result:
@@ -140,9 +142,9 @@ def _with_saved_head(model: Model, options: PredictOptions, path: Path) -> Resul
         return result
     source = _source({"model": saved.record["model"], "labels": saved.record["labels"]}, options, encoder, out)
     with out.writing(source, _OUTPUTS):
-        taken = _write(encoder, saved, new_images, options, out, source)
+        result = _write(encoder, saved, new_images, options, out, source)
     out.skipped.check(len(new_images), options.max_unreadable)
-    return labelled_result(saved, new_images, taken, options.scale, out)
+    return result
 
 
 def _new_images(out: ResultsFolder, masks: Collection[Path] = ()) -> NewImages:
@@ -183,8 +185,9 @@ def _write(
     options: PredictOptions,
     out: ResultsFolder,
     source: dict[str, Any],
-) -> dict[str, Taken]:
-    """Write the head, its legend and the masks, and return how each image was taken.
+    labelled: Sequence[FileSource] = (),
+) -> Result:
+    """Write the head, its legend and the masks. The ``labelled`` images may hold true masks to score those by.
 
     A refusal comes before anything is written, so that the same folder takes the command with the flag added.
     """
@@ -194,7 +197,8 @@ def _write(
     saved.save(out.path / HEAD)
     write_legend(out.path / _LEGEND, saved)
     write_masks(encoder, saved, new_images, {stem: image.scale for stem, image in taken.items()}, out)
-    return taken
+    true = score_masks(saved, new_images, labelled, out)
+    return labelled_result(saved, new_images, taken, options.scale, true, out)
 
 
 def _write_clusters(

@@ -9,8 +9,7 @@ from torch import Tensor
 from dclfw.core.geometry import IGNORE
 from dclfw.encoders.base import Encoder
 from dclfw.features.tiles import Tiling, tiled_map
-
-_CELLS_PER_PATCH_SIDE = 4  # the logits are smooth within a patch, so a finer tally would tell no more
+from dclfw.prediction.edges import guide_of
 
 
 class Tally(NamedTuple):
@@ -65,14 +64,17 @@ class Example(NamedTuple):
     maps: Sequence[Tensor]
     """The features (D, h, w) at each scale."""
     tally: Tally
+    guide: Tensor | None = None
+    """The colors that the last map's classes are enlarged along."""
 
 
 def example_of(encoder: Encoder, tilings: Sequence[Tiling], image: Tensor, labels: Tensor) -> Example:
     """Encode an image (C, H, W) that has the labels (H, W)."""
     maps = [tiled_map(encoder, image, tiling) for tiling in tilings]
-    rows = min(labels.shape[0], _CELLS_PER_PATCH_SIDE * maps[-1].shape[1])
-    cols = min(labels.shape[1], _CELLS_PER_PATCH_SIDE * maps[-1].shape[2])
-    return Example(maps, Tally.of(labels, (rows, cols)))
+    guide = guide_of(image[None], *maps[-1].shape[1:])[0]
+    # A head predicts on the guide's cells, so a finer tally would tell no more.
+    grid = min(labels.shape[0], guide.shape[1]), min(labels.shape[1], guide.shape[2])
+    return Example(maps, Tally.of(labels, grid), guide)
 
 
 def classes_in(labels: Tensor) -> Tensor:

@@ -12,7 +12,8 @@ from dclfw.metrics.scores.probe import PENALTY, LinearClassifier, fit_patches, s
 from dclfw.prediction.examples import Example, classes_in
 from dclfw.prediction.head import MaskHead
 
-_FEW_IMAGES_PENALTY = 0.06  # divided by the number of images
+_FEW_IMAGES_PENALTY = 0.25  # divided by three more than the number of images
+_COARSER_SHARE = 0.15  # how much a scale's logits count beside those of the next finer one
 _MOST_PATCHES = 65_536
 _MOST_FOLDS = 12
 _FEWEST_FOLDS = 4
@@ -30,7 +31,10 @@ def fit_head(examples: Sequence[Example], tilings: Sequence[Tiling]) -> MaskHead
     classifiers = [_fit_level(examples, level, classes, generator) for level in range(len(tilings))]
     weights = torch.stack([classifier.weight.T for classifier in classifiers])
     biases = torch.stack([classifier.bias for classifier in classifiers])
-    return MaskHead(tilings, weights.float(), biases.float(), classes)
+    shares = _COARSER_SHARE ** torch.arange(len(tilings)).flip(0)
+    shares /= shares.sum()
+    weights, biases = weights * shares[:, None, None], biases * shares[:, None]
+    return MaskHead(tilings, weights.float(), biases.float(), classes, follows_edges=True)
 
 
 def folds_for(groups: int) -> int:
@@ -51,9 +55,12 @@ def cross_validate(examples: Sequence[Example], tilings: Sequence[Tiling], group
         fitted = [example for example, own in zip(examples, fold_of, strict=True) if own != fold]
         classes = _classes_of(fitted)
         head = fit_head(fitted, tilings) if len(classes) > 1 else None
-        for place, (maps, tally) in enumerate(examples):
+        for place, (maps, tally, guide) in enumerate(examples):
             if fold_of[place] == fold:
-                predicted = classes.expand(tally.grid) if head is None else head.classify(maps, *tally.grid)
+                if head is None:
+                    predicted = classes.expand(tally.grid)
+                else:
+                    predicted = head.classify(maps, *tally.grid, guide).labels
                 counts[place] = tally.counts(predicted)
     return stacked_counts([counts[place] for place in range(len(examples))])
 
@@ -82,7 +89,7 @@ def _fit_level(
         is_kept = torch.rand(len(chance), generator=generator) < chance
         kept_features.append(example.maps[level].flatten(1)[:, is_kept])
         kept_shares.append(shares[is_kept] / chance[is_kept, None])  # each stands for those that were left out
-    penalty = max(PENALTY, _FEW_IMAGES_PENALTY / len(examples))
+    penalty = max(PENALTY, _FEW_IMAGES_PENALTY / (len(examples) + 3))
     # A class counts only by the square root of its area, because mIoU counts all classes alike.
     return fit_patches(kept_features, torch.cat(kept_shares) / areas.sqrt(), classes, penalty)
 

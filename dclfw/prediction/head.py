@@ -8,10 +8,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from dclfw.data.source import as_float
 from dclfw.encoders.base import Encoder
 from dclfw.features.tiles import Tiling, tiled_map
-
-_STRIP_VALUES = 2**24
+from dclfw.prediction.edges import FINER, along_edges, guide_of
+from dclfw.prediction.pixels import Prediction, decided, places_of, rows_at
 
 
 class MaskHead(NamedTuple):
@@ -21,36 +22,47 @@ class MaskHead(NamedTuple):
     weights: Tensor
     biases: Tensor
     classes: Tensor
+    follows_edges: bool = False
+    """Whether the patches are enlarged along the image's edges, and not bilinearly."""
 
-    def predict(self, encoder: Encoder, image: Tensor, scale: float = 1) -> Tensor:
-        """Return the classes (H, W) of an image (C, H, W), which is enlarged by ``scale`` for the encoder."""
+    def predict(self, encoder: Encoder, image: Tensor, scale: float = 1) -> Prediction:
+        """Return the classes of an image (C, H, W), which is enlarged by ``scale`` for the encoder."""
         logits = []
         for level, tiling in enumerate(self.tilings):
             logits.append(tiled_map(encoder, image, tiling.enlarging(scale), partial(self._logits, level)))
-        return self._classes(logits, image.shape[1], image.shape[2])
+        guide = guide_of(image[None], *logits[-1].shape[1:])[0] if self.follows_edges else None
+        return self._enlarged(logits, image.shape[1], image.shape[2], guide)
 
-    def classify(self, maps: Sequence[Tensor], height: int, width: int) -> Tensor:
-        """Return the classes (height, width) of an image, from its features (D, h, w) at each scale."""
+    def classify(self, maps: Sequence[Tensor], height: int, width: int, guide: Tensor | None = None) -> Prediction:
+        """Return the classes at (height, width), from an image's features (D, h, w) at each scale.
+
+        With the ``guide_of`` the last map's patches, they follow the image's edges.
+        """
         logits = [self._logits(level, features[None])[0] for level, features in enumerate(maps)]
-        return self._classes(logits, height, width)
+        return self._enlarged(logits, height, width, guide)
 
     def _logits(self, level: int, maps: Tensor) -> Tensor:
         """Apply the classifier of one tiling to maps (N, D, h, w)."""
         return F.conv2d(maps, self.weights[level, :, :, None, None].to(maps), self.biases[level].to(maps))
 
-    def _classes(self, logits: Sequence[Tensor], height: int, width: int) -> Tensor:
-        """Enlarge, add and compare the logits in strips, as those of a large image would not fit in memory."""
-        predicted = torch.empty(height, width, dtype=torch.int32)
-        rows_per_strip = max(1, _STRIP_VALUES // (width * len(self.classes)))
-        for rows in torch.arange(height).split(rows_per_strip):
-            total = reduce(torch.add, (_enlarged(level, rows, height, width) for level in logits))
-            predicted[rows] = self.classes[total.max(dim=0).indices].int()
-        return predicted
+    def _enlarged(self, logits: Sequence[Tensor], height: int, width: int, guide: Tensor | None) -> Prediction:
+        if guide is None:
+            return decided(partial(_bilinear, logits, height, width), self.classes, height, width)
+        return decided(partial(_guided, logits, guide, height, width), self.classes, height, width)
 
 
-def _enlarged(logits: Tensor, rows: Tensor, height: int, width: int) -> Tensor:
-    """Return these rows of the logits (C, h, w), as bilinear upsampling to (height, width) gives them."""
-    places = ((rows + 0.5) * logits.shape[1] / height - 0.5).clamp(0, logits.shape[1] - 1)
-    above = logits[:, places.floor().long()]
-    below = logits[:, places.ceil().long()]
-    return F.interpolate(above.lerp(below, places.frac()[:, None]), width, mode="linear")
+def _bilinear(logits: Sequence[Tensor], height: int, width: int, rows: Tensor) -> Tensor:
+    """Return the probabilities in some rows of (height, width), from the sum of the upsampled logits (K, h, w)."""
+    levels = (rows_at(level, places_of(rows, height, level.shape[1]), width) for level in logits)
+    return reduce(torch.add, levels).softmax(dim=0)
+
+
+def _guided(logits: Sequence[Tensor], guide: Tensor, height: int, width: int, rows: Tensor) -> Tensor:
+    """Return the same along edges. Only the patches under these rows, and those next to them, are worked on."""
+    _, patch_rows, patch_cols = logits[-1].shape
+    places = places_of(rows, height, FINER * patch_rows)
+    first = max(0, int(places[0]) // FINER - 1)
+    end = min(patch_rows, int(places[-1].ceil()) // FINER + 2)
+    patches = _bilinear(logits, patch_rows, patch_cols, torch.arange(first, end))
+    cells = along_edges(patches[None], as_float(guide[None, :, FINER * first : FINER * end]))[0]
+    return rows_at(cells, places - FINER * first, width)

@@ -30,6 +30,11 @@ def write_mask(path: Path, labels: Tensor, colors: Mapping[str, int], is_wide: b
     _write(path, rgb_of_class[labels.numpy()])
 
 
+def write_confidence(path: Path, confidence: Tensor) -> None:
+    """Write a confidence (H, W) of 8 bits as a gray PNG."""
+    _write(path, confidence.numpy())
+
+
 def write_overlay(path: Path, image: Tensor, labels: Tensor, classes: Tensor) -> None:
     """Write an image (C, H, W) with its classes (H, W) tinted over it."""
     pixels, step = _shown(image)

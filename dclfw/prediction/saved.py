@@ -44,6 +44,7 @@ class SavedHead(NamedTuple):
         saved = {
             "format": FORMAT,
             "tilings": self.head.tilings,
+            "follows_edges": self.head.follows_edges,
             "reading": self.reading.record(),
             "record": self.record,
         }
@@ -62,9 +63,8 @@ class SavedHead(NamedTuple):
             with safetensors.safe_open(path, "pt") as file:
                 saved = migrate.head(json.loads(file.metadata()["dclfw"]), path)
                 tilings = [Tiling(cell, (rows, cols), stride) for cell, (rows, cols), stride in saved["tilings"]]
-                head = MaskHead(
-                    tilings, file.get_tensor("weights"), file.get_tensor("biases"), file.get_tensor("classes")
-                )
+                weights, biases, classes = map(file.get_tensor, ("weights", "biases", "classes"))
+                head = MaskHead(tilings, weights, biases, classes, saved.get("follows_edges", False))
                 gauge = None
                 if "gauge" in saved:
                     tensors = {name: file.get_tensor(f"gauge.{name}") for name in _GAUGE_TENSORS}

@@ -97,7 +97,7 @@ def test_the_head_gives_each_patch_the_cluster_that_evaluate_does():
     features = tiled_map(encoder, image, Tiling(16))
     order = np.random.default_rng((0, 0)).permutation(120)
     wanted = fit_clusters(features.flatten(1).T[order], 5, seed=0).predict(features, (10, 12)).flatten()
-    found = sample.fit(5).classify([sample.maps[0]], 10, 12).flatten()
+    found = sample.fit(5).classify([sample.maps[0]], 10, 12).labels.flatten()
     assert len(set(zip(found.tolist(), wanted.tolist(), strict=True))) == len(found.unique()) == 5
 
 

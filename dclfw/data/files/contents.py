@@ -7,7 +7,11 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from dclfw.base.errors import UserError
+from dclfw.base.ledger import digest_of
 from dclfw.base.spacing import evenly_spaced
+from dclfw.data.files.source import FileSource
+from dclfw.storage.cache import digest
 
 Contents = str | Tensor
 """A checksum of every byte, or else each file's size and time of change (N, 2)."""
@@ -32,6 +36,15 @@ def contents_of(count: int, path_of: Callable[[int], Path | None], may_read: boo
     except OSError:
         return None
     return torch.tensor([(status.st_size, status.st_mtime_ns) for status in files.values()]).long().reshape(-1, 2)
+
+
+def content_digest(source: FileSource, index: int) -> str:
+    """Return a text that changes with an image's bytes, but not with its name or its time."""
+    try:
+        content = source.content(index)
+        return digest_of(source.path(index)) if content is None else digest([content])
+    except (OSError, UserError):
+        return "unreadable"
 
 
 def differ(old: Contents | None, new: Contents | None) -> bool:

@@ -14,6 +14,9 @@ from dclfw.data.files.listing import by_format, images_among, paths_of, survey
 from dclfw.data.files.source import FileSource, Paths
 from dclfw.data.source import Picture
 
+MASKS_LEFT_OUT = "masks and overlays"
+"""One of the reasons for which files are left out."""
+
 
 class NewImages(FileSource):
     """One image, or all images below a folder whatever their split. Masks among them are left out.
@@ -60,7 +63,7 @@ def _images_and_left_out(root: Path, known_masks: Collection[Path]) -> tuple[lis
     candidates = set(paths_of(folders)) - _masks_among(root, folders, known_masks)
     shards = sorted(filter(formats.is_shard, candidates))
     left_out = {
-        "masks and overlays": [path for path in listing.files() if path not in candidates],
+        MASKS_LEFT_OUT: [path for path in listing.files() if path not in candidates],
         "shards": shards,
         **listing.unread,
         **by_format(listing.others),

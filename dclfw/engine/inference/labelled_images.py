@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from dclfw.base.errors import UnreadableImageError, UserError, check_range, log
 from dclfw.base.ledger import digest_of
+from dclfw.data.files.contents import content_digest
 from dclfw.data.files.levels import refuse_other_ranges
 from dclfw.data.files.skipped import Skipped
 from dclfw.data.files.source import FileSource, Subset
@@ -50,13 +51,14 @@ class LabelledImages:
     def __len__(self) -> int:
         return len(self._source)
 
+    def splits(self) -> list[FileSource]:
+        """Return the images of every split, with masks or without."""
+        return self._images.layout.all_images()
+
     def mask_files(self) -> set[Path]:
         """Return the resolved paths of the masks of every split."""
         paths = set()
-        for split in ("train", "val", "test"):
-            source = self._images.layout.images(split)
-            if not source:
-                continue
+        for source in self.splits():
             for index in source.with_masks().tolist():
                 if path := source.label_file(index):
                     paths.add(path.resolve())
@@ -104,6 +106,7 @@ class LabelledImages:
             "unlabelled_classes": [name for index, name in self._source.class_names.items() if index not in learned],
             "scores": {f"cross_validation/{key}": value for key, value in scores.items()},
             "labelled": len(set(encoded.origins)),
+            "fitted_on": [content_digest(self._source, index) for index in sorted(set(encoded.origins))],
             "groups": len(set(groups)),
             "sizes": encoded.sizes,
             "colors": self._colors(),

@@ -1,4 +1,4 @@
-"""The masks, overlays and legend that ``predict`` writes."""
+"""The masks, confidences, overlays and legend that ``predict`` writes."""
 
 import math
 import warnings
@@ -33,6 +33,11 @@ def mask_path(out: ResultsFolder, stem: str) -> Path:
     return out.path / "masks" / f"{stem}.png"
 
 
+def confidence_path(out: ResultsFolder, stem: str) -> Path:
+    """Return the file of the confidence in an image's mask."""
+    return out.path / "confidence" / f"{stem}.png"
+
+
 def write_masks(
     encoder: Encoder,
     saved: SavedHead,
@@ -41,26 +46,29 @@ def write_masks(
     out: ResultsFolder,
     maps: Mapping[str, Tensor] = MappingProxyType({}),
 ) -> None:
-    """Write the mask and the overlay of each image that has none yet, at the scale that its stem has in ``scales``.
+    """Write the results of each image that has no mask yet, at the scale that its stem has in ``scales``.
 
     An image whose stem is in ``maps`` has its features (D, h, w) there, for a head of one scale, and is not encoded.
     """
     classes = saved.head.classes
-    nodata_label = _nodata_label(saved)
-    needs_16_bits = max(int(classes.max()), nodata_label or 0) > _LARGEST_8_BIT
+    nodata = nodata_label(saved)
+    needs_16_bits = max(int(classes.max()), nodata or 0) > _LARGEST_8_BIT
     for stem, image in out.pending(images, lambda stem: mask_path(out, stem), "Predicting", accepts_edits=True):
         if stem in maps:
-            labels = saved.head.classify([maps[stem]], image.shape[1], image.shape[2])
+            labels, confidence = saved.head.classify([maps[stem]], image.shape[1], image.shape[2])
         else:
-            labels = saved.head.predict(encoder, filled(image), scales.get(stem, 1))
+            labels, confidence = saved.head.predict(encoder, filled(image), scales.get(stem, 1))
         outputs.write_overlay(_overlay_path(out, stem), image, labels, classes)
-        if nodata_label is not None:
-            labels = mark_nodata(labels, image, nodata_label)
+        if not saved.is_of_clusters:  # whose cosines are no probabilities
+            outputs.write_confidence(confidence_path(out, stem), mark_nodata(confidence, image, 0))
+        if nodata is not None:
+            labels = mark_nodata(labels, image, nodata)
         # The mask comes last, because an image that has one counts as finished.
         outputs.write_mask(mask_path(out, stem), labels, saved.record["colors"], needs_16_bits)
     for stem in out.former_stems(images, lambda stem: mask_path(out, stem)):
         remove_own(mask_path(out, stem))
         remove_own(_overlay_path(out, stem))
+        remove_own(confidence_path(out, stem))
 
 
 def write_legend(path: Path, saved: SavedHead) -> None:
@@ -78,7 +86,7 @@ def _overlay_path(out: ResultsFolder, stem: str) -> Path:
     return out.path / "overlays" / f"{stem}.jpg"
 
 
-def _nodata_label(saved: SavedHead) -> int | None:
+def nodata_label(saved: SavedHead) -> int | None:
     """Return the mask value of pixels without data: the ignored value, if a mask can hold it and it is no class."""
     ignored = saved.record["ignore_index"]
     if ignored is None or not 0 <= ignored <= _LARGEST_16_BIT:

@@ -11,16 +11,25 @@ from dclfw.engine.inference.estimate import estimate_line, holds, scale_line
 from dclfw.engine.inference.mask_files import HEAD, mask_path
 from dclfw.engine.inference.new_scales import Taken
 from dclfw.engine.inference.results_folder import ResultsFolder
-from dclfw.engine.results import Result
+from dclfw.engine.inference.true_masks import TrueScores
+from dclfw.engine.inference.uncertain import list_uncertain
+from dclfw.engine.results import Result, Table
 from dclfw.pictures.classes import PALETTE
 from dclfw.prediction.saved import SavedHead
 from dclfw.reports.formatting import as_text, defined, printable
 
+_MOST_UNCERTAIN = 20  # in the details
+
 
 def labelled_result(
-    saved: SavedHead, images: NewImages, taken: Mapping[str, Taken], given_scale: float | None, out: ResultsFolder
+    saved: SavedHead,
+    images: NewImages,
+    taken: Mapping[str, Taken],
+    given_scale: float | None,
+    true: TrueScores | None,
+    out: ResultsFolder,
 ) -> Result:
-    """Return the result of a head that was fitted on labels, with the estimate of its scores."""
+    """Return the result of a head that was fitted on labels, with the estimate of its scores and any ``true`` ones."""
     record = saved.record
     scores = defined(record["scores"])
     classes = record["classes"]
@@ -32,13 +41,15 @@ def labelled_result(
         origin = "as their content shows" if saved.gauge else "because this head cannot measure scales"
     scales = {stem: image.scale for stem, image in taken.items()}
     lines, files = _files(images, out, "To use the head again without the labelled images")
-    rows = [[str(row["index"]), printable(row["name"]), as_text(row["iou"])] for row in classes]
-    summary = [
-        [["class", "name", "estimated IoU"], *rows],
-        estimate_line(record, taken),
-        scale_line(scales, origin),
-        *lines,
-    ]
+    summary: list[str | Table] = [_class_table(classes, true), estimate_line(record, taken)]
+    if true is not None:
+        scores |= {f"masks/{key}": value for key, value in true.scores.items()}
+        classes = [{**row, "true_iou": true.ious.get(row["index"], math.nan)} for row in classes]
+        summary.append(_true_line(true))
+    summary += [scale_line(scales, origin), *lines]
+    listed, confidences = list_uncertain(images, out)
+    if confidences:
+        summary.append(f"{listed} lists the images by their confidence, beginning with {next(iter(confidences))}.")
     unlabelled = record["unlabelled_classes"]
     if unlabelled:
         names = ", ".join(map(printable, unlabelled))
@@ -51,6 +62,8 @@ def labelled_result(
         "scales": scales,
         "unlike": [stem for stem, image in taken.items() if not image.is_like],
         "unlabelled_classes": unlabelled,
+        "uncertain": list(confidences)[:_MOST_UNCERTAIN],
+        "scored": 0 if true is None else true.images,
         **files,
     }
     return Result(out.path, scores, details, summary)
@@ -86,6 +99,24 @@ def cluster_result(
         **files,
     }
     return Result(out.path, metrics, details, summary)
+
+
+def _class_table(classes: Sequence[Mapping[str, Any]], true: TrueScores | None) -> Table:
+    header = ["class", "name", "estimated IoU"]
+    rows = [[str(row["index"]), printable(row["name"]), as_text(row["iou"])] for row in classes]
+    if true is not None:
+        header.append("IoU")
+        for cells, row in zip(rows, classes, strict=True):
+            cells.append(as_text(true.ious.get(row["index"], math.nan)))
+    return [header, *rows]
+
+
+def _true_line(true: TrueScores) -> str:
+    scores = true.scores
+    line = f"On the {true.images} image(s) that have true masks and were not fitted on,"
+    if "miou" not in scores:
+        return f"{line} the accuracy is {scores['accuracy']:.3f}. They hold one class, so there is no mIoU."
+    return f"{line} the mIoU is {scores['miou']:.3f} (95%: {scores['miou_low']:.3f} to {scores['miou_high']:.3f})."
 
 
 def _files(images: NewImages, out: ResultsFolder, use_of_head: str) -> tuple[list[str], dict[str, Any]]:

@@ -105,8 +105,8 @@ def _refuse_if_it_matters(encoder: Encoder, saved: SavedHead, images: NewImages,
         scale = 2 ** open_ones[index].by_size
         side = round(_TRIED_PATCHES * saved.head.tilings[0].cell / min(1, scale))
         part = images.image(index)[:, :side, :side]
-        agreement = (saved.head.predict(encoder, part) == saved.head.predict(encoder, part, scale)).float().mean()
-        if agreement < _LEAST_AGREEMENT:
+        as_it_is, scaled = (saved.head.predict(encoder, part, own).labels for own in (1, scale))
+        if (as_it_is == scaled).float().mean() < _LEAST_AGREEMENT:
             raise UserError(
                 f"{len(indices)} of the {len(images)} new images, such as {images.path(index)}, have another size than "
                 "the labelled ones, and their content does not tell why. If they show such scenes at another "

@@ -12,9 +12,9 @@ from torch import Tensor
 from tqdm import tqdm
 
 from dclfw.base.errors import UserError, log
-from dclfw.base.ledger import digest_of
 from dclfw.base.spacing import evenly_spaced
 from dclfw.data.files import decode
+from dclfw.data.files.contents import content_digest
 from dclfw.data.files.levels import refuse_other_ranges
 from dclfw.data.files.skipped import Skipped
 from dclfw.data.files.source import FileSource, Subset
@@ -69,7 +69,7 @@ class UnlabelledImages:
         if earlier is None or not origin.items() <= before.items() or before[_FITTED_ON] == own:
             return {**origin, _FITTED_ON: own}
         if self._all is self._new_images:
-            present = Counter(_digest_of(self._all, index) for index in range(len(self._all)))
+            present = Counter(content_digest(self._all, index) for index in range(len(self._all)))
             if Counter(earlier.record["images"]) <= present:
                 return before
         raise UserError(
@@ -121,7 +121,7 @@ class UnlabelledImages:
 
     @cached_property
     def _digests(self) -> dict[int, str]:
-        return {index: _digest_of(self._all, index) for index in self._indices}
+        return {index: content_digest(self._all, index) for index in self._indices}
 
     def _read_for(self, encoder: Encoder) -> None:
         """Read the images with the channels and the value range that suit an encoder, and tell the user how."""
@@ -186,15 +186,6 @@ def sizes_of(source: FileSource, indices: Iterable[int], skipped: Skipped) -> di
             continue
         sizes[index] = (height, width)
     return sizes
-
-
-def _digest_of(source: FileSource, index: int) -> str:
-    """Return a text that changes with an image's bytes, but not with its name or its time."""
-    try:
-        content = source.content(index)
-        return digest_of(source.path(index)) if content is None else digest([content])
-    except (OSError, UserError):
-        return "unreadable"
 
 
 def _nodata_value(ignore_index: int | None, count: int) -> int | None:

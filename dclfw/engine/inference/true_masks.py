@@ -1,0 +1,132 @@
+"""Scoring the masks that ``predict`` has written, where their images have true ones."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dclfw.base.errors import UserError, log
+from dclfw.base.files import is_users
+from dclfw.core.geometry import IGNORE
+from dclfw.core.labels import bands_of
+from dclfw.data.discovery.words import IMAGE, MASK, words_of
+from dclfw.data.files import decode
+from dclfw.data.files.contents import content_digest
+from dclfw.data.files.source import FileSource
+from dclfw.data.layouts.image_set import Folder, ImageSet
+from dclfw.data.layouts.new_images import MASKS_LEFT_OUT, NewImages
+from dclfw.data.masks.color_map import ColorMap
+from dclfw.engine.inference.mask_files import mask_path, nodata_label
+from dclfw.engine.inference.results_folder import ResultsFolder
+from dclfw.metrics.scores.intervals import miou_interval
+from dclfw.metrics.scores.probe import class_counts, class_ious, pooled_scores, stacked_counts
+from dclfw.metrics.scores.units import units_of
+from dclfw.prediction.saved import SavedHead
+
+_FOLDERS_UP = 2  # from images/val, say, to the folder that holds masks/val too
+
+
+class TrueScores(NamedTuple):
+    """How good some masks are."""
+
+    images: int
+    scores: dict[str, float]
+    """The ``accuracy``, and with two classes or more the ``miou`` and the ends of its interval."""
+    ious: dict[int, float]
+
+
+def score_masks(
+    saved: SavedHead, images: NewImages, labelled: Sequence[FileSource], out: ResultsFolder
+) -> TrueScores | None:
+    """Score the masks of the images that have true ones, among the ``labelled`` or in their own folder.
+
+    An image that the head was fitted on is left out, and so is a mask that the user has changed.
+    """
+    fitted_on = saved.record.get("fitted_on")
+    if fitted_on is None:
+        return None
+    places = {images.path(index).resolve(): index for index in range(len(images))}
+    pairs = dict(_with_masks(labelled, places)) or dict(_with_masks(_own_sources(saved, images), places))
+    counts = {}
+    for index, (source, place) in sorted(pairs.items()):
+        path = mask_path(out, images.stems[index])
+        if not path.is_file() or is_users(path) or content_digest(images, index) in fitted_on:
+            continue
+        try:
+            counts[index] = _counts(saved, path, source.labels(place))
+        except UserError as error:
+            log.warning("The masks are not scored against the true ones. %s", error)
+            return None
+    if not any(rows.any() for rows in counts.values()):
+        return None
+    by_image = stacked_counts(list(counts.values()))
+    total = by_image.sum(dim=0)
+    scores = pooled_scores(total)
+    if (total[:, 2] > 0).sum() < 2:  # a mask of one class everywhere would be perfect
+        del scores["miou"]
+    else:
+        scores["miou_low"], scores["miou_high"] = miou_interval(by_image, units_of(images, list(counts)).numbers)
+    return TrueScores(len(counts), scores, dict(enumerate(class_ious(total).tolist())))
+
+
+def _with_masks(
+    sources: Sequence[FileSource], places: Mapping[Path, int]
+) -> Iterator[tuple[int, tuple[FileSource, int]]]:
+    """Yield the index of each new image that has a mask in one of the sources, with that source and its place there."""
+    names = {path.name for path in places}  # which saves resolving every path
+    for source in sources:
+        for place in source.with_masks().tolist():
+            path = source.path(place)
+            if (path.name in names or path.is_symlink()) and path.resolve() in places:
+                yield places[path.resolve()], (source, place)
+
+
+def _own_sources(saved: SavedHead, images: NewImages) -> list[FileSource]:
+    """Return the splits of the set that the new images are part of, if its masks can be read as the labelled ones."""
+    root = images.root.resolve()
+    if MASKS_LEFT_OUT not in images.left_out:
+        named = [folder for folder in [root, *root.parents][:_FOLDERS_UP] if _is_called(folder, IMAGE)]
+        if not named or not _has_mask_folder(named[0].parent):
+            return []
+        root = named[0].parent
+    with suppress(UserError):  # nobody has asked for these masks, so their faults stop nothing
+        sources = ImageSet(Folder(str(root), saved.record["ignore_index"])).layout.all_images()
+        return [source for source in sources if _has_the_same_classes(source, saved)]
+    return []
+
+
+def _is_called(folder: Path, words: frozenset[str]) -> bool:
+    return bool(words.intersection(words_of(folder.name)))
+
+
+def _has_mask_folder(parent: Path) -> bool:
+    with suppress(OSError):
+        return any(_is_called(entry, MASK) and entry.is_dir() for entry in parent.iterdir())
+    return False
+
+
+def _has_the_same_classes(source: FileSource, saved: SavedHead) -> bool:
+    """Tell whether a class has the same number in a source as in the head, as far as names and colors show."""
+    masks = source.mask_set()
+    colors = masks.format.colors.classes if masks and masks.format.colors else {}
+    if any(colors.get(color) != int(index) for index, color in saved.record["colors"].items()):
+        return False
+    named = [row for row in saved.record["classes"] if row["name"] and row["index"] in source.class_names]
+    return all(source.class_names[row["index"]] == row["name"] for row in named)
+
+
+def _counts(saved: SavedHead, path: Path, labels: Tensor) -> Tensor:
+    """Return the ``class_counts`` of a mask's file. Pixels without data do not count."""
+    with decode.opened(path) as file:
+        numbers = np.array(file)
+    if saved.record["colors"]:
+        classes = {color: int(index) for index, color in saved.record["colors"].items()}
+        numbers = ColorMap(path, classes, {}).decode(numbers, path)
+    predicted = torch.from_numpy(numbers.astype(np.int32))
+    if (nodata := nodata_label(saved)) is not None:
+        labels = labels.masked_fill(predicted == nodata, IGNORE)
+    return stacked_counts([class_counts(predicted[band].long(), labels[band]) for band in bands_of(labels)]).sum(dim=0)
