@@ -18,6 +18,7 @@ from dclfw.commands.plugins import plugins
 from dclfw.commands.predict import predict
 from dclfw.commands.reproduce import reproduce
 from dclfw.commands.score import score
+from dclfw.commands.suggest import suggest
 from dclfw.commands.validate import validate
 from dclfw.engine.print_config import settings
 from dclfw.engine.results import Comparison, Diagnosis, Result, Run
@@ -42,5 +43,6 @@ __all__ = [
     "reproduce",
     "score",
     "settings",
+    "suggest",
     "validate",
 ]

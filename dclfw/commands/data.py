@@ -1,12 +1,10 @@
 """``dclfw data``: what a run would find in a folder."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch.nn.functional as F
 from lightning import LightningDataModule
 
 from dclfw.base.errors import UnreadableImageError, UserError
@@ -19,7 +17,6 @@ from dclfw.data.files.skipped import path_in
 from dclfw.data.files.source import FileSource
 from dclfw.data.layouts.overview import Overview, overview
 from dclfw.data.layouts.relatives import relative_lines, relatives_in
-from dclfw.data.source import as_float
 from dclfw.datamodules.folder import FolderData
 from dclfw.engine.arguments import split_options
 from dclfw.engine.results import Result, Table
@@ -27,13 +24,12 @@ from dclfw.engine.run_dir import RunDir
 from dclfw.engine.scope import job
 from dclfw.options.commands import DataOptions
 from dclfw.pictures.canvas import save
-from dclfw.pictures.contact_sheet import COLUMNS, Tile, contact_sheet
+from dclfw.pictures.contact_sheet import COLUMNS, Tile, contact_sheet, tile_of
 from dclfw.reports.formatting import printable
 
 _MOST_NAMED = 20  # files, for each reason to leave them out
 _MOST_PRINTED = 3  # of those, in the printed line
 _MOST_CLASSES = 40
-_TILE_SIDE = 256
 
 
 @job()
@@ -90,10 +86,8 @@ def _sources_of(module: FolderData) -> dict[str, FileSource]:
 def _draw_sheet(
     sources: Mapping[str, FileSource], names: dict[int, str], rgb_bands: Sequence[int] | None, directory: Path
 ) -> Path:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        tiles = {split: _tiles(source, rgb_bands) for split, source in sources.items()}
-        return save(contact_sheet(tiles, names), directory / "contact_sheet.png")
+    tiles = {split: _tiles(source, rgb_bands) for split, source in sources.items()}
+    return save(contact_sheet(tiles, names), directory / "contact_sheet.png")
 
 
 def _tiles(source: FileSource, rgb_bands: Sequence[int] | None) -> list[Tile]:
@@ -108,12 +102,7 @@ def _tiles(source: FileSource, rgb_bands: Sequence[int] | None) -> list[Tile]:
             labels = source.labels(index) if index in masked else None
         except UnreadableImageError:
             continue
-        shrink = min(1, _TILE_SIDE / max(image.shape[1:]))
-        size = [max(1, round(side * shrink)) for side in image.shape[1:]]
-        image = F.interpolate(as_float(for_model(image, 3, rgb_bands))[None], size, mode="area")[0]
-        if labels is not None:
-            labels = F.interpolate(labels[None, None].float(), size, mode="nearest-exact")[0, 0].long()
-        tiles.append(Tile(printable(source.path(index).name), image, labels))
+        tiles.append(tile_of(printable(source.path(index).name), for_model(image, 3, rgb_bands), labels))
     return tiles
 
 

@@ -15,7 +15,7 @@ from dclfw.options.groups import (
     DEVICES,
     IGNORE_INDEX,
     REDO_CHANGED,
-    InferenceOptions,
+    DeviceOptions,
     ModelOptions,
     NewImageOptions,
     RecipeOptions,
@@ -151,7 +151,7 @@ class ReproduceOptions(Options):
 
 @command("score")
 @dataclass(frozen=True, kw_only=True)
-class ScoreOptions(InferenceOptions):
+class ScoreOptions(DeviceOptions, ModelOptions):
     """Measure any model on unlabelled images. It gives PCR, effective rank and patch loss, on fixed views."""
 
     usage = "MODEL --data.root DIR"
@@ -197,12 +197,29 @@ class EvaluateOptions(ModelOptions):
     )
 
 
+@command("suggest")
+@dataclass(frozen=True, kw_only=True)
+class SuggestOptions(DeviceOptions):
+    """Name the images to label first, or next if some have masks. They cover the set's clusters of patches."""
+
+    usage = "DIR [--count N]"
+    word = Word("DIR")
+    config_keys = (IGNORE_INDEX, COLOR_MAP)
+
+    count: int = option("N", "how many images to name", default=12, least=1)
+    model: Any = option("MODEL", "whose features are clustered", default="facebook/dinov2-small")  # noqa: RUF009
+    images: int = option("N", "the most images to choose from, evenly spaced", default=1000, least=1)
+    seed: int = option("N", "of the clusters", default=0, least=0)
+    run_dir: str | None = option("DIR", "where the contact sheet goes, in place of runs/suggest-<time>", default=None)
+
+
 @command("predict")
 @dataclass(frozen=True, kw_only=True)
 class PredictOptions(NewImageOptions):
     """Write masks for new images, from a few labelled ones or none. --out gets masks/, overlays/ and the head.
 
-    The scale of each new image is chosen for it, unless you give --scale.
+    With labels it also gets confidence/ and uncertain.csv, and its masks are scored where true ones exist. The scale of
+    each new image is chosen for it, unless you give --scale.
     """
 
     usage = "MODEL --data.root LABELLED | --clusters K --images DIR --out DIR"

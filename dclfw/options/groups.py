@@ -50,7 +50,7 @@ class ModelOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class InferenceOptions(ModelOptions):
+class DeviceOptions(Options):
     """MODEL stays frozen, and runs on one device. The --data flags of `dclfw data` say how the images are read."""
 
     accelerator: str = option(
@@ -62,7 +62,7 @@ class InferenceOptions(ModelOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class NewImageOptions(InferenceOptions):
+class NewImageOptions(DeviceOptions, ModelOptions):
     """Each new image gets its own result. The same command goes on where it stopped."""
 
     images: str = option("DIR|FILE", "the new images, of any size")

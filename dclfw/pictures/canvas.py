@@ -1,5 +1,6 @@
 """Figures without pyplot, so that no window opens and no global state is kept."""
 
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +38,8 @@ def save(figure: Figure, path: Path) -> Path:
     """Write a figure as a PNG file, and return the file's path, which is another if the user's file is in the way."""
     try:
         path = place_for(path)
-        with replacing(path) as file:
+        with replacing(path) as file, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")  # in the name of a file or a class
             figure.savefig(file, format="png")
     except OSError as error:
         raise UserError(f"Cannot write {path}: {error.strerror}. Give another --run_dir.") from error

@@ -1,7 +1,6 @@
 """The masks, confidences, overlays and legend that ``predict`` writes."""
 
 import math
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from types import MappingProxyType
@@ -77,9 +76,7 @@ def write_legend(path: Path, saved: SavedHead) -> None:
     figure = Figure(figsize=(10, 0.3 + 0.25 * rows), layout="constrained")
     names = {row["index"]: row["name"] for row in saved.record["classes"]}
     add_legend(figure, saved.head.classes.numpy(), names)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        save(figure, path)
+    save(figure, path)
 
 
 def _overlay_path(out: ResultsFolder, stem: str) -> Path:
