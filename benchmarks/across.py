@@ -18,7 +18,7 @@ from dclfw.studies.measures.guide import image_sets
 _RECIPES = ("adapt", "distill")
 _INFONCE = {
     "loss": {"class_path": "InfoNCELoss", "negatives": "batch", "temperature": 0.1},
-    "strategy": "Across(4)",
+    "strategy": {"class_path": "Across", "k": 4},
     "views": "each",
     "sampler": {"class_path": "OverlapSampler", "stride": 16},
     "projector": {"class_path": "MLP", "dim": None},

@@ -9,6 +9,7 @@ from .callbacks.base import Diagnostic as Diagnostic
 from .callbacks.features import FeatureMonitor as FeatureMonitor
 from .callbacks.health import HealthMonitor as HealthMonitor
 from .callbacks.loss import LossMonitor as LossMonitor
+from .callbacks.masks import MaskMonitor as MaskMonitor
 from .callbacks.pairs import PairMonitor as PairMonitor
 from .callbacks.pictures import PictureMonitor as PictureMonitor
 from .callbacks.probe import ProbeMonitor as ProbeMonitor
@@ -34,6 +35,7 @@ from .datamodules.base import DenseDataModule as DenseDataModule
 from .datamodules.dataset import DatasetData as DatasetData
 from .datamodules.folder import FolderData as FolderData
 from .datamodules.retrieved import Retrieved as Retrieved
+from .datamodules.segment import SegmentData as SegmentData
 from .datamodules.synthetic import SyntheticData as SyntheticData
 from .encoders.aggregator import AggregatingViT as AggregatingViT
 from .encoders.base import Encoder as Encoder
@@ -69,6 +71,7 @@ from .modules.frozen_contrast import FrozenContrast as FrozenContrast
 from .modules.presets import InfoNCEContrast as InfoNCEContrast
 from .modules.presets import MSEContrast as MSEContrast
 from .modules.presets import SpectralContrast as SpectralContrast
+from .modules.segmenter import Segmenter as Segmenter
 from .modules.sync_batchnorm import TimmSyncBatchNorm as TimmSyncBatchNorm
 from .optim.fine_tuning import FineTuning as FineTuning
 from .optim.optimizers import LARS as LARS
@@ -88,6 +91,7 @@ from .samplers.pooled import PooledSampler as PooledSampler
 from .samplers.queries import QuerySampler as QuerySampler
 from .samplers.regions import RegionSampler as RegionSampler
 from .samplers.segments import SegmentSampler as SegmentSampler
+from .segmentation.unet import UNet as UNet
 from .strategies.across import Across as Across
 from .strategies.all_pairs import AllPairs as AllPairs
 from .strategies.base import PairStrategy as PairStrategy

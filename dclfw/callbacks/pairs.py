@@ -11,6 +11,7 @@ from dclfw.base import distributed
 from dclfw.base.errors import check_range
 from dclfw.callbacks.agreement import reference_for, role_of
 from dclfw.callbacks.base import Diagnostic, dense_data_of, field, pairs_by_term
+from dclfw.callbacks.masks import PredictsMasks
 from dclfw.core.types import MAIN_TERM
 from dclfw.features.reference_clusters import CIRCULAR, ReferenceLabels
 from dclfw.metrics import health
@@ -117,7 +118,7 @@ class PairMonitor(Diagnostic):
 
     def on_validation_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         shapes = dict(distributed.gather_lists(list(self._shapes.items())))  # a rank may have had no batch
-        if not shapes:
+        if not shapes and not isinstance(module, PredictsMasks):
             self.explain(trainer, "pairs/alpha", 'unavailable, because validation_step returned no "pairs".')
         for name, shape in shapes.items():
             values = self._measures_of(name, module).values()

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from dclfw.base.errors import check_range
 from dclfw.callbacks.base import callbacks_of, field, is_due, pairs_by_term
+from dclfw.callbacks.masks import MaskMonitor
 from dclfw.callbacks.pairs import PairMonitor
 from dclfw.callbacks.probe import ProbeMonitor
 from dclfw.core.types import MAIN_TERM, Batch, Pairs
@@ -27,7 +28,7 @@ class _LogsImages(Protocol):
 
 
 class PictureMonitor(Callback):
-    """Logs pictures of the first monitor batch: ``pictures/B``, ``pairs``, ``pca`` and, with a probe, ``probe``.
+    """Logs pictures of the first monitor batch: ``pictures/B``, ``pairs``, ``pca``, ``probe`` and ``masks``.
 
     Args:
         every_n_epochs: How often, besides before training and after the last epoch. 0 turns them off.
@@ -61,6 +62,9 @@ class PictureMonitor(Callback):
         for probe in callbacks_of(trainer, ProbeMonitor):
             if probe.example is not None and self._is_due(trainer):
                 self._log(trainer, "probe", prediction_picture(*probe.example))
+        for masks in callbacks_of(trainer, MaskMonitor):
+            if masks.example is not None and self._is_due(trainer):
+                self._log(trainer, "masks", prediction_picture(*masks.example))
 
     def _is_due(self, trainer: Trainer) -> bool:
         return trainer.is_global_zero and is_due(trainer, self.every_n_epochs)

@@ -32,6 +32,7 @@ from dclfw.engine.scope import job
 from dclfw.evaluation.cluster import evaluate_cluster
 from dclfw.evaluation.detection import evaluate_detection
 from dclfw.evaluation.detector_training import read_detector
+from dclfw.evaluation.finetune import evaluate_finetune
 from dclfw.evaluation.knn import evaluate_knn
 from dclfw.evaluation.linear import evaluate_linear
 from dclfw.evaluation.settings import Hardware, Settings
@@ -67,7 +68,7 @@ def evaluate(
     config: Configs = (),
     task: str | None = None,
 ) -> Result:
-    """Measure what the backbone of any MODEL is good for: the ``task`` "linear", "knn", "cluster" or "detection".
+    """Measure the backbone of any MODEL by the ``task`` "linear", "knn", "cluster", "finetune" or "detection".
 
     The images are ``overrides["data.root"]``, a live Dataset as "data.dataset", or a datamodule as "data". The files
     are named after the task, so that several tasks, and a training run, can share a directory.
@@ -153,6 +154,8 @@ def _run_task(inputs: TaskInputs, description: str, directory: Path) -> Result:
         scores = evaluate_detection(inputs, directory / _DETECTOR)
     elif settings.task == "linear":
         scores = evaluate_linear(inputs)
+    elif settings.task == "finetune":
+        scores = evaluate_finetune(inputs)
     elif settings.task == "cluster":
         scores = evaluate_cluster(inputs)
     else:

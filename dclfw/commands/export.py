@@ -5,11 +5,13 @@ from typing import Any
 
 from dclfw.config.registry import load_plugins
 from dclfw.config.request import Overrides, PathLike, Request
+from dclfw.core.pixel_values import Values
 from dclfw.engine.arguments import load_model, only_options
 from dclfw.engine.results import Result
 from dclfw.engine.scope import job
 from dclfw.export import bundle
 from dclfw.options.commands import ExportOptions
+from dclfw.reports.formatting import printable
 from dclfw.weights.load import Loaded, Model
 
 
@@ -37,6 +39,8 @@ def _summary(loaded: Loaded, format: str, record: dict[str, Any]) -> list[str]:
         lines.append(f"Without: {', '.join(record['left_out'])} (not trained, or {format} has no place for it)")
     if record["passes_through"]:
         lines.append(f"Neutral: {', '.join(record['passes_through'])} (not trained, so set to hand the features on)")
+    if "class_names" in record:
+        lines.append(f"Output:  logits (N, classes, H, W) of {', '.join(map(printable, record['class_names']))}")
     lines += _input_lines(loaded, format, record)
     lines.append(f"Load:    {record['usage']}")
     return lines
@@ -53,7 +57,7 @@ def _input_lines(loaded: Loaded, format: str, record: dict[str, Any]) -> list[st
             f"Input:   {images} from 0 to 1, standardized by {inputs['standardized_by']} "
             f"with mean {inputs['mean']} and std {inputs['std']}"
         ]
-    start = f"Input:   {images} with the files' own numbers, whose range is {loaded.encoder.values}."
+    start = f"Input:   {images} with the files' own numbers, whose range is {loaded.encoder.values or Values()}."
     if record["preparation"] is None:
         return [f"{start} The model applies it, the mean and the std."]
     return [

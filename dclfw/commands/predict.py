@@ -31,12 +31,21 @@ from dclfw.engine.scope import job
 from dclfw.options.commands import PredictOptions
 from dclfw.prediction.saved import SavedHead
 from dclfw.prediction.scales import LARGEST_SCALE
-from dclfw.weights.load import Model, fingerprint_of
+from dclfw.segmentation.stored import fingerprint_of_run, head_of
+from dclfw.weights.load import Loaded, Model, fingerprint_of
 
 _LEGEND = "legend.png"
 _CLUSTERS = "clusters.png"
 _OUTPUTS = ("masks/", "overlays/", "confidence/", HEAD, _LEGEND)
 _CLUSTER_OUTPUTS = ("masks/", "overlays/", HEAD, _LEGEND, _CLUSTERS)
+_READS_AS_FITTED = (
+    "A saved head or a run of `segment` reads images as it was fitted. Leave out --labels and the --data flags. For "
+    "new images in another range of numbers, give --new_range."
+)
+_NEEDS_A_HEAD = (
+    "predict needs either images with masks, as --data.root DIR, or a saved head, as --head FILE, unless MODEL is a "
+    "run of `segment`. For masks without labels, give --clusters K."
+)
 
 
 @job()
@@ -52,7 +61,7 @@ def predict(
     """Fit a light head, with labels or without, and write each new image's mask. The same call goes on if stopped.
 
     Args:
-        model: Any MODEL. It stays frozen.
+        model: Any MODEL, which stays frozen. A run of ``segment`` needs no labels and no head.
         overrides: "data.root" for the labelled images, or "head" for a saved head, and the command's other flags.
         images: A new image, or a folder of them.
         out: Where ``masks``, ``overlays``, ``confidence`` and the head are written.
@@ -66,26 +75,40 @@ def predict(
         check_range("--scale", options.scale, 0, LARGEST_SCALE, open_low=True)
     if options.head is None and options.clusters is not None:
         return _with_clusters(model, options, folder, options.clusters)
-    if (options.head is None) == (folder.root is None):
-        raise UserError(
-            "predict needs either images with masks, as --data.root DIR, or a saved head, as --head FILE. For masks "
-            "without labels, give --clusters K."
-        )
+    if options.head is None and folder.root is None:
+        return _with_own_decoder(model, options, folder)
+    if options.head is not None and folder.root is not None:
+        raise UserError(_NEEDS_A_HEAD)
     if options.head is None:
         return _with_labelled_images(model, options, folder)
     if options.labels or folder != Folder():
-        raise UserError(
-            "A saved head reads images as it was fitted. Leave out --labels and the --data flags. For new images in "
-            "another range of numbers, give --new_range."
-        )
+        raise UserError(_READS_AS_FITTED)
     return _with_saved_head(model, options, Path(options.head).expanduser())
+
+
+def _with_own_decoder(model: Model, options: PredictOptions, folder: Folder) -> Result:
+    out = ResultsFolder(options, "predict")
+    new_images = _new_images(out)
+    loaded = _load(model, options)
+    saved = head_of(loaded)
+    if saved is None:
+        raise UserError(_NEEDS_A_HEAD)
+    if options.labels or folder != Folder():
+        raise UserError(_READS_AS_FITTED)
+    source = _source({"model": fingerprint_of_run(loaded)}, options, loaded.encoder, out)
+    with out.writing(source, [name for name in _OUTPUTS if name != HEAD]):
+        result = _write(loaded.encoder, saved, new_images, options, out, source)
+    out.skipped.check(len(new_images), options.max_unreadable)
+    return result
 
 
 def _with_labelled_images(model: Model, options: PredictOptions, folder: Folder) -> Result:
     out = ResultsFolder(options, "predict")
     labelled = LabelledImages(folder, options.labels)
     new_images = _new_images(out, labelled.mask_files())
-    encoder, description = _load(model, options)
+    encoder, description, _, stored = _load(model, options)
+    if stored.masks is not None:  # an estimate on the images that its encoder was trained on would flatter it
+        raise UserError(_READS_AS_FITTED)
     labelled.read_for(encoder)
 
     identity = {"model": fingerprint_of(encoder), "labels": labelled.digest()}
@@ -104,7 +127,7 @@ def _with_clusters(model: Model, options: PredictOptions, folder: Folder, count:
     out = ResultsFolder(options, "predict")
     new_images = _new_images(out)
     unlabelled = UnlabelledImages(folder, new_images)
-    encoder, description = _load(model, options)
+    encoder, description, *_ = _load(model, options)
 
     identity: dict[str, Any] = {"model": fingerprint_of(encoder)}
     saved = _earlier_head(out, identity)
@@ -122,7 +145,7 @@ def _with_clusters(model: Model, options: PredictOptions, folder: Folder, count:
 def _with_saved_head(model: Model, options: PredictOptions, path: Path) -> Result:
     out = ResultsFolder(options, "predict")
     new_images = _new_images(out)
-    encoder, _ = _load(model, options)
+    encoder = _load(model, options).encoder
     saved = SavedHead.load(path / HEAD if path.is_dir() else path)
     if saved.record["model"] != fingerprint_of(encoder):
         raise UserError(f"{path} was fitted on another model: {saved.record['description']}. Give that as MODEL.")
@@ -161,12 +184,13 @@ def _new_range(options: PredictOptions) -> Pairs | None:
     return None if options.new_range is None else checked_pairs(options.new_range, "--new_range")
 
 
-def _load(model: Model, options: PredictOptions) -> tuple[Encoder, str]:
-    """Return a MODEL's encoder on the chosen device, and its description."""
+def _load(model: Model, options: PredictOptions) -> Loaded:
+    """Return a MODEL whose encoder is on the chosen device."""
     device = device_of(options.accelerator)
     loaded = load_model(model, options)
     log.info("Loaded %s.", loaded.description)
-    return loaded.encoder.to(device), loaded.description
+    loaded.encoder.to(device)
+    return loaded
 
 
 def _earlier_head(out: ResultsFolder, identity: dict[str, Any]) -> SavedHead | None:
@@ -194,7 +218,8 @@ def _write(
     too_bright = choose_readings(new_images, saved, _new_range(options))
     taken = choose_scales(encoder, saved, new_images, options.scale, out.path, source)
     taken |= {stem: taken[stem]._replace(is_like=False) for stem in too_bright & taken.keys()}
-    saved.save(out.path / HEAD)
+    if not saved.is_of_a_run:
+        saved.save(out.path / HEAD)
     write_legend(out.path / _LEGEND, saved)
     write_masks(encoder, saved, new_images, {stem: image.scale for stem, image in taken.items()}, out)
     true = score_masks(saved, new_images, labelled, out)

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import torch
+
 from dclfw.base.devices import device_of, full_precision
 from dclfw.base.errors import UserError, log
 from dclfw.config.registry import load_plugins
@@ -17,7 +19,9 @@ from dclfw.engine.scope import job
 from dclfw.options.commands import SuggestOptions
 from dclfw.pictures.canvas import save
 from dclfw.pictures.contact_sheet import ranked_sheet, tile_of
+from dclfw.prediction.saved import SavedHead
 from dclfw.reports.formatting import printable
+from dclfw.segmentation.stored import head_of
 from dclfw.weights.load import load_encoder
 
 _MOST_SHOWN = 60
@@ -49,13 +53,15 @@ def suggest(
     candidates = Candidates(folder, options.images)
     candidates.check(options.count)
 
+    device = device_of(options.accelerator)
+    run = None if options.run is None else _head_of_run(options.run, device)
     loaded = load_encoder(options.model, quiet=True)
     log.info("Loaded %s.", loaded.description)
-    encoder = loaded.encoder.to(device_of(options.accelerator))
+    encoder = loaded.encoder.to(device)
     candidates.read_for(encoder)
     skipped = Skipped()
     looked_at = len(candidates.labelled) + len(candidates.open)
-    chosen = candidates.choose(encoder, options.count, options.seed, skipped, None)
+    chosen = candidates.choose(encoder, options.count, options.seed, skipped, run)
     skipped.check(looked_at, options.max_unreadable)
 
     directory = RunDir(options.run_dir, "suggest")
@@ -72,6 +78,15 @@ def suggest(
     when = f"next, after the {len(candidates.labelled)} that have masks" if candidates.labelled else "first"
     summary = [f"Label these {when}. The best comes first.", *map(printable, paths), f"The contact sheet is {sheet}"]
     return Result(directory.path, {}, details, summary)
+
+
+def _head_of_run(run: str, device: torch.device) -> SavedHead:
+    loaded = load_encoder(run)
+    loaded.encoder.to(device)
+    head = head_of(loaded)
+    if head is None:
+        raise UserError(f"{run} has no decoder to be unsure with. Give a run of `segment` as --run, or any as --model.")
+    return head
 
 
 def _draw_sheet(candidates: Candidates, chosen: Sequence[int], directory: Path) -> Path:

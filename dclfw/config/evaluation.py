@@ -27,7 +27,7 @@ def evaluation_settings(request: Request) -> Settings:
 
     parameters = parameters_of(Settings)
     schema.check_keys(config, parameters, "", "evaluate")
-    check_choice("--task", config.get("task", "linear"), ("linear", "knn", "cluster", "detection"))
+    check_choice("--task", config.get("task", "linear"), ("linear", "knn", "cluster", "finetune", "detection"))
     check_choice("--split", config.get("split") or "val", ("val", "test"))
     arguments: Config = {}
     for key, value in config.items():

@@ -119,8 +119,7 @@ class FolderData(DenseDataModule):
         return train.reading.channels
 
     def splits(self) -> Splits:
-        most_held_out = self.monitor_size if self.monitor_root is None else 0
-        train, val = file_sources(self.images.layout.pretraining_splits(most_held_out, self.seed))
+        train, val = file_sources(self.images.layout.pretraining_splits(self._most_held_out(), self.seed))
         for split, scored in self._also_scored(val):
             train = self.images.layout.without_copies(train, scored, split)
         splits = Splits(train, val)
@@ -165,6 +164,9 @@ class FolderData(DenseDataModule):
         if used < len(self.sources.train):
             lines.append(f"The steps use {used} of the training images (--data.max_images).")
         return lines + self.images.pixel_lines()
+
+    def _most_held_out(self) -> int:
+        return self.monitor_size if self.monitor_root is None else 0
 
     def _also_scored(self, val: FileSource) -> Iterator[tuple[str, FileSource]]:
         """Yield the images that may be scored and whose copies the layout's splits keep, with a word for them."""

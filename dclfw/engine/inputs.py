@@ -20,6 +20,7 @@ from dclfw.datamodules.base import DenseDataModule
 from dclfw.engine import input_files
 from dclfw.engine.definitions import Definitions
 from dclfw.modules.contract import RunModule
+from dclfw.segmentation.pieces import ScaledPieces
 
 KEY = "inputs"
 """The key under which a checkpoint holds the fingerprints."""
@@ -136,7 +137,7 @@ def _sources_of(data: DenseDataModule) -> dict[str, ImageSource]:
     sources = {"the training images": data.source_of("train"), "the validation images": data.source_of("val")}
     if data.monitor_sources.train is not data.sources.train:
         sources["the probe's images"] = data.monitor_sources.train
-    return sources
+    return {title: source.whole if isinstance(source, ScaledPieces) else source for title, source in sources.items()}
 
 
 def _test_for_unreadable(source: ImageSource, skipped: set[Path | None]) -> Callable[[str], bool] | None:

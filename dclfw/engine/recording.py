@@ -14,6 +14,7 @@ from dclfw.base.errors import OutOfTime, UserError, log
 from dclfw.base.files import read_text
 from dclfw.callbacks.base import Diagnostic, callbacks_of
 from dclfw.callbacks.health import HealthMonitor
+from dclfw.callbacks.masks import MaskMonitor
 from dclfw.callbacks.speed import SpeedMonitor
 from dclfw.callbacks.start import starts_from_weights
 from dclfw.config import live
@@ -84,6 +85,7 @@ def record(
     with directory.owned():
         loggers = [*_wandb_loggers(experiment, directory, settings, resume), metrics]
         always = [CurrentEpoch(), SpeedMonitor(), health, GpuArithmetic(settings["trainer"]["benchmark"])]
+        always.append(MaskMonitor())
         trainer = _trainer(experiment, directory, launch, [*always, *callbacks], loggers)
         directory.save_config(settings)
         is_finished = _run_to_its_end(work, trainer, settings)

@@ -5,13 +5,13 @@ import statistics
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from dclfw.base.errors import UserError
 from dclfw.base.spacing import evenly_spaced
 from dclfw.core.labels import resized_labels
+from dclfw.data.loading.choosing import drawn_indices
 from dclfw.data.loading.cutting import Cutting
 from dclfw.data.loading.pieces import Pieces
 from dclfw.evaluation.encoding import encoded_views, whole_image
@@ -50,8 +50,7 @@ def label_draws(job: TaskInputs) -> list[Sequence[int]]:
         return [range(count)]
     if settings.labels > count:
         raise UserError(f"--labels is {settings.labels}, but there are only {count} labelled training images.")
-    generators = (np.random.default_rng((settings.seed_everything, draw)) for draw in range(settings.draws))
-    return [sorted(rng.choice(count, settings.labels, replace=False).tolist()) for rng in generators]
+    return [drawn_indices(count, settings.labels, settings.seed_everything, draw) for draw in range(settings.draws)]
 
 
 def score(job: TaskInputs, cutting: Cutting, fits: Sequence[Fit]) -> TaskScores:

@@ -58,6 +58,16 @@ class Knn:
 
 
 @dataclass
+class Finetune:
+    """The U-Net."""
+
+    steps: int = 300
+
+    def __post_init__(self) -> None:
+        check_range("finetune.steps", self.steps, 1)
+
+
+@dataclass
 class Detection:
     """The detector and its fine-tuning, as docs/evaluation.md explains them. The defaults suit any encoder."""
 
@@ -123,12 +133,13 @@ class Hardware:
 class Settings:
     """All settings of one evaluation."""
 
-    task: Literal["linear", "knn", "cluster", "detection"] = "linear"
+    task: Literal["linear", "knn", "cluster", "finetune", "detection"] = "linear"
     split: Literal["val", "test"] | None = None
     seed_everything: int = 0
     data: Data = field(default_factory=Data)
     linear: Linear = field(default_factory=Linear)
     knn: Knn = field(default_factory=Knn)
+    finetune: Finetune = field(default_factory=Finetune)
     detection: Detection = field(default_factory=Detection)
     trainer: Hardware = field(default_factory=Hardware)
     labels: int | None = None
@@ -144,4 +155,6 @@ class Settings:
         if self.labels is not None and self.task == "cluster":
             raise UserError("The task cluster is fitted without labels. Leave out --labels.")
         if self.labels is not None and self.task == "detection":
-            raise UserError("--labels is for the tasks linear and knn. For detection, give a smaller data set.")
+            raise UserError("--labels is for the tasks linear, knn and finetune. For detection, give a smaller set.")
+        if self.task == "finetune" and self.trainer.precision == "16-mixed":
+            raise UserError("The task finetune scales no gradients. Give --trainer.precision bf16-mixed or 32-true.")

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from safetensors import SafetensorError
@@ -17,6 +17,7 @@ from torch import Tensor
 from dclfw import __version__
 from dclfw.base.errors import UserError, check_choice
 from dclfw.export.base import Format
+from dclfw.export.masks_to_onnx import MasksOnnx
 from dclfw.export.to_detectron2 import Detectron2
 from dclfw.export.to_onnx import Onnx
 from dclfw.export.to_timm import Timm
@@ -42,7 +43,8 @@ def export(loaded: Loaded, kind: str, out: Path) -> dict[str, Any]:
     check_choice("--format", kind, _FORMATS)
     if not all(tensor.isfinite().all() for tensor in loaded.encoder.state_dict().values()):
         raise UserError("The weights hold NaN or infinity: training diverged. Export an earlier checkpoint.")
-    target = _FORMATS[kind](loaded, out)
+    writes_masks = kind == "onnx" and loaded.stored.masks is not None
+    target = (MasksOnnx if writes_masks else _FORMATS[kind])(loaded, out)
     new_folders = [folder for folder in (out, *out.parents) if not os.path.lexists(folder)]
     try:
         out.mkdir(parents=True, exist_ok=True)
@@ -63,6 +65,8 @@ def export(loaded: Loaded, kind: str, out: Path) -> dict[str, Any]:
                 folder.rmdir()
     usage = target.usage()
     preparation = None if target.standardizes or target.own_numbers is None else target.own_numbers.code()
+    if writes_masks:
+        record |= {key: json.loads(text) for key, text in cast(MasksOnnx, target).metadata().items()}
     return record | {"files": files, "difference": difference, "usage": usage, "preparation": preparation}
 
 

@@ -33,10 +33,10 @@ class _AllMaps(nn.Module):
         self.training = encoder.training
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        return self.backbone.maps(images if self.values is None else _pixels(images, self.values))
+        return self.backbone.maps(images if self.values is None else traceable_pixels(images, self.values))
 
 
-def _pixels(numbers: Tensor, values: Values) -> Tensor:
+def traceable_pixels(numbers: Tensor, values: Values) -> Tensor:
     """Return ``values.pixels(numbers)``, without the shortcut for complete images that a graph cannot hold."""
     numbers = without_nodata(numbers, values.nodata)
     is_missing = numbers.isnan()
@@ -99,15 +99,27 @@ class Onnx(Format):
         self._example = None
         return took_any_size
 
+    def traced(self) -> nn.Module:
+        """Return the network that becomes the graph."""
+        return _AllMaps(self.encoder, self.values)
+
+    def outputs(self) -> list[str]:
+        """Return the names of the graph's outputs."""
+        return [f"stride{stride}" for stride in self.encoder.strides]
+
+    def metadata(self) -> dict[str, str]:
+        """Return the texts that the file holds besides its graph."""
+        return {}
+
     def write(self, directory: Path) -> None:
         example = self.random_images(2, self.size) if self._example is None else self._example
         axes = {0: "batch", 2: "height", 3: "width"} if self.any_size else {0: "batch"}
-        outputs = [f"stride{stride}" for stride in self.encoder.strides]
         try:
-            graph = onnx_graph(_AllMaps(self.encoder, self.values), example, axes, outputs)
+            graph = onnx_graph(self.traced(), example, axes, self.outputs())
         except Exception as error:  # tracing runs the network's own code
             cause = str(error.__cause__ or error).strip().partition("\n")[0]
             raise UserError(f"PyTorch cannot export {self.architecture} to ONNX: {cause} {_REMEDY}") from error
+        graph.model.metadata_props.update(self.metadata())
         graph.save(directory / _FILE, external_data=False)
 
     def reload(self, directory: Path, images: Tensor) -> Sequence[Tensor]:

@@ -43,7 +43,6 @@ class Tiling(NamedTuple):
         return self._replace(cell=self.cell / scale)
 
 
-@torch.no_grad()
 def tiled_map(
     encoder: Encoder, image: Tensor, tiling: Tiling, head: Callable[[Tensor], Tensor] | None = None
 ) -> Tensor:
@@ -54,8 +53,31 @@ def tiled_map(
     stride = encoder.strides[encoder.level_near(tiling.stride)]
     extractor = FeatureExtractor(partial(encoder.feature_map, stride=stride), encoder.mean.device)
     grid = tiling.grid(*image.shape[1:])
-    places, (height, width) = _places(grid, tiling.tile)
-    least_pixels = max(encoder.strides)  # a network may refuse fewer
+    return blended_tiles(extractor, image, grid, tiling.tile, stride, max(encoder.strides), head)
+
+
+@torch.no_grad()
+def blended_tiles(
+    extractor: FeatureExtractor,
+    image: Tensor,
+    grid: tuple[int, int],
+    tile: tuple[int, int],
+    stride: int,
+    least_pixels: int,
+    head: Callable[[Tensor], Tensor] | None = None,
+) -> Tensor:
+    """Return any network's map (D, rows, cols) of an image, on the CPU.
+
+    Args:
+        extractor: The network.
+        image: (C, H, W), uint8 or from 0 to 1.
+        grid: The map's rows and columns.
+        tile: A tile's rows and columns.
+        stride: The pixels that the network is given along the side of each of those cells.
+        least_pixels: The shortest side that it takes.
+        head: It is applied to the tiles' maps.
+    """
+    places, (height, width) = _places(grid, tile)
     pixels = max(height * stride, least_pixels), max(width * stride, least_pixels)
     batch_size = max(1, _BATCH_PIXELS // math.prod(pixels))
 

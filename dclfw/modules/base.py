@@ -32,7 +32,7 @@ _FUNCTION = "a function"
 
 
 class DenseModule(Component, ScheduledModule):
-    """The base of ``DenseContrast`` and ``FrozenContrast``. A subclass's ``forward`` gives a batch's ``StepOutput``."""
+    """The base of every recipe's module. A subclass's ``forward`` gives a batch's ``StepOutput``."""
 
     def __init__(
         self,

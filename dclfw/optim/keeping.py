@@ -83,3 +83,10 @@ def _group_rates(optimizer: Optimizer) -> list[float]:
     """Return the rates of the parameter groups that may hold a part of the encoder."""
     groups = [group for group in optimizer.groups if not _OF_THE_HEADS.search(group.match)]
     return [group.settings[OWN_RATE] for group in groups if OWN_RATE in group.settings]
+
+
+def decoding_share(encoder: Encoder) -> float:
+    """Return an encoder's share of the rate at which a decoder is trained on masks. BatchNorm bears a higher one."""
+    if not is_trained(encoder):
+        return 1
+    return 1 / 6 if has_batchnorm(encoder) else 1 / 50

@@ -172,13 +172,14 @@ class ScoreOptions(DeviceOptions, ModelOptions):
 class EvaluateOptions(ModelOptions):
     """Measure a backbone by segmentation or detection. --print_config shows every setting, and each is a flag."""
 
-    usage = "MODEL --data.root DIR [--task linear|knn|cluster|detection]"
+    usage = "MODEL --data.root DIR [--task linear|knn|cluster|finetune|detection]"
     takes_config = True
     prints_config = True
     config_keys = (
         ConfigKey("task", "linear", "segmentation by a linear classifier on frozen features"),
         ConfigKey("task", "knn", "segmentation by the nearest training patches, with no training"),
         ConfigKey("task", "cluster", "segmentation by k-means without labels, matched to the classes afterwards"),
+        ConfigKey("task", "finetune", "segmentation by a U-Net, in which the backbone is fine-tuned"),
         ConfigKey("task", "detection", "fine-tune a Faster or Mask R-CNN; the same command and --run_dir resume it"),
         ConfigKey("config", "NAME|FILE", "detection/voc_c4 or detection/coco_fpn, and after it cpu to shrink it"),
         ConfigKey("data.root", "DIR", "images with masks, Pascal VOC or COCO"),
@@ -208,6 +209,7 @@ class SuggestOptions(DeviceOptions):
 
     count: int = option("N", "how many images to name", default=12, least=1)
     model: Any = option("MODEL", "whose features are clustered", default="facebook/dinov2-small")  # noqa: RUF009
+    run: str | None = option("RUN", "a run of `segment`; the patches that it is unsure of count more", default=None)
     images: int = option("N", "the most images to choose from, evenly spaced", default=1000, least=1)
     seed: int = option("N", "of the clusters", default=0, least=0)
     run_dir: str | None = option("DIR", "where the contact sheet goes, in place of runs/suggest-<time>", default=None)
@@ -219,10 +221,10 @@ class PredictOptions(NewImageOptions):
     """Write masks for new images, from a few labelled ones or none. --out gets masks/, overlays/ and the head.
 
     With labels it also gets confidence/ and uncertain.csv, and its masks are scored where true ones exist. The scale of
-    each new image is chosen for it, unless you give --scale.
+    each new image is chosen for it, unless you give --scale. A run of `segment` needs neither labels nor clusters.
     """
 
-    usage = "MODEL --data.root LABELLED | --clusters K --images DIR --out DIR"
+    usage = "MODEL [--data.root LABELLED | --clusters K] --images DIR --out DIR"
     config_keys = (
         ConfigKey("data.root", "DIR", "images with masks, or any for --clusters; of splits, only train is fitted on"),
         IGNORE_INDEX,

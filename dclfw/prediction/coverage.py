@@ -11,19 +11,19 @@ _CLUSTERS = 96
 _ENOUGH = 2.0  # patches of a cluster, beyond which each further one teaches ever less
 
 
-def cluster_counts(patches: Sequence[Tensor], doubts: Sequence[Tensor], seed: int) -> Tensor:
+def cluster_counts(patches: Sequence[Tensor], weights: Sequence[Tensor], seed: int) -> Tensor:
     """Return (images, clusters), how many of each image's patches (M, D) are in each cluster of all images' patches.
 
-    A patch counts by its doubt (M,) over the mean doubt.
+    A patch counts by its weight (M,).
     """
     generator = torch.Generator().manual_seed(seed)
     quota = max(1, MOST_PATCHES // len(patches))
     sample = torch.cat([rows[torch.randperm(len(rows), generator=generator)[:quota]] for rows in patches])
     clusters = fit_clusters(sample, min(_CLUSTERS, len(sample)), seed)
     counts = torch.zeros(len(patches), len(clusters.centers))
-    for own, rows, doubt in zip(counts, patches, doubts, strict=True):
-        own.index_add_(0, clusters.cosines(rows.T[:, None]).argmax(dim=0)[0], doubt)
-    return counts / torch.cat(list(doubts)).mean()
+    for own, rows, weight in zip(counts, patches, weights, strict=True):
+        own.index_add_(0, clusters.cosines(rows.T[:, None]).argmax(dim=0)[0], weight)
+    return counts
 
 
 def covering(counts: Tensor, labelled: Collection[int], count: int) -> list[int]:

@@ -70,7 +70,11 @@ class Example(NamedTuple):
 
 def example_of(encoder: Encoder, tilings: Sequence[Tiling], image: Tensor, labels: Tensor) -> Example:
     """Encode an image (C, H, W) that has the labels (H, W)."""
-    maps = [tiled_map(encoder, image, tiling) for tiling in tilings]
+    return example_from([tiled_map(encoder, image, tiling) for tiling in tilings], image, labels)
+
+
+def example_from(maps: Sequence[Tensor], image: Tensor, labels: Tensor) -> Example:
+    """Return the example of an image whose features are known."""
     guide = guide_of(image[None], *maps[-1].shape[1:])[0]
     # A head predicts on the guide's cells, so a finer tally would tell no more.
     grid = min(labels.shape[0], guide.shape[1]), min(labels.shape[1], guide.shape[2])

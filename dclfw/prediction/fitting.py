@@ -22,11 +22,7 @@ _FEWEST_FOLDS = 4
 def fit_head(examples: Sequence[Example], tilings: Sequence[Tiling]) -> MaskHead:
     """Fit a classifier for each tiling on labelled images."""
     classes = _classes_of(examples)
-    if len(classes) < 2:
-        raise UserError(
-            f"The masks hold only the classes {classes.tolist()}, and it takes two. If --data.ignore_index (255 by "
-            "default) is a class of yours, set it to null."
-        )
+    check_two_classes(classes.tolist())
     generator = torch.Generator().manual_seed(0)
     classifiers = [_fit_level(examples, level, classes, generator) for level in range(len(tilings))]
     weights = torch.stack([classifier.weight.T for classifier in classifiers])
@@ -35,6 +31,15 @@ def fit_head(examples: Sequence[Example], tilings: Sequence[Tiling]) -> MaskHead
     shares /= shares.sum()
     weights, biases = weights * shares[:, None, None], biases * shares[:, None]
     return MaskHead(tilings, weights.float(), biases.float(), classes, follows_edges=True)
+
+
+def check_two_classes(classes: Sequence[int]) -> None:
+    """Refuse masks that hold nothing to tell apart."""
+    if len(classes) < 2:
+        raise UserError(
+            f"The masks hold only the classes {classes}, and it takes two. If --data.ignore_index (255 by default) is "
+            "a class of yours, set it to null."
+        )
 
 
 def folds_for(groups: int) -> int:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial, reduce
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import torch
 import torch.nn.functional as F
@@ -13,6 +13,21 @@ from dclfw.encoders.base import Encoder
 from dclfw.features.tiles import Tiling, tiled_map
 from dclfw.prediction.edges import FINER, along_edges, guide_of
 from dclfw.prediction.pixels import Prediction, decided, places_of, rows_at
+
+
+class AnyHead(Protocol):
+    """What ``predict`` asks of a head."""
+
+    @property
+    def classes(self) -> Tensor:
+        """The mask values that it can predict, in order."""
+
+    @property
+    def tilings(self) -> Sequence[Tiling]:
+        """The scales at which it sees an image, from coarse to fine."""
+
+    def predict(self, encoder: Encoder, image: Tensor, scale: float = 1) -> Prediction:
+        """Return the classes of an image (C, H, W), which is enlarged by ``scale`` for the encoder."""
 
 
 class MaskHead(NamedTuple):

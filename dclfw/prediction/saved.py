@@ -14,7 +14,7 @@ from dclfw.data.files.decode import Reading
 from dclfw.encoders.base import Encoder
 from dclfw.features.tiles import Tiling, tiled_map
 from dclfw.prediction.gauge import Gauge
-from dclfw.prediction.head import MaskHead
+from dclfw.prediction.head import AnyHead, MaskHead
 from dclfw.storage import migrate
 from dclfw.storage.format import FORMAT
 
@@ -27,7 +27,7 @@ _RESPONSE_TOLERANCE = 0.02  # a GPU's TF32 changes features by about a tenth of 
 class SavedHead(NamedTuple):
     """A head, with all that is needed to use it without the labelled images."""
 
-    head: MaskHead
+    head: AnyHead
     reading: Reading
     """How the labelled images were read. New images are read in the same way."""
     record: dict[str, Any]
@@ -40,7 +40,13 @@ class SavedHead(NamedTuple):
         """Whether the head was fitted without labels. Its record then has an ``origin`` in place of ``labels``."""
         return "origin" in self.record
 
+    @property
+    def is_of_a_run(self) -> bool:
+        """Whether the head is a run's own decoder, which has no file. Its record then has ``held_out`` scores."""
+        return "held_out" in self.record
+
     def save(self, path: Path) -> None:
+        assert isinstance(self.head, MaskHead)
         saved = {
             "format": FORMAT,
             "tilings": self.head.tilings,

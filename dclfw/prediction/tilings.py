@@ -31,6 +31,7 @@ _JUDGED_SIDE = 1024  # in pixels, which bounds the time that a large image takes
 # variance and 0.055 of its labels. A mosaic of Dubai's tiles at half their resolution loses 0.09 and 0.08.
 _MOST_LOST_LABELS = 0.075
 _MOST_LOST_VARIANCE = 0.04
+_MOST_LOST_OF_CLASS = 0.4
 _LARGEST_PHOTO_CELL = (
     48  # up to 768 x 576 pixels, sharp photographs lose more, and gain little from four times the work
 )
@@ -57,7 +58,7 @@ def tilings_for(size: Size, labelled: Iterable[tuple[Tensor, Tensor]] = ()) -> l
     coarsest = probe_cell(size)
     count = 3 if coarsest / 4 >= _STRIDE else 2
     cells = [coarsest / 2**level for level in range(count)]
-    parts = [_judged_part(image, labels) for image, labels in labelled if (labels != IGNORE).any()]
+    parts = [_judged_part(image, labels, labels != IGNORE) for image, labels in labelled if (labels != IGNORE).any()]
     while parts and cells[-1] / 2 >= _FINEST_CELL and _lose_detail(cells, parts):
         cells = [*cells, cells[-1] / 2][-count:]
     return [Tiling(cell, (_tile_side(size[0] / cell), _tile_side(size[1] / cell)), _STRIDE) for cell in cells]
@@ -82,11 +83,10 @@ def _tile_side(patches: float) -> int:
     return min(max(round(patches), _SHORTEST_TILE_SIDE), _LONGEST_TILE_SIDE)
 
 
-def _judged_part(image: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-    """Return copies of an image (C, H, W) and its labels (H, W) around one labelled pixel in their middle."""
-    is_labelled = labels != IGNORE
-    row = int(is_labelled.any(dim=1).nonzero().median())
-    col = int(is_labelled[row].nonzero().median())
+def _judged_part(image: Tensor, labels: Tensor, matters: Tensor) -> tuple[Tensor, Tensor]:
+    """Return copies of an image (C, H, W) and its labels (H, W) around a pixel amid those that matter."""
+    row = int(matters.any(dim=1).nonzero().median())
+    col = int(matters[row].nonzero().median())
     top = max(0, min(row - _JUDGED_SIDE // 2, labels.shape[0] - _JUDGED_SIDE))
     left = max(0, min(col - _JUDGED_SIDE // 2, labels.shape[1] - _JUDGED_SIDE))
     rows, cols = slice(top, top + _JUDGED_SIDE), slice(left, left + _JUDGED_SIDE)
@@ -103,8 +103,27 @@ def _lose_detail(cells: Sequence[float], parts: Sequence[tuple[Tensor, Tensor]])
     return statistics.median(lost_variance(image, cells[-2] / _STRIDE) for image, _ in parts) > limit
 
 
+def loses_a_class(labelled: Iterable[tuple[Tensor, Tensor]], cell: float) -> bool:
+    """Tell whether cells of this side would lose most of some class, in images (C, H, W) with labels (H, W)."""
+    found, lost = [], []
+    for image, whole in labelled:
+        for index in classes_in(whole):
+            _, labels = _judged_part(image, whole, whole == index)
+            found.append(labels[labels == index])
+            lost.append(_are_lost(labels, cell)[labels == index])
+    if not found:
+        return False
+    pixels = torch.cat(found)
+    return bool((pixels.bincount(torch.cat(lost).double()) > _MOST_LOST_OF_CLASS * pixels.bincount()).any())
+
+
 def _lost_labels(labels: Tensor, cell: float) -> float:
     """Return the share of the labelled pixels that a head with such patches gets wrong, however good its features."""
+    return float(_are_lost(labels, cell)[labels != IGNORE].float().mean())
+
+
+def _are_lost(labels: Tensor, cell: float) -> Tensor:
+    """Tell for each pixel whether another class has more of the cells around it."""
     best = torch.zeros(labels.shape)
     own = torch.zeros(labels.shape)
     for index in classes_in(labels):
@@ -112,7 +131,7 @@ def _lost_labels(labels: Tensor, cell: float) -> float:
         share = _blurred(is_of_class[None].float(), cell, "bilinear")[0]
         best = best.maximum(share)
         own = torch.where(is_of_class, share, own)
-    return float((own < best)[labels != IGNORE].float().mean())
+    return own < best
 
 
 def lost_variance(image: Tensor, shrink: float) -> float:

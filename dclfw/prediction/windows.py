@@ -55,10 +55,10 @@ def _window(part: Tensor, zoom: float, side: int) -> Tensor:
     """Return a part (C, h, w) of an image, zoomed. If it does not fill the window, it is mirrored."""
     size = [max(1, round(length * zoom)) for length in part.shape[1:]]
     zoomed = F.interpolate(as_float(part[None]), size, mode="bicubic", antialias=True)[0].clamp(0, 1)
-    return zoomed[:, _mirrored(size[0], side)][:, :, _mirrored(size[1], side)]
+    return zoomed[:, mirrored(size[0], side)][:, :, mirrored(size[1], side)]
 
 
-def _mirrored(length: int, wanted: int) -> Tensor:
+def mirrored(length: int, wanted: int) -> Tensor:
     """Return ``wanted`` indices that run to and fro over ``range(length)``."""
     places = torch.arange(wanted) % (2 * length)
     return places.minimum(2 * length - 1 - places)

@@ -39,6 +39,8 @@ def answer(directory: Path, settings: Mapping[str, Any], history: History, pretr
         return Answer(None, "This run is not finished.", "Go on with it:", [go_on])
     if "head" in _arguments(settings.get("model")):
         return _of_a_head(directory, settings)
+    if "decoder" in _arguments(settings.get("model")):
+        return _of_a_decoder(directory, history)
     verdict = verdict_on(history, pretrained)
     if verdict is None:
         return _without_a_measure(directory, settings, history, name_of_origin(pretrained))
@@ -58,6 +60,22 @@ def _of_a_head(directory: Path, settings: Mapping[str, Any]) -> Answer:
         _command("evaluate", directory, *(_data_flags(settings) or _ANY_LABELLED_DATA), "--task", "cluster"),
     ]
     return Answer(None, text, "Write masks without labels, or score its clusters on images that have masks:", commands)
+
+
+def _of_a_decoder(directory: Path, history: History) -> Answer:
+    """Say how good the masks of a segmentation are, if that is known."""
+    last = history.get(max(history, default=0), {})
+    text = "How good its masks are is not known, as there are no held-out ones with two classes. Look at some."
+    if "masks/miou" in last:
+        ends = f"{last['masks/miou_low']:.3f} to {last['masks/miou_high']:.3f}"
+        text = f"Its masks of held-out images have an mIoU of {last['masks/miou']:.3f} (95%: {ends})."
+    if not (directory / "checkpoints").is_dir():
+        return Answer(None, text, "", [])
+    commands = [
+        _command("predict", directory, "--images", "NEW", "--out", "predicted"),
+        _command("export", directory, "--format", "onnx", "--out", "deployed"),
+    ]
+    return Answer(None, text, "Write masks for new images, or export it as one file:", commands)
 
 
 def _without_a_measure(directory: Path, settings: Mapping[str, Any], history: History, origin: str) -> Answer:

@@ -1,7 +1,11 @@
 """What is shown of a run, and in which order, in its report and in the W&B workspace alike."""
 
 CURVES: dict[str, dict[str, tuple[str, ...]]] = {
-    "Probes": {"Linear probe": ("probe/miou", "probe/accuracy"), "Agreement": ("features/agreement",)},
+    "Probes": {
+        "Linear probe": ("probe/miou", "probe/accuracy"),
+        "Agreement": ("features/agreement",),
+        "Held-out masks": ("masks/miou", "masks/accuracy"),
+    },
     "The trade-off": {
         "Label error": ("pairs/alpha", "pairs/alpha_estimate"),
         "Eigenvalue": ("pairs/mu_k1", "graph/gamma_k1"),
@@ -19,6 +23,7 @@ CURVES: dict[str, dict[str, tuple[str, ...]]] = {
 """Sections, their panels, and each panel's keys."""
 
 PICTURES = {
+    "pictures/masks": "Masks",
     "pictures/probe": "Predictions",
     "pictures/pca": "Main components",
     "pictures/pairs": "Positive pairs",
@@ -29,6 +34,8 @@ PICTURES = {
 CAPTIONS = {
     "Linear probe": "How well a linear classifier segments held-out images from the features. Higher is better.",
     "Agreement": "How often a patch's nearest patches share its cluster under the reference. Higher is better.",
+    "Held-out masks": "How well a run of `segment` segments images that it was not trained on. Higher is better.",
+    "Masks": "From the top: held-out images, their masks, and what the run predicts.",
     "Label error": "The share of the pairs that join two classes. It grows with more pairs.",
     "Eigenvalue": "B's mu_{k+1} and, with frozen features, the whole graph's gamma_{k+1}. More pairs lower them.",
     "Bound": "2 alpha / (1 - the eigenvalue). On real images, only gamma's has ranked pairs, on frozen features.",

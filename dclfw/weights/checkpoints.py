@@ -9,6 +9,8 @@ from dclfw.storage import migrate
 from dclfw.weights.spec import encoder_spec
 from dclfw.weights.stored import Network, Stored, under
 
+_AROUND_THE_ENCODER = ("terms.", "head.", "decoder.", "frozen.")
+
 
 def read_run(checkpoint: dict[str, Any], path: Path, teacher: bool) -> Stored:
     """Return the student's or the teacher's weights in a checkpoint, with the descriptions of their networks."""
@@ -22,11 +24,12 @@ def read_run(checkpoint: dict[str, Any], path: Path, teacher: bool) -> Stored:
         raise UserError(f"{path} is damaged: it does not describe its model. Use another checkpoint.") from error
     if teacher and not encoder:
         raise UserError(f"{path} was trained without a teacher. Leave out --teacher.")
-    heads = {key: value for key, value in state.items() if key.startswith(("terms.", "head."))}
+    heads = {key: value for key, value in state.items() if key.startswith(_AROUND_THE_ENCODER)}
     if teacher:  # the teacher's heads take the names of the student's
         heads |= {key.replace(".teacher.", ".", 1): value for key, value in heads.items() if ".teacher." in key}
     network: Network = "teacher" if teacher else "student"
     origin = f"the {network} of {path} at step {checkpoint.get('global_step', 0)}"
     own = checkpoint["dclfw"]
     began_trained = bool(own.get("pretrained"))
-    return Stored(encoder, origin, network, spec, model, heads, values=values_in(own), began_trained=began_trained)
+    stored = Stored(encoder, origin, network, spec, model, heads, values=values_in(own), began_trained=began_trained)
+    return stored._replace(masks=None if teacher else own.get("masks"))

@@ -27,7 +27,7 @@ class Stored(NamedTuple):
     model: dict[str, Any] | None = None
     """The spec of a run's whole model."""
     heads: State = MappingProxyType({})
-    """The tensors around the encoder: a run's ``terms.*`` or ``head.*``, or another project's own heads."""
+    """The tensors around the encoder: a run's other parts, or another project's own heads."""
     reason: str = ""
     """Why these weights were taken of a run directory."""
     is_fallback: bool = False
@@ -38,6 +38,8 @@ class Stored(NamedTuple):
     """Whether the layers that no feature map depends on hold trained weights, and not a random start."""
     left_out: Sequence[str] = ()
     """The network's untrained stages, which an export does not hold."""
+    masks: dict[str, Any] | None = None
+    """The record of the labels, if the run has a decoder that was trained on masks."""
 
 
 def under(prefix: str, state: State) -> dict[str, Tensor]:

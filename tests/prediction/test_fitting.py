@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from dclfw.engine.inference.labelled_pieces import with_every_class
+from dclfw.data.loading.choosing import with_every_class
 from dclfw.features.tiles import Tiling
 from dclfw.metrics.scores.probe import class_counts
 from dclfw.prediction import fitting, head, pixels

@@ -1,6 +1,7 @@
 """Which images, and how much of each, a probe takes when it cannot take all."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -50,3 +51,29 @@ def equal_parts(lengths: Sequence[int], total: int) -> list[int]:
     longer = np.flatnonzero(available > level)
     parts[longer[list(evenly_spaced(len(longer), total - int(parts.sum())))]] += 1
     return [int(part) for part in parts]
+
+
+def with_every_class(classes: Sequence[Collection[int]], most: int) -> list[int]:
+    """Choose about ``most`` items, given each one's classes: first for the rarest classes, and then evenly spaced.
+
+    Each class gets an equal part of half the room, so that a rare one keeps all of its items.
+    """
+    if len(classes) <= most:
+        return list(range(len(classes)))
+    holders = defaultdict(list)
+    for place, own in enumerate(classes):
+        for index in own:
+            holders[index].append(place)
+    quota = max(1, most // (2 * max(1, len(holders))))
+    chosen: set[int] = set()
+    for places in sorted(holders.values(), key=len):
+        lacking = max(0, quota - len(chosen.intersection(places)))
+        others = [place for place in places if place not in chosen]
+        chosen.update(others[place] for place in evenly_spaced(len(others), lacking))
+    rest = [place for place, own in enumerate(classes) if own and place not in chosen]
+    return sorted(chosen.union(rest[place] for place in evenly_spaced(len(rest), max(0, most - len(chosen)))))
+
+
+def drawn_indices(count: int, wanted: int, seed: int, draw: int) -> list[int]:
+    """Return one of the seeded draws of ``wanted`` among ``count`` labelled images, which all commands share."""
+    return sorted(np.random.default_rng((seed, draw)).choice(count, wanted, replace=False).tolist())

@@ -81,7 +81,7 @@ class Cutting(NamedTuple):
 
     def quotas(self, source: ImageSource, indices: Sequence[int], total: int) -> dict[int, int]:
         """Return how many pieces each of some images may give, by its index, for about ``total`` in all."""
-        sizes = (_size_of(source, index) for index in indices)
+        sizes = (size_of(source, index) for index in indices)
         pieces = [1 if size is None else len(self.windows(*size)) for size in sizes]
         return {index: max(1, part) for index, part in zip(indices, equal_parts(pieces, total), strict=True)}
 
@@ -141,7 +141,7 @@ def _parts(length: int, count: int) -> list[tuple[int, int]]:
 
 def _some_images(source: ImageSource) -> list[_Image]:
     """Return some evenly spaced images of a source, less those that cannot be read."""
-    sizes = {index: _size_of(source, index) for index in evenly_spaced(len(source), _MEASURED_IMAGES)}
+    sizes = {index: size_of(source, index) for index in evenly_spaced(len(source), _MEASURED_IMAGES)}
     return [_Image(source, index, size) for index, size in sizes.items() if size is not None]
 
 
@@ -151,7 +151,7 @@ def _median_size(images: Sequence[_Image]) -> tuple[int, int] | None:
     return ordinary[(len(ordinary) - 1) // 2] if ordinary else None
 
 
-def _size_of(source: ImageSource, index: int) -> tuple[int, int] | None:
+def size_of(source: ImageSource, index: int) -> tuple[int, int] | None:
     """Return an image's width and height, or None if it cannot be read. The loader then says why."""
     try:
         if isinstance(source, FileSource) and source.is_in_files:

@@ -16,33 +16,60 @@ def holds(taken: Mapping[str, Taken]) -> bool:
     return 2 * sum(image.is_like for image in taken.values()) >= len(taken)
 
 
+def scores_in(record: Mapping[str, Any]) -> dict[str, float]:
+    """Return the estimated scores in a head's record, by their keys."""
+    if "held_out" not in record:
+        return record["scores"]
+    return {f"held_out/{key}": value for key, value in record["held_out"].get("scores", {}).items()}
+
+
+def classes_in(record: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Return a row for each class in a head's record, with its estimated ``iou``."""
+    ious = record.get("held_out", {}).get("ious", {})
+    return [{"iou": ious.get(row["index"], math.nan), **row} for row in record["classes"]]
+
+
 def estimate_line(record: Mapping[str, Any], taken: Mapping[str, Taken]) -> str:
     """Give the estimated mIoU and the images that it is for, or the reason why there is none."""
-    scores = record["scores"]
-    labelled = record["labelled"]
-    if math.isnan(scores["cross_validation/miou"]):
-        if labelled == 1:
-            return "There is no estimate of the mIoU, because that takes two labelled images."
-        return (
-            f"There is no estimate of the mIoU, because the {labelled} labelled images are all of one clip or scene, "
-            "or copies of each other. Label an image of another."
-        )
+    if reason := _why_none(record):
+        return f"There is no estimate of the mIoU, because {reason}"
     unlike = [stem for stem, image in taken.items() if not image.is_like]
     if not holds(taken):
         return (
             f"There is no estimate of the mIoU, because {len(unlike)} of the {len(taken)} new images are unlike the "
             f"labelled ones, as {unlike[0]} is. Look at their overlays, and label some of them."
         )
-    groups = record.get("groups", labelled)
-    line = f"The estimated mIoU is {scores['cross_validation/miou']:.3f}"
-    if "cross_validation/miou_low" in scores:
-        line += f" (95%: {scores['cross_validation/miou_low']:.3f} to {scores['cross_validation/miou_high']:.3f})"
-    line += f", by {folds_for(groups)}-fold cross-validation on the {labelled} labelled images"
-    if groups < labelled:
-        line += f", which form {groups} groups of related ones"
+    scores = {key.partition("/")[2]: value for key, value in scores_in(record).items()}
+    line = f"The estimated mIoU is {scores['miou']:.3f}"
+    if "miou_low" in scores:
+        line += f" (95%: {scores['miou_low']:.3f} to {scores['miou_high']:.3f})"
+    line += f", {_method(record)}"
     if unlike:
         return f"{line}. It does not hold for {len(unlike)} new image(s) that are unlike those, such as {unlike[0]}."
     return f"{line}."
+
+
+def _why_none(record: Mapping[str, Any]) -> str | None:
+    if "held_out" in record:
+        is_scored = "held_out/miou" in scores_in(record)
+        return None if is_scored else "the run has not scored these weights on held-out masks. Look at the overlays."
+    if not math.isnan(record["scores"]["cross_validation/miou"]):
+        return None
+    if record["labelled"] == 1:
+        return "that takes two labelled images."
+    return (
+        f"the {record['labelled']} labelled images are all of one clip or scene, or copies of each other. Label an "
+        "image of another."
+    )
+
+
+def _method(record: Mapping[str, Any]) -> str:
+    if "held_out" in record:
+        return f"on {record['held_out']['images']} images that the run has held out"
+    labelled = record["labelled"]
+    groups = record.get("groups", labelled)
+    method = f"by {folds_for(groups)}-fold cross-validation on the {labelled} labelled images"
+    return f"{method}, which form {groups} groups of related ones" if groups < labelled else method
 
 
 def scale_line(scales: Mapping[str, float], origin: str) -> str:

@@ -11,19 +11,19 @@ from tqdm import tqdm
 
 from dclfw.base.errors import UnreadableImageError, UserError, check_range, log
 from dclfw.base.ledger import digest_of
-from dclfw.data.files.contents import content_digest
 from dclfw.data.files.levels import refuse_other_ranges
 from dclfw.data.files.skipped import Skipped
 from dclfw.data.files.source import FileSource, Subset
 from dclfw.data.layouts.image_set import Folder, ImageSet
+from dclfw.data.loading.choosing import drawn_indices, with_every_class
 from dclfw.data.related import related_groups
 from dclfw.encoders.base import Encoder
-from dclfw.engine.inference.labelled_pieces import MOST_EXAMPLES, Encoded, LabelledPieces, with_every_class
-from dclfw.engine.inference.new_ranges import numbers_record
+from dclfw.engine.inference.labelled_pieces import MOST_EXAMPLES, Encoded, LabelledPieces
 from dclfw.metrics.scores.intervals import miou_interval
 from dclfw.metrics.scores.probe import class_ious, pooled_scores
 from dclfw.prediction.examples import classes_in
 from dclfw.prediction.fitting import cross_validate, fit_head
+from dclfw.prediction.records import labels_record
 from dclfw.prediction.saved import SavedHead, response_of
 
 _MOST_RELATED = 2048  # images among which relatives are sought, also through those that were not drawn
@@ -94,25 +94,16 @@ class LabelledImages:
         head = fit_head(encoded.examples, encoded.tilings)
         groups = self._groups(encoded.origins)
         scores, ious = _estimate(encoded, groups)
-        classes = [
-            {"index": index, "name": self._source.class_names.get(index, ""), "iou": ious.get(index, math.nan)}
-            for index in head.classes.tolist()
-        ]
-        learned = {*head.classes.tolist(), self._images.folder.ignore_index}
+        used = Subset(self._source, sorted(set(encoded.origins)))
         record = {
             **origin,
+            **labels_record(used, self._images, head.classes.tolist(), encoded.sizes),
             "response": response_of(encoder),
-            "classes": classes,
-            "unlabelled_classes": [name for index, name in self._source.class_names.items() if index not in learned],
             "scores": {f"cross_validation/{key}": value for key, value in scores.items()},
-            "labelled": len(set(encoded.origins)),
-            "fitted_on": [content_digest(self._source, index) for index in sorted(set(encoded.origins))],
             "groups": len(set(groups)),
-            "sizes": encoded.sizes,
-            "colors": self._colors(),
-            "ignore_index": self._images.folder.ignore_index,
-            **numbers_record(self._source, self._images),
         }
+        for row in record["classes"]:
+            row["iou"] = ious.get(row["index"], math.nan)
         return SavedHead(head, self._images.reading, record, encoded.gauge)
 
     def _groups(self, origins: list[int]) -> list[int]:
@@ -120,13 +111,6 @@ class LabelledImages:
         if len(self._all) <= _MOST_RELATED:
             return related_groups(self._all)[self._indices][origins].tolist()
         return related_groups(self._source)[origins].tolist()
-
-    def _colors(self) -> dict[str, int]:
-        """Return each class's first color, if the masks are in color."""
-        masks = self._source.mask_set()
-        if not masks or not masks.format.colors:
-            return {}
-        return {str(index): color for color, index in reversed(masks.format.colors.classes.items())}
 
 
 def _estimate(encoded: Encoded, groups: list[int]) -> tuple[dict[str, float], dict[int, float]]:
@@ -144,7 +128,7 @@ def _chosen(source: FileSource, count: int | None) -> np.ndarray:
     indices = np.arange(len(source))
     if count is not None:
         check_range("--labels", count, 1, len(source))
-        indices = np.sort(np.random.default_rng((0, 0)).choice(len(source), count, replace=False))
+        indices = indices[drawn_indices(len(source), count, 0, 0)]
     if len(indices) <= MOST_EXAMPLES:
         return indices
     classes = [_classes_of(source, index) for index in tqdm(indices.tolist(), "Reading the masks", unit="mask")]

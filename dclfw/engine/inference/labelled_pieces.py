@@ -14,6 +14,7 @@ from dclfw.core.geometry import IGNORE
 from dclfw.core.pixel_values import filled
 from dclfw.data.files.skipped import Skipped
 from dclfw.data.files.source import FileSource
+from dclfw.data.loading.choosing import with_every_class
 from dclfw.encoders.base import Encoder
 from dclfw.features.tiles import Tiling
 from dclfw.prediction.examples import Example, classes_in, example_of
@@ -142,27 +143,6 @@ class LabelledPieces:
                 self._skipped.add([str(error)])
             else:
                 yield index, filled(image), mark_nodata(labels, image, IGNORE)
-
-
-def with_every_class(classes: Sequence[Collection[int]], most: int) -> list[int]:
-    """Choose about ``most`` items, given each one's classes: first for the rarest classes, and then evenly spaced.
-
-    Each class gets an equal part of half the room, so that a rare one keeps all of its items.
-    """
-    if len(classes) <= most:
-        return list(range(len(classes)))
-    holders = defaultdict(list)
-    for place, own in enumerate(classes):
-        for index in own:
-            holders[index].append(place)
-    quota = max(1, most // (2 * max(1, len(holders))))
-    chosen: set[int] = set()
-    for places in sorted(holders.values(), key=len):
-        lacking = max(0, quota - len(chosen.intersection(places)))
-        others = [place for place in places if place not in chosen]
-        chosen.update(others[place] for place in evenly_spaced(len(others), lacking))
-    rest = [place for place, own in enumerate(classes) if own and place not in chosen]
-    return sorted(chosen.union(rest[place] for place in evenly_spaced(len(rest), max(0, most - len(chosen)))))
 
 
 def mark_nodata(labels: Tensor, image: Tensor, value: int) -> Tensor:

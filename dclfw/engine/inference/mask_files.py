@@ -17,6 +17,7 @@ from dclfw.engine.inference.results_folder import ResultsFolder
 from dclfw.pictures.canvas import save
 from dclfw.pictures.classes import PALETTE, add_legend
 from dclfw.prediction import outputs
+from dclfw.prediction.head import MaskHead
 from dclfw.prediction.saved import SavedHead
 
 HEAD = "head.safetensors"
@@ -53,7 +54,7 @@ def write_masks(
     nodata = nodata_label(saved)
     needs_16_bits = max(int(classes.max()), nodata or 0) > _LARGEST_8_BIT
     for stem, image in out.pending(images, lambda stem: mask_path(out, stem), "Predicting", accepts_edits=True):
-        if stem in maps:
+        if stem in maps and isinstance(saved.head, MaskHead):
             labels, confidence = saved.head.classify([maps[stem]], image.shape[1], image.shape[2])
         else:
             labels, confidence = saved.head.predict(encoder, filled(image), scales.get(stem, 1))

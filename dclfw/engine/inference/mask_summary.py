@@ -7,13 +7,13 @@ from typing import Any
 
 from dclfw.data.files.skipped import KEY as SKIPPED
 from dclfw.data.layouts.new_images import NewImages
-from dclfw.engine.inference.estimate import estimate_line, holds, scale_line
+from dclfw.engine.inference.estimate import classes_in, estimate_line, holds, scale_line, scores_in
 from dclfw.engine.inference.mask_files import HEAD, mask_path
 from dclfw.engine.inference.new_scales import Taken
 from dclfw.engine.inference.results_folder import ResultsFolder
-from dclfw.engine.inference.true_masks import TrueScores
 from dclfw.engine.inference.uncertain import list_uncertain
 from dclfw.engine.results import Result, Table
+from dclfw.metrics.scores.whole_masks import MaskScores
 from dclfw.pictures.classes import PALETTE
 from dclfw.prediction.saved import SavedHead
 from dclfw.reports.formatting import as_text, defined, printable
@@ -26,13 +26,13 @@ def labelled_result(
     images: NewImages,
     taken: Mapping[str, Taken],
     given_scale: float | None,
-    true: TrueScores | None,
+    true: MaskScores | None,
     out: ResultsFolder,
 ) -> Result:
     """Return the result of a head that was fitted on labels, with the estimate of its scores and any ``true`` ones."""
     record = saved.record
-    scores = defined(record["scores"])
-    classes = record["classes"]
+    scores = defined(scores_in(record))
+    classes = classes_in(record)
     if not holds(taken):
         scores = dict.fromkeys(scores)
         classes = [{**row, "iou": math.nan} for row in classes]
@@ -40,7 +40,9 @@ def labelled_result(
     if given_scale is None:
         origin = "as their content shows" if saved.gauge else "because this head cannot measure scales"
     scales = {stem: image.scale for stem, image in taken.items()}
-    lines, files = _files(images, out, "To use the head again without the labelled images")
+    lines, files = _files(
+        images, out, None if saved.is_of_a_run else "To use the head again without the labelled images"
+    )
     summary: list[str | Table] = [_class_table(classes, true), estimate_line(record, taken)]
     if true is not None:
         scores |= {f"masks/{key}": value for key, value in true.scores.items()}
@@ -101,7 +103,7 @@ def cluster_result(
     return Result(out.path, metrics, details, summary)
 
 
-def _class_table(classes: Sequence[Mapping[str, Any]], true: TrueScores | None) -> Table:
+def _class_table(classes: Sequence[Mapping[str, Any]], true: MaskScores | None) -> Table:
     header = ["class", "name", "estimated IoU"]
     rows = [[str(row["index"]), printable(row["name"]), as_text(row["iou"])] for row in classes]
     if true is not None:
@@ -111,7 +113,7 @@ def _class_table(classes: Sequence[Mapping[str, Any]], true: TrueScores | None) 
     return [header, *rows]
 
 
-def _true_line(true: TrueScores) -> str:
+def _true_line(true: MaskScores) -> str:
     scores = true.scores
     line = f"On the {true.images} image(s) that have true masks and were not fitted on,"
     if "miou" not in scores:
@@ -119,13 +121,14 @@ def _true_line(true: TrueScores) -> str:
     return f"{line} the mIoU is {scores['miou']:.3f} (95%: {scores['miou_low']:.3f} to {scores['miou_high']:.3f})."
 
 
-def _files(images: NewImages, out: ResultsFolder, use_of_head: str) -> tuple[list[str], dict[str, Any]]:
+def _files(images: NewImages, out: ResultsFolder, use_of_head: str | None) -> tuple[list[str], dict[str, Any]]:
     """Return the lines and the details that say which files there are."""
     written = sum(mask_path(out, stem).is_file() for stem in images.stems)
     lines = [
         f"{written} of {len(images)} images have a mask in {out.path / 'masks'}, and a picture in overlays beside it.",
-        f"{use_of_head}, give --head {out.path / HEAD}",
     ]
+    if use_of_head is not None:
+        lines.append(f"{use_of_head}, give --head {out.path / HEAD}")
     if out.kept:
         lines.append(f"{len(out.kept)} of these masks are your own and were left as they are, such as {out.kept[0]}")
     details = {

@@ -4,32 +4,13 @@ import json
 import math
 import statistics
 from collections.abc import Sequence
-from typing import Any
 
 from dclfw.base.errors import UserError
-from dclfw.base.spacing import evenly_spaced
 from dclfw.core.pixel_values import Values
 from dclfw.data.files.levels import Expected, Level, ends_of, levels_of
 from dclfw.data.files.ranges import Pairs
-from dclfw.data.files.source import FileSource
-from dclfw.data.layouts.image_set import ImageSet
 from dclfw.data.layouts.new_images import NewImages
 from dclfw.prediction.saved import SavedHead
-
-_LEVELLED_FILES = 64
-
-
-def numbers_record(source: FileSource, images: ImageSet) -> dict[str, Any]:
-    """Return what a head must know of the numbers in its ``source``, to tell new images in another range."""
-    is_wide = images.sample.is_wide
-    indices = evenly_spaced(len(source), len(source) if is_wide else _LEVELLED_FILES)
-    levels = list(levels_of(source, indices, with_pictures=True).values())
-    in_range = [level for level in levels if level.unit == 1 or not images.reading.values.range]
-    return {
-        "is_wide": is_wide,
-        "has_pictures": not is_wide or any(level.is_eight_bit for level in levels),
-        "levels": Expected.of_files(in_range) if in_range else None,
-    }
 
 
 def choose_readings(images: NewImages, saved: SavedHead, new_range: Pairs | None) -> set[str]:

@@ -1,17 +1,20 @@
 """The images that ``suggest`` chooses among, and their patches."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from tqdm import tqdm
 
 from dclfw.base.errors import UserError, log
 from dclfw.base.spacing import evenly_spaced
+from dclfw.core import geometry
 from dclfw.data.files.levels import refuse_other_ranges
 from dclfw.data.files.skipped import Skipped
+from dclfw.data.files.source import Subset
 from dclfw.data.layouts.image_set import Folder, ImageSet
 from dclfw.data.loading.cutting import DEFAULT_SIZE
 from dclfw.data.loading.order import FixedOrder
@@ -21,12 +24,21 @@ from dclfw.encoders.base import Encoder
 from dclfw.features.extraction import FeatureExtractor
 from dclfw.frozen.stored_maps import StoredMaps
 from dclfw.prediction.coverage import cluster_counts, covering
-
-Doubt = Callable[[int, Tensor, tuple[int, int]], Tensor]
-"""Gives the doubt (h, w) in the patches of an image's part, from the image's index, the part's box and its grid."""
+from dclfw.prediction.pixels import CERTAIN
+from dclfw.prediction.saved import SavedHead
+from dclfw.segmentation.network import NetworkHead
 
 _BATCH_SIZE = 8
 _CACHE_GB = 4.0
+_DOUBT_SIDE = 256  # of the map of an image's doubt
+_LEAST_DOUBT = 0.01  # so that a run which is sure of everything leaves the choice to the clusters
+
+
+class _Part(NamedTuple):
+    """Where some of an image's patches are."""
+
+    box: Tensor
+    grid: tuple[int, int]
 
 
 class Candidates:
@@ -63,31 +75,47 @@ class Candidates:
             refuse_other_ranges(self.source, len(self.open))
         self.images.announce()
 
-    def choose(self, encoder: Encoder, count: int, seed: int, skipped: Skipped, doubt: Doubt | None) -> list[int]:
-        """Return the indices of the ``count`` images to label next, the best first."""
-        patches, doubts = self._patches(encoder, skipped, doubt)
+    def choose(self, encoder: Encoder, count: int, seed: int, skipped: Skipped, run: SavedHead | None) -> list[int]:
+        """Return the indices of the ``count`` images to label next, the best first.
+
+        With a ``run``, each patch of an image without a mask counts by how unsure that is of it.
+        """
+        patches, parts = self._patches(encoder, skipped)
         indices = list(patches)
         self.open = [index for index in self.open if index in patches]
         self.check(count)
-        counts = cluster_counts([torch.cat(patches[i]) for i in indices], [torch.cat(doubts[i]) for i in indices], seed)
+        weights = {index: torch.ones(len(rows)) for index, rows in patches.items()}
+        if run is not None:
+            weights |= self._doubts(run, parts)
+        counts = cluster_counts(list(patches.values()), list(weights.values()), seed)
         labelled = [place for place, index in enumerate(indices) if index in self.labelled]
         return [indices[place] for place in covering(counts, labelled, count)]
 
-    def _patches(
-        self, encoder: Encoder, skipped: Skipped, doubt: Doubt | None
-    ) -> tuple[dict[int, list[Tensor]], dict[int, list[Tensor]]]:
-        """Return the features (M, D) and the doubts (M,) of each readable image's pieces, by the image's index."""
+    def _patches(self, encoder: Encoder, skipped: Skipped) -> tuple[dict[int, Tensor], dict[int, list[_Part]]]:
+        """Return the features (M, D) of each readable image's patches, and where those are, by the image's index."""
         indices = sorted([*self.labelled, *self.open])
         images = AgreementImages(self.source, indices, DEFAULT_SIZE)
         extractor = FeatureExtractor(StoredMaps(encoder, _CACHE_GB), encoder.mean.device)
-        patches, doubts = defaultdict(list), defaultdict(list)
+        patches, parts = defaultdict(list), defaultdict(list)
         for request in tqdm(FixedOrder(indices, _BATCH_SIZE), "Looking at the images", unit="batch"):
             loaded = images.pieces[request]
             skipped.add(loaded.skipped)
             for batch in extractor.encode(images.batches(loaded, _BATCH_SIZE)):
                 for piece, box, features in zip(batch.ids.tolist(), batch.boxes, batch.features, strict=True):
-                    index, (_, rows, cols) = image_of(piece), features.shape
-                    patches[index].append(features.flatten(1).T.half().cpu())
-                    own = torch.ones(rows, cols) if doubt is None else doubt(index, box, (rows, cols))
-                    doubts[index].append(own.flatten())
-        return patches, doubts
+                    patches[image_of(piece)].append(features.flatten(1).T.half().cpu())
+                    parts[image_of(piece)].append(_Part(box, (features.shape[1], features.shape[2])))
+        return {index: torch.cat(patches[index]) for index in sorted(patches)}, parts
+
+    def _doubts(self, run: SavedHead, parts: dict[int, list[_Part]]) -> dict[int, Tensor]:
+        """Return a run's doubt in each patch of the images without masks, over the mean of all of those."""
+        assert isinstance(run.head, NetworkHead)
+        as_in_the_run = Subset(self.source, range(len(self.source)))
+        as_in_the_run.reading = run.reading
+        doubts = {}
+        for index in tqdm(self.open, "Predicting", unit="image"):
+            confidence = run.head.predict(run.head.network.encoder, as_in_the_run.image(index)).confidence
+            doubt = 1 + _LEAST_DOUBT - F.adaptive_avg_pool2d(confidence[None, None].float(), _DOUBT_SIDE) / CERTAIN
+            cuts = [geometry.resample(doubt, box[None], grid).flatten() for box, grid in parts[index]]
+            doubts[index] = torch.cat(cuts)
+        mean = torch.cat(list(doubts.values())).mean()
+        return {index: doubt / mean for index, doubt in doubts.items()}

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,7 +11,6 @@ from torch import Tensor
 from dclfw.base.errors import UserError, log
 from dclfw.base.files import is_users
 from dclfw.core.geometry import IGNORE
-from dclfw.core.labels import bands_of
 from dclfw.data.discovery.words import IMAGE, MASK, words_of
 from dclfw.data.files import decode
 from dclfw.data.files.contents import content_digest
@@ -22,26 +20,15 @@ from dclfw.data.layouts.new_images import MASKS_LEFT_OUT, NewImages
 from dclfw.data.masks.color_map import ColorMap
 from dclfw.engine.inference.mask_files import mask_path, nodata_label
 from dclfw.engine.inference.results_folder import ResultsFolder
-from dclfw.metrics.scores.intervals import miou_interval
-from dclfw.metrics.scores.probe import class_counts, class_ious, pooled_scores, stacked_counts
-from dclfw.metrics.scores.units import units_of
+from dclfw.metrics.scores.whole_masks import MaskScores, counts_of, scores_of
 from dclfw.prediction.saved import SavedHead
 
 _FOLDERS_UP = 2  # from images/val, say, to the folder that holds masks/val too
 
 
-class TrueScores(NamedTuple):
-    """How good some masks are."""
-
-    images: int
-    scores: dict[str, float]
-    """The ``accuracy``, and with two classes or more the ``miou`` and the ends of its interval."""
-    ious: dict[int, float]
-
-
 def score_masks(
     saved: SavedHead, images: NewImages, labelled: Sequence[FileSource], out: ResultsFolder
-) -> TrueScores | None:
+) -> MaskScores | None:
     """Score the masks of the images that have true ones, among the ``labelled`` or in their own folder.
 
     An image that the head was fitted on is left out, and so is a mask that the user has changed.
@@ -61,16 +48,7 @@ def score_masks(
         except UserError as error:
             log.warning("The masks are not scored against the true ones. %s", error)
             return None
-    if not any(rows.any() for rows in counts.values()):
-        return None
-    by_image = stacked_counts(list(counts.values()))
-    total = by_image.sum(dim=0)
-    scores = pooled_scores(total)
-    if (total[:, 2] > 0).sum() < 2:  # a mask of one class everywhere would be perfect
-        del scores["miou"]
-    else:
-        scores["miou_low"], scores["miou_high"] = miou_interval(by_image, units_of(images, list(counts)).numbers)
-    return TrueScores(len(counts), scores, dict(enumerate(class_ious(total).tolist())))
+    return scores_of(counts, images)
 
 
 def _with_masks(
@@ -129,4 +107,4 @@ def _counts(saved: SavedHead, path: Path, labels: Tensor) -> Tensor:
     predicted = torch.from_numpy(numbers.astype(np.int32))
     if (nodata := nodata_label(saved)) is not None:
         labels = labels.masked_fill(predicted == nodata, IGNORE)
-    return stacked_counts([class_counts(predicted[band].long(), labels[band]) for band in bands_of(labels)]).sum(dim=0)
+    return counts_of(predicted, labels)

@@ -21,10 +21,10 @@ from dclfw.data.files.source import FileSource, Subset
 from dclfw.data.layouts.image_set import Folder, ImageSet
 from dclfw.data.layouts.new_images import NewImages
 from dclfw.encoders.base import Encoder
-from dclfw.engine.inference.new_ranges import numbers_record
 from dclfw.options.commands import PredictOptions
 from dclfw.prediction.cluster_scales import Seen, least_scale, scale_of, tiling_for
 from dclfw.prediction.clustering import MOST_IMAGES, PatchSample, check_memory, most_patches
+from dclfw.prediction.records import numbers_record
 from dclfw.prediction.saved import SavedHead, response_of
 from dclfw.prediction.tilings import Size, typical_size
 from dclfw.storage.cache import digest

@@ -1,0 +1,65 @@
+"""The monitor of a segmentation's masks on held-out images."""
+
+from typing import Any, Protocol, runtime_checkable
+
+import torch
+from lightning import LightningModule, Trainer
+from torch import Tensor
+
+from dclfw.base import distributed
+from dclfw.base.errors import UnreadableImageError
+from dclfw.base.spacing import evenly_spaced
+from dclfw.callbacks.base import Diagnostic, dense_data_of
+from dclfw.metrics.scores.whole_masks import counts_of, scores_of
+from dclfw.segmentation.contract import MaskData
+from dclfw.segmentation.network import MaskNetwork, NetworkHead, predicted_and_true, shown_small
+
+_PICTURED_IMAGES = 4
+
+
+@runtime_checkable
+class PredictsMasks(Protocol):
+    """A module whose network gives masks."""
+
+    scores: dict[str, Any]
+
+    def mask_network(self) -> MaskNetwork:
+        """Return the network from pixels to logits."""
+
+
+class MaskMonitor(Diagnostic):
+    """Logs ``masks/accuracy`` and ``masks/miou``, with its interval, of a ``Segmenter`` on whole held-out images.
+
+    With any other module it does nothing.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.example: tuple[Tensor, Tensor, list[Tensor]] | None = None
+        """A few images, their labels and the predictions, from the latest validation."""
+
+    def on_validation_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        data = dense_data_of(trainer)
+        if not isinstance(module, PredictsMasks) or not isinstance(data, MaskData) or data.scored is None:
+            return
+        head = NetworkHead(module.mask_network())
+        counts = []
+        shown: list[tuple[Tensor, Tensor, Tensor]] = []
+        indices = evenly_spaced(len(data.scored), data.probe_images)
+        for index in indices[distributed.rank() :: distributed.world_size()]:
+            try:
+                with torch.autocast(module.device.type, enabled=False):
+                    image, predicted, labels = predicted_and_true(head, data.scored, index)
+            except UnreadableImageError as error:
+                self.explain(trainer, "masks/miou", f"without an image. {error}")
+                continue
+            counts.append((index, counts_of(predicted, labels)))
+            if len(shown) < _PICTURED_IMAGES:
+                shown.append(shown_small(image, labels, predicted))
+        if shown:
+            images, true, predictions = zip(*shown, strict=True)
+            self.example = torch.stack(images), torch.stack(true), list(predictions)
+        found = scores_of(dict(distributed.gather_lists(counts)), data.scored)
+        if found is not None:
+            module.scores = found._asdict()
+            self.publish(trainer, module, {f"masks/{key}": value for key, value in found.scores.items()})

@@ -1,0 +1,293 @@
+"""Training a U-Net on masks, and what the other commands make of such a run."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from PIL import Image
+
+import dclfw
+from dclfw import UserError, runs
+from dclfw.data.source import TensorSource
+from dclfw.segmentation.linear import LinearPart
+from dclfw.segmentation.loss import MaskLoss
+from dclfw.segmentation.pieces import Geometry, ScaledPieces
+
+COLORS = np.array([(200, 40, 40), (40, 200, 40), (40, 40, 200)], np.uint8)
+VALUES = np.array([0, 3, 9], np.uint8)
+
+
+def scene(seed, height=48, width=64):
+    rng = np.random.default_rng(seed)
+    mask = np.zeros((height, width), np.uint8)
+    mask[:, rng.integers(width // 4, width // 2) :] = 1
+    mask[rng.integers(height // 3, 2 * height // 3) :, rng.integers(width // 2, 3 * width // 4) :] = 2
+    return (COLORS[mask] + rng.integers(0, 30, (height, width, 3))).astype(np.uint8), VALUES[mask]
+
+
+def save(path, pixels):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(pixels).save(path)
+
+
+def read(path):
+    with Image.open(path) as file:
+        return np.array(file)
+
+
+def write_set(root, masked=3, unmasked=0, val=0, scene=scene):
+    for seed, split in enumerate(["train"] * (masked + unmasked) + ["val"] * val):
+        image, mask = scene(seed)
+        save(f"{root}/images/{split}/{chr(97 + seed)}.png", image)
+        if seed < masked or split == "val":
+            save(f"{root}/masks/{split}/{chr(97 + seed)}.png", mask)
+    return root
+
+
+def tiny(models, root, steps=30):
+    return {
+        "init_from": str(models / "cnn"),
+        "model.teacher.model": str(models / "vit"),
+        "model.teacher.patches": 48,
+        "model.decoder.widths": [8] * 5,
+        "model.optimizer.lr": 0.02,
+        "data.root": root,
+        "data.piece_pixels": 48 * 64,
+        "data.batch_size": 4,
+        "data.epoch_size": 2 * steps,
+        "vars.view": 40,
+        "data.views.crop.scale": [0.4, 0.7],
+        "trainer.precision": "32-true",
+        "wandb.mode": "disabled",
+    }
+
+
+def without_teacher(settings):
+    return {key: value for key, value in settings.items() if "teacher" not in key}
+
+
+@pytest.fixture(scope="module")
+def fitted(models, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("segment")
+    root = write_set(folder / "set", masked=3, unmasked=3, val=2)
+    (root / "classes.txt").write_text("0 red\n3 green\n9 =blue\n")
+    return runs.fit("segment", tiny(models, root), folder / "run")
+
+
+def test_the_loss_is_the_weighted_cross_entropy_of_the_known_classes():
+    logits, labels = torch.randn(2, 3, 5, 4), torch.tensor([-1, 2, 5, 7, 9, 40])[torch.randint(6, (2, 5, 4))]
+    places = torch.full_like(labels, -100)
+    for place, index in enumerate((2, 5, 9)):
+        places[labels == index] = place
+    loss = MaskLoss([2, 5, 9], [1.0, 2.0, 0.5])
+    torch.testing.assert_close(loss(logits, labels), F.cross_entropy(logits, places, torch.tensor([1, 2, 0.5])))
+    assert loss(logits, torch.full_like(labels, -1)) == 0
+
+
+def test_the_linear_part_is_a_plain_mean_if_trusted_and_leaves_an_untrusted_class_alone():
+    part = LinearPart(4, 3)
+    part.bias.copy_(torch.tensor([0.6, 0.3, 0.1]).log())
+    own, images, frozen = torch.randn(1, 3, 8, 8).softmax(dim=1), torch.rand(1, 3, 8, 8), torch.randn(1, 4, 2, 2)
+    part.trust.fill_(1)
+    mean = 0.6 * own + 0.4 * part.bias.exp()[:, None, None]
+    torch.testing.assert_close(part.mixed_into(own, images, frozen, 0.4), mean)
+    part.trust[2] = 0
+    mixed = part.mixed_into(own, images, frozen, 0.4)
+    torch.testing.assert_close(mixed[:, 2], own[:, 2])
+    torch.testing.assert_close(mixed.sum(dim=1), torch.ones(1, 8, 8))
+
+
+@pytest.mark.parametrize("size", [(48, 64), (20, 200), (131, 77), (58, 70)])
+def test_pieces_cover_every_pixel_and_keep_labels_on_their_pixels(size):
+    labels = torch.arange(size[0])[:, None] // 16 % 2 + 2 * (torch.arange(size[1]) // 16 % 2)
+    geometry = Geometry(1, (48, 64))
+    pieces = geometry.pieces(0, size)
+    covered = torch.zeros(size)
+    source = ScaledPieces(TensorSource(labels[None, None] / 3, labels[None]), geometry, pieces, [0])
+    for index, piece in enumerate(pieces):
+        covered[piece.rows, piece.cols] = 1
+        own = source.labels(index)
+        assert source.image(index).shape == (1, 48, 64)
+        assert ((source.image(index)[0] * 3).round() == own)[own >= 0].float().mean() > 0.9
+    assert covered.all()
+
+
+def test_a_large_image_is_shrunk_unless_that_would_lose_a_thin_class():
+    labels = (torch.arange(768) >= 384).long().repeat(576, 1)
+    image = labels[None].float()
+    assert Geometry.of((576, 768), [(image, labels)], 192 * 256) == (0.333333, (192, 256))
+    labels[100:102, 50:300] = 2
+    assert Geometry.of((576, 768), [(image, labels)], 192 * 256).scale > 0.6
+
+
+def test_a_run_writes_masks_without_labels_and_has_scored_itself_as_predict_does(fitted):
+    root = fitted.directory.parent / "set"
+    result = runs.predict(fitted.directory, images=root / "images/val", out="out")
+    assert result.metrics["masks/miou"] == pytest.approx(fitted.metrics["masks/miou"])
+    assert result.metrics["masks/miou"] == result.metrics["held_out/miou"] > 0.9
+    assert set(np.unique(read("out/masks/g.png"))) == set(VALUES)
+    assert [row["name"] for row in result.details["classes"]] == ["red", "green", "=blue"]
+    assert runs.predict(fitted.directory, images=root / "images/train", out="own").details["scored"] == 0
+    with pytest.raises(UserError, match="Leave out --labels and the --data flags"):
+        runs.predict(fitted.directory, {"data.root": root}, images=root, out="other")
+
+
+def test_a_mosaic_is_predicted_in_tiles(fitted):
+    image, mask = (np.tile(part, (3, 4, 1)[: part.ndim]) for part in scene(20))
+    save("mosaic.png", image)
+    runs.predict(fitted.directory, {"scale": 1}, images="mosaic.png", out="out")
+    assert (read("out/masks/mosaic.png") == mask).mean() > 0.85
+
+
+def test_a_checkpoint_holds_the_whole_network(fitted):
+    module = dclfw.Segmenter.load_from_checkpoint(fitted.directory / "checkpoints/last.ckpt").eval()
+    image, _ = scene(30)
+    save("new.png", image)
+    runs.predict(fitted.directory, {"scale": 1}, images="new.png", out="out")
+    logits = module.mask_network()(torch.from_numpy(image).movedim(-1, 0)[None] / 255)
+    assert (VALUES[logits[0].argmax(dim=0)] == read("out/masks/new.png")).mean() > 0.999
+
+
+def test_suggest_prefers_what_the_run_is_unsure_of(fitted, models):
+    clear, _ = scene(40)
+    for name in "abc":
+        save(f"pool/{name}.png", np.roll(clear, ord(name), axis=0))
+    save("pool/mixed.png", np.full_like(clear, COLORS.mean(axis=0)))
+    chosen = [
+        Path(runs.suggest("pool", {"model": str(models / "cnn"), **run}, count=1).details["images"][0]).stem
+        for run in ({}, {"run": str(fitted.directory)})
+    ]
+    assert chosen[0] != "mixed" == chosen[1]
+
+
+def test_few_masks_are_all_trained_on_and_give_no_score(models):
+    run = runs.fit("segment", tiny(models, write_set("set", masked=4), steps=4))
+    assert "masks/miou" not in run.metrics
+    assert run.metrics["val/loss"] is None
+    save("new.png", scene(9)[0])
+    result = runs.predict(run.directory, images="new.png", out="out")
+    assert (result.details["labelled"], result.metrics) == (4, {})
+    assert "no estimate" in str(result.summary)
+
+
+def test_no_mask_or_one_class_is_refused(models):
+    with pytest.raises(UserError, match="no training images with masks"):
+        runs.fit("segment", tiny(models, write_set("none", masked=0, unmasked=3)))
+    with pytest.raises(UserError, match=r"only the classes \[3\]"):
+        runs.fit(
+            "segment", tiny(models, write_set("one", scene=lambda seed: (scene(seed)[0], np.full((48, 64), 3, "u1"))))
+        )
+
+
+@pytest.mark.slow
+def test_a_scratch_of_two_pixels_in_one_image_is_found(models):
+    def scratched(seed):
+        image, mask = scene(seed)
+        if seed in (0, 50):
+            image[9 + seed // 5 : 11 + seed // 5, 5:58], mask[9 + seed // 5 : 11 + seed // 5, 5:58] = 255, 7
+        return image, mask
+
+    run = runs.fit("segment", tiny(models, write_set("set", masked=5, scene=scratched), steps=150))
+    image, mask = scratched(50)
+    save("new.png", image)
+    runs.predict(run.directory, images="new.png", out="out")
+    found = read("out/masks/new.png") == 7
+    assert (found & (mask == 7)).sum() / (found | (mask == 7)).sum() > 0.7
+
+
+@pytest.mark.slow
+def test_clicks_on_images_of_five_bands_teach_a_vit_with_a_dense_term(models):
+    def bands(seed):
+        return 100.0 * scene(seed)[0][..., [0, 1, 2, 0, 1]]
+
+    Path("set/images").mkdir(parents=True)
+    for seed in range(6):
+        np.save(f"set/images/{chr(97 + seed)}.npy", bands(seed))
+    for seed in range(3):
+        clicks = np.full((48, 64), 255, np.uint8)
+        clicks[3::8, 3::8] = scene(seed)[1][3::8, 3::8]
+        save(f"set/masks/{chr(97 + seed)}.png", clicks)
+    term = {"loss": "MSELoss", "views": "each", "projector": {"class_path": "MLP", "dim": None}, "weight": 0.1}
+    changes = {"init_from": str(models / "vit"), "model.terms.like": term, "data.unlabelled": 0.5}
+    run = runs.fit("segment", tiny(models, "set", steps=60) | changes)
+    assert run.metrics["train/like/loss"] < run.history[0]["train/like/loss"]
+    np.save("new.npy", bands(9))
+    runs.predict(run.directory, images="new.npy", out="out")
+    assert (read("out/masks/new.png") == scene(9)[1]).mean() > 0.85
+
+
+@pytest.mark.slow
+def test_the_onnx_file_gives_the_masks_of_predict_from_the_files_numbers(fitted):
+    import onnxruntime
+
+    runs.export(fitted.directory, format="onnx", out="deployed")
+    session = onnxruntime.InferenceSession("deployed/model.onnx")
+    metadata = {key: json.loads(text) for key, text in session.get_modelmeta().custom_metadata_map.items()}
+    assert metadata["class_names"] == ["red", "green", "=blue"]
+    for name, size in {"usual": (48, 64), "odd": (71, 45), "tiny": (9, 20)}.items():
+        image, _ = scene(60, *size)
+        save(f"{name}.png", image)
+        runs.predict(fitted.directory, {"scale": 1}, images=f"{name}.png", out=name)
+        (logits,) = session.run(None, {"images": np.moveaxis(image, -1, 0)[None].astype(np.float32)})
+        assert (
+            np.array(metadata["class_values"])[logits[0].argmax(axis=0)] == read(f"{name}/masks/{name}.png")
+        ).mean() > 0.99
+
+
+@pytest.mark.slow
+def test_small_learns_from_the_large_runs_masks_and_holds_no_frozen_model(fitted, models):
+    settings = without_teacher(tiny(models, fitted.directory.parent / "set"))
+    run = runs.fit("small", settings | {"init_from": str(fitted.directory)})
+    assert run.metrics["masks/miou"] > 0.9
+    module = dclfw.Segmenter.load_from_checkpoint(run.directory / "checkpoints/last.ckpt")
+    assert module.frozen is None
+    with pytest.raises(UserError, match="cannot teach"):
+        runs.fit("small", settings)
+
+
+@pytest.mark.slow
+def test_a_stopped_run_goes_on_to_the_same_weights_unless_a_mask_has_changed(models):
+    class Stop(dclfw.Diagnostic):
+        is_on = True
+
+        def on_train_epoch_start(self, trainer, module):
+            if trainer.current_epoch == 1 and Stop.is_on:
+                raise KeyboardInterrupt
+
+    settings = tiny(models, write_set("set"), steps=6) | {"trainer.callbacks": [Stop()]}
+    with pytest.raises((KeyboardInterrupt, SystemExit)):
+        runs.fit("segment", settings, "stopped")
+    Stop.is_on = False
+    shutil.copytree("stopped", "changed")
+    states = [
+        torch.load(runs.fit("segment", settings, name).directory / "checkpoints/last.ckpt")["state_dict"]
+        for name in ("stopped", "whole")
+    ]
+    torch.testing.assert_close(*states)
+    save("set/masks/train/a.png", scene(77)[1])
+    with pytest.raises(UserError, match="training images"):
+        runs.fit("segment", settings, "changed")
+
+
+@pytest.mark.slow
+def test_two_processes_share_the_batch_and_the_scoring(fitted, models):
+    root = fitted.directory.parent / "set"
+    run = runs.fit("segment", tiny(models, root) | {"trainer.devices": 2, "data.batch_size": 2})
+    result = runs.predict(run.directory, images=root / "images/val", out="out")
+    assert result.metrics["masks/miou"] == pytest.approx(run.metrics["masks/miou"], abs=1e-3)
+    assert run.metrics["masks/miou"] > 0.9
+
+
+@pytest.mark.slow
+def test_fine_tuning_learns_the_masks_in_each_draw(models):
+    settings = {"data.root": write_set("set", masked=4, val=2), "labels": 2, "draws": 2, "data.batch_size": 2}
+    before, after = (
+        runs.evaluate(models / "cnn", settings | {"finetune.steps": steps}, task="finetune").metrics
+        for steps in (1, 25)
+    )
+    assert before["finetune/miou"] < 0.6 < 0.85 < after["finetune/miou"]
+    assert after["finetune/draws"] == 2
