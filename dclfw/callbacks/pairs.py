@@ -50,7 +50,7 @@ class PairMonitor(Diagnostic):
             labels, to give ``pairs/alpha_estimate``, ``pairs/bound_estimate`` and, if the module has a method
             ``feature_map(images)``, ``features/agreement``.
         clusters: The number of clusters for the estimates.
-        graph_k: The k of gamma_{k+1}. By default the projections' dimension, up to a quarter of the frozen width.
+        graph_k: The k of gamma_{k+1}. By default the projections' width, up to 16 and a quarter of the frozen width.
     """
 
     def __init__(

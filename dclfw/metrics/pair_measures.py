@@ -14,7 +14,9 @@ from dclfw.metrics.pair_counts import PairCounts
 from dclfw.metrics.patch_graph import PairMoments
 from dclfw.metrics.spectrum import MuK1
 
-_CHANNELS_PER_K = 4  # by default, as the features' span holds only the first eigenvectors well
+# The default k is limited, as the features' span holds only the first eigenvectors well.
+_LARGEST_K = 16
+_CHANNELS_PER_K = 4
 
 
 class Evidence(NamedTuple):
@@ -35,7 +37,7 @@ class PairMeasures:
         k: The k of mu_{k+1}, if it is not the default.
         estimated: Whether alpha and the bounds also come from clusters.
         device: Where the pairs are.
-        graph_k: The k of gamma_{k+1}. By default the projections' dimension, up to a quarter of the frozen width.
+        graph_k: The k of gamma_{k+1}. By default the projections' width, up to 16 and a quarter of the frozen width.
     """
 
     def __init__(self, k: int | None, estimated: bool, device: torch.device, graph_k: int | None = None) -> None:
@@ -87,7 +89,7 @@ class PairMeasures:
         width = frozen.anchor.features.shape[-1]
         if self._moments is None:
             self._moments = PairMoments(width).to(self._device)
-            self._graph_k = self._graph_k or max(1, min(dim, width // _CHANNELS_PER_K))
+            self._graph_k = self._graph_k or max(1, min(dim, _LARGEST_K, width // _CHANNELS_PER_K))
         # In float64, because the features are not yet centered.
         anchor, target = (side._replace(features=side.features.double()) for side in (frozen.anchor, frozen.target))
         self._moments.add(frozen._replace(anchor=anchor, target=target))

@@ -78,11 +78,9 @@ def _job(row: str, base: Request, seed: int, folder: Path) -> Job:
     request = base.plus({"seed_everything": seed})
     if row not in STRATEGIES:
         work = partial(run_control, row, request)
-    elif seed == 0:  # the monitor set's pairs are nearly the same for every seed, so one estimate will do
+    else:
         reference = Experiment(base).config["init_from"]
         work = partial(run_pairs, request.plus({"model.strategy": row, "pairs.reference": reference}))
-    else:
-        work = partial(run_pairs, request.plus({"model.strategy": row}))
     name = f"{slug(row)}-seed{seed}"
     return Job(
         f"{folder.name}, {row}, seed {seed},", work, [row, seed], folder / f"{name}.json", folder / f"{name}.log"
