@@ -48,17 +48,19 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("out", type=Path)
     parser.add_argument("--seeds", type=int, default=1)
-    parser.add_argument("--quick", action="store_true", help="train with the overlay `quick`, and score on `val`")
+    parser.add_argument("--quick", action="store_true", help="train with the overlay `quick`")
+    parser.add_argument("--split", help="val, to choose among the variants without looking at CamVid's test")
     parser.add_argument("--only", nargs="+", default=[""], help="the runs whose names, as adapt-half-coco, start so")
     options = parser.parse_args()
-    overlays, split = (["quick"], {"split": "val"}) if options.quick else ([], {})
+    overlays = ["quick"] if options.quick else []
     sets = image_sets(options.data.resolve())
     results: Results = {}
     for seed, recipe, images, variant in itertools.product(range(options.seeds), _RECIPES, sets, _VARIANTS):
         run = f"{recipe}-{variant}-{images}-{seed}"
         if run.startswith(tuple(options.only)):
             changes = {**sets[images], **_VARIANTS[variant], "seed_everything": seed}
-            scores = _measure([recipe, *overlays], changes, {**sets[images], **split}, options.out / run)
+            scoring = {**sets[images], "split": options.split}
+            scores = _measure([recipe, *overlays], changes, scoring, options.out / run)
             results.setdefault((f"{recipe}, {variant}", images), []).append(scores)
     rows = [[*row, *(cell(seeds, key) for key in _LABELS)] for row, seeds in results.items()]
     print_table([["recipe", "images", *_LABELS], *rows])

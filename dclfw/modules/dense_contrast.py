@@ -81,8 +81,9 @@ class DenseContrast(TermsModule):
     def measured_pairs(self, batch: Batch, strategies: Sequence[PairStrategy]) -> Iterator[MeasuredPairs]:
         student, teacher = self.encodings(batch)
         term = self.terms[MAIN_TERM]
+        targets = self._target_side.for_term(teacher, term)
         for strategy in strategies:
-            pairs = term.pairs(student, teacher, self.progress, strategy)[0]
+            pairs = term.pairs(student, targets, self.progress, strategy)[0]
             yield MeasuredPairs(pairs, self._with_frozen_features(pairs, teacher))
 
     def _with_frozen_features(self, pairs: Pairs, teacher: Encodings | None) -> Pairs | None:

@@ -152,7 +152,8 @@ class TermsModule(TunedModule):
                 term.check_pool(Encodings(self.encoder, views), data.batch_size * distributed.world_size())
 
     def _term_outputs(self, student: Encodings, teacher: Encodings | None) -> dict[str, TermOutput]:
-        return {name: term(student, teacher, self.progress) for name, term in self.terms.items()}
+        targets = {name: self._target_side.for_term(teacher, term) for name, term in self.terms.items()}
+        return {name: term(student, targets[name], self.progress) for name, term in self.terms.items()}
 
     def _output_of(self, outputs: dict[str, TermOutput], batch: Batch, student: Encodings) -> StepOutput:
         """Return a step's result, given what each term has computed."""

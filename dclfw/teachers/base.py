@@ -45,6 +45,10 @@ class TargetSide(Component):
         """
         return Encodings(student, batch.views, {*anchors, *targets}), None
 
+    def for_term(self, encodings: Encodings | None, term: Term) -> Encodings | None:
+        """Return the target side as one term is to see it, given what :meth:`encode` made of it."""
+        return encodings
+
     def whole_maps(self, encodings: Encodings | None) -> Tensor | None:
         """Return a frozen teacher's maps (N, D, h, w) of the whole images, given what :meth:`encode` made of them."""
         return None

@@ -1,6 +1,5 @@
 """Cutting the targets of views out of a frozen teacher's maps of the whole images, and whitening them."""
 
-import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -34,24 +33,22 @@ class Cutter(NamedTuple):
     whitening: Tensor | None
     """(D, D), which then multiplies every cell."""
     student: Encodings
-    least_sides: dict[int, int]
-    """The levels that terms read, each with the least side of its grid."""
+    level: int = -1
+    """The level that a term reads."""
+    least_side: int = 0
+    """The least side of that level's grid."""
 
     def encode(self, views: Sequence[View], index: int) -> Encoding:
         """Return the targets of one view, with a map for each of the student's levels."""
 
-        @functools.cache
         def cut(rows: int, cols: int) -> Tensor:
             cells = geometry.resample(self.whole, views[index].boxes, (rows, cols)).movedim(1, -1).sub_(self.mean)
             if self.whitening is not None:
                 cells = cells @ self.whitening.T
             return cells.movedim(-1, 1)
 
-        maps = []
-        for level, student_map in enumerate(self.student[index].maps):
-            if level in self.least_sides:
-                rows, cols = student_map.shape[2:]
-                maps.append(cut(max(self.least_sides[level], rows), max(self.least_sides[level], cols)))
-            else:  # no term reads this level, so one cell will do
-                maps.append(cut(1, 1))
+        student_maps = self.student[index].maps
+        rows, cols = student_maps[self.level].shape[2:]
+        maps = [cut(1, 1)] * len(student_maps)  # the term reads no other level, so one cell will do
+        maps[self.level] = cut(max(self.least_side, rows), max(self.least_side, cols))
         return Encoding(views[index], tuple(maps), maps[-1].mean(dim=(2, 3)))

@@ -82,7 +82,6 @@ class FrozenTeacher(TargetSide):
         self._mean: Tensor | None = None
         self._whitening: Tensor | None = None
         self._bands: Sequence[int] | None = None
-        self._least_sides: dict[int, int] = {}
 
     def spec_arguments(self) -> dict[str, Any]:
         return {**self.arguments(), "identity": self.identity}
@@ -105,10 +104,6 @@ class FrozenTeacher(TargetSide):
             if list(term.sampler.parameters()):
                 raise UserError(f"A frozen teacher cannot share the layers of {type(term.sampler).__name__}.")
             term.follow_frozen_teacher()
-            # A sampler with a finer grid than the student's map gets the teacher's own detail.
-            level = term.sampler.level % len(student.channels)
-            side = getattr(term.sampler, "size", None) or 0
-            self._least_sides[level] = max(self._least_sides.get(level, 0), side)
 
     def prepare(self, data: object, device: torch.device, terms: Sequence[Term], training: bool) -> None:
         if not isinstance(data, DenseData):
@@ -156,9 +151,17 @@ class FrozenTeacher(TargetSide):
         if maps is None:
             maps = self._maps(batch.extras["whole_images"]).half()
         whole = maps.to(torch.float32, memory_format=torch.channels_last)  # or else each cut would copy it
-        cutter = Cutter(whole, self._mean, self._whitening, encodings, self._least_sides)
+        cutter = Cutter(whole, self._mean, self._whitening, encodings)
         unmasked = [view._replace(mask=None) for view in batch.views]
         return encodings, Encodings(cutter, unmasked)  # type: ignore[arg-type]
+
+    def for_term(self, encodings: Encodings | None, term: Term) -> Encodings:
+        assert encodings is not None
+        assert isinstance(encodings.encoder, Cutter)
+        # A sampler with a finer grid than the student's map gets the teacher's own detail.
+        side = getattr(term.sampler, "size", None) or 0
+        cutter = encodings.encoder._replace(level=term.sampler.level, least_side=side)
+        return Encodings(cutter, encodings.views)  # type: ignore[arg-type]
 
     def whole_maps(self, encodings: Encodings | None) -> Tensor:
         assert encodings is not None

@@ -140,6 +140,28 @@ def test_a_cut_run_resumes_with_its_memory():
     torch.testing.assert_close(weights("a"), weights("b"), atol=0, rtol=0)
 
 
+@pytest.mark.parametrize("strategy", [dclfw.Across(2), dclfw.Identity()])
+def test_a_term_has_the_same_targets_whatever_grid_another_asks_the_teacher_for(models, masked_folder, strategy):
+    def term(strategy, **grid):
+        sampler = dclfw.OverlapSampler(stride=16, **grid)
+        return {"loss": dclfw.MSELoss(), "strategy": strategy, "sampler": sampler, "views": "each"}
+
+    data = dclfw.FolderData(str(masked_folder), views={"crop": dclfw.Crop(48)}, monitor_size=4, max_images=4)
+    targets = []
+    for grid in ({}, {"size": 5}):
+        model = dclfw.DenseContrast(
+            dclfw.Encoder("test_resnet"),
+            **term(dclfw.Identity(), **grid),
+            projector=dclfw.MLP(None),
+            terms={"other": dclfw.Term(**term(strategy), projector=dclfw.MLP(None))},
+            teacher=dclfw.FrozenTeacher(str(models / "vit"), patches=48),
+        ).eval()
+        model.prepare(data)
+        pairs = model(data.ready(next(iter(data.val_dataloader())), "cpu"))["pairs"]["other"]
+        targets.append(pairs.target.features)
+    torch.testing.assert_close(*targets)
+
+
 def test_a_reference_gives_the_bound_of_the_whole_graph(models, masked_folder):
     overrides = {"data.root": masked_folder, "model.encoder.name": "test_resnet", "pairs.reference": models / "vit"}
     overrides |= {"data.probe_size": [64, 64], "pairs.graph_k": 3, "pairs.clusters": 3}
