@@ -7,9 +7,10 @@ from lightning import LightningModule, Trainer
 from torch import Tensor
 
 from dclfw.base import distributed
-from dclfw.base.errors import UnreadableImageError
+from dclfw.base.errors import UserError
 from dclfw.base.spacing import evenly_spaced
 from dclfw.callbacks.base import Diagnostic, dense_data_of
+from dclfw.data.files.contents import content_digest
 from dclfw.metrics.scores.whole_masks import counts_of, scores_of
 from dclfw.segmentation.contract import MaskData
 from dclfw.segmentation.network import MaskNetwork, NetworkHead, predicted_and_true, shown_small
@@ -22,6 +23,7 @@ class PredictsMasks(Protocol):
     """A module whose network gives masks."""
 
     scores: dict[str, Any]
+    fitted_on: set[str]
 
     def mask_network(self) -> MaskNetwork:
         """Return the network from pixels to logits."""
@@ -47,10 +49,13 @@ class MaskMonitor(Diagnostic):
         shown: list[tuple[Tensor, Tensor, Tensor]] = []
         indices = evenly_spaced(len(data.scored), data.probe_images)
         for index in indices[distributed.rank() :: distributed.world_size()]:
+            if content_digest(data.scored, index) in module.fitted_on:
+                self.explain(trainer, "masks/miou", "without the images whose masks an earlier run was trained on.")
+                continue
             try:
                 with torch.autocast(module.device.type, enabled=False):
                     image, predicted, labels = predicted_and_true(head, data.scored, index)
-            except UnreadableImageError as error:
+            except UserError as error:  # such as for an image that is too large, which is not worth the training
                 self.explain(trainer, "masks/miou", f"without an image. {error}")
                 continue
             counts.append((index, counts_of(predicted, labels)))

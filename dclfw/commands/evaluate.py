@@ -16,9 +16,11 @@ from dclfw.config.evaluation import evaluation_settings
 from dclfw.config.experiment import dump, user_mistakes
 from dclfw.config.registry import load_plugins
 from dclfw.config.request import Configs, Overrides, PathLike, Request
+from dclfw.data.files.contents import content_digest
 from dclfw.data.files.levels import refuse_other_ranges
 from dclfw.data.files.skipped import KEY as SKIPPED
 from dclfw.data.files.skipped import Skipped
+from dclfw.data.files.source import FileSource
 from dclfw.data.layouts.base import Benchmark
 from dclfw.data.layouts.coco import pycocotools_masks
 from dclfw.data.layouts.image_set import ImageSet
@@ -94,6 +96,7 @@ def evaluate(
         return call_apart(partial(evaluate, model, overrides, run_dir, config, task))
 
     loaded = load_model(model, options)
+    _refuse_learned_masks(benchmark, set(loaded.stored.fitted_on))
     if live_data is None:
         images.choose_reading((benchmark.train, benchmark.scored), loaded.encoder.values, loaded.encoder.in_channels)
         if settings.data.value_range is None:
@@ -124,6 +127,19 @@ def _live_benchmark(settings: Settings, data: DenseDataModule) -> Benchmark:
     if settings.task == "detection" or not all(source.labelled for source in sources):
         raise UserError("A live datamodule needs masks, and serves only segmentation. Give data.root instead.")
     return Benchmark(sources.train, sources.val, "val")
+
+
+def _refuse_learned_masks(benchmark: Benchmark, fitted_on: set[str]) -> None:
+    """Refuse to score on images whose masks the model was trained on, given the digests of such images."""
+    scored = benchmark.scored
+    if not fitted_on or not isinstance(scored, FileSource):
+        return
+    learned = [index for index in range(len(scored)) if content_digest(scored, index) in fitted_on]
+    if learned:
+        raise UserError(
+            f"The model was trained on the masks of {len(learned)} of the {len(scored)} images that it would be scored "
+            f"on, such as {scored.path(learned[0])}. Give the folder a val split of other images with masks."
+        )
 
 
 def _fabric(accelerator: str, hardware: Hardware, launch: Launch) -> Fabric:

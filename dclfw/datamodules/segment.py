@@ -1,10 +1,11 @@
 """A folder with some masks, as pieces whose labels follow the crops."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
-from dclfw.base.errors import UserError, check_range
+from dclfw.base.errors import UnreadableImageError, UserError, check_range
 from dclfw.base.spacing import evenly_spaced
 from dclfw.data.contract import Split
 from dclfw.data.files.skipped import Skipped
@@ -85,6 +86,9 @@ class SegmentData(FolderData):
         masked = val.masked_part() if len(val) else None
         if masked is not None:
             self.images.choose_reading([masked])
+            for index in evenly_spaced(len(masked), self.probe_images):
+                with suppress(UnreadableImageError):  # the scoring reports it
+                    masked.labels(index)  # a faulty mask is refused now, and not after the training
         return masked
 
     @cached_property

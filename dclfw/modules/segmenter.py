@@ -28,6 +28,7 @@ from dclfw.strategies.base import PairStrategy
 from dclfw.teachers.base import TargetSide
 from dclfw.teachers.frozen import FrozenTeacher
 from dclfw.terms.term import Term
+from dclfw.weights.load import fitted_on
 
 _MASKS = "masks"
 _RATE = 3e-3
@@ -80,6 +81,8 @@ class Segmenter(TermsModule):
         self.plan: Plan | None = None
         self.scores: dict[str, Any] = {}
         """The held-out scores that a checkpoint of the present weights is to hold."""
+        self.fitted_on: set[str] = set()
+        """The digests of the images whose masks the weights have learned, also in the runs that they come from."""
         self._record: dict[str, Any] | None = None
         self._gauge: dict[str, Any] | None = None
         if plan is not None:
@@ -124,13 +127,13 @@ class Segmenter(TermsModule):
         plan = Plan(lessons.classes, lessons.geometry.scale, list(size), cell, bands)
         if self.plan is None:
             self._build(plan)
-        elif (self.plan.classes, self.plan.scale) != (plan.classes, plan.scale):
-            raise UserError("These masks have other classes, or need another scale, than the model's. Start a new run.")
+        self._check_plan(plan)
         self.loss.weights.copy_(torch.tensor(lessons.class_weights()))
 
     def start_from(self, weights: str) -> str:
         """Give the encoder the backbone of any MODEL. The run that teaches this one gives its decoder too."""
         description = super().start_from(weights)
+        self.fitted_on.update(fitted_on(weights))
         if weights == self.taught_by:
             preparing.take_decoder(weights, self.decoder)
         return description
@@ -139,9 +142,13 @@ class Segmenter(TermsModule):
         self.trainer.num_sanity_val_steps = 0  # an untrained decoder is no start to go back to
         data = self._mask_data()
         if self.taught_by is not None and stage == "fit":
+            self.fit_to(data)  # so that the images are read in the value range that the start has brought
             preparing.label_by(self.taught_by, data, self.trainer.strategy.root_device)
+            self.fitted_on.update(fitted_on(self.taught_by))
         super().setup(stage)
         self._record = data.mask_record()
+        if stage == "fit":
+            self.fitted_on.update(self._record["record"]["fitted_on"])
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -166,13 +173,15 @@ class Segmenter(TermsModule):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
         if self._record is not None:
-            record = {**self._record["record"], "held_out": self.scores}
+            record = {**self._record["record"], "held_out": self.scores, "fitted_on": sorted(self.fitted_on)}
             checkpoint["dclfw"][_MASKS] = {**self._record, "record": record, "gauge": self._gauge}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
         if saved := checkpoint["dclfw"].get(_MASKS):
+            self._check_plan(Plan.of(checkpoint["dclfw"]["model"]["init_args"].get("plan")))
             self.scores, self._gauge = saved["record"]["held_out"], saved["gauge"]
+            self.fitted_on.update(saved["record"]["fitted_on"])
 
     def risk_to_start(self) -> str | None:
         return None  # it is the masks that the run is for, and not the encoder's features
@@ -188,6 +197,14 @@ class Segmenter(TermsModule):
         self.decoder.build(self.encoder, len(plan.classes), width)
         self.encoder.freeze_unused({*self.decoder.places.values(), *super()._levels()})
         self.loss = MaskLoss(plan.classes)
+
+    def _check_plan(self, other: Plan) -> None:
+        """Refuse the plan of some data or of a checkpoint, if the logits or the pixels would mean other things."""
+        if self.plan is not None and (list(self.plan.classes), self.plan.scale) != (list(other.classes), other.scale):
+            raise UserError(
+                "These masks have other classes, or need another scale, than the model's. Start a new run, with the "
+                "model as --init_from, or score it on them with `dclfw predict`."
+            )
 
     def _mask_data(self) -> MaskData:
         data = self.datamodule

@@ -47,6 +47,8 @@ def head_of(loaded: Loaded) -> SavedHead | None:
 
 
 def fingerprint_of_run(loaded: Loaded) -> str:
-    """Return a digest that changes with the weights of the encoder, the decoder or the frozen model."""
+    """Return a digest that changes with any of the network's weights, and with the settings of its decoder."""
     others = (tensor.numpy().tobytes() for tensor in loaded.stored.heads.values())
-    return digest(chain([fingerprint_of(loaded.encoder)], others))[:16]
+    arguments = (loaded.stored.model or {}).get("init_args", {})
+    settings = repr([arguments.get("decoder"), arguments.get("plan")])
+    return digest(chain([fingerprint_of(loaded.encoder), settings], others))[:16]

@@ -161,7 +161,7 @@ class FrozenTeacher(TargetSide):
         # A sampler with a finer grid than the student's map gets the teacher's own detail.
         side = getattr(term.sampler, "size", None) or 0
         cutter = encodings.encoder._replace(level=term.sampler.level, least_side=side)
-        return Encodings(cutter, encodings.views)  # type: ignore[arg-type]
+        return Encodings(cutter, encodings.views)
 
     def whole_maps(self, encodings: Encodings | None) -> Tensor:
         assert encodings is not None

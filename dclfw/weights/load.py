@@ -131,6 +131,13 @@ def own_encoder_of(model: str, any_library: bool) -> Spec | None:
     return None
 
 
+def fitted_on(model: Model) -> list[str]:
+    """Return the digests of the images whose masks a MODEL was trained on. Only a run of ``segment`` has any."""
+    with torch.random.fork_rng(devices=[]):
+        stored = None if isinstance(model, nn.Module) else _read_path(_as_name(model), "auto", teacher=False)
+    return [] if stored is None else stored.fitted_on
+
+
 def fingerprint_of(encoder: Encoder, with_buffers: bool = True) -> str:
     """Return a digest that changes with the encoder's weights and its inputs' standardization."""
     tensors = [encoder.mean, encoder.std, *encoder.model.parameters()]

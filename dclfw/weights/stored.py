@@ -41,6 +41,11 @@ class Stored(NamedTuple):
     masks: dict[str, Any] | None = None
     """The record of the labels, if the run has a decoder that was trained on masks."""
 
+    @property
+    def fitted_on(self) -> list[str]:
+        """The digests of the images whose masks these weights were trained on."""
+        return [] if self.masks is None else self.masks["record"].get("fitted_on", [])
+
 
 def under(prefix: str, state: State) -> dict[str, Tensor]:
     """Return the tensors whose names start with ``prefix``, under the rest of their names."""

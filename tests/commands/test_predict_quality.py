@@ -111,3 +111,20 @@ def test_masks_in_color_are_scored_as_those_of_numbers(network, root):
         network, {"data.root": root, "data.color_map": "colors.txt"}, images="set/images/val", out="out"
     )
     assert colored.metrics["masks/miou"] == plain.metrics["masks/miou"]
+
+
+@pytest.mark.parametrize(("fitted", "true", "scored"), [(1, 255, 0), (255, 1, 0), (255, 255, 1)])
+def test_masks_of_0_and_255_are_not_scored_against_those_of_0_and_1(network, fitted, true, scored):
+    for seed, (folder, value) in enumerate([("set", fitted), ("set", fitted), ("other", true)]):
+        save(f"{folder}/images/{'abc'[seed]}.png", COLORS[scene(seed)])
+        save(f"{folder}/masks/{'abc'[seed]}.png", (scene(seed) > 0) * np.uint8(value))
+    assert runs.predict(network, {"data.root": "set"}, images="other/images", out="out").details["scored"] == scored
+
+
+def test_an_image_that_has_lost_its_mask_leaves_the_list_of_the_uncertain(network, root):
+    settings = {"data.root": root, "data.max_unreadable": 0.5}
+    for seed, name in enumerate("xy", 7):
+        save(f"new/{name}.png", COLORS[scene(seed)])
+    runs.predict(network, settings, images="new", out="out")
+    Path("new/x.png").write_text("no image")
+    assert runs.predict(network, settings, images="new", out="out").details["uncertain"] == ["y"]

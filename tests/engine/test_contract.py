@@ -62,6 +62,9 @@ class Shifter(LightningModule):
     def start_from(self, weights):
         return weights
 
+    def check_branch(self):
+        pass
+
     def compile_encoders(self):
         pass
 

@@ -14,6 +14,8 @@ from dclfw.reports.dashboard import workspace
 from dclfw.reports.panels import PICTURES
 from support import BARE, TINY, defined, grid_patches, metrics, spawn
 
+OF_SEGMENT = {"masks/miou", "masks/accuracy", "pictures/masks"}
+
 
 def records(run_dir):
     (folder,) = Path(run_dir).glob("wandb/offline-run-*")
@@ -52,7 +54,7 @@ def test_an_offline_run_holds_the_config_every_scalar_and_b(cli, tiny_run):
     fields = ("metrics", "media_keys", "x_axis", "y_axis")
     named = [key for config in configs for field in fields for key in as_list(getattr(config, field, None))]
     assert len(named) > 30
-    assert {key.removeprefix("summary:") for key in named} <= logged, "the workspace shows only what a run logs"
+    assert {key.removeprefix("summary:") for key in named} - logged == OF_SEGMENT, "it shows only what a run logs"
 
     def picture(key):
         name = next(name for item in history for name in item.get(f"pictures/{key}.filenames", ()))
@@ -85,4 +87,4 @@ def test_tensorboard_gets_scalars_and_pictures(cli):
     cli("fit", *TINY, *logger, *once, "--pictures.every_n_epochs", 1, "--run_dir", "a")
     events = EventAccumulator("logs/lightning_logs/version_0").Reload()
     assert events.Scalars("features/pcr")[-1].value == pytest.approx(metrics("a")[0]["features/pcr"])
-    assert set(events.Tags()["images"]) == set(PICTURES)
+    assert set(events.Tags()["images"]) == set(PICTURES) - OF_SEGMENT

@@ -183,6 +183,64 @@ def test_no_mask_or_one_class_is_refused(models):
         )
 
 
+def test_evaluate_refuses_to_score_on_masks_that_the_run_has_learned(fitted):
+    assert runs.evaluate(fitted.directory, {"data.root": fitted.directory.parent / "set"}).details["images"] == 2
+    with pytest.raises(UserError, match="trained on the masks of 2 of the 2 images"):
+        runs.evaluate(fitted.directory, {"data.root": write_set("set")})  # which has no val split
+
+
+def test_masks_that_an_earlier_run_has_learned_give_no_score(fitted, models):
+    root = write_set("set", masked=2, val=2)  # the earlier run has learned c.png, which is now in val
+    run = runs.fit("segment", tiny(models, root, steps=4) | {"init_from": str(fitted.directory)})
+    result = runs.predict(run.directory, images="set/images/val", out="out")
+    assert result.details["scored"] == 1
+    assert result.metrics["masks/miou"] == pytest.approx(run.metrics["masks/miou"])
+    again = runs.validate("segment", tiny(models, root), ckpt_path=run.directory / "checkpoints/last.ckpt")
+    assert again.metrics["masks/miou"] == pytest.approx(run.metrics["masks/miou"])
+
+
+def test_a_checkpoint_is_refused_for_masks_of_other_classes(fitted, models):
+    root = write_set("set", val=2, scene=lambda seed: (scene(seed)[0], scene(seed)[1] // 3))
+    with pytest.raises(UserError, match="other classes"):
+        runs.validate("segment", tiny(models, root), ckpt_path=fitted.directory / "checkpoints/last.ckpt")
+
+
+def test_a_faulty_held_out_mask_is_refused_before_the_training():
+    write_set("set", val=2)
+    save("set/masks/val/e.png", scene(0, 40, 40)[1])
+    with pytest.raises(UserError, match="size of its image"):
+        dclfw.SegmentData("set").check()
+
+
+def test_a_held_out_image_that_is_too_large_to_score_does_not_end_the_run(models, monkeypatch):
+    monkeypatch.setattr("dclfw.features.tiles.MOST_VALUES", 3 * 100 * 100)
+    write_set("set", val=2, scene=lambda seed: scene(seed, 96, 128) if seed == 4 else scene(seed))
+    run = runs.fit("segment", tiny(models, "set", steps=4))
+    assert "on 1 images" in str(runs.predict(run.directory, images="set/images/val/d.png", out="out").summary)
+
+
+def test_the_same_weights_with_another_linear_share_do_not_pass_for_the_same_run(fitted):
+    checkpoint = torch.load(fitted.directory / "checkpoints/last.ckpt")
+    checkpoint["dclfw"]["model"]["init_args"]["decoder"]["init_args"]["linear_share"] = 0.9
+    torch.save(checkpoint, "other.ckpt")
+    save("new.png", scene(9)[0])
+    runs.predict(fitted.directory, images="new.png", out="out")
+    with pytest.raises(UserError, match="these differ: model"):
+        runs.predict("other.ckpt", images="new.png", out="out")
+
+
+def test_the_large_run_labels_images_in_its_own_value_range(models, monkeypatch):
+    root = write_set("set", 3, 1, scene=lambda seed: (100 * scene(seed)[0][..., 0].astype("u2"), scene(seed)[1]))
+    settings = without_teacher(tiny(models, root, steps=4))
+    large = runs.fit("segment", settings | {"model.teacher": None, "data.value_range": [0, 30000]}, "large")
+    ranges = []
+    monkeypatch.setattr(
+        "dclfw.segmentation.preparing.label_by", lambda _, data, __: ranges.append(data.images.values.range)
+    )
+    runs.fit("small", settings | {"init_from": str(large.directory)})
+    assert np.unique(ranges).tolist() == [0, 30000]
+
+
 @pytest.mark.slow
 def test_a_scratch_of_two_pixels_in_one_image_is_found(models):
     def scratched(seed):

@@ -18,6 +18,7 @@ from dclfw.data.files.source import FileSource
 from dclfw.data.layouts.image_set import Folder, ImageSet
 from dclfw.data.layouts.new_images import MASKS_LEFT_OUT, NewImages
 from dclfw.data.masks.color_map import ColorMap
+from dclfw.data.masks.stored import WHITE
 from dclfw.engine.inference.mask_files import mask_path, nodata_label
 from dclfw.engine.inference.results_folder import ResultsFolder
 from dclfw.metrics.scores.whole_masks import MaskScores, counts_of, scores_of
@@ -90,6 +91,8 @@ def _has_mask_folder(parent: Path) -> bool:
 def _has_the_same_classes(source: FileSource, saved: SavedHead) -> bool:
     """Tell whether a class has the same number in a source as in the head, as far as names and colors show."""
     masks = source.mask_set()
+    if masks and masks.format.two_classes != (saved.head.classes.tolist() == [0, WHITE]):
+        return False
     colors = masks.format.colors.classes if masks and masks.format.colors else {}
     if any(colors.get(color) != int(index) for index, color in saved.record["colors"].items()):
         return False
