@@ -142,8 +142,9 @@ def test_a_small_detector_overfits_real_images(cli, real_data, tmp_path):
 
     root = coco_subset(real_data / "coco", tmp_path / "coco", plain)
     small = ("--detection.train_sizes", "[96]", "--detection.test_size", 96, "--detection.width", 32)
+    data = ("--data.root", root, "--data.hold_out", "name")
     result = cli(
-        *("evaluate", "untrained:resnet10t", "--data.root", root, "--task", "detection", *small),
+        *("evaluate", "untrained:resnet10t", *data, "--task", "detection", *small),
         *("--detection.regions", 32, "--detection.lr", 0.002, "--trainer.max_steps", 100, "--run_dir", "a", "--json"),
     )
     values = json.loads(result.out)

@@ -106,20 +106,26 @@ def test_twenty_kills_at_random_moments_lose_nothing(cli):
     ]
     cli(*command, "--run_dir", "whole")
     rng, last, steps = random.Random(0), Path("cut/checkpoints/last.ckpt"), [0]
+
+    def saved_at():
+        try:
+            return last.stat().st_mtime_ns
+        except FileNotFoundError:  # before the first save, and between the two renames of a later one
+            return 0
+
     for attempt in range(20):
-        before = last.stat().st_mtime_ns if last.exists() else 0
+        before = saved_at()
         if (child := os.fork()) == 0:
             os._exit(main([*command, "--run_dir", "cut"]))
         # Most kills come just after a save, when the next step, validation or save is under way. The rest come early.
         deadline = time.monotonic() + 60
-        while (
-            attempt % 5 and (last.stat().st_mtime_ns if last.exists() else 0) == before and time.monotonic() < deadline
-        ):
+        while attempt % 5 and saved_at() == before and time.monotonic() < deadline:
             time.sleep(0.002)
         time.sleep(rng.uniform(0, 0.1 if attempt % 5 else 0.6))
         os.kill(child, signal.SIGKILL)
         assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == -signal.SIGKILL
-        steps.append(torch.load(last)["global_step"] if last.exists() else 0)
+        newest = last if last.exists() else last.with_name("previous.ckpt")
+        steps.append(torch.load(newest)["global_step"] if newest.exists() else 0)
     assert steps == sorted(steps)
     assert 16 <= steps[-1] < 200
     cli(*command, "--run_dir", "cut")

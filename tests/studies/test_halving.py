@@ -38,7 +38,8 @@ def scores(monkeypatch):
         size, monitor.step = module.terms["main"].strategy.size, trainer.global_step
         asked.append((size, trainer.global_step))
         value = size / 10 if trainer.global_step < 8 else 1 - abs(size - 7) / 10
-        monitor.publish(trainer, module, {"probe/miou": value * bool(trainer.global_step)})
+        miou = value * bool(trainer.global_step)
+        monitor.publish(trainer, module, {"probe/miou": miou, "probe/miou_low": 0.0, "probe/miou_high": 1.0})
 
     monkeypatch.setattr("dclfw.ProbeMonitor.on_validation_epoch_end", score)
     return asked
