@@ -1,6 +1,6 @@
 """All that needs a GPU, in under ten minutes: python -m benchmarks.gpu RESULTS.json [--images DIR] [--quick]
 
-It runs the GPU tests, two recipes and the benchmarks, each in a process of its own. It needs no network.
+It runs the GPU tests, three recipes and the benchmarks, each in a process of its own. It needs no network.
 """
 
 import argparse
@@ -20,7 +20,14 @@ from dclfw.base.files import place_for, write_text
 from dclfw.reports.terminal import print_table
 
 _REPO = Path(__file__).resolve().parent.parent
-_RECIPES = ("spectral_pixcontrast", "ibot")
+_STEPS = 40  # in each of two epochs, of which the second is timed
+_RECIPES = {
+    # The work of stable-pretraining's published benchmark: a ViT-S/16 learns from both of two views.
+    "spectral_global": (256, "--model.encoder.name", "vit_small_patch16_224", "--vars.stride", 16),
+    "spectral_pixcontrast": (128,),
+    "ibot": (64,),
+}
+"""Each one's batch size, and any further flags."""
 _ALONE, _WITH_LIGHTLY = ("step_efficiency", "spectral_loss"), ("train_step", "infonce_loss")
 _KEPT_OUTPUT = 30_000  # characters
 
@@ -35,9 +42,11 @@ class Part(NamedTuple):
 def parts(images: Path, scratch: Path, quick: bool) -> dict[str, Part]:
     """Return the parts in the order to run them in. With ``quick``, they are at a size for a CPU."""
     found = {"machine": Part(("-m", "dclfw", "doctor", "--train", "false", "--json"), 0.1)}
-    size = ("--config", "cpu", "--data.epoch_size", 32) if quick else ("--data.epoch_size", 1024)
-    for name in _RECIPES:
-        recipe = ("--config", f"methods/{name}", *size, "--data.batch_size", 8 if quick else 64)
+    for name, (batch_size, *flags) in _RECIPES.items():
+        size = ("--data.batch_size", batch_size, "--data.epoch_size", _STEPS * batch_size, *flags)
+        if quick:
+            size = ("--config", "cpu", "--data.batch_size", 8, "--data.epoch_size", 32)
+        recipe = ("--config", f"methods/{name}", *size)
         short = ("--trainer.max_epochs", 2, "--model.schedule.warmup_epochs", 0.2, "--data.monitor_size", 32)
         where = ("--data.root", images, "--run_dir", scratch / name, "--trainer.devices", 1)
         found[name] = Part(("-m", "dclfw", "fit", *recipe, *short, *where, "--json"), 0.25)

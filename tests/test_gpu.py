@@ -2,6 +2,7 @@
 
 import json
 import math
+import shutil
 
 import numpy as np
 import pytest
@@ -69,6 +70,44 @@ def test_distill_trains_as_on_a_cpu(masked_folder, models, strategy):
     teacher = {"model.teacher.model": str(models / "vit"), "vars.teacher_patches": 20, "trainer.precision": "auto"}
     short = {"data.epoch_size": 16, "data.probe_size": [32, 32], "trainer.max_epochs": 1, "wandb.mode": "disabled"}
     fit_on_both("distill", {**student, **teacher, **short, "data.root": masked_folder, "model.strategy": strategy})
+
+
+def test_masks_are_learned_and_taught_as_on_a_cpu(masked_folder, models):
+    pytest.importorskip("segmentation_models_pytorch")
+    short = {"data.root": masked_folder, "data.epoch_size": 16, "vars.view": 32, "wandb.mode": "disabled"}
+    short |= {"data.piece_pixels": 48 * 64, "trainer.max_epochs": 1, "trainer.precision": "auto"}
+    large = {"init_from": models / "cnn", "model.teacher.model": str(models / "vit"), "model.teacher.patches": 48}
+    for recipe, settings in (("segment", large), ("small", {"init_from": "segment-cuda", "data.labels": 12})):
+        on_cpu, on_gpu = (
+            runs.fit(recipe, {**short, **settings, "trainer.accelerator": device}, f"{recipe}-{device}").metrics
+            for device in DEVICES
+        )
+        assert on_gpu["train/loss"] == pytest.approx(on_cpu["train/loss"], rel=0.1)
+        images = masked_folder / "images/val"
+        for device in DEVICES:
+            written = runs.predict(
+                f"{recipe}-cuda", {"trainer.accelerator": device}, images=images, out=recipe + device
+            )
+            assert written.metrics["masks/miou"] == pytest.approx(on_gpu["masks/miou"], abs=0.01)
+
+
+def test_the_same_images_are_suggested(masked_folder, models, tmp_path):
+    pool = shutil.copytree(masked_folder / "images/train", tmp_path / "pool")
+    on_cpu, on_gpu = (
+        runs.suggest(pool, {"model": str(models / "cnn"), "trainer.accelerator": device}, device, count=3)
+        for device in DEVICES
+    )
+    assert on_gpu.details["images"][0] == on_cpu.details["images"][0]
+
+
+def test_fine_tuning_scores_as_on_a_cpu(masked_folder, models):
+    pytest.importorskip("segmentation_models_pytorch")
+    settings = {"data.root": masked_folder, "finetune.steps": 2, "trainer.precision": "32-true"}
+    on_cpu, on_gpu = (
+        runs.evaluate(models / "cnn", {**settings, "trainer.accelerator": device}, device, task="finetune").metrics
+        for device in DEVICES
+    )
+    assert on_gpu["finetune/miou"] == pytest.approx(on_cpu["finetune/miou"], abs=0.02)
 
 
 @pytest.mark.parametrize("order", [DEVICES, DEVICES[::-1]])
