@@ -56,7 +56,7 @@ def main() -> None:
             for key, root in {"first": usual, "cached": usual, "tenfold": larger}.items()
         }
         few, many = (_cpu_seconds_of_compare(usual, seeds, scratch / f"c{seeds}") for seeds in (1, 1 + _MORE_SEEDS))
-    # The difference leaves out the command's own start, but each run imports anew. Without masks there is no probe.
+    # The difference leaves out the imports, as these runs share a process. Without masks there is no probe.
     seconds = (many - few) / (_MORE_SEEDS * len(_STRATEGIES))
     print(json.dumps({"CPU seconds of a run in compare": seconds, **fits}, indent=1))
 

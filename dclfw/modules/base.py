@@ -49,6 +49,11 @@ class DenseModule(Component, ScheduledModule):
         """The strategy that the plain metric keys describe."""
         raise NotImplementedError
 
+    @property
+    def is_solved(self) -> bool:
+        """Whether a closed form takes the place of gradient steps, so that a run lasts seconds."""
+        return False
+
     def prepare(self, data: object, device: torch.device | None = None, training: bool = True) -> None:
         """Get ready to train or only to measure on a datamodule. A Trainer does this by itself."""
         raise NotImplementedError

@@ -101,6 +101,10 @@ class FrozenContrast(DenseModule):
     def main_strategy(self) -> PairStrategy:
         return self.strategy
 
+    @property
+    def is_solved(self) -> bool:
+        return self.moments is not None
+
     def prepare(self, data: object, device: torch.device | None = None, training: bool = True) -> None:
         if not isinstance(data, DenseData):
             raise UserError("A frozen model's pool is drawn from the whole set, which only a dclfw datamodule gives.")

@@ -29,6 +29,7 @@ class Basis:
         has_probe: Whether a run would have the probe's mIoU.
         reference: The MODEL that a run would measure agreement with.
         from_scratch: Whether the encoder is known to start from random weights.
+        is_solved: Whether a run takes a closed form, and no gradient steps.
         lineages: The lineage of each network that has a part in the training.
     """
 
@@ -47,6 +48,7 @@ class Basis:
         self.reference: str | None = config["pairs.reference"]
         is_trained = starts_trained(config["init_from"], model.encoder.pretrained)
         self.from_scratch = is_trained is False and config["ckpt_path"] is None
+        self.is_solved = model.is_solved
         self.lineages = {lineage_of(network.model) for network in model.networks().values()}
 
 

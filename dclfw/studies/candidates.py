@@ -1,4 +1,4 @@
-"""Training several candidates with one budget and the same seeds, each run in a process of its own."""
+"""Training several candidates with one budget and the same seeds, in processes apart."""
 
 import hashlib
 import json
@@ -146,7 +146,7 @@ def refuse_longer_runs(plans: Sequence[Plan], directory: Path, seeds: int) -> No
 def train(plans: Sequence[Plan], directory: Path, seeds: int, workers: int, short: bool = False) -> list[Outcome]:
     """Train each candidate with each seed. Finished runs are kept, cut ones go on, and a failed one stops no other.
 
-    Runs that are ``short`` share their processes.
+    Runs that are ``short``, or all solved in closed form, share their processes.
     """
     planned = [(run, candidate.identity) for candidate in plans for run in candidate.runs(directory, seeds)]
     planned.sort(key=lambda pair: pair[0].outcome.seed)  # a comparison that is cut short then has every candidate
@@ -155,7 +155,8 @@ def train(plans: Sequence[Plan], directory: Path, seeds: int, workers: int, shor
         for run, identity in planned
     ]
     refuse_mixed_scores(jobs)
-    results = run_jobs(jobs, workers, per_process(plans) if short else 1)
+    is_shared = short or all(candidate.basis.is_solved for candidate in plans)
+    results = run_jobs(jobs, workers, per_process(plans) if is_shared else 1)
 
     outcomes = []
     for (run, _), (pretrained, error) in zip(planned, results, strict=True):

@@ -292,3 +292,14 @@ def test_one_process_equals_two(cli, small, flags):
     cli(*command, "--data.batch_size=6", "--run_dir", "one")
     spawn("-m", "dclfw", *command, *TWO, "--data.batch_size=3", "--run_dir", "two")
     assert_same_runs("one", "two")
+
+
+@pytest.mark.parametrize(("loss", "processes"), [({}, 1), ({"model.loss": "MSELoss", "trainer.max_epochs": 1}, 2)])
+def test_only_solved_runs_share_a_process_in_a_comparison(small, monkeypatch, loss, processes):
+    calls = []
+    monkeypatch.setattr("dclfw.studies.jobs.call_apart", lambda call, *_: calls.append(call()))
+    runs.compare("frozen", {**small, **loss}, "compared", strategies=["Identity", "Across(5)"], seeds=1)
+    assert len(calls) == processes
+    runs.fit("frozen", {**small, **loss}, "alone")
+    (last,) = Path("compared").glob("Across*")
+    torch.testing.assert_close(weights(last), weights("alone"), rtol=0, atol=0)
