@@ -6,28 +6,33 @@ Every figure is the mIoU of written masks, on evenly spaced images of the scored
 
 import argparse
 import itertools
-import json
-import time
+import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from benchmarks.recipes import Results, cell
+from benchmarks.studies import add_arguments, fastest_precision, job, print_results
 from dclfw import runs
 from dclfw.base.spacing import evenly_spaced
 from dclfw.core.labels import nearest_labels
 from dclfw.data.files.source import FileSource
 from dclfw.data.layouts.detect import open_layout
 from dclfw.data.loading.choosing import drawn_indices
-from dclfw.reports.terminal import print_table
+from dclfw.studies.jobs import run_jobs
 from dclfw.studies.measures.guide import image_sets
 
 _SIZE = (192, 256)
 _LABELS = 12
 _FROZEN = "facebook/dinov2-small"
-_METHODS = ("linear", "suggested", "unet", "segment", "small")
+_METHODS = ("linear", "suggested", "unet", "segment", "segment_alone", "small")
+_RECIPES: dict[str, tuple[str, dict[str, Any]]] = {
+    "segment": ("segment", {}),
+    "segment_alone": ("segment", {"model.teacher": None}),
+    "small": ("small", {}),
+}
 
 
 def _copy(source: FileSource, indices: Any, folder: Path, split: str, kinds: tuple[str, ...]) -> None:
@@ -58,48 +63,40 @@ def _folder(settings: dict[str, Any], draw: int, is_suggested: bool, scored_imag
     return folder
 
 
-def _measure(method: str, root: Path, run: Path) -> dict[str, float]:
-    """Return a method's mIoU on a draw's folder, and the seconds of its ``fit``."""
+def _measure(method: str, settings: dict[str, Any], draw: int, scored_images: int, run: Path) -> dict[str, float]:
+    """Return a method's mIoU on one draw."""
+    root = _folder(settings, draw, method == "suggested", scored_images, run / "data")
     data = {"data.root": root}
     if method == "unet":
-        result = runs.evaluate("resnet18.a1_in1k", {**data, "trainer.precision": "bf16-mixed"}, run, task="finetune")
+        result = runs.evaluate("resnet18.a1_in1k", {**data, **fastest_precision()}, run, task="finetune")
         return {"mIoU": 100 * result.details["finetune/miou"]}
-    found = {}
     model: Path | str = _FROZEN
-    if method in ("segment", "small"):
-        start = {"init_from": str(root.with_name(root.name.replace("data", "segment")))} if method == "small" else {}
-        began = time.perf_counter()
-        model = runs.fit(method, {**data, **start, "data.probe_images": 1, "wandb.mode": "disabled"}, run).directory
-        found, data = {"fit seconds": time.perf_counter() - began}, {}
+    if method in _RECIPES:
+        recipe, changes = _RECIPES[method]
+        if method == "small":
+            changes = {"init_from": run.with_name(run.name.replace("small", "segment", 1)) / "run"}
+        unscored = {"data.probe_images": 1, "wandb.mode": "disabled", "seed_everything": draw}
+        model, data = runs.fit(recipe, {**data, **changes, **unscored}, run / "run").directory, {}
     result = runs.predict(model, {**data, "scale": 1}, images=root / "images/val", out=run / "predicted")
-    return {**found, "mIoU": 100 * result.details["masks/miou"]}
+    return {"mIoU": 100 * result.details["masks/miou"]}
 
 
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("out", type=Path)
-    parser.add_argument("--draws", type=int, default=3)
+    add_arguments(parser, "segment-dubai-0")
     parser.add_argument("--scored", type=int, default=100, help="the most scored images")
-    parser.add_argument("--only", nargs="+", default=[""], help="the runs whose names, as segment-dubai-0, start so")
     options = parser.parse_args()
     sets = image_sets(options.data.resolve())
-    results: Results = {}
-    for draw, images, method in itertools.product(range(options.draws), sets, _METHODS):
+    jobs = {}
+    for draw, method, images in itertools.product(range(options.draws), _METHODS, sets):
         run = options.out.resolve() / f"{method}-{images}-{draw}"
-        if not run.name.startswith(tuple(options.only)):
-            continue
-        kept = run / "scores.json"
-        if not kept.is_file():
-            is_suggested = method == "suggested"
-            folder = run.with_name(f"{'chosen' if is_suggested else 'data'}-{images}-{draw}")
-            root = _folder(sets[images], draw, is_suggested, options.scored, folder)
-            kept.write_text(json.dumps(_measure(method, root, run)))
-        results.setdefault((method, images), []).append(json.loads(kept.read_text()))
-    keys = ("mIoU", "fit seconds")
-    rows = [[*row, *(cell(draws, key) for key in keys)] for row, draws in results.items()]
-    print_table([["method", "images", *keys], *rows])
+        if run.name.startswith(tuple(options.only)):
+            work = partial(_measure, method, sets[images], draw, options.scored, run)
+            jobs[method, images, draw] = job(run, work, options.scored)
+    for is_taught in (False, True):  # `small` needs the finished run of `segment`
+        run_jobs([own for (method, *_), own in jobs.items() if (method == "small") == is_taught], options.workers)
+    return print_results(jobs, "method", ["mIoU"])
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())
