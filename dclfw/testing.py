@@ -3,10 +3,12 @@
 from collections.abc import Mapping, Sequence
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from dclfw.base.errors import UserError
 from dclfw.core import geometry, rows
+from dclfw.core.attention import Attention
 from dclfw.core.types import Patches, View
 from dclfw.data.side.maps import cut_map
 from dclfw.strategies.base import NO_COORDINATES, PairStrategy
@@ -23,6 +25,7 @@ _CROPS = torch.tensor(
 )
 _PATCH_SIDE = 8  # in pixels
 _FEATURE_WIDTH = 16
+_SHARPNESS = 20
 _ACROSS = torch.linspace(0, 1, 32).expand(32, -1)
 _MAPS = {
     "segments": 1 + (_ACROSS > 0.4).long() + 2 * (_ACROSS.T > 0.6),
@@ -164,6 +167,15 @@ def _weights(strategy: PairStrategy, sides: Sequence[Patches]) -> Tensor:
             raise AssertionError(str(error)) from error
 
 
+def _attention_by_color(view: View) -> Attention:
+    """Stand in for a ViT with two heads, whose patches attend to those of like and of unlike color."""
+    cells = F.avg_pool2d(view.images, _PATCH_SIDE)
+    colors = cells.flatten(2).mT
+    distances = (colors[:, :, None] - colors[:, None]).norm(dim=-1)
+    weights = torch.stack([-_SHARPNESS * distances, _SHARPNESS * distances], dim=1).softmax(dim=-1)
+    return Attention(weights, weights.mean(dim=2), (cells.shape[2], cells.shape[3]))
+
+
 def _maps_for(strategy: PairStrategy, given: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Return whole side maps as the loader has them: the default ones, the given ones and any that are computed."""
     maps = {**_MAPS, **given}
@@ -193,7 +205,7 @@ def _example(grid: tuple[int, int], strategy: PairStrategy, maps: Mapping[str, T
         else:
             boxes = geometry.cell_boxes(crops, grid)
             valid = torch.ones(count, height * width, dtype=torch.bool)
-        sides.append(Patches(features, boxes, valid, grid, view, progress=0.5))
+        sides.append(Patches(features, boxes, valid, grid, view, progress=0.5, attention_on=_attention_by_color))
     return [rows.as_row(side) for side in sides] if strategy.scope == "set" else sides
 
 

@@ -51,7 +51,7 @@ def isolated(tmp_path, monkeypatch):
 def few_curves(request, monkeypatch):
     """A report's curves take as long to draw as a tiny run to train, so only the tests of reports get them."""
     if request.path.parent.name != "reports":
-        monkeypatch.setattr("dclfw.reports.run_report.CURVES", {})
+        monkeypatch.setattr("dclfw.reports.run_report._curves", lambda *_: [])
 
 
 @pytest.fixture
@@ -159,7 +159,7 @@ def launched(monkeypatch):
     """The names of the jobs that a study starts. They run in this process, which saves importing torch for each."""
     names = []
 
-    def call_here(call, log_path, threads):
+    def call_here(call, log_path, threads, gpus):
         names.extend(job.name for job in call.args[0])
         call()
 

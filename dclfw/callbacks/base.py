@@ -44,6 +44,12 @@ def dense_data_of(trainer: Trainer) -> DenseData | None:
     return data if isinstance(data, DenseData) else None
 
 
+def class_names_of(trainer: Trainer) -> Mapping[int, str]:
+    """Return the names of the held-out masks' classes, as far as they have any."""
+    data = dense_data_of(trainer)
+    return {} if data is None else data.source_of("val").class_names
+
+
 def field(outputs: Any, name: str) -> Any:
     """Return one entry of a step's ``StepOutput``, or None if the step has returned no such entry."""
     return outputs.get(name) if isinstance(outputs, Mapping) else None

@@ -11,6 +11,7 @@ from dclfw.base.errors import UserError
 from dclfw.base.spacing import evenly_spaced
 from dclfw.callbacks.base import Diagnostic, dense_data_of
 from dclfw.data.files.contents import content_digest
+from dclfw.metrics.scores.probe import stacked_counts
 from dclfw.metrics.scores.whole_masks import counts_of, scores_of
 from dclfw.segmentation.contract import MaskData
 from dclfw.segmentation.network import MaskNetwork, NetworkHead, predicted_and_true, shown_small
@@ -39,6 +40,8 @@ class MaskMonitor(Diagnostic):
         super().__init__()
         self.example: tuple[Tensor, Tensor, list[Tensor]] | None = None
         """A few images, their labels and the predictions, from the latest validation."""
+        self.counts: Tensor | None = None
+        """(images, classes, 3): each scored image's ``class_counts`` then."""
 
     def on_validation_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         data = dense_data_of(trainer)
@@ -64,7 +67,9 @@ class MaskMonitor(Diagnostic):
         if shown:
             images, true, predictions = zip(*shown, strict=True)
             self.example = torch.stack(images), torch.stack(true), list(predictions)
-        found = scores_of(dict(distributed.gather_lists(counts)), data.scored)
+        by_image = dict(distributed.gather_lists(counts))
+        found = scores_of(by_image, data.scored)
         if found is not None:
+            self.counts = stacked_counts(list(by_image.values()))
             module.scores = found._asdict()
             self.publish(trainer, module, {f"masks/{key}": value for key, value in found.scores.items()})

@@ -12,7 +12,7 @@ from lightning.pytorch.callbacks import EarlyStopping
 from torch import Tensor
 
 from dclfw.base.errors import UserError, check_range
-from dclfw.callbacks.base import Diagnostic, callbacks_of, dense_data_of, is_due
+from dclfw.callbacks.base import Diagnostic, callbacks_of, class_names_of, dense_data_of, is_due
 from dclfw.core.types import Batch
 from dclfw.data.source import ImageSource, TensorSource
 from dclfw.features.extraction import FeatureExtractor, whole_image_batch
@@ -102,8 +102,7 @@ class ProbeMonitor(Diagnostic):
         self.counts = None if math.isnan(result.scores["miou"]) else result.counts
         if result.counts is not None and result.classifier is not None:
             self._group(trainer, result.images)
-            data = dense_data_of(trainer)
-            names = {} if data is None else data.source_of("val").class_names
+            names = class_names_of(trainer)
             if note := unlearned_note(result.counts.sum(dim=0), result.classifier.classes.tolist(), names):
                 self.explain(trainer, "probe/miou", note)
         if trainer.sanity_checking:

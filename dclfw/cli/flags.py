@@ -7,7 +7,7 @@ from typing import Any
 
 from dclfw.base.errors import UserError
 from dclfw.config.merge import as_list
-from dclfw.config.recipes import parse_yaml
+from dclfw.config.recipes import parse_value
 from dclfw.options.description import Options, groups_of, options_in, own_config_keys
 
 
@@ -54,7 +54,7 @@ def parse_flags(args: Sequence[str], command: type[Options] = Options) -> Flags:
             flags.configs.append(_take_value(token, pending))
         elif list_key == "plugins":
             plugins = lists.setdefault("plugins", [])
-            plugins += as_list(_parse_value(_take_value(token, pending)))
+            plugins += as_list(parse_value(_take_value(token, pending)))
             if command.word is None or flags.words:
                 plugins += _take_until_flag(pending)
             else:  # any other argument could be the command's word, such as its MODEL
@@ -64,7 +64,7 @@ def parse_flags(args: Sequence[str], command: type[Options] = Options) -> Flags:
             items.append(_take_value(token, pending))
             items += _take_until_flag(pending)
         else:
-            flags.overrides.append((key, _parse_value(_take_value(token, pending))))
+            flags.overrides.append((key, parse_value(_take_value(token, pending))))
     flags.overrides += lists.items()
     return flags
 
@@ -118,22 +118,3 @@ def _take_python_files(pending: deque[str]) -> list[str]:
     while pending and pending[0].endswith(".py") and not pending[0].startswith("-"):
         files.append(pending.popleft())
     return files
-
-
-def _parse_value(text: str) -> Any:
-    """Read null, a list or a mapping as YAML, and leave anything else as it was typed."""
-    if text in ("null", "None"):
-        return None
-    if text.startswith(("[", "{")) and text.endswith(("]", "}")):
-        parsed = parse_yaml(f"value: {text}", f"The flag value {text}")
-        return _with_nulls(parsed["value"])
-    return text
-
-
-def _with_nulls(value: Any) -> Any:
-    """Read None as null, because a sweep's agent writes its values as Python does."""
-    if isinstance(value, dict):
-        return {key: _with_nulls(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_with_nulls(item) for item in value]
-    return None if value == "None" else value

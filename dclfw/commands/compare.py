@@ -1,4 +1,4 @@
-"""``dclfw compare``: which of several strategies or methods to use."""
+"""``dclfw compare``: which of several strategies, methods or settings to use."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,6 +7,7 @@ from dclfw.base.errors import UserError
 from dclfw.config import live
 from dclfw.config.recipes import recipes
 from dclfw.config.request import Configs, Overrides, PathLike, Request
+from dclfw.config.sweep import parse_sweep
 from dclfw.core.component import Component
 from dclfw.engine.arguments import split_options
 from dclfw.engine.results import Comparison
@@ -14,6 +15,7 @@ from dclfw.engine.run_dir import RunDir
 from dclfw.engine.scope import job
 from dclfw.options.commands import CompareOptions
 from dclfw.studies.comparison import compare_candidates
+from dclfw.studies.grid import Cell, grid
 
 
 @job()
@@ -24,12 +26,14 @@ def compare(
     *,
     strategies: Sequence[Any] | None = None,
     methods: Sequence[str] | None = None,
+    sweep: str | Sequence[str] | None = None,
     seeds: int | None = None,
     workers: int | None = None,
     halving: bool | None = None,
 ) -> Comparison:
     """Train several ``strategies``, as text or live, or several ``methods``, and say which to use.
 
+    Each ``sweep``, such as "model.mu=1,10,30", multiplies them by its values, or makes the candidates by itself.
     Each gets ``seeds`` runs, of which ``workers`` run at once. The same call on the same ``run_dir`` resumes.
     With ``halving``, the worse half is dropped again and again, in about a quarter of the steps.
     """
@@ -39,34 +43,32 @@ def compare(
         run_dir=run_dir,
         strategies=strategies,
         methods=methods,
+        sweep=sweep,
         seeds=seeds,
         workers=workers,
         halving=halving,
     )
     options, shared = split_options(request, CompareOptions)
-    candidates = _candidates(options, shared)
-    directory = RunDir(options.run_dir, "compare", (list(candidates), shared.configs, str(shared.overrides)))
+    cells = grid(_bases(options, shared), [parse_sweep(text) for text in options.sweep])
+    names = [cell.name for cell in cells]
+    directory = RunDir(options.run_dir, "compare", (names, shared.configs, str(shared.overrides)))
     with directory.owned():
-        return compare_candidates(candidates, directory.path, options.seeds, options.workers, options.halving)
+        return compare_candidates(cells, directory.path, options.seeds, options.workers, options.halving)
 
 
-def _candidates(options: CompareOptions, shared: Request) -> dict[str, Request]:
-    """Return the request of each strategy or method, by its name."""
+def _bases(options: CompareOptions, shared: Request) -> list[Cell]:
+    """Return each strategy or method, or else the config as it is."""
+    if options.sweep and not (options.strategies or options.methods):
+        return [Cell("", shared)]
     if bool(options.strategies) == bool(options.methods):
-        raise UserError('Give either --strategies, such as Identity "Neighborhood(size=3)", or --methods.')
-    named = []
+        raise UserError('Give either --strategies, such as Identity "Neighborhood(3)", or --methods, or a --sweep.')
+    bases = []
     for strategy in options.strategies:
-        named.append((_as_text(strategy), shared.plus({"model.strategy": strategy})))
+        bases.append(Cell(_as_text(strategy), shared.plus({"model.strategy": strategy})))
     for method in options.methods:
         recipe = f"methods/{method}" if f"methods/{method}" in recipes() else method
-        named.append((method, shared.on_top_of(recipe)))
-
-    candidates: dict[str, Request] = {}
-    for name, request in named:
-        if name in candidates:
-            raise UserError(f"{name} is listed twice. Use --seeds for repeats.")
-        candidates[name] = request
-    return candidates
+        bases.append(Cell(method, shared.on_top_of(recipe)))
+    return bases
 
 
 def _as_text(value: Any) -> str:

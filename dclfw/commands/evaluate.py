@@ -1,6 +1,7 @@
 """``dclfw evaluate``: what a backbone is good for, measured by segmentation or detection."""
 
 import dataclasses
+import os
 import warnings
 from functools import partial
 from pathlib import Path
@@ -25,16 +26,18 @@ from dclfw.data.layouts.base import Benchmark
 from dclfw.data.layouts.coco import pycocotools_masks
 from dclfw.data.layouts.image_set import ImageSet
 from dclfw.datamodules.base import DenseDataModule
+from dclfw.engine.afterwards import add_scores, has_wandb_run
 from dclfw.engine.arguments import load_model, split_live_data, split_options
 from dclfw.engine.processes.apart import call_apart
 from dclfw.engine.processes.launching import Launch, plan_launch
-from dclfw.engine.results import Result, Table
+from dclfw.engine.results import Evaluation, Result, Table
 from dclfw.engine.run_dir import RunDir, is_main_process
 from dclfw.engine.scope import job
 from dclfw.evaluation.cluster import evaluate_cluster
 from dclfw.evaluation.detection import evaluate_detection
 from dclfw.evaluation.detector_training import read_detector
 from dclfw.evaluation.finetune import evaluate_finetune
+from dclfw.evaluation.hummingbird import evaluate_hummingbird
 from dclfw.evaluation.knn import evaluate_knn
 from dclfw.evaluation.linear import evaluate_linear
 from dclfw.evaluation.settings import Hardware, Settings
@@ -42,6 +45,8 @@ from dclfw.evaluation.task import TaskInputs, TaskScores
 from dclfw.options.commands import EvaluateOptions
 from dclfw.reports.formatting import as_text, defined, metric_table, printable
 from dclfw.storage.format import FORMAT
+from dclfw.studies.evaluating import evaluate_comparison, score_key
+from dclfw.studies.saved_comparison import is_comparison
 from dclfw.weights.load import Model
 
 _DETECTOR = "detector.pt"
@@ -73,7 +78,8 @@ def evaluate(
     """Measure the backbone of any MODEL by the ``task`` "linear", "knn", "cluster", "finetune" or "detection".
 
     The images are ``overrides["data.root"]``, a live Dataset as "data.dataset", or a datamodule as "data". The files
-    are named after the task, so that several tasks, and a training run, can share a directory.
+    are named after the task, so that several tasks, and a training run, can share a directory. Given the
+    directory of a comparison, it scores every run and their start, and adds the scores to that one's tables.
     """
     request = Request.of(config, overrides, run_dir=run_dir, task=task)
     load_plugins(request.plugins)
@@ -92,6 +98,11 @@ def evaluate(
     accelerator = accelerator_for(settings.trainer.accelerator)
     launch = plan_launch(accelerator, settings.trainer.devices, settings.trainer.num_nodes)
     fabric = _fabric(accelerator, settings.trainer, launch)  # which refuses bad settings before a process is started
+    path = Path(model).expanduser().absolute() if isinstance(model, str | os.PathLike) else None
+    if path is not None and is_comparison(path):
+        if live_data is not None:
+            raise UserError("A comparison is evaluated on files. Give their folder as data.root.")
+        return evaluate_comparison(path, evaluate, rest, options, settings, benchmark, launch.processes)
     if launch.needs_new_process:
         return call_apart(partial(evaluate, model, overrides, run_dir, config, task))
 
@@ -110,7 +121,10 @@ def evaluate(
             if live_data is None:
                 images.announce()
         inputs = TaskInputs(loaded.encoder, benchmark, settings, fabric, Skipped())
-        return _run_task(inputs, loaded.description, directory.path)
+        result = _run_task(inputs, loaded.description, directory.path)
+    if path is not None and live_data is None and fabric.is_global_zero and has_wandb_run(path):
+        add_scores(path, {score_key(settings, options.teacher, path): result.score})
+    return result
 
 
 def _folder_benchmark(settings: Settings, images: ImageSet) -> Benchmark:
@@ -157,7 +171,7 @@ def _fabric(accelerator: str, hardware: Hardware, launch: Launch) -> Fabric:
             raise UserError(f"{error} Check --trainer.accelerator and --trainer.devices.") from error
 
 
-def _run_task(inputs: TaskInputs, description: str, directory: Path) -> Result:
+def _run_task(inputs: TaskInputs, description: str, directory: Path) -> Evaluation:
     """Score the encoder on every rank, and write the results on the first."""
     settings = inputs.settings
     train, scored, split = inputs.data
@@ -174,6 +188,8 @@ def _run_task(inputs: TaskInputs, description: str, directory: Path) -> Result:
         scores = evaluate_finetune(inputs)
     elif settings.task == "cluster":
         scores = evaluate_cluster(inputs)
+    elif settings.knn.protocol == "hummingbird":
+        scores = evaluate_hummingbird(inputs)
     else:
         scores = evaluate_knn(inputs)
     skipped = inputs.skipped
@@ -204,7 +220,8 @@ def _run_task(inputs: TaskInputs, description: str, directory: Path) -> Result:
     summary.append(f"The results and a picture of predictions are in {directory}")
     if earlier is not None:
         summary.append(f"The results that were there before are kept as {earlier.name}, and under names like it.")
-    return Result(directory, defined(scores.metrics), details, summary)
+    score = next(value for key, value in scores.metrics.items() if key.endswith(("/miou", "/box_ap")))
+    return Evaluation(directory, defined(scores.metrics), details, summary, score, scores.counts, scores.groups)
 
 
 def _write(files: _Files, settings: Settings, details: dict[str, Any], scores: TaskScores) -> Path | None:

@@ -14,6 +14,7 @@ from dclfw.base.errors import UserError
 from dclfw.callbacks.agreement import reference_for
 from dclfw.callbacks.pairs import NO_LABELS
 from dclfw.config.experiment import Experiment
+from dclfw.config.recipes import parse_value
 from dclfw.config.request import Configs, Overrides, PathLike, Request
 from dclfw.config.sweep import Sweep, parse_sweep
 from dclfw.data.contract import give_maps
@@ -68,7 +69,7 @@ def _inspect_one(experiment: Experiment) -> Result:
 
 
 def _inspect_sweep(request: Request, sweep: Sweep) -> Result:
-    experiments = [Experiment(request.plus({sweep.key: text})) for text in sweep.texts]
+    experiments = [Experiment(request.plus({sweep.key: parse_value(text)})) for text in sweep.texts]
     if sweep.key.startswith("model.strategy."):  # nothing else changes, so the images are encoded once
         inspections = _measure(experiments[0], [experiment.strategy() for experiment in experiments])
     else:

@@ -10,6 +10,9 @@ from dclfw.config.registry import find_class
 from dclfw.core.component import Component
 
 _WORDS = {"true": True, "false": False, "null": None}
+# Text in quotes, or else a whole word with any punctuation of a model's name or a path, unless it is called.
+_TOKEN = re.compile(r"""'[^']*'|"[^"]*"|(?<![\w./:~@+-])(?P<word>[\w./~][\w./:~@+-]*+)(?!\s*\()""")
+_NUMBER = re.compile(r"[\d._]+([eE][-+]?\d+)?:?")
 
 
 def is_call(value: object) -> bool:
@@ -20,7 +23,7 @@ def is_call(value: object) -> bool:
 def parse_call(text: str) -> dict[str, Any]:
     """Return the call in ``text`` as ``{"class_path": name, **arguments}``."""
     try:
-        call = ast.parse(text.strip(), mode="eval").body
+        call = ast.parse(_TOKEN.sub(_quoted, text.strip()), mode="eval").body
         if isinstance(call, ast.Call):
             return _call(call)
     except UserError:
@@ -28,6 +31,12 @@ def parse_call(text: str) -> dict[str, Any]:
     except (SyntaxError, ValueError, RecursionError):
         pass
     raise UserError(f'Cannot read {text}. Write a name with plain arguments, such as "Neighborhood(size=3)".')
+
+
+def _quoted(token: re.Match[str]) -> str:
+    """Put quotes around a word such as ``facebook/dinov2-small``, which Python would take for arithmetic."""
+    word = token["word"]
+    return token[0] if word is None or word.isidentifier() or _NUMBER.fullmatch(word) else repr(word)
 
 
 def _value(node: ast.expr) -> Any:

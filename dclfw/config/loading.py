@@ -49,8 +49,8 @@ _SCALARS: dict[str, tuple[Any, Any]] = {  # the type and the default of each oth
     "plugins": (list[str], []),
     "accept_changes": (bool, False),
 }
-# In the order in which config.yaml lists them.
-_KEYS = tuple(dict.fromkeys(["seed_everything", "trainer", *_BASES, *_SCALARS, *SECTIONS]))
+KEYS = tuple(dict.fromkeys(["seed_everything", "trainer", *_BASES, *_SCALARS, *SECTIONS]))
+"""The keys at a config's top, in the order in which ``config.yaml`` lists them."""
 _TRAINER_DEFAULTS = {"enable_model_summary": False, "log_every_n_steps": 10}
 _TAKE_CALLS = (*(f"model.{part}" for part in PARTS), "data.partner")
 _DEFAULT_NETWORK = re.compile(r"(^|/)resnet18(\.|$)")
@@ -147,8 +147,17 @@ def _override_layers(request: Request) -> list[Config]:
 def _merged(layers: list[Layer]) -> Config:
     merged: Config = {}
     for layer in layers:
-        merge(merged, layer.settings, _kept_arguments)
+        merge(merged, _preset_for_loss(merged, layer.settings) or layer.settings, _kept_arguments)
     return merged
+
+
+def _preset_for_loss(merged: Config, layer: Config) -> Config | None:
+    """Return the layer that chooses another preset, if a flag names that one's loss for a model that is a preset."""
+    model = merged.get("model")
+    name = model.get("class_path") if isinstance(model, dict) else model
+    if str(name).rpartition(".")[2] not in _PRESETS:
+        return None
+    return next(({"model": preset} for preset, loss in _PRESETS.items() if layer == {"model.loss": loss}), None)
 
 
 def _resolved(merged: Config) -> Config:
@@ -221,7 +230,7 @@ def _checked(config: Config) -> Config:
     for key, cls in SECTIONS.items():
         checked[key] = with_defaults(schema.arguments(config.get(key) or {}, cls, key), cls)
     _refuse_unsupported(checked["trainer"])
-    return {key: checked[key] for key in _KEYS}
+    return {key: checked[key] for key in KEYS}
 
 
 def _check_top_level(config: Config) -> None:
@@ -230,7 +239,7 @@ def _check_top_level(config: Config) -> None:
     for key in (*PARTS, "encoder"):
         if key in config:
             raise UserError(f"{key} is an argument of the model. Write it under `model`, or as --model.{key}.")
-    schema.check_keys(config, (*_KEYS, "format", "vars", SHARED_BATCH), "", "the config")
+    schema.check_keys(config, (*KEYS, "format", "vars", SHARED_BATCH), "", "the config")
     check_format(schema.checked(config.get("format", FORMAT), int, "format"), "The config")
 
 

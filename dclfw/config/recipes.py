@@ -78,6 +78,25 @@ def parse_yaml(text: str, origin: str) -> dict[str, Any]:
         raise UserError(f"{origin} is not valid YAML: {reason}") from error
 
 
+def parse_value(text: str) -> Any:
+    """Read a flag's null, list or mapping as YAML, and leave anything else as it was typed."""
+    if text in ("null", "None"):
+        return None
+    if text.startswith(("[", "{")) and text.endswith(("]", "}")):
+        parsed = parse_yaml(f"value: {text}", f"The flag value {text}")
+        return _with_nulls(parsed["value"])
+    return text
+
+
+def _with_nulls(value: Any) -> Any:
+    """Read None as null, because a sweep's agent writes its values as Python does."""
+    if isinstance(value, dict):
+        return {key: _with_nulls(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_nulls(item) for item in value]
+    return None if value == "None" else value
+
+
 @functools.lru_cache(_REMEMBERED_TEXTS)
 def _syntax_tree(text: str) -> yaml.Node | None:
     return yaml.compose(text, yaml.SafeLoader)

@@ -126,13 +126,22 @@ def _find_by_short_name(name: str, base: type, key: str) -> type:
     known = classes_of(base)
     if base is Encoder:  # a plugin's plain network is wrapped as one
         known += [cls for cls in blueprint.own_classes() if _is_current(cls) and cls not in known]
-    matches = [cls for cls in known if cls.__name__ == name]
+    named = [cls for cls in known if cls.__name__ == name]
+    # A file that is both imported and named as a plugin defines its classes twice. The plugin's are the newer ones.
+    named.sort(key=lambda cls: cls.__module__.startswith(_FILE_PREFIX))
+    matches = list({_source_of(cls): cls for cls in named}.values())
     if len(matches) > 1:
         raise UserError(f"{key}: '{name}' is ambiguous. Write one of {', '.join(map(class_path, matches))}.")
     if not matches:
         suggestion = did_you_mean(name, [cls.__name__ for cls in known if cls is not base] or [base.__name__])
         raise UserError(f"{key}: there is no {base.__name__} '{name}'. {suggestion} Load your own with --plugins FILE.")
     return matches[0]
+
+
+def _source_of(cls: type) -> Path | str:
+    """Return the file that defines a class, or else its module's name."""
+    file = getattr(sys.modules[cls.__module__], "__file__", None)
+    return cls.__module__ if file is None else Path(file).resolve()
 
 
 def _is_current(cls: type) -> bool:

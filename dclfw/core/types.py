@@ -4,7 +4,7 @@ Shapes use one legend: N images, M patches (M' on the target side), D channels. 
 These are named tuples because Lightning cannot move a frozen dataclass to a device.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -12,6 +12,7 @@ from torch import Tensor
 
 from dclfw.base.errors import UserError
 from dclfw.core import geometry, sparse
+from dclfw.core.attention import Attention
 
 MAIN_TERM = "main"
 """The name of the term that the plain metric keys describe."""
@@ -157,6 +158,8 @@ class Patches(NamedTuple):
     """(1, M), each patch's image by its number in the whole set, if the patches are one row of many images'."""
     origin: Origin | None = None
     """Where the batch's patches are in such a row."""
+    attention_on: Callable[[View], Attention] | None = None
+    """Computes the attention of the network that the features are from."""
 
     @property
     def by_image(self) -> "Patches":
@@ -196,6 +199,25 @@ class Patches(NamedTuple):
         if self.view is None:
             raise ValueError("These patches have no view to take colors from.")
         return geometry.box_means(self.view.uncolored_images(), self.view.locate(self.boxes))
+
+    def attention(self) -> Tensor:
+        """Return (N, heads, M, M): how much patch i attends to patch j in the last block of this side's ViT."""
+        attention, boxes = self._attention_and_boxes()
+        return attention.between(boxes)
+
+    def class_attention(self) -> Tensor:
+        """Return (N, heads, M): how much the class token attends to each patch in the last block of this side's ViT."""
+        attention, boxes = self._attention_and_boxes()
+        if attention.of_class_token is None:
+            raise UserError("A strategy reads the class token's attention, but this network has no class token.")
+        return attention.from_class_token(boxes)
+
+    def _attention_and_boxes(self) -> tuple[Attention, Tensor]:
+        if self.images is not None:
+            raise UserError(_NO_PIXELS.format("attention"))
+        if self.view is None or self.attention_on is None:
+            raise ValueError("These patches have no network to take attention from.")
+        return self.attention_on(self.view), self.view.locate(self.boxes)
 
     def detach(self) -> "Patches":
         """Return the patches with features that carry no gradient."""

@@ -15,10 +15,13 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from dclfw.base.errors import UserError, did_you_mean
+from dclfw.core.attention import Attention
 from dclfw.core.blueprint import freeze
 from dclfw.core.component import Component
+from dclfw.core.modes import in_eval_mode
 from dclfw.core.pixel_values import Values
 from dclfw.core.types import Encoding, View
+from dclfw.encoders.attention import last_attention
 from dclfw.encoders.drop_path import GlobalDropPath, use_global_drop_path
 from dclfw.encoders.fpn import FPN
 from dclfw.encoders.input_note import InputNote
@@ -207,6 +210,13 @@ class Encoder(Component, nn.Module):
         images = _resized(images, self.size_for(images.shape[2:]))
         maps, _ = self.run_backbone(self.standardize(images))
         return maps[self.level_near(stride)]
+
+    @torch.no_grad()
+    def attention(self, view: View) -> Attention:
+        """Return a ViT's attention in its last block, from one more pass over the view, in eval mode and unmasked."""
+        images = _resized(view.images, self.size_for(view.images.shape[2:]))
+        with in_eval_mode(self):
+            return last_attention(lambda: self.run_backbone(self.standardize(images))[0][-1], self.name)
 
     def standardize(self, images: Tensor) -> Tensor:
         """Return images (N, C, H, W) from 0 to 1 as the model takes them."""

@@ -12,9 +12,10 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from dclfw.base.errors import OutOfTime, UserError, log
 from dclfw.base.files import read_text
-from dclfw.callbacks.base import Diagnostic, callbacks_of
+from dclfw.callbacks.base import Diagnostic, callbacks_of, class_names_of
 from dclfw.callbacks.health import HealthMonitor
 from dclfw.callbacks.masks import MaskMonitor
+from dclfw.callbacks.probe import ProbeMonitor
 from dclfw.callbacks.speed import SpeedMonitor
 from dclfw.callbacks.start import starts_from_weights
 from dclfw.config import live
@@ -30,7 +31,7 @@ from dclfw.engine.trainer import make_trainer
 from dclfw.loggers.metrics_csv import KEYS, CurrentEpoch, MetricsCSV
 from dclfw.loggers.wandb_logger import SafeWandbLogger
 from dclfw.reports.answer import Answer, answer
-from dclfw.reports.formatting import health_lines, summary_table
+from dclfw.reports.formatting import class_table, health_lines, summary_table
 from dclfw.reports.run_report import write_report
 from dclfw.storage.history import History
 
@@ -161,7 +162,21 @@ def _write_report(path: Path, experiment: Experiment, trainer: Trainer, config: 
     for key, what in ending.unrecorded.items():
         notes[key] = f"a live {what}, which config.yaml could not record."
     pictures = experiment.config_init["pictures"].pictures
-    write_report(path, ending.history, ending.findings, notes, pictures, config, ending.pretrained, ending.answer)
+    classes = _class_table(trainer, ending.pretrained)
+    history, findings, pretrained = ending.history, ending.findings, ending.pretrained
+    write_report(path, history, findings, notes, pictures, config, pretrained, ending.answer, classes)
+
+
+def _class_table(trainer: Trainer, pretrained: bool) -> list[list[str]]:
+    """Return each class's IoU under the run's own masks, or else under the probe before and after training."""
+    columns = {}
+    for probe in callbacks_of(trainer, ProbeMonitor):
+        if probe.counts is not None:
+            columns = {"start" if pretrained else "untrained": probe.start_counts, "IoU": probe.counts}
+    for masks in callbacks_of(trainer, MaskMonitor):
+        if masks.counts is not None:
+            columns = {"IoU": masks.counts}
+    return class_table({title: own for title, own in columns.items() if own is not None}, class_names_of(trainer))
 
 
 def _result(directory: Path, ending: _Ending, is_fit: bool) -> Run:

@@ -39,6 +39,18 @@ class Run(Result):
 
 
 @dataclass(frozen=True)
+class Evaluation(Result):
+    """A finished ``evaluate`` of one MODEL."""
+
+    score: float
+    """The task's mIoU, or a detector's box AP."""
+    counts: list[list[list[int]]] | None = field(repr=False)
+    """For masks, each scored image's right, predicted and labelled pixels of each class, summed over the draws."""
+    groups: list[int] | None = field(repr=False)
+    """A number for each of those images, which related images share."""
+
+
+@dataclass(frozen=True)
 class Diagnosis(Result):
     """What ``doctor`` found. Its ``metrics`` hold each trial's loss, by the trial's name."""
 
@@ -48,7 +60,7 @@ class Diagnosis(Result):
 
 @dataclass(frozen=True)
 class Comparison(Result):
-    """A finished ``compare``. Its ``metrics`` hold each candidate's means over the seeds, by the candidate's name."""
+    """A finished ``compare``, or its ``evaluate``. Its ``metrics`` hold the means over the seeds, by the candidate."""
 
     directory: Path
     winner: str | None

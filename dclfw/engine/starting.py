@@ -10,6 +10,7 @@ from dclfw.base.errors import UserError, log
 from dclfw.engine.run_dir import is_main_process
 from dclfw.modules.contract import RunModule
 from dclfw.weights.load import UNTRAINED
+from dclfw.weights.named import fill_in_named
 
 
 def start_from(weights: str, model: RunModule) -> None:
@@ -28,6 +29,7 @@ def starts_trained(init_from: str | None, otherwise: bool | None) -> bool | None
 
 def check_fits(path: Path, checkpoint: dict[str, Any], model: nn.Module) -> None:
     """Refuse to resume from a checkpoint whose tensors are not exactly the model's."""
+    fill_in_named(checkpoint, model)
     saved = {key: value.shape for key, value in checkpoint["state_dict"].items()}
     wanted = {key: value.shape for key, value in model.state_dict().items()}
     different = sorted(key for key in saved.keys() | wanted.keys() if saved.get(key) != wanted.get(key))
@@ -43,6 +45,7 @@ def load_weights(model: LightningModule, checkpoint: dict[str, Any], path: Path)
 
     A checkpoint that does not fit the model's encoder is refused.
     """
+    fill_in_named(checkpoint, model)
     saved = checkpoint["state_dict"]
     weights = {}
     missing = []

@@ -1,5 +1,6 @@
 """Frozen features of labelled images, for ``linear`` and ``knn``."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -16,9 +17,11 @@ from dclfw.data.loading.pieces import Pieces
 from dclfw.data.views.crop import Crop
 from dclfw.encoders.calibration import CALIBRATION_IMAGES, calibrated_batchnorm
 from dclfw.evaluation.task import TaskInputs
-from dclfw.features.extraction import FeatureExtractor, check_finite
+from dclfw.features.extraction import FeatureExtractor, FeatureMap, check_finite
+from dclfw.frozen.stored_maps import StoredMaps
 
 _BATCH_SIZE = 8
+_CACHE_GB = 4.0
 _CALIBRATION_BATCH_SIZE = 16
 _MOST_PATCHES_PER_IMAGE = 128 * 128
 
@@ -69,13 +72,25 @@ def frozen(job: TaskInputs) -> Iterator[Cutting]:
         yield cutting
 
 
+def _feature_map(job: TaskInputs) -> FeatureMap:
+    """Return the encoder's function. The runs of `frozen` differ only in their heads, so they share cached maps."""
+    head = job.encoder.head
+    if head is None or job.settings.trainer.precision != "32-true":
+        return job.encoder.feature_map
+    backbone = copy.copy(job.encoder)
+    backbone._modules = {name: part for name, part in backbone._modules.items() if part is not head}
+    backbone.head, backbone.channels = None, ()
+    maps_of = StoredMaps(backbone, _CACHE_GB)
+    return lambda images: head(maps_of(images))
+
+
 def encoded_views(job: TaskInputs, pieces: Pieces, indices: Sequence[int], title: str) -> Iterator[EncodedView]:
     """Yield the views of this rank's share of the images. The batches are the same on any number of ranks."""
     fabric = job.fabric
     batch_size = job.settings.data.batch_size or _BATCH_SIZE
     order = FixedOrder(indices, batch_size, fabric.global_rank, fabric.world_size)
     requests = [request for request in order if not request.filler]
-    extractor = FeatureExtractor(job.encoder.feature_map, fabric.device, autocast=fabric.autocast)
+    extractor = FeatureExtractor(_feature_map(job), fabric.device, autocast=fabric.autocast)
     for loaded in job.progress(job.load(pieces, requests), title, len(requests)):
         job.skipped.add(loaded.skipped)
         for batch, labels in loaded.batches(pieces.crop, batch_size, fabric.device):

@@ -49,7 +49,7 @@ def evaluate_knn(job: TaskInputs) -> TaskScores:
     """Label each patch by its nearest training patches. Nothing is trained."""
     cap = job.settings.knn.memory_size
     with frozen(job) as cutting:
-        memories = [_memory(job, kept_patches(_samples(job, cutting, drawn), cap)) for drawn in label_draws(job)]
+        memories = [memory_of(job, kept_patches(_samples(job, cutting, drawn), cap)) for drawn in label_draws(job)]
         fits = [Fit(memory.predict, memory.classes.tolist(), len(memory.keys)) for memory in memories]
         return score(job, cutting, fits)
 
@@ -69,7 +69,8 @@ def _samples(job: TaskInputs, cutting: Cutting, drawn: Sequence[int]) -> Iterato
             yield (visit, view.id), sample.only(rare_first(sample.shares, np.random.default_rng((seed, view.id))))
 
 
-def _memory(job: TaskInputs, samples: list[PatchSample]) -> Memory:
+def memory_of(job: TaskInputs, samples: list[PatchSample]) -> Memory:
+    """Return the samples as a memory on the job's device."""
     shares, classes = joined_shares(samples)
     keys = F.normalize(torch.cat([sample.features for sample in samples]))
     device = job.fabric.device

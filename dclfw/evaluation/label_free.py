@@ -10,6 +10,7 @@ from torch import Tensor
 
 from dclfw.base.errors import UserError, check_range
 from dclfw.base.spacing import evenly_spaced
+from dclfw.core.attention import Attention
 from dclfw.core.types import Batch, Encoding, View
 from dclfw.data.files.skipped import KEY as SKIPPED
 from dclfw.data.files.skipped import Skipped
@@ -49,6 +50,9 @@ class _OneMap(NamedTuple):
     def encode(self, views: Sequence[View], index: int) -> Encoding:
         maps = self.backbone.maps(views[index].images)[self.level]
         return Encoding(views[index], (maps,), maps.mean(dim=(2, 3)))
+
+    def attention(self, view: View) -> Attention:
+        return self.backbone.encoder.attention(view)
 
 
 def score(

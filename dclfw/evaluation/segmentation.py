@@ -82,7 +82,8 @@ def summarized(
     if len(pieces) > len(images):
         notes.append(f"Long or large images were cut: the {len(images)} scored images gave {len(pieces)} pieces.")
     picture = segmentation_picture([piece.pictured for piece in pieces if piece.pictured is not None], names)
-    return TaskScores(metrics, _class_rows(totals, names), picture, len(images), tuple(filter(None, notes)))
+    by_image = (counts.sum(dim=1).tolist(), list(map(int, units.numbers)))
+    return TaskScores(metrics, _class_rows(totals, names), picture, len(images), tuple(filter(None, notes)), *by_image)
 
 
 def _scored_pieces(job: TaskInputs, cutting: Cutting, fits: Sequence[Fit]) -> Iterator[tuple[int, ScoredPiece]]:

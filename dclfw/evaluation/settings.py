@@ -49,6 +49,8 @@ class Knn:
     passes: int = 2
     neighbors: int = 30
     temperature: float = 0.02
+    protocol: Literal["hummingbird"] | None = None
+    """Whether to follow open-hummingbird-eval in all that it does otherwise."""
 
     def __post_init__(self) -> None:
         check_range("knn.passes", self.passes, 1)

@@ -35,6 +35,10 @@ class TaskScores(NamedTuple):
     """How many images were scored, if some may have been skipped."""
     notes: tuple[str, ...] = ()
     """Sentences for the summary, which say how to read the scores."""
+    counts: list[list[list[int]]] | None = None
+    """(images, classes, 3), each scored image's ``class_counts``, summed over the fits."""
+    groups: list[int] | None = None
+    """Which of those images are related."""
 
 
 class TaskInputs(NamedTuple):

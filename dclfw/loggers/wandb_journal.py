@@ -104,11 +104,10 @@ class Journal:
     def add(self, row: Mapping[str, Any]) -> Row | None:
         """Record a row and return it with its number, or return None if the row holds nothing new.
 
-        Values that the run logged before it resumed are left out.
+        Values that the run logged at the same epoch and step before it resumed are left out.
         """
-        new = {
-            key: value for key, value in row.items() if key in POSITION or _entry(row, key) not in self._logged_before
-        }
+        repeats = self._logged_before if row.keys() & POSITION else ()
+        new = {key: value for key, value in row.items() if key in POSITION or _entry(row, key) not in repeats}
         if all(key in POSITION for key in new):
             return None
         self._folder.mkdir(parents=True, exist_ok=True)

@@ -40,6 +40,9 @@ class WandbOptions:
         entity: The user or team.
         name: The run's name. By default WANDB_NAME, or else that of its directory.
         group: The group that it is shown in.
+        job_type: Its kind within the group.
+        tags: Words to filter it by.
+        config: Further keys for its config in W&B.
     """
 
     mode: Mode = "auto"
@@ -47,6 +50,9 @@ class WandbOptions:
     entity: str | None = None
     name: str | None = None
     group: str | None = None
+    job_type: str | None = None
+    tags: list[str] = field(default_factory=list)
+    config: dict[str, Any] = field(default_factory=dict)
 
 
 def choose_mode(wanted: Mode) -> Mode:
@@ -88,9 +94,11 @@ class SafeWandbLogger(WandbLogger):
     def __init__(self, run_dir: Path, options: WandbOptions, config: Mapping[str, Any], run_id: str) -> None:
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         name = options.name or os.environ.get("WANDB_NAME") or run_dir.name
-        super().__init__(name, run_dir, id=run_id, project=options.project, entity=options.entity, group=options.group)
+        place: dict[str, Any] = {"entity": options.entity, "group": options.group, "job_type": options.job_type}
+        tags = [*filter(None, os.environ.get("WANDB_TAGS", "").split(",")), *options.tags]
+        super().__init__(name, run_dir, id=run_id, project=options.project, tags=tags or None, **place)
         self.mode = options.mode
-        self._config = dict(config)
+        self._config = {**options.config, **config}
         self._folder = run_dir / "wandb"
         self._journal: Journal | None = None  # a borrowed run has none
         self._is_resumed = any(self._folder.glob(f"*run-*-{run_id}*"))

@@ -26,6 +26,7 @@ from dclfw.storage.checkpoint import read_checkpoint
 from dclfw.storage.format import FORMAT
 from dclfw.strategies.base import PairStrategy
 from dclfw.weights.load import load_into
+from dclfw.weights.named import fill_in_named, leave_out_named
 from dclfw.weights.spec import build_model
 
 _FUNCTION = "a function"
@@ -164,9 +165,11 @@ class DenseModule(Component, ScheduledModule):
             "values": None if values is None else values.record(),
             "hold_out": data.hold_out if isinstance(data, DenseData) else None,
         }
+        leave_out_named(checkpoint, self)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint.update(migrate.checkpoint(checkpoint, "The checkpoint"))  # a user's own Trainer reads it itself
+        fill_in_named(checkpoint, self)
         saved = checkpoint["dclfw"]
         self.progress = saved["progress"]
         self.encoder.values = values_in(saved)
@@ -195,6 +198,7 @@ class DenseModule(Component, ScheduledModule):
         if not isinstance(model, cls):
             raise UserError(f"{checkpoint_path} holds a {type(model).__name__}, not a {cls.__name__}.")
         model._lost_functions = lost
+        fill_in_named(checkpoint, model)
         model.load_state_dict(checkpoint["state_dict"])
         model.on_load_checkpoint(checkpoint)
         return model.to(map_location)

@@ -81,6 +81,7 @@ class FrozenContrast(DenseModule):
         for parameter in self.encoder.eval().parameters():
             freeze(parameter)
         self.strategy = strategy or Across()
+        self.strategy.check_pool(pool or sampling.POOL)
         self.loss = loss or SpectralLoss(normalize="none")
         check_loss_fits(self.loss, self.strategy)
         self.head = head or SpectralHead()
@@ -253,7 +254,7 @@ class FrozenContrast(DenseModule):
         """Return all cells of the encoder's map of the batch's first view."""
         view = batch.numbered().views[0]
         maps = self._maps(view.images)
-        patches = grid_patches(Encoding(view, (maps,), maps[:, :, 0, 0]))
+        patches = grid_patches(Encoding(view, (maps,), maps[:, :, 0, 0]))._replace(attention_on=self.encoder.attention)
         return without_missing(patches._replace(progress=1.0), view)  # frozen features need no warm-up
 
     def _draw_pool(self, strategies: Sequence[PairStrategy]) -> Patches:

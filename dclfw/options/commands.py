@@ -116,9 +116,9 @@ class InspectOptions(RecipeOptions):
 @command("compare")
 @dataclass(frozen=True, kw_only=True)
 class CompareOptions(RecipeOptions):
-    """Train several strategies or methods, and say which to use. The same command resumes, and retries failed runs."""
+    """Train several strategies, methods or settings, and say which to use. The same command resumes."""
 
-    usage = "--config NAME|FILE --strategies A B ... | --methods A B ..."
+    usage = "--config NAME|FILE [--strategies A B ... | --methods A B ...] [--sweep KEY=A,B,C]"
     config_keys = (
         ConfigKey("pairs.reference", "MODEL", "without masks, rank by agreement with it; try facebook/dinov2-small"),
         REDO_CHANGED,
@@ -128,11 +128,14 @@ class CompareOptions(RecipeOptions):
     methods: Sequence[str] = option(
         "A B ...", "recipes, such as pixpro densecl; --config and the flags apply on top of each", default=()
     )
+    sweep: Sequence[str] = option(
+        "KEY=A,B,C", "the values of any key, or FIRST:LAST:STEP; several make a grid of all combinations", default=()
+    )
     seeds: int = option("N", "runs of each, with the same seeds and budget for all", default=3, least=1)
-    workers: int = option("N", "runs at once", default=1, least=1)
+    workers: int = option("N", "runs at once, spread over the GPUs", default=1, least=1)
     halving: bool = option("", "train all briefly, drop the worse half, and go on until one is left", default=False)
     run_dir: str | None = option(
-        "DIR", "where the runs, results.csv and report.html go, in place of runs/compare-<time>", default=None
+        "DIR", "where the runs, the tables and report.html go, in place of runs/compare-<time>", default=None
     )
 
 
@@ -172,7 +175,7 @@ class ScoreOptions(DeviceOptions, ModelOptions):
 class EvaluateOptions(ModelOptions):
     """Measure a backbone by segmentation or detection. --print_config shows every setting, and each is a flag."""
 
-    usage = "MODEL --data.root DIR [--task linear|knn|cluster|finetune|detection]"
+    usage = "MODEL|COMPARISON --data.root DIR [--task linear|knn|cluster|finetune|detection]"
     takes_config = True
     prints_config = True
     config_keys = (
@@ -181,7 +184,7 @@ class EvaluateOptions(ModelOptions):
         ConfigKey("task", "cluster", "segmentation by k-means without labels, matched to the classes afterwards"),
         ConfigKey("task", "finetune", "segmentation by a U-Net, in which the backbone is fine-tuned"),
         ConfigKey("task", "detection", "fine-tune a Faster or Mask R-CNN; the same command and --run_dir resume it"),
-        ConfigKey("config", "NAME|FILE", "detection/voc_c4 or detection/coco_fpn, and after it cpu to shrink it"),
+        ConfigKey("config", "NAME|FILE", "knn/hummingbird; or detection/voc_c4 or coco_fpn, then cpu to shrink it"),
         ConfigKey("data.root", "DIR", "images with masks, Pascal VOC or COCO"),
         IGNORE_INDEX,
         COLOR_MAP,
@@ -196,6 +199,7 @@ class EvaluateOptions(ModelOptions):
     run_dir: str | None = option(
         "DIR", "where the results and the picture go, in place of runs/evaluate-<task>-<time>", default=None
     )
+    workers: int = option("N", "for a comparison, how many runs are scored at once", default=1, least=1)
 
 
 @command("suggest")

@@ -1,5 +1,6 @@
 """A color for each class, and the legend that names them."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -8,8 +9,12 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from dclfw.core.geometry import IGNORE
+from dclfw.pictures.canvas import to_pixels
 
 LONGEST_NAME = 30
+
+_COLUMNS = 5
+_STRIP_DPI = 128  # a power of two, so that a width in pixels comes back exactly
 
 
 def _palette() -> np.ndarray:
@@ -28,12 +33,20 @@ def colors_of(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
     return colors
 
 
+def legend_strip(classes: np.ndarray, names: Mapping[int, str], width: int) -> np.ndarray:
+    """Return the legend as a picture (H, width, 3)."""
+    rows = math.ceil(min(len(classes), len(PALETTE)) / _COLUMNS)
+    figure = Figure((width / _STRIP_DPI, 0.15 + 0.22 * rows), dpi=_STRIP_DPI, layout="constrained")
+    add_legend(figure, classes, names)
+    return to_pixels(figure)
+
+
 def add_legend(figure: Figure, classes: np.ndarray, names: Mapping[int, str]) -> None:
     """Name as many of the sorted ``classes`` below a figure as there are colors."""
     handles = [
         Patch(color=color, label=f"{index} {names.get(index, '')[:LONGEST_NAME]}")
         for index, color in zip(classes.tolist(), PALETTE, strict=False)
     ]
-    legend = figure.legend(handles=handles, loc="outside lower center", ncols=5, frameon=False)
+    legend = figure.legend(handles=handles, loc="outside lower center", ncols=_COLUMNS, frameon=False)
     for text in legend.get_texts():
         text.set_parse_math(False)

@@ -1,6 +1,6 @@
 """Features and predictions as small images, side by side."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,14 +9,14 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dclfw.core.geometry import IGNORE
-from dclfw.pictures.classes import PALETTE
+from dclfw.pictures.classes import colors_of, legend_strip
 from dclfw.pictures.pairs import displayable
 
 _TILE_WIDTH = 256
 _GAP = 4
 _MOST_IMAGES = 4
 _DEVIATIONS = 4  # how many of a component's standard deviations span its color from 0 to 1
-_CLASS_COLORS = 20
+_LEGEND_WIDTH = _MOST_IMAGES * (_TILE_WIDTH + _GAP)
 
 
 class Components(NamedTuple):
@@ -51,23 +51,17 @@ def pca_picture(images: Tensor, maps: Tensor) -> np.ndarray:
     return _sheet([[displayable(image) for image in images[:_MOST_IMAGES]], list(colors)])
 
 
-def prediction_picture(images: Tensor, labels: Tensor, predictions: Sequence[Tensor]) -> np.ndarray:
-    """Return a picture of images (N, C, H, W) above their labels (N, h, w), and those above the predicted ones."""
-    return _sheet(
-        [
-            [displayable(image) for image in images[:_MOST_IMAGES]],
-            [_colored(classes) for classes in labels[:_MOST_IMAGES]],
-            [_colored(classes) for classes in predictions[:_MOST_IMAGES]],
-        ]
-    )
-
-
-def _colored(classes: Tensor) -> Tensor:
-    """Return the colors (H, W, 3) of classes (H, W). Ignored pixels are black."""
-    classes = classes.cpu().long()
-    colors = torch.from_numpy(PALETTE).float()[classes % _CLASS_COLORS]
-    colors[classes == IGNORE] = 0
-    return colors
+def prediction_picture(
+    images: Tensor, labels: Tensor, predictions: Sequence[Tensor], names: Mapping[int, str]
+) -> np.ndarray:
+    """Return a picture of images (N, C, H, W) above their labels (N, h, w) and the predicted ones, with a legend."""
+    masks = [[mask.cpu().long().numpy() for mask in row[:_MOST_IMAGES]] for row in (labels, predictions)]
+    classes = np.setdiff1d(np.concatenate([np.unique(mask) for row in masks for mask in row]), [IGNORE])
+    colored = [[torch.from_numpy(colors_of(mask, classes)).float() for mask in row] for row in masks]
+    sheet = _sheet([[displayable(image) for image in images[:_MOST_IMAGES]], *colored])
+    width = max(sheet.shape[1], _LEGEND_WIDTH)
+    sheet = np.pad(sheet, ((0, 0), (0, width - sheet.shape[1]), (0, 0)), constant_values=255)
+    return np.concatenate([sheet, legend_strip(classes, names, width)])
 
 
 def _sheet(rows: Sequence[Sequence[Tensor]]) -> np.ndarray:

@@ -1,10 +1,9 @@
 """What a strategy does: its matrix, its spectrum, and one patch with its positives."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch, Rectangle
@@ -18,7 +17,7 @@ from dclfw.pictures.matrix import shrunk
 _ANCHOR_COLOR = "#f0e442"
 _SHEET_SIDE = 2  # views, in the picture of positives in other images
 _CELL_SHARE = 0.97
-_HALF_OPAQUE = "80"  # as the last two hex digits of a color
+_FAINTEST = 0.02  # of a patch's largest weight. A positive with less is not drawn.
 _COLORS_OF_POSITIVES = {"same label": GREEN, "other label": ORANGE, "no label": BLUE}
 
 
@@ -29,6 +28,8 @@ class AnchorExample(NamedTuple):
     patch: int
     positives: dict[str, Tensor]
     """The target patches' indices, by "same label", "other label" and "no label"."""
+    strengths: Tensor
+    """(M',), each target patch's weight as a share of the largest."""
 
 
 def choose_example(pairs: Pairs, labels: Tensor | None) -> AnchorExample | None:
@@ -48,7 +49,9 @@ def choose_example(pairs: Pairs, labels: Tensor | None) -> AnchorExample | None:
     merit = 4 * has_positives + 2 * _has_right_and_wrong(pairs, anchor_labels, target_labels) - off_center
     image, patch = divmod(int(merit.argmax()), merit.shape[1])
 
-    is_positive = pairs.of_anchors(patch, 1).weights()[image, 0] > 0
+    weights = pairs.of_anchors(patch, 1).weights()[image, 0]
+    strengths = weights / weights.max()
+    is_positive = strengths >= _FAINTEST
     label = anchor_labels[image, patch]
     is_labelled = (label != geometry.IGNORE) & (target_labels[image] != geometry.IGNORE)
     is_alike = target_labels[image] == label
@@ -57,7 +60,7 @@ def choose_example(pairs: Pairs, labels: Tensor | None) -> AnchorExample | None:
         "other label": is_positive & is_labelled & ~is_alike,
         "no label": is_positive & ~is_labelled,
     }
-    return AnchorExample(image, patch, {kind: mask.nonzero()[:, 0] for kind, mask in masks.items()})
+    return AnchorExample(image, patch, {kind: mask.nonzero()[:, 0] for kind, mask in masks.items()}, strengths)
 
 
 def _has_right_and_wrong(pairs: Pairs, anchor_labels: Tensor, target_labels: Tensor) -> Tensor:
@@ -69,8 +72,8 @@ def _has_right_and_wrong(pairs: Pairs, anchor_labels: Tensor, target_labels: Ten
 
 
 def strategy_figure(pairs: Pairs, labels: Tensor | None, spectrum: Tensor | None, k: int) -> Figure:
-    """Return a figure of four panels: B, its spectrum, one patch, and that patch's positives."""
-    figure, (matrix_axes, spectrum_axes, anchor_axes, target_axes) = panels(4)
+    """Return a figure of four panels: B and its spectrum, and below them one patch and that patch's positives."""
+    figure, (matrix_axes, spectrum_axes, anchor_axes, target_axes) = panels(4, 2.9, 2.7, rows=2)
     example = choose_example(pairs, labels)
     image = 0 if example is None else example.image
     pairs = pairs.unmixed()
@@ -86,7 +89,8 @@ def strategy_figure(pairs: Pairs, labels: Tensor | None, spectrum: Tensor | None
 def draw_matrix(axes: Axes, matrix: Tensor) -> None:
     """Draw a dense or sparse B (M, M')."""
     rows, cols = matrix.shape
-    axes.imshow(shrunk(matrix), cmap="Blues", vmin=0, extent=(-0.5, cols - 0.5, rows - 0.5, -0.5), aspect="auto")
+    extent = (-0.5, cols - 0.5, rows - 0.5, -0.5)
+    axes.imshow(np.asarray(shrunk(matrix)), cmap="Blues", vmin=0, extent=extent, aspect="auto")
     axes.set_box_aspect(1)  # a pool is many times as wide as its anchors
     axes.locator_params(nbins=4)
     axes.set(title="Strategy matrix B", xlabel="target patch", ylabel="anchor patch")
@@ -114,10 +118,11 @@ def draw_example(first: Axes, second: Axes, pairs: Pairs, example: AnchorExample
         axes.set_title("No pair" if example is None else title)
     if example is None or pairs.anchor.view is None or pairs.target.view is None:
         return
-    _outline(first, pairs.anchor.view, image, pairs.anchor.boxes[image, [example.patch]], _ANCHOR_COLOR, None)
+    _outline(first, pairs.anchor.view, image, pairs.anchor.boxes[image, [example.patch]], _ANCHOR_COLOR, torch.ones(1))
     for kind, indices in example.positives.items():
-        _outline(second, pairs.target.view, image, pairs.target.boxes[image, indices], _COLORS_OF_POSITIVES[kind], kind)
-    _add_legend(second, second.get_legend_handles_labels()[0])
+        boxes = pairs.target.boxes[image, indices]
+        _outline(second, pairs.target.view, image, boxes, _COLORS_OF_POSITIVES[kind], example.strengths[indices])
+    _add_legend(second, example)
 
 
 def _draw_across(first: Axes, second: Axes, pairs: Pairs, example: AnchorExample) -> None:
@@ -129,7 +134,7 @@ def _draw_across(first: Axes, second: Axes, pairs: Pairs, example: AnchorExample
         return
     image = int(_places_in_batch(pairs.anchor)[example.patch])
     _show(first, anchor_view, image, "A patch")
-    _outline(first, anchor_view, image, pairs.anchor.boxes[0, [example.patch]], _ANCHOR_COLOR, None)
+    _outline(first, anchor_view, image, pairs.anchor.boxes[0, [example.patch]], _ANCHOR_COLOR, torch.ones(1))
 
     image_of = _places_in_batch(pairs.target)
     counts = image_of[torch.cat(list(example.positives.values()))].bincount()
@@ -142,10 +147,10 @@ def _draw_across(first: Axes, second: Axes, pairs: Pairs, example: AnchorExample
         cell = second.inset_axes((col * side, 1 - (row + 1) * side, _CELL_SHARE * side, _CELL_SHARE * side))
         _show(cell, target_view, image, "")
         for kind, indices in example.positives.items():
-            boxes = pairs.target.boxes[0, indices[image_of[indices] == image]]
-            _outline(cell, target_view, image, boxes, _COLORS_OF_POSITIVES[kind], None)
-    kinds = [kind for kind, indices in example.positives.items() if len(indices)]
-    _add_legend(second, [Patch(color=_COLORS_OF_POSITIVES[kind], label=kind) for kind in kinds])
+            own = indices[image_of[indices] == image]
+            color = _COLORS_OF_POSITIVES[kind]
+            _outline(cell, target_view, image, pairs.target.boxes[0, own], color, example.strengths[own])
+    _add_legend(second, example)
 
 
 def _places_in_batch(row: Patches) -> Tensor:
@@ -158,11 +163,13 @@ def _places_in_batch(row: Patches) -> Tensor:
 def _show(axes: Axes, view: View, image: int, title: str) -> None:
     axes.set_axis_off()
     axes.set_title(title)
-    axes.imshow(displayable(view.images[image]), extent=(0, 1, 1, 0), interpolation="nearest", alpha=0.6)
+    axes.imshow(displayable(view.images[image]).numpy(), extent=(0, 1, 1, 0), interpolation="nearest", alpha=0.6)
     axes.autoscale(False)
 
 
-def _add_legend(axes: Axes, handles: Sequence[Artist]) -> None:
+def _add_legend(axes: Axes, example: AnchorExample) -> None:
+    kinds = [kind for kind, indices in example.positives.items() if len(indices)]
+    handles = [Patch(color=_COLORS_OF_POSITIVES[kind], label=kind) for kind in kinds]
     axes.legend(handles=handles, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=2, frameon=False, fontsize="small")
 
 
@@ -176,10 +183,9 @@ def displayable(image: Tensor) -> Tensor:
     return ((image - low) / (high - low)).clamp(0, 1).permute(1, 2, 0)
 
 
-def _outline(axes: Axes, view: View, image: int, boxes: Tensor, color: str, label: str | None) -> None:
-    """Draw boxes (M, 4) of the source image where the view shows them."""
+def _outline(axes: Axes, view: View, image: int, boxes: Tensor, color: str, strengths: Tensor) -> None:
+    """Draw boxes (M, 4) of the source image where the view shows them, each as opaque as its strength (M,)."""
     in_view = geometry.ordered(geometry.relative_to(boxes, view.boxes[image]))
-    for x0, y0, x1, y1 in in_view.tolist():
-        fill = color + _HALF_OPAQUE
-        axes.add_patch(Rectangle((x0, y0), x1 - x0, y1 - y0, facecolor=fill, edgecolor=color, linewidth=2, label=label))
-        label = None  # the legend names each kind once
+    for (x0, y0, x1, y1), strength in zip(in_view.tolist(), strengths.tolist(), strict=True):
+        fill, edge = (color, strength / 2), (color, strength)
+        axes.add_patch(Rectangle((x0, y0), x1 - x0, y1 - y0, facecolor=fill, edgecolor=edge, linewidth=2))

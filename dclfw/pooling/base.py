@@ -28,7 +28,8 @@ class Side:
         self.encoding: Encoding = encodings[view]
         patches: Patches = heads["sampler"](self.encoding, encodings.views[partner])
         self._view = encodings.views[view]
-        self.patches = without_missing(patches._replace(progress=progress), self._view)
+        patches = patches._replace(progress=progress, attention_on=encodings.encoder.attention)
+        self.patches = without_missing(patches, self._view)
         self._projector = heads["projector"]
         self._projects_all = heads["sampler"].projects_all
 

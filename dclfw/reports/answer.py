@@ -91,7 +91,7 @@ def _without_a_measure(directory: Path, settings: Mapping[str, Any], history: Hi
     has_masks = any(health.MIOU in row for row in history.values())
     labelled = data if data and has_masks else _ANY_LABELLED_DATA
     commands = [_command("evaluate", directory, *labelled)]
-    if start := _name_of_start(settings):
+    if start := name_of_start(settings):
         commands.append(_command("evaluate", start, *labelled))
     return Answer(None, text, "Score it and its start on images with masks. A dozen will do:", commands)
 
@@ -151,7 +151,7 @@ def _data_flags(settings: Mapping[str, Any]) -> list[str]:
     return flags
 
 
-def _name_of_start(settings: Mapping[str, Any]) -> str | None:
+def name_of_start(settings: Mapping[str, Any]) -> str | None:
     """Return the MODEL that a run began with, if it has a name."""
     if settings.get("init_from"):
         return settings["init_from"]

@@ -23,6 +23,8 @@ SURROGATES = (
     "features/effective_rank",
 )
 """The metrics that might stand in for the probe's mIoU."""
+EVALUATED = "evaluate/"
+"""How the key of a score begins that ``evaluate`` has added."""
 UNTRAINED = "untrained"
 START = "start"
 """The names of the row for the networks before training, from random and from trained weights."""
@@ -50,6 +52,14 @@ class Outcome(NamedTuple):
     """Whether all candidates are known to start from scratch, and have one reference."""
     by_image: Mapping[str, ByImage] = MappingProxyType({})
     """What each scored image gave, by the measure's key."""
+    base: str = ""
+    """The name without the swept values."""
+    swept: Sequence[tuple[str, str]] = ()
+    """Each swept key, with the text of its value."""
+    folder: str = ""
+    """The run's directory, within the comparison's."""
+    start: str | None = None
+    """The MODEL that the run began with, if it has a name."""
 
 
 class Candidate(NamedTuple):
@@ -64,6 +74,10 @@ class Candidate(NamedTuple):
     """What each scored image gave with each seed, by the measure's key."""
     agreement_holds: bool = True
     """Whether agreement is known to follow mIoU for such runs, which it does only from scratch."""
+    base: str = ""
+    """The name without the swept values."""
+    swept: Mapping[str, str] = MappingProxyType({})
+    """The text of each swept value, by its key."""
 
     def scores(self, key: str) -> Scores:
         """Return all that is known of one measure."""
@@ -121,7 +135,9 @@ def candidates_of(outcomes: Sequence[Outcome]) -> list[Candidate]:
         rows = [run.values for run in runs]
         holds = all(run.agreement_holds and can_judge(AGREEMENT, run.pretrained) for run in runs)
         by_image = [run.by_image for run in runs]
-        candidates.append(Candidate(name, runs[0].loss_scale, runs[0].aligned, rows, by_image, holds))
+        first = runs[0]
+        swept = dict(first.swept)
+        candidates.append(Candidate(name, first.loss_scale, first.aligned, rows, by_image, holds, first.base, swept))
     return candidates
 
 
@@ -142,12 +158,18 @@ def untrained_of(outcomes: Sequence[Outcome]) -> Candidate:
 
 
 def _score_of_start(run: Outcome) -> float:
-    key = measure_of(run.untrained)
+    key = measure_of(run.untrained) or next((key for key in run.untrained if key.startswith(EVALUATED)), None)
     return 0 if key is None else run.untrained[key]
 
 
 def _of_features_alone(row: Mapping[str, float]) -> dict[str, float]:
-    return {key: value for key, value in row.items() if key.startswith(("features/", "probe/"))}
+    return {key: value for key, value in row.items() if key.startswith(("features/", "probe/", EVALUATED))}
+
+
+def evaluated_keys(candidates: Sequence[Candidate]) -> list[str]:
+    """Return the keys of the scores that ``evaluate`` has added."""
+    keys = {key for candidate in candidates for row in candidate.rows for key in row}
+    return sorted(key for key in keys if key.startswith(EVALUATED))
 
 
 def by_loss_scale(candidates: Sequence[Candidate]) -> list[list[Candidate]]:

@@ -1,24 +1,27 @@
-"""A comparison's ``results.csv``, ``report.html`` and tables."""
+"""A comparison's ``results.csv``, ``report.html`` and tables, and the writing of its summary and plots."""
 
 import math
+import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from dclfw.base.files import place_for, write_csv
+from dclfw.base.files import place_for, remove_own, write_csv
 from dclfw.loggers.metrics_csv import KEYS
 from dclfw.metrics.health import MEASURES, MIOU
-from dclfw.pictures.canvas import BLUE, GRAY, GREEN, ORANGE, panels, to_pixels
+from dclfw.pictures.canvas import BLUE, GRAY, GREEN, ORANGE, panels, save, to_pixels
 from dclfw.reports import comparison, page
 from dclfw.reports.comparison import Candidate, Correlation, Outcome, Round
 from dclfw.reports.leads import score_interval
 from dclfw.reports.recommendation import recommend
+from dclfw.reports.summary import Summary
+from dclfw.reports.sweep_plots import sweep_figures
 
-_SHOWN = (MIOU, "pairs/alpha", "pairs/mu_k1", *comparison.SURROGATES)
+_DIAGNOSTICS = ("pairs/alpha", "pairs/mu_k1", *comparison.SURROGATES)
 _MARKERS = "os^Dv<>pXP"
 _COLORS = (BLUE, ORANGE, GREEN)
 _DRAWN_BOUNDS = (0.25, 0.5, 1, 2)
@@ -30,13 +33,26 @@ _SCALES = "Losses with different [numbers] are on different scales, and cannot b
 Table = list[list[str]]
 
 
+def summary_of(outcomes: Sequence[Outcome], rounds: Sequence[Round] = ()) -> Summary:
+    """Return the summary of the candidates that were trained alike: all, or those of a halving's last round."""
+    candidates = comparison.candidates_of(outcomes)
+    if rounds:
+        last = {candidate.name for candidate in rounds[-1].candidates}
+        candidates = [candidate for candidate in candidates if candidate.name in last]
+    return Summary(candidates, comparison.untrained_of(outcomes))
+
+
 def write_comparison(
-    directory: Path, outcomes: Sequence[Outcome], rounds: Sequence[Round] = (), best: Path | None = None
+    directory: Path,
+    outcomes: Sequence[Outcome],
+    rounds: Sequence[Round] = (),
+    best: Path | None = None,
+    remarks: Sequence[str] = (),
 ) -> tuple[dict[str, Table], dict[str, Any], list[Path]]:
     """Write the files. Return the tables by their titles, the same findings as data, and the files' paths.
 
     If the candidates were halved in ``rounds``, only those of the last were trained alike, and the verdict is on them.
-    ``best`` is the file with the leader's settings, if there is one.
+    ``best`` is the file with the leader's settings, if there is one. The ``remarks`` join the notes.
     """
     logged = {key for run in outcomes for key in run.values}
     keys = [*KEYS, *sorted(logged - set(KEYS))]
@@ -46,10 +62,15 @@ def write_comparison(
 
     candidates = comparison.candidates_of(outcomes)
     untrained = comparison.untrained_of(outcomes)
-    finalists = rounds[-1].candidates if rounds else candidates
+    summary = summary_of(outcomes, rounds)
+    finalists = summary.candidates
     winner, reason = recommend(finalists, untrained)
     correlations = {} if rounds else comparison.correlations(candidates)
-    notes = _notes(finalists, outcomes)
+    notes = [*_notes(finalists, outcomes), *remarks]
+    evaluated = [key for key in summary.best if key.startswith(comparison.EVALUATED)]
+    verdicts = {key: recommend(finalists, untrained, key)[1] for key in evaluated}
+    figures = sweep_figures(summary)
+    published = [*summary.write(directory), *_save_plots(figures, directory)]
 
     tables = {}
     if rounds:
@@ -61,11 +82,15 @@ def write_comparison(
         tables["Rank correlation with the probe's mIoU"] = _correlations_table(correlations)
 
     parts = [page.verdict(reason, True if winner else None, is_headline=True)]
+    parts += [page.verdict(text, True if summary.best[key] else None) for key, text in verdicts.items()]
+    for key, figure in figures.items():
+        caption = f"Each measure against {key}, with its standard deviation over seeds."
+        parts.append(page.picture(to_pixels(figure), caption))
+    parts += [page.heading(title) + page.table(table) for title, table in tables.items()]
+    parts.append(page.bullets(notes))
     if best is not None:
         command = shlex.join(["dclfw", "fit", "--config", str(best)])
         parts += [page.heading("What to do next"), page.commands("Train the leader in full:", [command])]
-    parts += [page.heading(title) + page.table(table) for title, table in tables.items()]
-    parts.append(page.bullets(notes))
     if finalists:
         parts += [page.heading("The paper's measures"), page.grid(_plots(finalists))]
     report = page.write_page(directory / "report.html", directory.name, parts)
@@ -75,12 +100,24 @@ def write_comparison(
         "leader": comparison.leader_of(outcomes, rounds),
         "measure": comparison.common_measure(finalists),
         "recommendation": reason,
+        "evaluations": {key: {"winner": summary.best[key], "recommendation": text} for key, text in verdicts.items()},
         "rounds": [{"steps": round_.steps, "scores": round_.scores()} for round_ in rounds],
         "notes": notes,
         "rows": [_as_data(candidate, keys) for candidate in (untrained, *candidates)],
         "correlations": {key: value._asdict() for key, value in correlations.items()},
     }
-    return tables, data, [results, report]
+    return tables, data, [results, report, *published]
+
+
+def _save_plots(figures: Mapping[str, Figure], directory: Path) -> list[Path]:
+    """Save each swept key's figure in two formats. Those of keys that are no longer swept are removed."""
+    paths = []
+    for key, figure in figures.items():
+        name = re.sub(r"[^\w.]", "_", key)
+        paths += [save(figure, directory / f"sweep-{name}.{suffix}") for suffix in ("png", "pdf")]
+    for path in {*directory.glob("sweep-*.png"), *directory.glob("sweep-*.pdf")} - set(paths):
+        remove_own(path)
+    return paths
 
 
 def _notes(shown: Sequence[Candidate], outcomes: Sequence[Outcome]) -> list[str]:
@@ -95,7 +132,7 @@ def _notes(shown: Sequence[Candidate], outcomes: Sequence[Outcome]) -> list[str]
 
 def _as_data(candidate: Candidate, keys: Sequence[str]) -> dict[str, Any]:
     measures = {key: {"mean": candidate.mean(key), "std": candidate.spread(key)} for key in keys}
-    for key in MEASURES.keys() & measures.keys():
+    for key in filter(_is_score, keys):
         measures[key] |= score_interval(candidate.scores(key))._asdict()
     return {"strategy": candidate.name, "seeds": len(candidate.rows), **measures}
 
@@ -132,14 +169,22 @@ def _correlations_table(correlations: dict[str, Correlation]) -> Table:
 
 def _means_table(candidates: Sequence[Candidate], untrained: Candidate) -> Table:
     """Return a row for the networks before training and for each candidate, with the metrics that any of them has."""
-    keys = [key for key in _SHOWN if _has_any(candidates, key)]
+    keys = [key for key in (MIOU, *comparison.evaluated_keys(candidates), *_DIAGNOSTICS) if _has_any(candidates, key)]
     loss_scales = [group[0].loss_scale for group in comparison.by_loss_scale(candidates)]
     shown = [untrained, *candidates] if untrained.rows else candidates
-    table = [["", "seeds", *(key.partition("/")[2] for key in keys)]]
+    table = [["", "seeds", *map(_header, keys)]]
     for candidate in shown:
         cells = [_cell(candidate, key, loss_scales) for key in keys]
         table.append([_label(candidate, candidates), str(len(candidate.rows)), *cells])
     return table
+
+
+def _header(key: str) -> str:
+    return key if key.startswith("graph/") else key.partition("/")[2]  # both graphs have a bound
+
+
+def _is_score(key: str) -> bool:
+    return key in MEASURES or key.startswith(comparison.EVALUATED)
 
 
 def _cell(candidate: Candidate, key: str, loss_scales: list[str]) -> str:
@@ -151,7 +196,7 @@ def _cell(candidate: Candidate, key: str, loss_scales: list[str]) -> str:
     spread = candidate.spread(key)
     if spread > 0:
         text += f" ± {spread:.{digits}f}"
-    if key in MEASURES:
+    if _is_score(key):
         text += _interval_text(candidate, key)
     if key == "val/loss" and len(loss_scales) > 1:
         text += f" [{loss_scales.index(candidate.loss_scale) + 1}]"

@@ -3,7 +3,7 @@
 from typing import Any
 
 from dclfw.base.errors import optional
-from dclfw.reports.panels import CURVES, PICTURES
+from dclfw.reports.panels import CURVES, PICTURES, TRADE_OFF
 
 
 def workspace(entity: str, project: str) -> Any:
@@ -13,7 +13,8 @@ def workspace(entity: str, project: str) -> Any:
     panels: dict[str, list[Any]] = {}
     for section, curves in CURVES.items():
         panels[section] = [reports.LinePlot(title=title, x="epoch", y=list(keys)) for title, keys in curves.items()]
-    panels["The trade-off"].append(reports.ScatterPlot(title="All runs", x="pairs/mu_k1", y="pairs/alpha"))
+    panels[TRADE_OFF].append(reports.ScatterPlot(title="All runs", x="pairs/mu_k1", y="pairs/alpha"))
     panels["Pictures"] = [reports.MediaBrowser(title=title, media_keys=[key]) for key, title in PICTURES.items()]
+    panels["Comparisons"] = [reports.WeavePanelSummaryTable(table_name="summary/table")]
     sections = [workspaces.Section(name=name, panels=shown, is_open=True) for name, shown in panels.items()]
     return workspaces.Workspace(entity=entity, project=project, name="dclfw", sections=sections)

@@ -3,8 +3,11 @@
 import math
 from collections.abc import Mapping
 
+from torch import Tensor
+
 from dclfw.callbacks.base import REFERENCE_EPOCH
 from dclfw.loggers.metrics_csv import KEYS
+from dclfw.metrics.scores.probe import class_ious, stacked_counts
 from dclfw.storage.history import History
 
 
@@ -47,6 +50,19 @@ def summary_table(history: History, pretrained: bool = False) -> list[list[str]]
         cells = [as_text(column.get(key)) for column in columns.values()]
         table.append([key, *cells, if_collapsed.get(key, "")])
     return table
+
+
+def class_table(columns: Mapping[str, Tensor], names: Mapping[int, str]) -> list[list[str]]:
+    """Return a header and the IoUs of each labelled class, given counts (images, classes, 3) by a column's title."""
+    if not columns:
+        return []
+    totals = stacked_counts([counts.cpu().sum(dim=0) for counts in columns.values()])
+    ious = class_ious(totals)
+    rows = [
+        [f"{index} {names.get(index, '')}".strip(), *(f"{iou:.2f}" for iou in ious[:, index].tolist())]
+        for index in totals[-1, :, 2].nonzero()[:, 0].tolist()
+    ]
+    return [["class", *columns], *rows]
 
 
 def health_lines(findings: Mapping[str, str] | None) -> list[str]:

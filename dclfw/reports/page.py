@@ -12,20 +12,25 @@ from PIL import Image
 from dclfw.base.files import place_for, write_text
 
 _STYLE = """
-body { font: 15px/1.5 system-ui, sans-serif; max-width: 80rem; margin: 2rem auto; padding: 0 1rem; color: #222 }
+body { font: 15px/1.5 system-ui, sans-serif; max-width: 80rem; margin: .7rem auto; padding: 0 1rem; color: #222 }
 h2 { margin: 2rem 0 .5rem; font-size: 1.15rem }
 .table { overflow-x: auto } table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 td, th { padding: .15rem .7rem; text-align: right; border-bottom: 1px solid #ddd; white-space: nowrap }
 td:first-child, th:first-child { text-align: left; padding-left: 0 }
-h1, p, li { overflow-wrap: anywhere } h1 { font-size: 1.4rem } li, figcaption { color: #555 }
+h1, p, li { overflow-wrap: anywhere } h1 { font-size: 1.2rem; margin: 0 } li, figcaption { color: #555 }
 figure { margin: 0 } figure div { overflow-x: auto } img { display: block; max-width: max(100%, 44rem) }
 .grid { display: grid; gap: 1.5rem; grid-template-columns: repeat(auto-fill, minmax(min(100%, 22rem), 1fr)) }
 .grid img { width: 100% }
 .good, .bad, .open { padding: .6rem 1rem; border-left: 4px solid #009e73; background: #f0faf6 }
 .bad { border-color: #d55e00; background: #fdf3ec } .open { border-color: #888; background: #f5f5f5 }
-.headline { font-size: 1.2rem; font-weight: 600 }
+.headline { font-size: 1.05rem; font-weight: 600; margin: .4rem 0 .7rem }
 pre { background: #f5f5f5; padding: .6rem 1rem; white-space: pre-wrap; overflow-wrap: anywhere }
-details { margin: 2rem 0 }
+details { margin: 1rem 0 } summary { font-weight: 600; cursor: pointer } strong { font-size: 1.3rem }
+.row { gap: 1rem; grid-template-columns: repeat(auto-fill, minmax(13rem, 1fr)) }
+.row figcaption, .beside figcaption, .beside table { font-size: 12px; line-height: 1.3 }
+.beside { display: flex; flex-wrap: wrap; gap: 1rem 1.5rem; margin-top: .7rem; align-items: flex-start }
+.beside figure { max-width: 100% } .beside figcaption { width: 0; min-width: 100% }
+.beside img { max-height: 21rem; max-width: 100% } .beside .table { max-height: 23rem; overflow-y: auto }
 @media (max-width: 30rem) { table { font-size: 12px } td, th { padding: .15rem .3rem } }
 """
 _HEAD = '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">'
@@ -85,9 +90,29 @@ def picture(pixels: np.ndarray, description: str) -> str:
     return f'<figure><div><img alt="{text}" src="{source}"></div><figcaption>{text}</figcaption></figure>'
 
 
-def folded(summary: str, text: str) -> str:
-    """Return preformatted text that is hidden until its summary is clicked."""
-    return f"<details>{_element('summary', summary)}{_element('pre', text)}</details>"
+def number(text: str, description: str) -> str:
+    """Return a large figure, with its caption."""
+    return f"<figure>{_element('strong', text)}{_element('figcaption', description)}</figure>"
+
+
+def row(pieces: Iterable[str]) -> str:
+    """Return small pieces of one width, of which five fit a laptop's screen."""
+    return f'<div class="grid row">{"".join(pieces)}</div>'
+
+
+def side_by_side(pieces: Iterable[str]) -> str:
+    """Return pictures and tables at one height, as many in a line as fit."""
+    return f'<div class="beside">{"".join(pieces)}</div>'
+
+
+def preformatted(text: str) -> str:
+    """Return text in a box, with its spaces and lines."""
+    return _element("pre", text)
+
+
+def folded(summary: str, pieces: Iterable[str]) -> str:
+    """Return other pieces, which are hidden until their summary is clicked."""
+    return f"<details>{_element('summary', summary)}{''.join(pieces)}</details>"
 
 
 def _element(tag: str, text: str) -> str:

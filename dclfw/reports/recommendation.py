@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from dclfw.metrics.health import AGREEMENT
 from dclfw.metrics.scores.intervals import FEWEST_UNITS
-from dclfw.reports.comparison import START, Candidate, common_measure, ranked
+from dclfw.reports.comparison import START, Candidate, common_measure
 from dclfw.reports.leads import lead_interval
 
 _WITHOUT_A_MEASURE = (
@@ -20,18 +20,19 @@ _WITHOUT_MASKS = (
 _OF_AGREEMENT = " Agreement cannot tell apart runs that are one point of mIoU apart."
 
 
-def recommend(candidates: Sequence[Candidate], untrained: Candidate) -> tuple[str | None, str]:
+def recommend(candidates: Sequence[Candidate], untrained: Candidate, key: str | None = None) -> tuple[str | None, str]:
     """Return the winner's name, or None if there is no clear winner, and the reason.
 
-    The winner's paired lead over every other candidate, and over the start, has an interval above 0.
+    The winner's paired lead over every other candidate, and over the start, has an interval above 0. The measure
+    is that of ``key``, which all candidates have, or else the one that can judge them all.
     """
     if len(candidates) < 2:
         return None, "There is no clear winner: fewer than two candidates finished."
-    key = common_measure(candidates)
+    key = key or common_measure(candidates)
     if key is None:
         holds = all(candidate.agreement_holds for candidate in candidates)
         return None, _WITHOUT_A_MEASURE if holds else _WITHOUT_MASKS
-    best, *others = ranked(candidates)
+    best, *others = sorted(candidates, key=lambda candidate: -candidate.mean(key))
     scores = best.scores(key)
     lead = f"{best.name} leads on {key} by {best.mean(key) - others[0].mean(key):.3f}"
     no_winner = f"There is no clear winner: {lead}"

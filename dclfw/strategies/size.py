@@ -99,4 +99,5 @@ def _corner(patches: Patches) -> Patches:
         return values.unflatten(1, (rows, cols))[:, :kept_rows, :kept_cols].flatten(1, 2)
 
     grid = None if patches.grid is None else (kept_rows, kept_cols)
-    return Patches(cut(first.features), cut(first.boxes), cut(first.valid), grid, first.view, first.progress)
+    corner = Patches(cut(first.features), cut(first.boxes), cut(first.valid), grid, first.view, first.progress)
+    return corner._replace(attention_on=first.attention_on)

@@ -17,18 +17,21 @@ from dclfw.callbacks.base import REFERENCE_EPOCH
 from dclfw.config import live
 from dclfw.config.experiment import Experiment
 from dclfw.config.loading import leaves_hold_out_open
-from dclfw.config.merge import Config
+from dclfw.config.merge import Config, escaped
 from dclfw.config.recipes import read_config
 from dclfw.config.request import Request
 from dclfw.config.steps import SHARED_BATCH
+from dclfw.config.sweep import Sweep
 from dclfw.engine.results import Run
 from dclfw.engine.run_dir import RunDir
 from dclfw.engine.training import carry_out, launch_of
 from dclfw.metrics.health import AGREEMENT, MIOU
+from dclfw.reports.answer import name_of_start
 from dclfw.reports.comparison import Outcome
 from dclfw.reports.leads import ByImage
 from dclfw.storage.history import read_history
 from dclfw.studies.basis import Basis
+from dclfw.studies.grid import Cell
 from dclfw.studies.jobs import Job, run_jobs
 from dclfw.studies.kept_work import Work, last_checkpoint, refuse_mixed_scores
 
@@ -46,6 +49,7 @@ _LOSS_SCALE = (
 )
 _SHORT_RUNS_PER_PROCESS = 10  # a short run takes little longer than importing the libraries
 _LONGEST_SLUG = 60
+_LONGEST_TAG = 64  # that W&B takes
 _MONITOR_OF_MEASURE = {MIOU: "ProbeMonitor", AGREEMENT: "PairMonitor"}
 
 
@@ -67,8 +71,8 @@ class Plan(NamedTuple):
     """One candidate, checked and given the budget that all share."""
 
     request: Request
-    group: str
-    """The W&B group of its runs."""
+    in_wandb: Config
+    """The overrides that arrange its runs in W&B."""
     identity: Config
     """The settings that a finished run must have had, to be kept."""
     outcome: Outcome
@@ -81,44 +85,64 @@ class Plan(NamedTuple):
         """Yield the run of each seed, in a folder of its own within ``directory``."""
         for seed in range(self.outcome.seed, self.outcome.seed + seeds):
             run_dir = directory / f"{slug(self.outcome.name)}-seed{seed}"
-            own = {"wandb.group": self.group, "seed_everything": seed, "run_dir": run_dir, "accept_changes": False}
+            own = {**self.in_wandb, "seed_everything": seed, "run_dir": run_dir, "accept_changes": False}
             request = self.request.plus(own)
-            yield PlannedRun(self.outcome._replace(seed=seed), request, run_dir)
+            yield PlannedRun(self.outcome._replace(seed=seed, folder=run_dir.name), request, run_dir)
 
 
-def plan(candidates: Mapping[str, Request], directory: Path, runs_folder: Path | None = None) -> list[Plan]:
+def plan(cells: Sequence[Cell], directory: Path, runs_folder: Path | None = None) -> list[Plan]:
     """Check every candidate before any is trained, so that a typing error costs no time.
 
     The runs are in ``runs_folder``, which by default is the ``directory`` of the results.
     """
     plans = []
-    budget: dict[str, Any] = {}
+    budgets: dict[object, dict[str, Any]] = {}
     hold_out = _earlier_hold_out(runs_folder or directory)
-    for name, given in candidates.items():
-        is_open = hold_out is not None and leaves_hold_out_open(Experiment(given).checked)
-        request = given.plus({"data.hold_out": hold_out}) if is_open else given
-        experiment = Experiment(request)
-        settings = experiment.resolved()
-        settings.pop(SHARED_BATCH, None)  # which says who chose the batch, and changes no result
-        if not budget:
-            budget = _budget_of(settings)
-        request = request.plus(_settable(budget, experiment))
-        strategy = experiment.strategy()
-        is_aligned = strategy.aligned and strategy.scope == "image"
-        outcome = Outcome(name, int(settings["seed_everything"]), _loss_scale(settings), is_aligned)
-        plans.append(
-            Plan(
-                request=request,
-                group=settings["wandb"]["group"] or os.environ.get("WANDB_RUN_GROUP") or directory.name,
-                identity={**settings, "wandb": None, "plugins": None, "budget": budget},
-                outcome=outcome,
-                processes=launch_of(experiment).processes,
-                basis=Basis(request),
-            )
-        )
+    for cell in cells:
+        try:
+            plans.append(_plan_of(cell, budgets, hold_out, directory))
+        except UserError as error:
+            if not cell.swept:
+                raise
+            raise UserError(f"{cell.name}: {error}") from error
     bases = [candidate.basis for candidate in plans]
     holds = all(basis.from_scratch for basis in bases) and len({basis.reference for basis in bases}) == 1
     return [candidate._replace(outcome=candidate.outcome._replace(agreement_holds=holds)) for candidate in plans]
+
+
+def _plan_of(cell: Cell, budgets: dict[object, dict[str, Any]], hold_out: str | None, directory: Path) -> Plan:
+    """Plan one candidate. It gets the budget of the first whose trainer and data are swept to the same values."""
+    is_open = hold_out is not None and leaves_hold_out_open(Experiment(cell.request).checked)
+    request = cell.request.plus({"data.hold_out": hold_out}) if is_open else cell.request
+    experiment = Experiment(request)
+    settings = experiment.resolved()
+    settings.pop(SHARED_BATCH, None)  # which says who chose the batch, and changes no result
+    budget_values = tuple(pair for pair in cell.swept if pair[0].startswith(("trainer.", "data", "vars.")))
+    budget = budgets.setdefault(budget_values, _budget_of(settings))
+    request = request.plus(_settable(budget, experiment))
+    strategy = experiment.strategy()
+    is_aligned = strategy.aligned and strategy.scope == "image"
+    outcome = Outcome(cell.name, int(settings["seed_everything"]), _loss_scale(settings), is_aligned)
+    return Plan(
+        request=request,
+        in_wandb=_arranged(cell, settings["wandb"], directory),
+        identity={**settings, "wandb": None, "plugins": None, "budget": budget},
+        outcome=outcome._replace(base=cell.base, swept=cell.swept, start=name_of_start(settings)),
+        processes=launch_of(experiment).processes,
+        basis=Basis(request),
+    )
+
+
+def _arranged(cell: Cell, given: Config, directory: Path) -> Config:
+    """Return the overrides of a candidate's place in W&B, given the user's. W&B takes a dot in a key for nesting."""
+    swept = {f"sweep_{key.replace('.', '_')}": Sweep(key, [text]).values()[0] for key, text in cell.swept}
+    tags = [tag[:_LONGEST_TAG] for tag in ("compare", cell.base, *map("=".join, cell.swept)) if tag]
+    return {
+        "wandb.group": given["group"] or os.environ.get("WANDB_RUN_GROUP") or directory.name,
+        "wandb.job_type": given["job_type"] or "train",
+        "wandb.tags": list(dict.fromkeys([*given["tags"], *escaped(tags)])),
+        "wandb.config": escaped({"candidate": cell.name, "variant": cell.base or None, **swept}),
+    }
 
 
 def works_of(plans: Sequence[Plan], directory: Path, seeds: int) -> list[Work]:
@@ -156,7 +180,7 @@ def train(plans: Sequence[Plan], directory: Path, seeds: int, workers: int, shor
     ]
     refuse_mixed_scores(jobs)
     is_shared = short or all(candidate.basis.is_solved for candidate in plans)
-    results = run_jobs(jobs, workers, per_process(plans) if is_shared else 1)
+    results = run_jobs(jobs, workers, per_process(plans) if is_shared else 1, gpus_each(plans))
 
     outcomes = []
     for (run, _), (pretrained, error) in zip(planned, results, strict=True):
@@ -180,6 +204,14 @@ def per_process(plans: Sequence[Plan]) -> int:
         if candidate.processes > 1 or has_live_object:
             return 1
     return _SHORT_RUNS_PER_PROCESS
+
+
+def gpus_each(plans: Sequence[Plan]) -> int:
+    """Return how many GPUs a worker needs to see, or 0 if the runs name their devices by number."""
+    devices = [candidate.identity["trainer"]["devices"] for candidate in plans]
+    if any(isinstance(given, list) or "," in str(given) for given in devices):
+        return 0
+    return max(candidate.processes for candidate in plans)
 
 
 def fit_to_the_end(request: Request) -> Run:

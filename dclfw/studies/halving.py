@@ -16,7 +16,7 @@ from dclfw.features.reference_clusters import lineage_of
 from dclfw.reports.comparison import Outcome, Round, candidates_of
 from dclfw.reports.leads import ByImage
 from dclfw.studies.basis import Basis
-from dclfw.studies.candidates import Plan, PlannedRun, by_image_in, fit_to_the_end, per_process
+from dclfw.studies.candidates import Plan, PlannedRun, by_image_in, fit_to_the_end, gpus_each, per_process
 from dclfw.studies.jobs import Job, run_jobs
 from dclfw.studies.kept_work import last_checkpoint, refuse_mixed_scores, set_aside
 from dclfw.weights.load import load_encoder
@@ -31,6 +31,8 @@ def rounds_of(plans: Sequence[Plan]) -> list[int]:
     Candidates that no measure could rank are refused.
     """
     _check_measure([candidate.basis for candidate in plans])
+    if any(candidate.identity["budget"] != plans[0].identity["budget"] for candidate in plans):
+        raise UserError("--halving trains all candidates for the same steps, so it cannot sweep their length.")
     full_steps = _full_steps(plans[0])
     count = max(1, math.ceil(math.log2(len(plans))))
     # Each round takes at least one more step.
@@ -141,7 +143,7 @@ def _round(plans: Sequence[Plan], directory: Path, seeds: int, workers: int, ste
     refuse_mixed_scores(jobs)
 
     outcomes = []
-    for run, (fields, error) in zip(runs, run_jobs(jobs, workers, per_process(plans)), strict=True):
+    for run, (fields, error) in zip(runs, run_jobs(jobs, workers, per_process(plans), gpus_each(plans)), strict=True):
         if error:
             outcomes.append(run.outcome._replace(error=error))
             continue

@@ -1,12 +1,13 @@
 """Cutting the targets of views out of a frozen teacher's maps of the whole images, and whitening them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from dclfw.core import geometry
+from dclfw.core.attention import Attention
 from dclfw.core.types import Encoding, View
 from dclfw.encoders.encodings import Encodings
 
@@ -33,6 +34,8 @@ class Cutter(NamedTuple):
     whitening: Tensor | None
     """(D, D), which then multiplies every cell."""
     student: Encodings
+    attention: Callable[[View], Attention]
+    """Runs the teacher on a view, as its maps hold no attention."""
     level: int = -1
     """The level that a term reads."""
     least_side: int = 0

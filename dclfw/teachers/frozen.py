@@ -14,8 +14,9 @@ from dclfw.base import distributed
 from dclfw.base.devices import has_bfloat16
 from dclfw.base.errors import UnreadableImageError, UserError, check_range, log
 from dclfw.base.spacing import evenly_spaced
-from dclfw.core.pixel_values import bands_note
-from dclfw.core.types import Batch
+from dclfw.core.attention import Attention
+from dclfw.core.pixel_values import bands_note, for_model
+from dclfw.core.types import Batch, View
 from dclfw.data.contract import DenseData, Split
 from dclfw.data.loading.whole_images import WholeImages
 from dclfw.data.source import ImageSource, as_float
@@ -151,7 +152,7 @@ class FrozenTeacher(TargetSide):
         if maps is None:
             maps = self._maps(batch.extras["whole_images"]).half()
         whole = maps.to(torch.float32, memory_format=torch.channels_last)  # or else each cut would copy it
-        cutter = Cutter(whole, self._mean, self._whitening, encodings)
+        cutter = Cutter(whole, self._mean, self._whitening, encodings, self._attention)
         unmasked = [view._replace(mask=None) for view in batch.views]
         return encodings, Encodings(cutter, unmasked)  # type: ignore[arg-type]
 
@@ -204,6 +205,10 @@ class FrozenTeacher(TargetSide):
             encoder.feature_map, images.device, channels=encoder.in_channels, bands=self._bands
         )
         return extractor.features_of(as_float(images).clamp(0, 1))
+
+    def _attention(self, view: View) -> Attention:
+        encoder = self._load().to(view.images.device)
+        return encoder.attention(view._replace(images=for_model(view.images, encoder.in_channels, self._bands)))
 
     def _shape(self, source: ImageSource) -> tuple[int, int]:
         """Return the (height, width) that has about ``patches`` cells, at the images' median aspect ratio."""

@@ -85,7 +85,7 @@ def test_files_as_windows_saves_them(printed, encoding):
         (["--model.strategy.size", "three"], "three"),
         (["--model.strategy", "Fixed"], "--model.strategy.path"),
         (["--model.predictor.dim", "8"], "Name one first"),
-        (["--model.loss", "MSELoss"], "SpectralContrast has no 'loss'"),
+        (["--model.loss", "VICRegLoss"], "SpectralContrast has no 'loss'"),
         (["--model", "InfoNCEContrast", "--model.strategy", "AllPairs"], "--model.negatives batch"),
         (["--trainer.max_epoch", "1"], "Did you mean 'max_epochs'?"),
         (["--trainer.accelerator", "abacus"], "abacus"),

@@ -136,7 +136,7 @@ def test_unmasked_tokens_count_in_the_projectors_statistics_but_patches_without_
     features, mask = torch.randn(2, 4, 1, 3, dtype=torch.float64), torch.tensor([[[True, False, False]]] * 2)
     missing = torch.tensor([0.0, 0, 1]).expand(2, 1, 1, 3)
     view = View(torch.zeros(2, 3, 1, 3), torch.tensor([[0.0, 0, 1, 1]] * 2), mask=mask, missing=missing)
-    encoder = SimpleNamespace(encode=lambda views, index: dclfw.Encoding(view, (features,), features))
+    encoder = SimpleNamespace(encode=lambda views, index: dclfw.Encoding(view, (features,), features), attention=None)
     heads = nn.ModuleDict({"sampler": dclfw.MaskedSampler(), "projector": mlp()})
     projections = Side(Encodings(encoder, [view]), heads, 0, 0, progress=0).projections
     assert torch.equal(projections.valid, mask[:, 0])

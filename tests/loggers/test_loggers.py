@@ -66,7 +66,8 @@ def test_an_offline_run_holds_the_config_every_scalar_and_b(cli, tiny_run):
         np.testing.assert_allclose(first_tile(picture(key), 0), 255 * (image - image.min()) / np.ptp(image), atol=1)
     np.testing.assert_allclose(first_tile(picture("probe"), 1), 255 * colormaps["tab10"](labels)[..., :3], atol=1)
     anchor = (picture("pairs") == (0xF0, 0xE4, 0x42)).all(axis=-1)
-    assert [part.any() for part in np.array_split(anchor, 4, axis=1)] == [False, False, True, False]
+    quarters = [part.any() for half in np.array_split(anchor, 2) for part in np.array_split(half, 2, axis=1)]
+    assert quarters == [False, False, True, False]
 
 
 @pytest.mark.parametrize("broken", ["wandb.init", "wandb.Run.log"])

@@ -1,6 +1,7 @@
 """W&B's online path, against a mock server on loopback."""
 
 import io
+import json
 import os
 import re
 import shlex
@@ -14,6 +15,7 @@ import yaml
 from PIL import Image
 from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
 
+from dclfw import runs
 from dclfw.loggers.wandb_logger import SafeWandbLogger, WandbOptions, choose_mode
 from faults import LONGER, fault
 from support import REPO, TINY, defined, metrics, spawn
@@ -208,3 +210,27 @@ def test_a_copy_becomes_a_run_of_its_own_and_a_moved_run_stays_one(cli, server):
     cli(*LONGER, *AUTO, "--trainer.max_epochs", 1, "--run_dir", "copy")
     cli(*LONGER, *AUTO, "--run_dir", shutil.move("b", "moved"))
     assert [run.epochs_of("val/loss") for run in server.runs.values()] == [[-1, 0, 1, 2], [-1, 0]]
+
+
+@pytest.mark.slow
+def test_a_comparison_is_a_group_with_a_summary_and_later_scores(server, masked_folder, models, launched):
+    settings = {"init_from": str(models / "vit"), "data.root": masked_folder, "vars.view": [64, 80]}
+    settings |= {"model.head.dim": 4, "model.head.centers": 12, "pictures.every_n_epochs": 0, "wandb.tags": ["mine"]}
+    runs.compare("frozen", settings, "c", strategies=["Across"], sweep="k=2,5", seeds=1)
+    result = runs.evaluate("c", {"data.root": masked_folder, "draws": 1}, task="cluster")
+
+    assert [own.fields["groupName"] for own in server.runs.values()] == ["c"] * 3
+    few, more, summary = server.runs.values()
+    assert (few.fields["jobType"], summary.fields["jobType"]) == ("train", "summary")
+    assert few.fields["tags"] == ["mine", "compare", "Across", "k=2"]
+    assert [(own.config["variant"], own.config["sweep_k"]) for own in (few, more)] == [("Across", 2), ("Across", 5)]
+    key = "evaluate/cluster_miou"
+    assert more.history[-1][key] == result.metrics["Across k=5"][key]
+    assert more.epochs_of("val/loss") == [0]
+    table = json.loads(summary.files[summary.history[-1]["summary/table"]["path"]])
+    assert dict(zip(table["columns"], table["data"][-1], strict=True))[key] == more.history[-1][key]
+    assert summary.files[summary.history[-1]["summary/sweep-k"]["filenames"][0]] == Path("c/sweep-k.png").read_bytes()
+
+    (run,) = Path("c").glob("Across-k-5*")
+    again = runs.evaluate(run, {"data.root": masked_folder, "draws": 2}, task="cluster")
+    assert more.history[-1][key] == again.score

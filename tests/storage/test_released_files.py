@@ -43,7 +43,9 @@ def resume(cli, run):
 def test_a_stopped_run_of_the_first_release_ends_as_if_it_never_stopped(cli, name):
     copy("blocks", "stopped")
     resume(cli, f"stopped/{name}")
-    assert_kept(metrics(f"stopped/{name}")[1], STOPPED[name]["metrics"], tolerance=2e-3)
+    # That release counted a soft B's positives without their weights.
+    expected = {key: value for key, value in STOPPED[name]["metrics"].items() if key != "pairs/per_patch"}
+    assert_kept(metrics(f"stopped/{name}")[1], expected, tolerance=2e-3)
 
 
 @pytest.mark.parametrize("name", ["folder", "distill"])

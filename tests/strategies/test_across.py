@@ -197,9 +197,8 @@ def test_alpha_the_counts_and_mu_of_pairs_across_images(pairs):
         (labelled * (flat[:, None] != flat)).sum() / labelled.sum()
     )
     counts = computed(dclfw.PairCounts(), pairs)
-    assert counts == pytest.approx(
-        {"per_patch": float((weights > 0).sum() / pairs.anchor.valid.sum()), "empty_share": 0}
-    )
+    positives = sum(row.sum() ** 2 / row.square().sum() for row in weights if row.any())
+    assert counts == pytest.approx({"per_patch": float(positives / pairs.anchor.valid.sum()), "empty_share": 0})
     normalized = (weights / (weights.sum(1, keepdim=True) * weights.sum(0)).sqrt()).nan_to_num()
     assert computed(dclfw.MuK1(2), pairs)["mu_k1"] == pytest.approx(float(torch.linalg.svdvals(normalized)[2]))
 

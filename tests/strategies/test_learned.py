@@ -107,7 +107,7 @@ def test_the_manuals_plugins_give_the_pairs_that_they_promise(masked_folder):
 
 
 def test_the_manuals_plugins_are_short():
-    assert [len(text.splitlines()) <= 20 for text in PLUGINS.values()] == [True] * 5
+    assert [len(text.splitlines()) <= 20 for text in PLUGINS.values()] == [True] * 6
 
 
 class Threshold(PairStrategy):

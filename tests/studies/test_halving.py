@@ -10,6 +10,7 @@ import dclfw
 from dclfw.config.request import Request
 from dclfw.engine.training import carry_out
 from dclfw.studies.candidates import per_process, plan
+from dclfw.studies.grid import Cell
 from support import MINIATURE, SMALL, TINY, metrics
 
 SIZES = (1, 3, 5, 7, 9)
@@ -88,6 +89,6 @@ def test_without_masks_it_ranks_by_agreement_or_refuses(cli, launched, unlabelle
 
 def test_runs_with_a_live_object_share_no_process(tmp_path):
     def sharing(strategy):
-        return per_process(plan({"a": Request.of("synthetic", {**SMALL, "model.strategy": strategy})}, tmp_path))
+        return per_process(plan([Cell("a", Request.of("synthetic", {**SMALL, "model.strategy": strategy}))], tmp_path))
 
     assert (sharing("Identity"), sharing(dclfw.Identity())) == (10, 1)

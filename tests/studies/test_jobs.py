@@ -26,3 +26,11 @@ def test_a_result_is_kept_for_the_same_settings_only(tmp_path, launched):
     assert run_jobs([job(tmp_path, "a", lambda: 1)], 1) == [(1, None)]
     assert run_jobs([job(tmp_path, "a", lambda: 2)], 1) == [(1, None)]
     assert run_jobs([job(tmp_path, "a", lambda: 3, "other")], 1) == [(3, None)]
+
+
+@pytest.mark.slow
+def test_each_worker_sees_its_own_gpu(tmp_path, monkeypatch):
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
+    jobs = [job(tmp_path, name, partial(os.getenv, "CUDA_VISIBLE_DEVICES")) for name in "ab"]
+    assert sorted(run_jobs(jobs, workers=2)) == [("4", None), ("6", None)]

@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any, TypeVar
@@ -43,19 +43,22 @@ def can_relaunch() -> bool:
     return os.environ.get(RELAUNCHABLE) == str(os.getpid())
 
 
-def call_apart(call: Callable[[], T], log_path: Path | None = None, threads: int | None = None) -> T:
+def call_apart(
+    call: Callable[[], T], log_path: Path | None = None, threads: int | None = None, gpus: Sequence[str] = ()
+) -> T:
     """Return what ``call`` returns in a new process, or raise the ``UserError`` that it raises there.
 
     Args:
         call: The work. It may hold live objects and a notebook's classes, which the process gets copies of.
         log_path: A file for the process's output.
         threads: The process's share of the cores if it runs beside others. If it runs alone, its output is shown too.
+        gpus: The GPUs that it is to see, as CUDA_VISIBLE_DEVICES names them. By default, those of this process.
     """
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         with (log_path or folder / "log").open("a+b") as output:
             _write_call(folder / "call", call)
-            status = _run_process(folder, output, threads)
+            status = _run_process(folder, output, threads, gpus)
             if not (folder / "answer").is_file():
                 output.seek(0)
                 last_line = output.read().decode(errors="replace").strip().rpartition("\n")[2]
@@ -74,11 +77,13 @@ def _write_call(path: Path, call: Callable[[], object]) -> None:
         raise UserError(f"A live object cannot be copied to another process: {error}. Name it in a config.") from error
 
 
-def _run_process(folder: Path, output: IO[bytes], threads: int | None) -> int:
+def _run_process(folder: Path, output: IO[bytes], threads: int | None, gpus: Sequence[str]) -> int:
     """Run this module on the call in ``folder``, copy all that it prints to ``output``, and return its exit status."""
     environment = dict(os.environ)
     if threads:
         environment.setdefault("OMP_NUM_THREADS", str(threads))
+    if gpus:
+        environment["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
     command = [sys.executable, "-m", __name__, str(folder)]
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     process: Any = subprocess.Popen(command, env=environment, **pipes)

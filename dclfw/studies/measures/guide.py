@@ -14,6 +14,7 @@ from dclfw.reports.comparison import Outcome, candidates_of
 from dclfw.reports.ranking import DIRECTIONS, HARMLESS, predictions, table_of
 from dclfw.studies.candidates import plan, works_of
 from dclfw.studies.findings import findings
+from dclfw.studies.grid import Cell
 from dclfw.studies.kept_work import on_the_same_inputs
 from dclfw.studies.measures.measuring import Measures
 
@@ -68,7 +69,7 @@ def run(request: Request, directory: Path) -> Result:
         base = short.plus({**images, "pairs.reference": options.reference})
         candidates = {variant: base.plus(overrides) for variant, overrides in (PAIRS | OTHERS).items()}
         measures[name] = Measures(base, {AGREEMENT: options.reference})
-        plans[name] = plan(candidates, directory / name)
+        plans[name] = plan([Cell(*named) for named in candidates.items()], directory / name)
         works += works_of(plans[name], directory / name, options.seeds)
     with on_the_same_inputs(works, directory):
         outcomes_by_set = {

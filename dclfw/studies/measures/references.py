@@ -24,6 +24,7 @@ from dclfw.reports.ranking import DSE, HARMLESS, PCR_APART, PCR_WHOLE, predictio
 from dclfw.studies.basis import Basis
 from dclfw.studies.candidates import plan, works_of
 from dclfw.studies.findings import findings
+from dclfw.studies.grid import Cell
 from dclfw.studies.jobs import run_jobs
 from dclfw.studies.kept_work import Work, on_the_same_inputs
 from dclfw.studies.measures.measuring import Measures
@@ -80,7 +81,7 @@ def run(request: Request, directory: Path) -> Result:
     for name, group in GROUPS.items():
         base = shared.on_top_of(group.recipe, {**_SHORT, "init_from": group.start, **group.settings})
         candidates = {f"rate {rate:g}": base.plus({"model.optimizer.lr": rate}) for rate in group.rates}
-        plans[name] = plan(candidates, directory / name)
+        plans[name] = plan([Cell(*named) for named in candidates.items()], directory / name)
         works += works_of(plans[name], directory / name, options.seeds)
 
     measure = partial(_measure_finished, measures, scoring, Folder(root=options.root))

@@ -7,6 +7,7 @@ from dclfw.engine.arguments import split_options
 from dclfw.engine.results import Result
 from dclfw.options.studies import Table3Options
 from dclfw.studies.comparison import compare_candidates
+from dclfw.studies.grid import Cell
 
 _WINDOWS = {"1x1": 1, "3x3": 3, "5x5": 5, "all": "all"}
 
@@ -19,4 +20,4 @@ def run(request: Request, directory: Path) -> Result:
         method = shared.on_top_of(f"methods/{name}")
         for label, size in _WINDOWS.items():
             candidates[f"{name} {label}"] = method.plus({"model.predictor.size": size})
-    return compare_candidates(candidates, directory, options.seeds, options.workers)
+    return compare_candidates([Cell(*named) for named in candidates.items()], directory, options.seeds, options.workers)

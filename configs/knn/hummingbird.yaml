@@ -1,0 +1,11 @@
+# For `evaluate`: nearest-neighbor segmentation as open-hummingbird-eval does it, on Pascal VOC or any masks
+task: knn
+split: val
+knn:
+  protocol: hummingbird
+  memory_size: 102400 # 1024000 and 10240000 are published too
+  passes: 2
+  neighbors: 30
+  temperature: 0.02
+data:
+  probe_size: [512, 512] # rounded down to whole patches, which is 504 for DINOv2
