@@ -1,6 +1,7 @@
 """A frozen encoder's maps, computed once for any pixels and then read from the cache."""
 
 import math
+import random
 
 import torch
 from torch import Tensor
@@ -40,17 +41,18 @@ class StoredMaps:
     def __call__(self, images: Tensor) -> Tensor:
         """Return the maps (N, D, h, w) of images (N, C, H, W) from 0 to 1, with their channels last in memory."""
         names = [self._entry(image) for image in images.cpu()]
-        kept = {name: self._cache.read(name) for name in names}
-        maps = [
-            self._compute(image) if kept[name] is None else torch.from_numpy(kept[name])
-            for name, image in zip(names, images, strict=True)
-        ]
-        entry_bytes = maps[0].nbytes + _FILE_HEADER_BYTES
-        self._reserve(names, entry_bytes, needs_room=any(rows is None for rows in kept.values()))
-        for name, rows in zip(names, maps, strict=True):
-            if kept[name] is None and name in self._reserved and self._cache.has_room_for(len(maps) * entry_bytes):
-                self._cache.write(name, rows.numpy())
-        return torch.stack(maps).to(images.device, images.dtype).movedim(-1, 1)
+        maps = {}
+        # In an order of its own, so that runs which go on at once find each other's maps.
+        for place in random.Random().sample(range(len(names)), len(names)):
+            kept = self._cache.read(names[place])
+            maps[place] = self._compute(images[place]) if kept is None else torch.from_numpy(kept)
+            entry_bytes = maps[place].nbytes + _FILE_HEADER_BYTES
+            if kept is None:
+                self._reserve(names, entry_bytes, needs_room=True)
+                if names[place] in self._reserved and self._cache.has_room_for(len(names) * entry_bytes):
+                    self._cache.write(names[place], maps[place].numpy())
+        self._reserve(names, entry_bytes, needs_room=False)
+        return torch.stack([maps[place] for place in range(len(names))]).to(images.device, images.dtype).movedim(-1, 1)
 
     def _entry(self, image: Tensor) -> str:
         pixels = image.contiguous().numpy()

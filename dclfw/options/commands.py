@@ -132,7 +132,9 @@ class CompareOptions(RecipeOptions):
         "KEY=A,B,C", "the values of any key, or FIRST:LAST:STEP; several make a grid of all combinations", default=()
     )
     seeds: int = option("N", "runs of each, with the same seeds and budget for all", default=3, least=1)
-    workers: int = option("N", "runs at once, spread over the GPUs", default=1, least=1)
+    workers: int | None = option(
+        "N", "runs at once, spread over the GPUs; by default one, or up to four in closed form", default=None, least=1
+    )
     halving: bool = option("", "train all briefly, drop the worse half, and go on until one is left", default=False)
     run_dir: str | None = option(
         "DIR", "where the runs, the tables and report.html go, in place of runs/compare-<time>", default=None

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
-from matplotlib.patches import Patch, Rectangle
+from matplotlib.patches import Patch
 from torch import Tensor
 
 from dclfw.core import geometry
@@ -186,6 +187,6 @@ def displayable(image: Tensor) -> Tensor:
 def _outline(axes: Axes, view: View, image: int, boxes: Tensor, color: str, strengths: Tensor) -> None:
     """Draw boxes (M, 4) of the source image where the view shows them, each as opaque as its strength (M,)."""
     in_view = geometry.ordered(geometry.relative_to(boxes, view.boxes[image]))
-    for (x0, y0, x1, y1), strength in zip(in_view.tolist(), strengths.tolist(), strict=True):
-        fill, edge = (color, strength / 2), (color, strength)
-        axes.add_patch(Rectangle((x0, y0), x1 - x0, y1 - y0, facecolor=fill, edgecolor=edge, linewidth=2))
+    corners = in_view[:, [0, 1, 2, 1, 2, 3, 0, 3]].view(-1, 4, 2).tolist()
+    fills, edges = ([(color, opacity * strength) for strength in strengths.tolist()] for opacity in (0.5, 1))
+    axes.add_collection(PolyCollection(corners, facecolors=fills, edgecolors=edges, linewidths=2), autolim=False)

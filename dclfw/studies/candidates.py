@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from dclfw.base.devices import uses_cuda
+from dclfw.base.distributed import available_cores
 from dclfw.base.errors import UserError
 from dclfw.callbacks.base import REFERENCE_EPOCH
 from dclfw.config import live
@@ -48,6 +50,7 @@ _LOSS_SCALE = (
     "terms",
 )
 _SHORT_RUNS_PER_PROCESS = 10  # a short run takes little longer than importing the libraries
+_MOST_DEFAULT_WORKERS = 4  # each takes about 2 GB
 _LONGEST_SLUG = 60
 _LONGEST_TAG = 64  # that W&B takes
 _MONITOR_OF_MEASURE = {MIOU: "ProbeMonitor", AGREEMENT: "PairMonitor"}
@@ -204,6 +207,14 @@ def per_process(plans: Sequence[Plan]) -> int:
         if candidate.processes > 1 or has_live_object:
             return 1
     return _SHORT_RUNS_PER_PROCESS
+
+
+def default_workers(plans: Sequence[Plan]) -> int:
+    """Return how many runs go on at once. Most of a closed-form run on a CPU can use only one core."""
+    on_gpu = any(uses_cuda(candidate.identity["trainer"]["accelerator"]) for candidate in plans)
+    if on_gpu or not all(candidate.basis.is_solved and candidate.processes == 1 for candidate in plans):
+        return 1
+    return min(available_cores(), _MOST_DEFAULT_WORKERS)
 
 
 def gpus_each(plans: Sequence[Plan]) -> int:

@@ -13,7 +13,7 @@ from dclfw.engine.results import Comparison
 from dclfw.reports.comparison import Round, leader_of
 from dclfw.reports.comparison_report import summary_of, write_comparison
 from dclfw.reports.formatting import defined
-from dclfw.studies.candidates import Plan, plan, refuse_longer_runs, train, works_of
+from dclfw.studies.candidates import Plan, default_workers, plan, refuse_longer_runs, train, works_of
 from dclfw.studies.evaluations import with_scores
 from dclfw.studies.findings import findings
 from dclfw.studies.grid import Cell
@@ -25,7 +25,7 @@ _NOT_ALL_SCORED = "There is no clear winner, as not every run has a score."
 
 
 def compare_candidates(
-    cells: Sequence[Cell], directory: Path, seeds: int, workers: int, halving: bool = False
+    cells: Sequence[Cell], directory: Path, seeds: int, workers: int | None, halving: bool = False
 ) -> Comparison:
     """Train the candidates, and write the results and the leader's settings."""
     runs_folder = directory / "halving" if halving else directory
@@ -35,6 +35,7 @@ def compare_candidates(
     else:
         refuse_longer_runs(plans, runs_folder, seeds)
     log.info("%d runs: %d candidate(s) with %d seed(s) each.", len(plans) * seeds, len(plans), seeds)
+    workers = workers or default_workers(plans)
     rounds: list[Round] = []
     with on_the_same_inputs(works_of(plans, runs_folder, seeds), directory):
         if halving:

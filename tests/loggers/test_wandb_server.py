@@ -216,7 +216,7 @@ def test_a_copy_becomes_a_run_of_its_own_and_a_moved_run_stays_one(cli, server):
 def test_a_comparison_is_a_group_with_a_summary_and_later_scores(server, masked_folder, models, launched):
     settings = {"init_from": str(models / "vit"), "data.root": masked_folder, "vars.view": [64, 80]}
     settings |= {"model.head.dim": 4, "model.head.centers": 12, "pictures.every_n_epochs": 0, "wandb.tags": ["mine"]}
-    runs.compare("frozen", settings, "c", strategies=["Across"], sweep="k=2,5", seeds=1)
+    runs.compare("frozen", settings, "c", strategies=["Across"], sweep="k=2,5", seeds=1, workers=1)
     result = runs.evaluate("c", {"data.root": masked_folder, "draws": 1}, task="cluster")
 
     assert [own.fields["groupName"] for own in server.runs.values()] == ["c"] * 3

@@ -298,7 +298,7 @@ def test_one_process_equals_two(cli, small, flags):
 def test_only_solved_runs_share_a_process_in_a_comparison(small, monkeypatch, loss, processes):
     calls = []
     monkeypatch.setattr("dclfw.studies.jobs.call_apart", lambda call, *_: calls.append(call()))
-    runs.compare("frozen", {**small, **loss}, "compared", strategies=["Identity", "Across(5)"], seeds=1)
+    runs.compare("frozen", {**small, **loss}, "compared", strategies=["Identity", "Across(5)"], seeds=1, workers=1)
     assert len(calls) == processes
     runs.fit("frozen", {**small, **loss}, "alone")
     (last,) = Path("compared").glob("Across*")

@@ -24,4 +24,4 @@ def test_positives_are_drawn_where_a_mirrored_view_shows_them():
     ]
     pairs, (_, axes) = Distance(0.1)(*sides), panels(2)
     draw_example(*axes, pairs, choose_example(pairs, None))
-    assert [panel.patches[0].get_x() for panel in axes] == [0.25, 0.5]
+    assert [panel.collections[0].get_paths()[0].vertices[0, 0] for panel in axes] == [0.25, 0.5]

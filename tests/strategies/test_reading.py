@@ -125,11 +125,8 @@ def test_a_network_that_differs_from_its_download_is_stored(masked_folder):
     reference = dclfw.TransformersEncoder("vit", pretrained=True)
     next(reference.parameters()).data.add_(1)
     strategy = dclfw.LookAlike(2, by="reference", reference=reference)
-    runs.fit(
-        ["methods/spectral_pixcontrast", "cpu"],
-        {**MINIATURE, "data.root": masked_folder, "model.strategy": strategy},
-        "run",
-    )
+    settings = {**MINIATURE, "data.root": masked_folder, "model.strategy": strategy}
+    runs.fit(["methods/spectral_pixcontrast", "cpu"], settings, "run")
     rebuilt = dclfw.DenseContrast.load_from_checkpoint("run/checkpoints/last.ckpt").main_strategy
     torch.testing.assert_close(rebuilt.reference.state_dict(), reference.state_dict())
 

@@ -20,7 +20,7 @@ def compared(models, launched):
     settings = {"init_from": str(models / "vit"), "data.root": write_folder(Path("set"), {"train": 6, "val": 3})}
     settings |= {"vars.view": [64, 80], "model.head.dim": 4, "model.head.centers": 12, "wandb.mode": "disabled"}
     settings |= {"pictures.every_n_epochs": 0, "probe.every_n_epochs": 0}
-    runs.compare("frozen", settings, "c", strategies=STRATEGIES, seeds=1)
+    runs.compare("frozen", settings, "c", strategies=STRATEGIES, seeds=1, workers=1)
     launched.clear()
     return settings
 
@@ -45,7 +45,7 @@ def test_each_run_and_the_start_get_the_score_that_they_get_alone(compared, laun
     assert "linear mIoU 3 labels" in Path("c/summary.tex").read_text()
 
     launched.clear()
-    runs.compare("frozen", compared, "c", strategies=[*STRATEGIES, "Identity"], seeds=1)
+    runs.compare("frozen", compared, "c", strategies=[*STRATEGIES, "Identity"], seeds=1, workers=1)
     assert column(key)["Identity"] is None
     assert column(key)["Across(5)"] == pytest.approx(alone["Across(5)"])
     assert "1 run(s) have no such score yet" in Path("c/report.html").read_text()
