@@ -49,7 +49,10 @@ def compare(
         halving=halving,
     )
     options, shared = split_options(request, CompareOptions)
-    cells = grid(_bases(options, shared), [parse_sweep(text) for text in options.sweep])
+    sweeps = [parse_sweep(text) for text in options.sweep]
+    if options.strategies and any(own.key == "model.strategy" for own in sweeps):
+        raise UserError("A sweep of model.strategy would replace the --strategies. Give them all as --strategies.")
+    cells = grid(_bases(options, shared), sweeps)
     names = [cell.name for cell in cells]
     directory = RunDir(options.run_dir, "compare", (names, shared.configs, str(shared.overrides)))
     with directory.owned():

@@ -26,7 +26,7 @@ from dclfw.data.layouts.base import Benchmark
 from dclfw.data.layouts.coco import pycocotools_masks
 from dclfw.data.layouts.image_set import ImageSet
 from dclfw.datamodules.base import DenseDataModule
-from dclfw.engine.afterwards import add_scores, has_wandb_run
+from dclfw.engine.afterwards import add_scores, setting_of
 from dclfw.engine.arguments import load_model, split_live_data, split_options
 from dclfw.engine.processes.apart import call_apart
 from dclfw.engine.processes.launching import Launch, plan_launch
@@ -67,7 +67,6 @@ class _Files(NamedTuple):
         return cls(*(directory / f"{task}_{name}" for name in names))
 
 
-@job()
 def evaluate(
     model: Model,
     overrides: Overrides = None,
@@ -81,7 +80,12 @@ def evaluate(
     are named after the task, so that several tasks, and a training run, can share a directory. Given the
     directory of a comparison, it scores every run and their start, and adds the scores to that one's tables.
     """
-    request = Request.of(config, overrides, run_dir=run_dir, task=task)
+    return _evaluate(model, Request.of(config, overrides, run_dir=run_dir, task=task), tells_wandb=True)
+
+
+@job()
+def _evaluate(model: Model, request: Request, tells_wandb: bool = False) -> Result:
+    """Evaluate a MODEL or a comparison. With ``tells_wandb``, a run's score is added to it in W&B."""
     load_plugins(request.plugins)
     options, rest = split_options(request, EvaluateOptions)
     live_data, rest = split_live_data(rest)
@@ -102,9 +106,9 @@ def evaluate(
     if path is not None and is_comparison(path):
         if live_data is not None:
             raise UserError("A comparison is evaluated on files. Give their folder as data.root.")
-        return evaluate_comparison(path, evaluate, rest, options, settings, benchmark, launch.processes)
+        return evaluate_comparison(path, _evaluate, rest, options, settings, benchmark, launch.processes)
     if launch.needs_new_process:
-        return call_apart(partial(evaluate, model, overrides, run_dir, config, task))
+        return call_apart(partial(_evaluate, model, request, tells_wandb))
 
     loaded = load_model(model, options)
     _refuse_learned_masks(benchmark, set(loaded.stored.fitted_on))
@@ -112,6 +116,7 @@ def evaluate(
         images.choose_reading((benchmark.train, benchmark.scored), loaded.encoder.values, loaded.encoder.in_channels)
         if settings.data.value_range is None:
             refuse_other_ranges(benchmark.scored, _CHECKED_FILES, benchmark.train)
+    cache_gb = 0 if path is None else setting_of(path, "model.cache_gb") or 0
     with directory.owned():
         if is_main_process():
             refuse_users_files(_Files.of(directory.path, settings.task), "--run_dir")
@@ -120,9 +125,9 @@ def evaluate(
             log.info("Loaded %s.", loaded.description)
             if live_data is None:
                 images.announce()
-        inputs = TaskInputs(loaded.encoder, benchmark, settings, fabric, Skipped())
+        inputs = TaskInputs(loaded.encoder, benchmark, settings, fabric, Skipped(), cache_gb)
         result = _run_task(inputs, loaded.description, directory.path)
-    if path is not None and live_data is None and fabric.is_global_zero and has_wandb_run(path):
+    if tells_wandb and path is not None and live_data is None and fabric.is_global_zero:
         add_scores(path, {score_key(settings, options.teacher, path): result.score})
     return result
 

@@ -37,18 +37,21 @@ class Request(NamedTuple):
                 plugins += [os.fspath(name) for name in as_list(value)]
             else:
                 settings.append((key, value))
+        settings.sort(key=lambda pair: _rank(pair[0]))
 
         configs = [os.fspath(name) for name in as_list(config)]
-        return cls(configs, plugins, []).plus(settings).in_order()
+        return cls(configs, plugins, []).plus(settings)
 
     def plus(self, overrides: Overrides) -> "Request":
         """Return this request with more overrides after its own."""
         added = [(key, live.wrapped(value)) for key, value in _as_pairs(overrides)]
         return self._replace(overrides=[*self.overrides, *added])
 
-    def in_order(self) -> "Request":
-        """Return this request with each class chosen before its arguments are set, as if all were flags."""
-        return self._replace(overrides=sorted(self.overrides, key=lambda pair: _rank(pair[0])))
+    def with_choice(self, key: str, value: Any) -> "Request":
+        """Return this request with a new value for one key, to which its overrides of the keys below still apply."""
+        others = self.without({key}).overrides
+        place = next((place for place, (own, _) in enumerate(others) if own.startswith(f"{key}.")), len(others))
+        return self._replace(overrides=[*others[:place], (key, value), *others[place:]])
 
     def without(self, keys: Collection[str]) -> "Request":
         """Return this request without the overrides of these keys."""

@@ -9,32 +9,49 @@ from typing import Any
 import wandb
 
 from dclfw.base.errors import UserError, log
+from dclfw.base.files import read_text
 from dclfw.config.merge import Config, flat
 from dclfw.config.recipes import read_config
 from dclfw.engine.run_dir import RunDir
+from dclfw.loggers.wandb_journal import Journal
 from dclfw.loggers.wandb_logger import SafeWandbLogger, WandbOptions
 
 
-def has_wandb_run(run: Path) -> bool:
-    """Tell whether a directory is that of a run which has logged to W&B."""
-    return (run / "config.yaml").is_file() and (run / "wandb" / "run_id").is_file()
-
-
-def root_of(run: Path) -> str | None:
-    """Return the folder of images that a run was trained on, as far as its directory tells."""
-    config = run / "config.yaml"
-    return flat(read_config(config)).get("data.root") if config.is_file() else None
+def setting_of(run: Path, key: str) -> Any:
+    """Return one setting of the run in a directory, or None if that is no run's or the run has no such key."""
+    directory = RunDir(str(run), "")
+    return (
+        flat(read_config(directory.config)).get(key)
+        if directory.last.is_file() and directory.config.is_file()
+        else None
+    )
 
 
 def add_scores(run: Path, scores: Mapping[str, float]) -> None:
-    """Log scores to the W&B run of a run's directory, unless that is in use or cannot be written."""
+    """Log scores to the W&B run of a directory, if it has one and is neither in use nor read-only."""
     directory = RunDir(str(run), "")
+    if not directory.config.is_file() or _last_mode(run) == "disabled":
+        return
     try:
         with directory.owned():
             settings = read_config(directory.config)
-            _log(directory, settings.get("wandb") or {}, settings, scores)
+            _log(directory, {**(settings.get("wandb") or {}), **as_before(run)}, settings, scores)
     except UserError as error:
-        log.warning("The scores are not added to the run in W&B. %s", str(error).partition(". ")[0] + ".")
+        log.warning("The scores are not added to the run in W&B. %s.", str(error).partition(". ")[0])
+
+
+def as_before(directory: Path) -> dict[str, str]:
+    """Return the ``wandb`` settings that keep a directory's run off the server, unless it was last logged there."""
+    mode = _last_mode(directory)
+    return {} if mode == "online" else {"mode": mode}
+
+
+def _last_mode(directory: Path) -> str:
+    id_file = directory / "wandb" / "run_id"
+    state = Journal(id_file.parent, read_text(id_file).strip()).state if id_file.is_file() else {}
+    if "offline" not in state:
+        return "disabled"
+    return "offline" if state["offline"] else "online"
 
 
 def log_summary(

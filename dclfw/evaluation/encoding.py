@@ -21,7 +21,6 @@ from dclfw.features.extraction import FeatureExtractor, FeatureMap, check_finite
 from dclfw.frozen.stored_maps import StoredMaps
 
 _BATCH_SIZE = 8
-_CACHE_GB = 4.0
 _CALIBRATION_BATCH_SIZE = 16
 _MOST_PATCHES_PER_IMAGE = 128 * 128
 
@@ -80,7 +79,7 @@ def _feature_map(job: TaskInputs) -> FeatureMap:
     backbone = copy.copy(job.encoder)
     backbone._modules = {name: part for name, part in backbone._modules.items() if part is not head}
     backbone.head, backbone.channels = None, ()
-    maps_of = StoredMaps(backbone, _CACHE_GB)
+    maps_of = StoredMaps(backbone, job.cache_gb)
     return lambda images: head(maps_of(images))
 
 

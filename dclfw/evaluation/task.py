@@ -49,6 +49,8 @@ class TaskInputs(NamedTuple):
     settings: Settings
     fabric: Fabric
     skipped: Skipped
+    cache_gb: float = 0.0
+    """The disk space that a run of ``frozen`` has for its backbone's maps."""
 
     def load(self, batches: Dataset[T], requests: Iterable[BatchRequest]) -> Iterator[T]:
         """Yield the batch for each request, in order."""

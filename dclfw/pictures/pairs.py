@@ -186,6 +186,8 @@ def displayable(image: Tensor) -> Tensor:
 
 def _outline(axes: Axes, view: View, image: int, boxes: Tensor, color: str, strengths: Tensor) -> None:
     """Draw boxes (M, 4) of the source image where the view shows them, each as opaque as its strength (M,)."""
+    if not len(boxes):
+        return
     in_view = geometry.ordered(geometry.relative_to(boxes, view.boxes[image]))
     corners = in_view[:, [0, 1, 2, 1, 2, 3, 0, 3]].view(-1, 4, 2).tolist()
     fills, edges = ([(color, opacity * strength) for strength in strengths.tolist()] for opacity in (0.5, 1))

@@ -4,7 +4,7 @@ import math
 import statistics
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torchmetrics.functional import spearman_corrcoef
@@ -60,6 +60,8 @@ class Outcome(NamedTuple):
     """The run's directory, within the comparison's."""
     start: str | None = None
     """The MODEL that the run began with, if it has a name."""
+    trained: Mapping[str, Any] = MappingProxyType({})
+    """What the run and its start were when the comparison ended, by which a later change is noticed."""
 
 
 class Candidate(NamedTuple):
@@ -157,9 +159,11 @@ def untrained_of(outcomes: Sequence[Outcome]) -> Candidate:
     return Candidate(START if chosen.pretrained else UNTRAINED, "", True, rows, by_image)
 
 
-def _score_of_start(run: Outcome) -> float:
-    key = measure_of(run.untrained) or next((key for key in run.untrained if key.startswith(EVALUATED)), None)
-    return 0 if key is None else run.untrained[key]
+def _score_of_start(run: Outcome) -> tuple[float, ...]:
+    """Return what starts are ranked by: the run's own measure, and only without that an evaluation's score."""
+    key = measure_of(run.untrained)
+    evaluated = [run.untrained[key] for key in sorted(run.untrained) if key.startswith(EVALUATED)]
+    return (-1 if key is None else run.untrained[key], *evaluated)
 
 
 def _of_features_alone(row: Mapping[str, float]) -> dict[str, float]:

@@ -49,7 +49,7 @@ CAPTIONS = {
     "The graph's eigenvalue": "gamma_{k+1} of all patches of all images, as far as the frozen features show it.",
     "The graph's bound": "2 alpha / (1 - gamma_{k+1}). On frozen features, a lower one tends to mean better pairs.",
     "Pairs": "A patch's positives, and the share of the images that have none.",
-    "Loss": "The dotted line is the loss of constant features.",
+    "Loss": "It means something only while it is below that of constant features.",
     "Patch confusion rate": "The share of the patches whose nearest patch is in their own image.",
     "Effective rank": "How many directions the features use. Near 1 they have collapsed.",
     "What the features vary with": "The share of their variance that a patch's place, or its image, explains.",

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from dclfw.metrics.health import AGREEMENT
+from dclfw.metrics.health import AGREEMENT, MEASURES
 from dclfw.metrics.scores.intervals import FEWEST_UNITS
 from dclfw.reports.comparison import START, Candidate, common_measure
 from dclfw.reports.leads import lead_interval
@@ -42,7 +42,8 @@ def recommend(candidates: Sequence[Candidate], untrained: Candidate, key: str | 
     intervals = {other.name: lead_interval(scores, other.scores(key)) for other in others}
     if any(math.isnan(interval.low) for interval in intervals.values()):
         lack = "the runs have no scores of the same images to tell that from noise"
-        return None, f"{no_winner}, but {lack}. In a new --run_dir, all are scored alike if they have the same data."
+        remedy = " In a new --run_dir, all are scored alike if they have the same data." if key in MEASURES else ""
+        return None, f"{no_winner}, but {lack}.{remedy}"
     low, high = intervals[others[0].name]
     interval = f"(95% interval over seeds and images: {low:+.3f} to {high:+.3f})"
     if rivals := [name for name, (low, _) in intervals.items() if low <= 0]:

@@ -45,7 +45,9 @@ class Summary:
 
     def __init__(self, candidates: Sequence[Candidate], start: Candidate) -> None:
         self.candidates = candidates
-        self.rows = [start, *candidates] if start.rows else list(candidates)
+        is_one_network = all(row == start.rows[0] for row in start.rows)
+        shown = start._replace(rows=start.rows[:1]) if is_one_network else start
+        self.rows = [shown, *candidates] if start.rows else list(candidates)
         self.scores = [*filter(None, [common_measure(candidates)]), *evaluated_keys(candidates)]
         self.keys = [*self.scores, *(key for key in _DIAGNOSTICS if any(row.values(key) for row in candidates))]
         whole = [key for key in self.scores if all(candidate.values(key) for candidate in candidates)]
@@ -108,7 +110,9 @@ def title_of(key: str) -> str:
 
 
 def _as_latex(text: str) -> str:
-    return printable(text).translate(_LATEX_ESCAPES)
+    """Escape a text. Any letter but an accented Latin one becomes its code point, as pdfLaTeX would stop at it."""
+    known = re.sub(r"[^ -~À-ÅÇ-ÏÑ-ÖÙ-Ýß-ïñ-öù-ý]", lambda found: f"U+{ord(found[0]):04X}", printable(text))
+    return known.translate(_LATEX_ESCAPES)
 
 
 def _as_markdown(text: str) -> str:

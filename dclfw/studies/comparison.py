@@ -14,7 +14,7 @@ from dclfw.reports.comparison import Round, leader_of
 from dclfw.reports.comparison_report import summary_of, write_comparison
 from dclfw.reports.formatting import defined
 from dclfw.studies.candidates import Plan, default_workers, plan, refuse_longer_runs, train, works_of
-from dclfw.studies.evaluations import with_scores
+from dclfw.studies.evaluations import as_trained, with_scores
 from dclfw.studies.findings import findings
 from dclfw.studies.grid import Cell
 from dclfw.studies.halving import halve, rounds_of
@@ -45,7 +45,7 @@ def compare_candidates(
 
     best = _write_best(plans, leader_of(outcomes, rounds), directory / LEADERS_CONFIG)
     within = runs_folder.relative_to(directory)
-    outcomes = [run._replace(folder=(within / run.folder).as_posix()) for run in outcomes]
+    outcomes = as_trained(directory, [run._replace(folder=(within / run.folder).as_posix()) for run in outcomes])
     saved = SavedComparison(outcomes, rounds, best.name if best else None, _summary_run(plans[0], directory))
     saved.write(directory)
     return publish(directory, saved)

@@ -2,22 +2,26 @@
 
 import itertools
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from dclfw.base.errors import UserError
-from dclfw.base.files import read_text, write_text
+from dclfw.base.files import read_text, remove_own, write_text
 from dclfw.base.ledger import digest_of
+from dclfw.engine.afterwards import add_scores
 from dclfw.engine.results import Evaluation
 from dclfw.reports.comparison import EVALUATED, Outcome
 from dclfw.reports.leads import ByImage
 from dclfw.storage import migrate
+from dclfw.storage.cache import digest
 from dclfw.storage.format import FORMAT
 from dclfw.storage.history import HISTORY
 from dclfw.studies.candidates import slug
 from dclfw.studies.jobs import Job
+from dclfw.studies.kept_work import last_checkpoint
+from dclfw.weights.load import fingerprint_of, load_encoder
 
 _FOLDER = "evaluations"
 _RECORD = "evaluation.json"
@@ -56,15 +60,26 @@ class Column:
     def jobs(self, outcomes: Sequence[Outcome], of_run: Scorer, of_start: Scorer) -> list[Job]:
         """Return a job for each finished run, after one for each start that they have."""
         finished = [run for run in outcomes if run.error is None]
-        starts = dict.fromkeys(run.start for run in finished if run.start)
-        return [self._start_job(start, of_start) for start in starts] + [self._run_job(run, of_run) for run in finished]
+        starts = {run.start: self._start_job(run, of_start) for run in finished if run.start}
+        return [*starts.values(), *(self._run_job(run, of_run) for run in finished)]
+
+    def give_up(self) -> None:
+        """Leave the column out of all tables, and free its key."""
+        remove_own(self.folder / _RECORD)
+
+    def tell_wandb(self, outcomes: Sequence[Outcome], titles: Collection[str]) -> None:
+        """Add its score to each run in W&B, if that run's job has one of the ``titles``."""
+        for run in outcomes:
+            scores = self.added_to(run).values
+            if self.key in scores and self._run_job(run).name in titles:
+                add_scores(self._directory / run.folder, {self.key: scores[self.key]})
 
     def added_to(self, run: Outcome) -> Outcome:
         """Return a run with its score and its start's, as far as they were taken of the run as it is now."""
         own = self._run_job(run).kept().get("result") if run.error is None else None
         if own is None:
             return run
-        start = self._start_job(run.start).kept().get("result") if run.start else None
+        start = self._start_job(run).kept().get("result") if run.start else None
         by_image = ByImage(own["counts"], start and start["counts"], own["groups"])
         return run._replace(
             values={**run.values, self.key: own["score"]},
@@ -74,17 +89,52 @@ class Column:
 
     def _run_job(self, run: Outcome, score: Scorer | None = None) -> Job:
         directory = self._directory / run.folder
-        history = directory / HISTORY  # which no two trainings have alike
-        trained = digest_of(history) if history.is_file() else None
-        return self._job(f"{run.name}, seed {run.seed},", directory.name, trained, str(directory), score)
+        return self._job(f"{run.name}, seed {run.seed},", directory.name, run.trained["history"], str(directory), score)
 
-    def _start_job(self, start: str, score: Scorer | None = None) -> Job:
-        return self._job(f"The start {start}", f"start-{slug(start)}", start, start, score)
+    def _start_job(self, run: Outcome, score: Scorer | None = None) -> Job:
+        start = str(run.start)
+        return self._job(
+            f"The start {start}", f"start-{slug(Path(start).name)}", [start, run.trained["start"]], start, score
+        )
 
-    def _job(self, title: str, name: str, identity: str | None, model: str, score: Scorer | None) -> Job:
-        folder = self.folder / name
+    def _job(self, title: str, name: str, identity: object, model: str, score: Scorer | None) -> Job:
         settings = [self.record["settings"], self.record["images"], identity]
+        folder = (
+            self.folder / f"{name}-{digest([json.dumps(settings)])[:6]}"
+        )  # so that no detector of other weights is there
         return Job(title, partial(_scored, score, model, folder), settings, folder / "score.json", folder / "log.txt")
+
+
+def as_trained(directory: Path, outcomes: Sequence[Outcome]) -> list[Outcome]:
+    """Return the runs with a record of their directories and their starts as they are now."""
+    starts = {start: _fingerprint_of(start) for start in {run.start for run in outcomes}}
+    found = []
+    for run in outcomes:
+        history = directory / run.folder / HISTORY  # which no two trainings have alike
+        checkpoint = last_checkpoint(history.parent)
+        trained = {
+            "history": digest_of(history) if history.is_file() else None,
+            "step": checkpoint and checkpoint["global_step"],
+            "start": starts[run.start],
+        }
+        found.append(run._replace(trained=trained))
+    return found
+
+
+def refuse_changed_runs(directory: Path, outcomes: Sequence[Outcome]) -> None:
+    """Refuse to score runs, or starts, that are not those of the comparison's tables. Lost ones fail by themselves."""
+    for before, now in zip(outcomes, as_trained(directory, outcomes), strict=True):
+        changed = [key for key, value in now.trained.items() if value is not None and value != before.trained[key]]
+        if changed and before.error is None:
+            what = f"Its start {before.start}" if changed == ["start"] else str(directory / before.folder)
+            raise UserError(f"{what} has changed since the comparison ended. Run its `dclfw compare` command again.")
+
+
+def _fingerprint_of(start: str | None) -> str | None:
+    """Return a digest of a start's weights, if it is a file or a folder, which a user may replace."""
+    if start is None or not Path(start).expanduser().exists():
+        return None
+    return fingerprint_of(load_encoder(start, quiet=True).encoder)
 
 
 def columns_of(directory: Path) -> list[Column]:

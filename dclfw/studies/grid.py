@@ -14,6 +14,7 @@ from dclfw.config.request import Request
 from dclfw.config.sweep import OF_THE_STRATEGY, Sweep
 
 _MOST_CELLS = 500
+_LOSS = "model.loss"
 _NOT_SWEPT = {
     "seed_everything": "Give --seeds.",
     "run_dir": "Each run gets a folder within it.",
@@ -39,7 +40,7 @@ class Cell(NamedTuple):
 
     def with_value(self, key: str, text: str) -> "Cell":
         """Return this cell with one more swept value."""
-        request = self.request.plus({key: parse_value(text)}).in_order()
+        request = self.request.with_choice(key, parse_value(text))
         return Cell(self.base, request, (*self.swept, (key.removeprefix(OF_THE_STRATEGY), _plain(text))))
 
 
@@ -50,7 +51,7 @@ def grid(bases: Sequence[Cell], sweeps: Sequence[Sweep]) -> list[Cell]:
     """
     _check(len(bases), sweeps)
     cells = list(bases)
-    for key, texts in sorted(sweeps, key=lambda sweep: (sweep.key.count("."), sweep.key)):  # classes come first
+    for key, texts in sorted(sweeps, key=_classes_first):
         lacking = [len(cells) > 1 and _lacks(cell, key) for cell in cells]
         crossed = []
         for cell, lacks in zip(cells, lacking, strict=True):
@@ -76,6 +77,11 @@ def _check(bases: int, sweeps: Sequence[Sweep]) -> None:
         raise UserError(f"The grid has {count} candidates, and may have {_MOST_CELLS}. Sweep fewer values.")
 
 
+def _classes_first(sweep: Sweep) -> tuple[int, bool, str]:
+    """Return a sweep's place. A loss may decide the model's class, and so comes before the model's other arguments."""
+    return sweep.key.count("."), sweep.key != _LOSS, sweep.key
+
+
 def _repeated(names: Sequence[str]) -> str | None:
     return next((name for name, count in Counter(names).items() if count > 1), None)
 
@@ -88,7 +94,7 @@ def _lacks(cell: Cell, key: str) -> bool:
         return False
     is_of_a_class = f"{key.rpartition('.')[0]}.class_path" in settings
     is_known = any(known == key or known.startswith(f"{key}.") for known in settings)
-    return is_of_a_class and not is_known and key != "model.loss"  # which a preset takes by becoming another
+    return is_of_a_class and not is_known and key != _LOSS  # which a preset takes by becoming another
 
 
 def _plain(text: str) -> str:

@@ -18,7 +18,7 @@ from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
 from dclfw import runs
 from dclfw.loggers.wandb_logger import SafeWandbLogger, WandbOptions, choose_mode
 from faults import LONGER, fault
-from support import REPO, TINY, defined, metrics, spawn
+from support import MINIATURE, REPO, TINY, defined, metrics, spawn
 from wandb_server import KEY, WandbServer
 
 AUTO = ("--wandb.mode", "auto")
@@ -234,3 +234,15 @@ def test_a_comparison_is_a_group_with_a_summary_and_later_scores(server, masked_
     (run,) = Path("c").glob("Across-k-5*")
     again = runs.evaluate(run, {"data.root": masked_folder, "draws": 2}, task="cluster")
     assert more.history[-1][key] == again.score
+
+
+def test_the_score_of_a_run_that_was_kept_offline_stays_offline(server, masked_folder):
+    os.environ["WANDB_MODE"] = "offline"
+    settings = {**MINIATURE, "data.root": masked_folder, "wandb.mode": "auto"}
+    runs.fit(["methods/pixcontrast", "cpu"], settings, "a")
+    del os.environ["WANDB_MODE"]
+    wandb.teardown()
+    runs.evaluate("a", {"data.root": masked_folder, "data.probe_size": [32, 32], "checkpoint": "last"})
+    assert not server.runs
+    (rows,) = Path("a/wandb").glob("journal-*/rows.jsonl")
+    assert "evaluate/linear_miou" in json.loads(rows.read_text().splitlines()[-1])

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from dclfw.reports.comparison import Candidate
+from dclfw.reports.comparison import Candidate, Outcome
+from dclfw.reports.comparison_report import summary_of
 from dclfw.reports.leads import ByImage
 from dclfw.reports.summary import Summary
 from dclfw.reports.sweep_plots import sweep_figures
@@ -41,6 +42,17 @@ def test_only_a_real_lead_is_marked():
     assert not any(row["best on"] for row in csv.DictReader(table.splitlines()))
 
 
+def test_a_start_that_only_one_run_has_probed_still_has_to_be_beaten():
+    def runs(name, score, start):
+        by_image = {"probe/miou": candidate(name, [score]).by_image[0]["probe/miou"]}
+        values = {"probe/miou": score, "evaluate/knn_miou": 0.1}
+        untrained = {**start, "evaluate/knn_miou": 0.9}
+        return [Outcome(name, seed, "", True, values, untrained, None, True, True, by_image) for seed in range(2)]
+
+    summary = summary_of([*runs("a", 0.33, {"probe/miou": 0.43}), *runs("b", 0.25, {})])
+    assert (summary.rows[0].values("probe/miou"), summary.best["probe/miou"]) == ([0.43], None)
+
+
 def test_a_name_stays_text():
     table, markdown, latex = written(candidate("a", [0.5]), candidate(HOSTILE, [0.4]))
     assert table.splitlines()[2].startswith("'=")
@@ -50,7 +62,7 @@ def test_a_name_stays_text():
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
 def test_the_latex_compiles():
-    written(candidate("a", [0.6, 0.61]), *(candidate(name, [0.4, 0.41]) for name in (HOSTILE, "[1]", "*é")))
+    written(candidate("a", [0.6, 0.61]), *(candidate(name, [0.4, 0.41]) for name in (HOSTILE, "[1]", "*é λ ð")))
     Path("paper.tex").write_text(r"\documentclass{article}\begin{document}\input{summary}\end{document}")
     command = ["pdflatex", "-halt-on-error", "-no-shell-escape", "paper.tex"]
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)

@@ -9,6 +9,7 @@ import pytest
 from PIL import Image, ImageOps
 
 from dclfw import UserError, runs
+from hub_models import write_model
 from support import write_folder
 
 STRATEGIES = ["Neighborhood(3)", "Across(5)"]
@@ -17,7 +18,8 @@ STRATEGIES = ["Neighborhood(3)", "Across(5)"]
 @pytest.fixture
 def compared(models, launched):
     """The settings of a finished comparison in "c", on the images in "set"."""
-    settings = {"init_from": str(models / "vit"), "data.root": write_folder(Path("set"), {"train": 6, "val": 3})}
+    shutil.copytree(models / "vit", "vit")
+    settings = {"init_from": "vit", "data.root": write_folder(Path("set"), {"train": 6, "val": 3})}
     settings |= {"vars.view": [64, 80], "model.head.dim": 4, "model.head.centers": 12, "wandb.mode": "disabled"}
     settings |= {"pictures.every_n_epochs": 0, "probe.every_n_epochs": 0}
     runs.compare("frozen", settings, "c", strategies=STRATEGIES, seeds=1, workers=1)
@@ -64,6 +66,29 @@ def test_other_settings_give_another_column_and_other_masks_a_new_score(compared
             ImageOps.mirror(mask).save(path)
     assert evaluate().metrics["Across(5)"]["evaluate/linear_miou_3_labels"] != before
     assert len(launched) == 9
+
+
+def test_a_start_or_a_run_that_has_changed_is_never_shown_with_an_old_score(compared):
+    before = evaluate().metrics["start"]["evaluate/linear_miou_3_labels"]
+    write_model(Path("vit"), seed=1)
+    with pytest.raises(UserError, match="Its start vit has changed"):
+        evaluate()
+    runs.compare("frozen", {**compared, "accept_changes": True}, "c", strategies=STRATEGIES, seeds=1, workers=1)
+    assert "evaluate/" not in Path("c/summary.csv").read_text()
+    assert evaluate().metrics["start"]["evaluate/linear_miou_3_labels"] == evaluate("vit").score != before
+
+    (history,) = Path("c").glob("Across*/history.json")
+    history.write_text(history.read_text() + "\n")
+    with pytest.raises(UserError, match=r"Across.* has changed since the comparison ended"):
+        evaluate()
+
+
+def test_an_evaluation_that_scores_no_run_leaves_no_column(compared):
+    with pytest.raises(UserError, match="only 6 labelled images"):
+        evaluate(labels=7)
+    with pytest.raises(UserError, match=r"No run .* too many patches"):
+        evaluate(**{"data.probe_size": [9000, 9000]})
+    assert evaluate(checkpoint="last").details["notes"][-1].startswith("linear_miou_3_labels is from")
 
 
 def test_a_run_that_cannot_be_scored_stops_no_other(compared, cli):

@@ -66,6 +66,15 @@ def test_a_sweep_of_the_loss_chooses_each_preset_and_keeps_its_own_arguments(lau
     }
 
 
+def test_flags_mean_in_a_grid_what_they_mean_without_one(launched):
+    flags = {**SMALL_BARE, "model.strategy.size": 7, "model.optimizer.lr": 0.02}
+    sweeps = ["model.optimizer=SGD", "model.exclude_positives=true,false", "model.loss=InfoNCELoss,SpectralLoss"]
+    runs.compare("synthetic", flags, "c", strategies=["Neighborhood(3)"], sweep=sweeps, seeds=1)
+    found = settings_by_name().values()
+    assert [(own["model.strategy.size"], own["model.optimizer.lr"]) for own in found] == [(3, 0.02)] * 3
+    assert {own.get("model.exclude_positives") for own in found} == {True, False, None}
+
+
 @pytest.mark.parametrize(
     ("sweeps", "message"),
     [
@@ -74,6 +83,7 @@ def test_a_sweep_of_the_loss_chooses_each_preset_and_keeps_its_own_arguments(lau
         (["model.mu=1,much"], "model.mu=much"),
         (["size=3,3.0"], "listed twice"),
         (["size=1", "model.strategy.size=3"], "swept twice"),
+        (["model.strategy=AllPairs"], "would replace the --strategies"),
         (["seed_everything=1,2"], "Give --seeds"),
         (["size=1:99:2", "model.mu=1:99"], "9900 candidates"),
     ],
