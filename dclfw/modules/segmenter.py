@@ -45,6 +45,7 @@ class Segmenter(TermsModule):
         terms: Dense terms, by name. They see unlabelled images too if ``data.unlabelled`` is above 0.
         taught_by: Another such run, whose masks stand in for those that images lack.
         encoder_rate: The encoder's share of the learning rate. A trained one gets 1/6, or 1/50 without BatchNorm.
+        iou_weight: The factor of a soft 1 - mIoU, which is added to the cross-entropy.
         optimizer: An ``Optimizer``, or a function from the parameters to a torch optimizer. By default, AdamW.
         schedule: The learning rate's warm-up and decay, or a function from the optimizer to a torch scheduler.
         plan: The classes and the scale, as a checkpoint records them. By default, the data decide.
@@ -60,6 +61,7 @@ class Segmenter(TermsModule):
         terms: dict[str, Term] | None = None,
         taught_by: str | None = None,
         encoder_rate: float | None = None,
+        iou_weight: float = 1.0,
         optimizer: Optimizer | OptimizerFunction | None = None,
         schedule: Schedule | SchedulerFunction | None = None,
         plan: dict[str, Any] | None = None,
@@ -70,6 +72,8 @@ class Segmenter(TermsModule):
         super().__init__(encoder, {}, terms, teacher, optimizer or AdamW(_RATE, weight_decay=0.01), schedule, None)
         if encoder_rate is not None:
             check_range("model.encoder_rate", encoder_rate)
+        check_range("model.iou_weight", iou_weight)
+        self.iou_weight = iou_weight
         self.decoder = decoder or UNet()
         self.taught_by = taught_by
         self.encoder_rate = encoder_rate
@@ -196,7 +200,7 @@ class Segmenter(TermsModule):
         width = None if self.frozen is None else self.frozen.channels[self.frozen.level_near(16)]
         self.decoder.build(self.encoder, len(plan.classes), width)
         self.encoder.freeze_unused({*self.decoder.places.values(), *super()._levels()})
-        self.loss = MaskLoss(plan.classes)
+        self.loss = MaskLoss(plan.classes, iou_weight=self.iou_weight)
 
     def _check_plan(self, other: Plan) -> None:
         """Refuse the plan of some data or of a checkpoint, if the logits or the pixels would mean other things."""
@@ -218,7 +222,7 @@ class Segmenter(TermsModule):
         return maps
 
     def _mask_loss(self, view: View, student: Encodings, whole_maps: Tensor | None) -> Tensor:
-        """Return the weighted cross-entropy over the labelled pixels of all ranks."""
+        """Return the loss over the labelled pixels of all ranks."""
         assert self.plan is not None
         frozen = None
         if whole_maps is not None and self.plan.cell is not None:

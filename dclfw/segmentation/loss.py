@@ -9,20 +9,24 @@ from torch import Tensor, nn
 from dclfw.base import distributed
 from dclfw.core.geometry import IGNORE
 
+_TINY = 1e-6
+
 
 class MaskLoss(nn.Module):
-    """The weighted cross-entropy over the labelled pixels.
+    """The weighted cross-entropy over the labelled pixels, and a soft form of 1 - mIoU on them.
 
     Args:
         classes: The masks' value for each of the logits, in ascending order.
         weights: Each class's weight. By default, all have the same.
+        iou_weight: The factor of the second part.
     """
 
     classes: Tensor
     weights: Tensor
 
-    def __init__(self, classes: Sequence[int], weights: Sequence[float] | None = None) -> None:
+    def __init__(self, classes: Sequence[int], weights: Sequence[float] | None = None, iou_weight: float = 0) -> None:
         super().__init__()
+        self.iou_weight = iou_weight
         self.register_buffer("classes", torch.tensor(classes), persistent=False)
         self.register_buffer("weights", torch.tensor(weights or [1.0] * len(classes)), persistent=False)
 
@@ -41,4 +45,15 @@ class MaskLoss(nn.Module):
         total = weights.sum()
         if of_all_ranks:
             total = distributed.sum_over_ranks(total)[0] / distributed.world_size()
-        return (weights * losses).sum() / total.clamp(min=1e-6)
+        loss = (weights * losses).sum() / total.clamp(min=_TINY)
+        return loss + self.iou_weight * _missing_iou(log_p.exp(), places, of_all_ranks) if self.iou_weight else loss
+
+
+def _missing_iou(probabilities: Tensor, places: Tensor, of_all_ranks: bool) -> Tensor:
+    """Return 1 - the mean IoU of the classes that the labels hold, given probabilities (N, H, W, classes)."""
+    is_true = places[..., None] == torch.arange(probabilities.shape[-1], device=places.device)
+    predicted = probabilities * (places != IGNORE)[..., None]
+    sums = torch.stack([part.sum(dim=(0, 1, 2)) for part in (predicted * is_true, predicted, is_true.float())])
+    hits, claimed, true = distributed.sum_over_ranks(sums)[0] if of_all_ranks else sums
+    is_present = true > 0
+    return (is_present * (1 - hits / (claimed + true - hits + _TINY))).sum() / is_present.sum().clamp(min=1)

@@ -85,7 +85,14 @@ def test_the_loss_is_the_weighted_cross_entropy_of_the_known_classes():
         places[labels == index] = place
     loss = MaskLoss([2, 5, 9], [1.0, 2.0, 0.5])
     torch.testing.assert_close(loss(logits, labels), F.cross_entropy(logits, places, torch.tensor([1, 2, 0.5])))
-    assert loss(logits, torch.full_like(labels, -1)) == 0
+
+    missing = []
+    for place in range(3):
+        predicted, is_true = logits.softmax(dim=1)[:, place][places >= 0], places[places >= 0] == place
+        missing.append(1 - predicted[is_true].sum() / (is_true.sum() + predicted[~is_true].sum()))
+    with_iou = MaskLoss([2, 5, 9], [1.0, 2.0, 0.5], iou_weight=2)
+    torch.testing.assert_close(with_iou(logits, labels), loss(logits, labels) + 2 * sum(missing) / 3)
+    assert with_iou(logits, torch.full_like(labels, -1)) == 0
 
 
 def test_the_linear_part_is_a_plain_mean_if_trusted_and_leaves_an_untrusted_class_alone():
