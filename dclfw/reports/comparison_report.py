@@ -21,7 +21,7 @@ from dclfw.reports.recommendation import recommend
 from dclfw.reports.summary import Summary
 from dclfw.reports.sweep_plots import sweep_figures
 
-_DIAGNOSTICS = ("pairs/alpha", "pairs/mu_k1", *comparison.SURROGATES)
+_SHOWN = (MIOU, "pairs/alpha", "pairs/mu_k1", *comparison.SURROGATES)
 _MARKERS = "os^Dv<>pXP"
 _COLORS = (BLUE, ORANGE, GREEN)
 _DRAWN_BOUNDS = (0.25, 0.5, 1, 2)
@@ -76,8 +76,10 @@ def write_comparison(
     if rounds:
         tables["Each candidate's score after each round"] = _rounds_table(rounds)
     tables["Mean and standard deviation over seeds, with a score's 95% interval in brackets"] = _means_table(
-        finalists, untrained
+        finalists, untrained, _SHOWN
     )
+    if scored := comparison.evaluated_keys(finalists):
+        tables["The same of the evaluations"] = _means_table(finalists, untrained, scored)
     if correlations:
         tables["Rank correlation with the probe's mIoU"] = _correlations_table(correlations)
 
@@ -167,11 +169,11 @@ def _correlations_table(correlations: dict[str, Correlation]) -> Table:
     return table
 
 
-def _means_table(candidates: Sequence[Candidate], untrained: Candidate) -> Table:
+def _means_table(candidates: Sequence[Candidate], untrained: Candidate, wanted: Sequence[str]) -> Table:
     """Return a row for the networks before training and for each candidate, with the metrics that any of them has."""
-    keys = [key for key in (MIOU, *comparison.evaluated_keys(candidates), *_DIAGNOSTICS) if _has_any(candidates, key)]
+    keys = [key for key in wanted if _has_any(candidates, key)]
     loss_scales = [group[0].loss_scale for group in comparison.by_loss_scale(candidates)]
-    shown = [untrained, *candidates] if untrained.rows else candidates
+    shown = [untrained, *candidates] if any(map(untrained.values, keys)) else candidates
     table = [["", "seeds", *map(_header, keys)]]
     for candidate in shown:
         cells = [_cell(candidate, key, loss_scales) for key in keys]

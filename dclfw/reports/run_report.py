@@ -106,7 +106,7 @@ def _finite_points(history: History, key: str) -> Points:
 
 def _plot(lines: Mapping[str, Points]) -> Figure:
     figure = Figure(figsize=(3.2, 1.75), dpi=160)
-    axes = figure.add_axes((0.18, 0.24, 0.79, 0.73), xlabel="epoch (-1 is before training)")
+    axes = figure.add_axes((0.18, 0.27, 0.79, 0.7), xlabel="epoch (-1 is before training)")
     for key, points in lines.items():
         epochs, values = zip(*points, strict=True)
         if "collapsed" in key:  # what constant features would give
