@@ -74,6 +74,8 @@ def config(saved: Record, origin: object) -> Record:
     _add_arguments(new.get("model"))
     if "clusters" in _section(new, "pairs"):
         _fill(new["pairs"], {"graph_k": None})
+    if "group" in _section(new, "wandb"):
+        _fill(new["wandb"], {"job_type": None, "tags": [], "config": {}})
     data = _section(new, "data")
     data = _section(data, "init_args") or data
     # A datamodule is known by its arguments and not by its class, which may be a plugin's subclass.
