@@ -33,7 +33,7 @@ def last_attention(last_map: Callable[[], Tensor], name: str) -> Attention:
     with _Watcher() as watcher:
         count, _, rows, cols = last_map().shape
     given = watcher.arguments
-    shape = given["query"].shape if given else ()
+    shape: Sequence[int] = given["query"].shape if given else ()
     if len(shape) != 4 or shape[0] != count or shape[2] < rows * cols:
         raise UserError(
             f"A strategy reads attention, but {name} ends in no block in which each patch attends to all others. Use a "
