@@ -31,7 +31,7 @@ wheels: .venv/installed
 	rm -rf wheels
 	$(BIN)/pip wheel --no-deps --wheel-dir wheels "antlr4-python3-runtime==4.9.*" lightly
 	$(BIN)/pip download --dest wheels --find-links wheels --only-binary :all: --python-version 3.12 \
-		--platform manylinux_2_28_x86_64 --platform manylinux2014_x86_64 wandb omegaconf hydra-core lazy-loader
+		--platform manylinux_2_28_x86_64 --platform manylinux2014_x86_64 wandb omegaconf hydra-core lazy-loader clevercsv
 	$(BIN)/pip download --dest wheels --no-deps --only-binary :all: --python-version 3.12 \
 		--platform manylinux_2_28_x86_64 --platform manylinux2014_x86_64 pycocotools "segmentation-models-pytorch<0.6"
 

@@ -7,13 +7,13 @@ Two releases wrote format 1, the second with more keys, so a key is only ever fi
 """
 
 import copy
-import csv
 import math
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from dclfw.base.errors import UserError
+from dclfw.base.tables import rows_of
 from dclfw.storage.format import FORMAT, check_format
 
 Record = dict[str, Any]
@@ -249,14 +249,12 @@ def _epochs_in(table: str, origin: str) -> dict[str, dict[str, float]]:
 
 def _rows_in(table: str, origin: str) -> list[dict[str, str]]:
     """Return the cells by column of each row below the header, which is the first line that names the epoch."""
-    lines = table.splitlines()
-    for start in range(len(lines)):
-        for separator in ",;\t":
-            rows = csv.reader(lines[start:], delimiter=separator)
-            names = [_column_name(cell) for cell in next(rows)]
-            if "epoch" in names and len(names) > 1:
-                padding = [""] * len(names)
-                return [dict(zip(names, map(str.strip, row + padding), strict=False)) for row in rows]
+    rows = [row.cells for row in rows_of(table, origin)]
+    for place, header in enumerate(rows):
+        names = [_column_name(cell) for cell in header]
+        if "epoch" in names and len(names) > 1:
+            padding = [""] * len(names)
+            return [dict(zip(names, row + padding, strict=False)) for row in rows[place + 1 :]]
     raise UserError(f"{origin} has no column named epoch. Restore the file, or delete it to go on without its rows.")
 
 

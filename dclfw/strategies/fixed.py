@@ -1,6 +1,5 @@
 """A strategy matrix from a file."""
 
-import csv
 import re
 from pathlib import Path
 
@@ -9,12 +8,11 @@ import torch
 from torch import Tensor
 
 from dclfw.base.errors import UserError
-from dclfw.base.files import read_text
+from dclfw.base.tables import read_table
 from dclfw.core.types import Patches
 from dclfw.strategies.base import PairStrategy
 
 _WORDS = {"true": "1", "false": "0"}
-_DELIMITERS = ";\t,"  # the comma is last, because it may be a decimal mark beside the others
 _AMBIGUOUS_COMMA = re.compile(r"[1-9]\d{0,2},\d{3}")
 
 
@@ -67,13 +65,11 @@ def _read_npy(path: Path) -> np.ndarray:
 
 def _read_csv(path: Path) -> np.ndarray:
     """Read a table of numbers as a spreadsheet or ``np.savetxt`` writes it."""
-    text = read_text(path)
-    delimiter = next((mark for mark in _DELIMITERS if mark in text), " ")
     rows: list[list[float]] = []
-    for line, cells in enumerate(csv.reader(text.splitlines(), delimiter=delimiter, skipinitialspace=True), start=1):
-        while cells and not cells[-1].strip():
-            cells.pop()
-        if not cells or cells[0].lower().startswith(("# ", "sep=")):  # a comment, or Excel's note of the delimiter
+    for line, cells in read_table(path):
+        if len(cells) == 1:
+            cells = cells[0].split()
+        if not cells:
             continue
         row = [_number(cell, f"{path}, line {line}, column {column}") for column, cell in enumerate(cells, start=1)]
         if rows and len(row) != len(rows[0]):

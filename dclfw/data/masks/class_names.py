@@ -1,13 +1,12 @@
 """Finding and reading the files in which a data set names its classes."""
 
-import csv
 import re
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from dclfw.base.errors import UserError
-from dclfw.base.files import read_text
+from dclfw.base.tables import read_table, title_of
 
 COMPLETE_LIST = "classes.txt"
 """The file in the root that lists every class, so that any other label is a mistake."""
@@ -15,9 +14,8 @@ COMPLETE_LIST = "classes.txt"
 NAME_FILES = (COMPLETE_LIST, "class_names.txt", "label_names.txt", "_classes.csv", "classes.csv", "objectinfo150.txt")
 COLOR_FILES = ("labelmap.txt", "class_dict.csv", "label_class_dict.csv", "label_colors.txt", "colormap.txt")
 
-_NUMBER_COLUMNS = {"id", "idx", "index", "pixelvalue", "value", "classid"}
-_NAME_COLUMNS = {"name", "class", "label"}
-_DELIMITERS = ",;\t|"
+_NUMBER_COLUMNS = {"id", "idx", "index", "pixelvalue", "value", "classid", "labelid", "classindex", "number"}
+_NAME_COLUMNS = {"name", "names", "class", "classes", "label", "labels", "classname", "classnames", "labelname"}
 _HEADER_LINES = 3  # a table's header is among so many first lines, as a title may come before it
 _NUMBER_AND_NAME = re.compile(r"(\d{1,5})(?:\.0)?\s*[\s,;:|]\s*(\S.*)")
 
@@ -44,40 +42,55 @@ def read_names(path: Path, classes: Collection[int] = ()) -> dict[int, str]:
         path: The file.
         classes: The classes that the masks have, which settle the cases in which a file can be read in two ways.
     """
-    lines = [line.strip(" \t,;\xa0") for line in read_text(path).splitlines()]
-    written = [line for line in lines if line]
-    names = _read_table(path, written)
-    if names is None:
-        names = _read_numbered_lines(written, classes)
+    rows = [row.cells for row in read_table(path)]
+    written = [cells for cells in rows if cells]
+    for place, header in enumerate(written[:_HEADER_LINES]):
+        name_column = _column(header, _NAME_COLUMNS)
+        number_column = _column(header, _NUMBER_COLUMNS)
+        if name_column is not None and number_column is not None:
+            return _numbered_names(path, written[place + 1 :], number_column, name_column)
+        if name_column is not None and _is_header(path, header, place, written[place + 1 :], classes):
+            return dict(enumerate(_cell(cells, name_column) for cells in written[place + 1 :]))
+    lines = [", ".join(cells) for cells in rows]
+    names = _read_numbered_lines([line for line in lines if line], classes)
     if names is not None:
         return names
     # An empty line stands for a class without a name, unless the masks have that class.
     by_line = {index: line for index, line in enumerate(lines) if line}
-    return by_line if set(classes) <= set(by_line) else dict(enumerate(written))
+    return by_line if set(classes) <= set(by_line) else dict(enumerate(filter(None, lines)))
 
 
-def _read_table(path: Path, lines: Sequence[str]) -> dict[int, str] | None:
-    """Return the names in a table whose header has a column of numbers and one of names, or None without a header."""
-    for start, line in enumerate(lines[:_HEADER_LINES]):
-        for delimiter in _DELIMITERS:
-            if delimiter not in line:
-                continue
-            header, *rows = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
-            number_column = _column(header, _NUMBER_COLUMNS)
-            name_column = _column(header, _NAME_COLUMNS)
-            if number_column is None or name_column is None:
-                continue
-            names = {}
-            for row in rows:
-                cells = row + [""] * len(header)  # a row may end early
-                name = cells[name_column]
-                names[_whole_number(cells[number_column], name, path)] = name.strip()
-            return names
-    return None
+def _is_header(
+    path: Path, cells: Sequence[str], place: int, below: Sequence[Sequence[str]], classes: Collection[int]
+) -> bool:
+    """Tell a header from a class that is called "label" or "name", as on a bottle or in a form."""
+    if any(cell.isdecimal() for cell in cells):
+        return False
+    if len(cells) > 1 or title_of(cells[0]) not in ("label", "name"):
+        return True
+    has_every_class_below = len(below) > max(set(classes) - {255}, default=0)
+    return has_every_class_below and (place == 0 or path.suffix.lower() == ".csv")
+
+
+def _numbered_names(path: Path, rows: Iterable[Sequence[str]], number_column: int, name_column: int) -> dict[int, str]:
+    names = {}
+    for cells in rows:
+        name = _cell(cells, name_column)
+        names[_whole_number(_cell(cells, number_column), name, path)] = name
+    return names
+
+
+def _cell(cells: Sequence[str], column: int) -> str:
+    return cells[column] if column < len(cells) else ""
 
 
 def _read_numbered_lines(lines: Sequence[str], classes: Collection[int]) -> dict[int, str] | None:
-    """Return the names in lines such as "3 road", or None if the lines are not all numbered with the masks' classes."""
+    """Return the names in lines such as "3 road", or None if they are not numbered with the masks' classes.
+
+    The first line may be a title or a header.
+    """
+    if lines and not _NUMBER_AND_NAME.fullmatch(lines[0]):
+        lines = lines[1:]
     matches = [_NUMBER_AND_NAME.fullmatch(line) for line in lines]
     names = {int(match[1]): match[2] for match in matches if match}
     if len(names) != len(lines) or len(names) < 2:
@@ -90,7 +103,7 @@ def _read_numbered_lines(lines: Sequence[str], classes: Collection[int]) -> dict
 def _column(header: Sequence[str], titles: Collection[str]) -> int | None:
     """Return the first column that has one of the ``titles``."""
     for column, cell in enumerate(header):
-        if re.sub(r"[\s_-]", "", cell).lower() in titles:
+        if title_of(cell) in titles:
             return column
     return None
 

@@ -1,7 +1,7 @@
 """The table that says which color of a mask is which class."""
 
-import csv
 import re
+from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ import numpy as np
 from PIL import ImageColor
 
 from dclfw.base.errors import UserError
-from dclfw.base.files import read_text
+from dclfw.base.tables import read_table, title_of
 from dclfw.core.geometry import IGNORE
 
 _ROLE_BY_TITLE = {
@@ -20,7 +20,7 @@ _ROLE_BY_TITLE = {
     **dict.fromkeys(("name", "class", "label", "classname", "category"), "name"),
     **dict.fromkeys(("id", "index", "classid"), "index"),
 }
-_DELIMITERS = ",;\t| "
+_HEADER_LINES = 3  # a header is among so many first lines, as a title may come before it
 _FARTHEST = 40  # the distance in RGB up to which a JPEG's color is taken for a listed one
 _MOST_BLURRED = 0.2  # the share of a JPEG's pixels that may be near no listed color
 _NO_COLOR = -1
@@ -30,7 +30,6 @@ _NUMBER = r"(\d{1,5})(?:\.0+)?"
 _RGB = r"[\s,;]+".join([_NUMBER] * 3)
 _COLOR_FIRST = re.compile(rf"(?P<color>{_RGB}|{_HEX})(?:[\s,;]+(?P<name>.*))?")
 _NAME_FIRST = re.compile(rf"(?P<name>.*?)[\s,;:]+(?P<color>{_RGB}|{_HEX})")
-_COMMENT = re.compile(r"\s*#(?![0-9a-fA-F]{6}\b)")
 _FORM = "Each line must be a class and its color, such as `road 128 64 128`, or a row under the header name,r,g,b."
 
 
@@ -69,13 +68,6 @@ class ColorMap(NamedTuple):
         return classes[rows]
 
 
-class _Header(NamedTuple):
-    """A table's header: what separates the cells, and what each column holds."""
-
-    delimiter: str
-    roles: list[str | None]
-
-
 class _Entry(NamedTuple):
     """What one line says of a class."""
 
@@ -92,17 +84,18 @@ def read_color_map(path: Path) -> ColorMap:
     """
     classes: dict[int, int] = {}
     names: dict[int, str] = {}
+    rows = [row for row in read_table(path) if row.cells]
     header = None
-    for line_number, line in enumerate(read_text(path).splitlines(), 1):
-        if _says_nothing(line):
-            continue
-        if not classes and (new_header := _read_header(line)):
-            header = new_header
-            continue
+    for place, row in enumerate(rows[:_HEADER_LINES]):
+        if header := _read_header(row.cells):
+            rows = rows[place + 1 :]
+            break
+    for line_number, cells in rows:
+        line = " ".join(filter(None, cells))
         try:
-            entry = _read_plain_line(line) if header is None else _read_row(line, header)
+            entry = _read_plain_line(line) if header is None else _read_row(cells, header)
         except ValueError:
-            raise UserError(f"{path}, line {line_number}: cannot read {line.strip()!r}. {_FORM}") from None
+            raise UserError(f"{path}, line {line_number}: cannot read {line!r}. {_FORM}") from None
         number = _class_of(entry, names)
         if classes.setdefault(entry.color, number) != number:
             raise UserError(f"{path}, line {line_number}: an earlier class has this color. Give each color one class.")
@@ -135,32 +128,23 @@ def _class_of(entry: _Entry, names: dict[int, str]) -> int:
     return len(names)
 
 
-def _says_nothing(line: str) -> bool:
-    """Tell whether a line is empty, is a comment, or is a spreadsheet's note of its delimiter."""
-    return not line.strip(' \t,;"\xa0') or line.startswith("sep=") or bool(_COMMENT.match(line))
+def _read_header(cells: list[str]) -> list[str | None] | None:
+    """Return what each column holds, or None if the row is no header."""
+    roles = [_ROLE_BY_TITLE.get(title_of(cell)) for cell in _parted(cells)]
+    return roles if {"r", "g", "b"} <= set(roles) or {"name", "color"} <= set(roles) else None
 
 
-def _read_header(line: str) -> _Header | None:
-    """Return a line as a header, or None if it is none."""
-    for delimiter in _DELIMITERS:
-        titles = [re.sub(r"[\s_-]", "", cell).lower() for cell in _cells(line, delimiter)]
-        roles = [_ROLE_BY_TITLE.get(title) for title in titles]
-        if {"r", "g", "b"} <= set(roles) or {"name", "color"} <= set(roles):
-            return _Header(delimiter, roles)
-    return None
+def _parted(cells: list[str]) -> list[str]:
+    """Return the cells of a row, which are its words if only spaces part them."""
+    return cells[0].split() if len(cells) == 1 else cells
 
 
-def _cells(line: str, delimiter: str) -> list[str]:
-    return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
-
-
-def _read_row(line: str, header: _Header) -> _Entry:
-    """Read a line under a header, or raise a ValueError."""
-    cells = _cells(line, header.delimiter)
-    if any(cells[len(header.roles) :]):
+def _read_row(cells: list[str], header: list[str | None]) -> _Entry:
+    """Read a row under a header, or raise a ValueError."""
+    cells = _parted(cells)
+    if len(cells) > len(header):
         raise ValueError("the row has more cells than the header")
-    cells += [""] * len(header.roles)  # a row may end early
-    row = dict(zip(header.roles, cells, strict=False))
+    row = dict(zip_longest(header, cells, fillvalue=""))
     color = f"{row['r']} {row['g']} {row['b']}" if row.keys() >= {"r", "g", "b"} else row["color"]
     number = int(row["index"].removesuffix(".0")) if "index" in row else None
     return _Entry(row.get("name", ""), _read_color(color), number)
