@@ -13,6 +13,7 @@ from dclfw.config.experiment import Experiment
 from dclfw.config.request import Configs, Overrides, PathLike, Request
 from dclfw.core.geometry import IGNORE
 from dclfw.core.pixel_values import for_model
+from dclfw.data.files import parts
 from dclfw.data.files.skipped import path_in
 from dclfw.data.files.source import FileSource
 from dclfw.data.layouts.overview import Overview, overview
@@ -102,7 +103,7 @@ def _tiles(source: FileSource, rgb_bands: Sequence[int] | None) -> list[Tile]:
             labels = source.labels(index) if index in masked else None
         except UnreadableImageError:
             continue
-        tiles.append(tile_of(printable(source.path(index).name), for_model(image, 3, rgb_bands), labels))
+        tiles.append(tile_of(printable(parts.title_of(source.path(index))), for_model(image, 3, rgb_bands), labels))
     return tiles
 
 
@@ -151,7 +152,7 @@ def _details(
         "nodata": images.reading.values.nodata,
         "opened": seen.sizes.total() + len(_read_errors(seen)),
         "related": relatives_in(images.layout),
-        "notes": [*images.layout.notes, *images.pixel_lines()],
+        "notes": [*images.layout.notes, *images.layout.mask_notes(), *images.pixel_lines()],
     }
 
 

@@ -7,11 +7,11 @@ from dclfw.base.errors import UserError, check_range, log
 from dclfw.config.registry import load_plugins
 from dclfw.config.request import Overrides, PathLike, Request
 from dclfw.core.pixel_values import Values
-from dclfw.data.files.decode import Reading
 from dclfw.data.files.levels import refuse_other_ranges
+from dclfw.data.files.reading import Reading
 from dclfw.data.files.skipped import KEY as SKIPPED
 from dclfw.data.layouts.image_set import Folder, ImageSet
-from dclfw.data.layouts.new_images import NewImages
+from dclfw.data.layouts.new_images import FoundFiles, NewImages
 from dclfw.encoders.base import Encoder
 from dclfw.engine.arguments import load_model, only_options, split_folder
 from dclfw.engine.inference.feature_files import write_dense, write_index, write_pictures
@@ -49,12 +49,13 @@ def embed(
     check_range("--scale", options.scale, 0, LARGEST_SCALE, open_low=True)
     device = device_of(options.accelerator)
     results = ResultsFolder(options, "embed")
-    new_images = NewImages(results.images)
+    found = FoundFiles.at(results.images, folder)
 
     loaded = load_model(model, options)
     log.info("Loaded %s.", loaded.description)
     encoder = loaded.encoder.to(device)
     stride = encoder.strides[encoder.level_near(options.stride)]
+    new_images = NewImages(found, folder.dividing()._replace(channels=folder.channels or encoder.in_channels))
     _choose_reading(new_images, folder, encoder, results)
 
     source = {

@@ -10,15 +10,16 @@ from dclfw.base.devices import device_of, full_precision
 from dclfw.base.errors import UserError, check_range, log
 from dclfw.config.registry import load_plugins
 from dclfw.config.request import Overrides, PathLike, Request
+from dclfw.data.files.dividing import Dividing
 from dclfw.data.files.ranges import Pairs, checked_pairs
 from dclfw.data.files.source import FileSource
 from dclfw.data.layouts.image_set import Folder
-from dclfw.data.layouts.new_images import NewImages
+from dclfw.data.layouts.new_images import FoundFiles, NewImages
 from dclfw.encoders.base import Encoder
 from dclfw.engine.arguments import load_model, only_options, split_folder
 from dclfw.engine.inference.cluster_contents import describe_clusters
 from dclfw.engine.inference.labelled_images import LabelledImages
-from dclfw.engine.inference.mask_files import HEAD, write_legend, write_masks
+from dclfw.engine.inference.mask_files import HEAD, choose_formats, write_legend, write_masks
 from dclfw.engine.inference.mask_summary import cluster_result, labelled_result
 from dclfw.engine.inference.model_code import model_code
 from dclfw.engine.inference.new_ranges import choose_readings
@@ -81,20 +82,21 @@ def predict(
         raise UserError(_NEEDS_A_HEAD)
     if options.head is None:
         return _with_labelled_images(model, options, folder)
-    if options.labels or folder != Folder():
+    if options.labels or _says_how_to_read(folder):
         raise UserError(_READS_AS_FITTED)
-    return _with_saved_head(model, options, Path(options.head).expanduser())
+    return _with_saved_head(model, options, folder, Path(options.head).expanduser())
 
 
 def _with_own_decoder(model: Model, options: PredictOptions, folder: Folder) -> Result:
     out = ResultsFolder(options, "predict")
-    new_images = _new_images(out)
+    found = _found_files(out, folder)
     loaded = _load(model, options)
     saved = head_of(loaded)
     if saved is None:
         raise UserError(_NEEDS_A_HEAD)
-    if options.labels or folder != Folder():
+    if options.labels or _says_how_to_read(folder):
         raise UserError(_READS_AS_FITTED)
+    new_images = _new_images(found, _dividing_for(saved, folder), out)
     source = _source({"model": fingerprint_of_run(loaded)}, options, loaded.encoder, out)
     with out.writing(source, [name for name in _OUTPUTS if name != HEAD]):
         result = _write(loaded.encoder, saved, new_images, options, out, source)
@@ -105,11 +107,12 @@ def _with_own_decoder(model: Model, options: PredictOptions, folder: Folder) -> 
 def _with_labelled_images(model: Model, options: PredictOptions, folder: Folder) -> Result:
     out = ResultsFolder(options, "predict")
     labelled = LabelledImages(folder, options.labels)
-    new_images = _new_images(out, labelled.mask_files())
+    found = _found_files(out, folder, labelled.mask_files())
     encoder, description, _, stored = _load(model, options)
     if stored.masks is not None:  # an estimate on the images that its encoder was trained on would flatter it
         raise UserError(_READS_AS_FITTED)
     labelled.read_for(encoder)
+    new_images = _new_images(found, labelled.dividing(), out)
 
     identity = {"model": fingerprint_of(encoder), "labels": labelled.digest()}
     source = _source(identity, options, encoder, out)
@@ -125,7 +128,8 @@ def _with_labelled_images(model: Model, options: PredictOptions, folder: Folder)
 def _with_clusters(model: Model, options: PredictOptions, folder: Folder, count: int) -> Result:
     refuse_label_flags(options, folder)
     out = ResultsFolder(options, "predict")
-    new_images = _new_images(out)
+    found = _found_files(out, folder)
+    new_images = _new_images(found, folder.dividing(), out)
     unlabelled = UnlabelledImages(folder, new_images)
     encoder, description, *_ = _load(model, options)
 
@@ -142,9 +146,9 @@ def _with_clusters(model: Model, options: PredictOptions, folder: Folder, count:
     return result
 
 
-def _with_saved_head(model: Model, options: PredictOptions, path: Path) -> Result:
+def _with_saved_head(model: Model, options: PredictOptions, folder: Folder, path: Path) -> Result:
     out = ResultsFolder(options, "predict")
-    new_images = _new_images(out)
+    found = _found_files(out, folder)
     encoder = _load(model, options).encoder
     saved = SavedHead.load(path / HEAD if path.is_dir() else path)
     if saved.record["model"] != fingerprint_of(encoder):
@@ -157,6 +161,7 @@ def _with_saved_head(model: Model, options: PredictOptions, path: Path) -> Resul
     if options.clusters is not None and not (saved.is_of_clusters and options.clusters == len(saved.head.classes)):
         raise UserError(f"{path} is not a head of {options.clusters} clusters. Leave out --clusters or --head.")
 
+    new_images = _new_images(found, _dividing_for(saved, folder), out)
     if saved.is_of_clusters:
         source = _source({"model": saved.record["model"], **saved.record["origin"]}, options, encoder, out)
         with out.writing(source, _CLUSTER_OUTPUTS):
@@ -170,9 +175,24 @@ def _with_saved_head(model: Model, options: PredictOptions, path: Path) -> Resul
     return result
 
 
-def _new_images(out: ResultsFolder, masks: Collection[Path] = ()) -> NewImages:
-    """Return the images that are to get masks. The pictures in ``out`` are not among them."""
-    return NewImages(out.images, {out.path.resolve() / _LEGEND, out.path.resolve() / _CLUSTERS, *masks})
+def _says_how_to_read(folder: Folder) -> bool:
+    """Tell whether any data flag is given, besides those that say which images the new files hold."""
+    return folder != Folder(video_fps=folder.video_fps, videos=folder.videos, pages=folder.pages)
+
+
+def _found_files(out: ResultsFolder, folder: Folder, masks: Collection[Path] = ()) -> FoundFiles:
+    """Return the files that are to get masks. The pictures in ``out`` are not among them."""
+    return FoundFiles.at(out.images, folder, {out.path.resolve() / _LEGEND, out.path.resolve() / _CLUSTERS, *masks})
+
+
+def _dividing_for(saved: SavedHead, folder: Folder) -> Dividing:
+    return Dividing(folder.pages, channels=saved.reading.channels)
+
+
+def _new_images(found: FoundFiles, dividing: Dividing, out: ResultsFolder) -> NewImages:
+    new_images = NewImages(found, dividing)
+    choose_formats(new_images, out)
+    return new_images
 
 
 def _source(identity: dict[str, Any], options: PredictOptions, encoder: Encoder, out: ResultsFolder) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from dclfw.base.devices import device_of, full_precision
 from dclfw.base.errors import UserError, log
 from dclfw.config.registry import load_plugins
 from dclfw.config.request import Overrides, PathLike, Request
+from dclfw.data.files import parts
 from dclfw.data.files.skipped import KEY as SKIPPED
 from dclfw.data.files.skipped import Skipped
 from dclfw.engine.arguments import only_options, split_folder
@@ -91,5 +92,5 @@ def _head_of_run(run: str, device: torch.device) -> SavedHead:
 
 def _draw_sheet(candidates: Candidates, chosen: Sequence[int], directory: Path) -> Path:
     source = candidates.source
-    tiles = [tile_of(printable(source.path(index).name), source.image(index)) for index in chosen]
+    tiles = [tile_of(printable(parts.title_of(source.path(index))), source.image(index)) for index in chosen]
     return save(ranked_sheet(tiles), directory / "contact_sheet.png")

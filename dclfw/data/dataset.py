@@ -14,7 +14,7 @@ from torch import Tensor
 from dclfw.base.errors import UnreadableImageError, UserError
 from dclfw.core.geometry import IGNORE
 from dclfw.core.pixel_values import filled
-from dclfw.data.files import decode
+from dclfw.data.files import pictures, reading
 from dclfw.data.files.raster import Raster, channels_first
 from dclfw.data.source import ImageSource, Picture
 
@@ -73,9 +73,9 @@ class DatasetSource(ImageSource):
 
     def picture(self, index: int) -> Picture:
         image = self._item(index).image
-        if not decode.can_convert(len(image), self.channels):
+        if not reading.can_convert(len(image), self.channels):
             raise UserError(f"{self._name(index)} has {len(image)} channel(s), not {self.channels} like the others.")
-        return Picture.of(decode.Reading(self.channels).fitted(image))
+        return Picture.of(reading.Reading(self.channels).fitted(image))
 
     def labels(self, index: int) -> Tensor:
         image, mask = self._item(index)
@@ -150,7 +150,7 @@ def _first_of(item: Mapping[str, Any], keys: Sequence[str]) -> Any:
 def _as_image(image: Any, name: str) -> Tensor:
     """Return an item's image as (C, H, W): uint8, or floating point from 0 to 1."""
     if isinstance(image, Image.Image):
-        pixels = decode.unscaled(decode.raster_of(image))
+        pixels = reading.unscaled(pictures.raster_of(image))
         return pixels.expand(3, -1, -1)
     if not isinstance(image, np.ndarray | Tensor):
         raise _not_an_image(f"{name} is a {type(image).__name__}.")
@@ -161,7 +161,7 @@ def _as_image(image: Any, name: str) -> Tensor:
             image = image.float()  # NumPy has no bfloat16
         image = image.numpy(force=True)
     try:
-        pixels = decode.unscaled(Raster(channels_first(np.array(image))))
+        pixels = reading.unscaled(Raster(channels_first(np.array(image))))
     except ValueError as error:
         raise UnreadableImageError(f"{name} cannot be used: {error}.") from error
     if pixels.is_floating_point() and ((pixels < -_OVERSHOOT) | (pixels > 1 + _OVERSHOOT)).any():

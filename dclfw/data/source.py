@@ -137,6 +137,13 @@ def identity_of(source: ImageSource, index: int) -> str:
     return digest([str(image.shape), image.numpy().tobytes()])
 
 
+def has_same_shape(size: Sequence[int], other: Sequence[int]) -> bool:
+    """Tell whether the sides of two pictures are in the same ratio, but for rounding."""
+    (small_width, small_height), (large_width, large_height) = sorted((tuple(size), tuple(other)))
+    rounding = large_width + large_height  # what one pixel more or less in the smaller picture can change below
+    return abs(small_width * large_height - small_height * large_width) <= rounding
+
+
 def check_same_shape(size: Sequence[int], name: object, image_size: Sequence[int], image: object) -> None:
     """Refuse a picture, such as a depth map, whose sides are not in the ratio of its image's.
 
@@ -146,9 +153,7 @@ def check_same_shape(size: Sequence[int], name: object, image_size: Sequence[int
         image_size: The image's width and height.
         image: What the message calls the image.
     """
-    (small_width, small_height), (large_width, large_height) = sorted((tuple(size), tuple(image_size)))
-    rounding = large_width + large_height  # what one pixel more or less in the smaller picture can change below
-    if abs(small_width * large_height - small_height * large_width) > rounding:
+    if not has_same_shape(size, image_size):
         raise UserError(
             f"{name} is {size[0]} x {size[1]}, but {image} is {image_size[0]} x {image_size[1]}. It must show the same "
             "area, so it may have another resolution but not another shape."

@@ -10,12 +10,15 @@ from lightning.pytorch.utilities import rank_zero_only
 
 from dclfw.base.errors import UserError, log
 from dclfw.core.pixel_values import Values
+from dclfw.data.files.dividing import Pages
 from dclfw.data.files.ranges import ValueRange
 from dclfw.data.files.source import FileSource
 from dclfw.data.layouts.base import file_sources
 from dclfw.data.layouts.companions import Companions
 from dclfw.data.layouts.hold_out import HoldOut
 from dclfw.data.layouts.image_set import Folder, ImageSet
+from dclfw.data.masks.fitting import Drawn
+from dclfw.data.masks.format import MaskKind
 from dclfw.data.masks.source import MaskOptions
 from dclfw.data.side.maps import MapFiles, SideMap
 from dclfw.data.source import ImageSource, Splits
@@ -48,8 +51,15 @@ class FolderData(DenseDataModule):
         val_masks: The validation masks, likewise.
         test_images: The test images, which only ``evaluate`` scores on.
         test_masks: The test masks, likewise.
-        video_fps: How many frames of each second are used, if the root has videos and no images.
+        video_fps: How many frames of each second of a video are used.
         maps: Folders or patterns of per-pixel maps, such as segments or depth, by the names that strategies read.
+        videos: Whether a folder of videos and pictures stands for the videos' frames, where the files do not tell.
+        pages: What the pages of a TIFF, or the first axis of an array, are if the file does not say.
+        window: The side of the windows that every larger image is cut into. By default only large rasters are, at 256.
+        mask_kind: What the masks hold, where they do not tell: "classes" by their numbers, numbered "instances", or
+            one class in each file or channel ("per_class").
+        masks_drawn: Whether masks were drawn on the "upright" image, or on its "stored" pixels before the EXIF
+            rotation, where their shape does not tell.
     """
 
     def __init__(
@@ -72,6 +82,11 @@ class FolderData(DenseDataModule):
         test_masks: str | None = None,
         video_fps: float = 2.0,
         maps: dict[str, str | None] | None = None,
+        videos: bool | None = None,
+        pages: Pages | None = None,
+        window: int | None = None,
+        mask_kind: MaskKind | None = None,
+        masks_drawn: Drawn | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -92,6 +107,11 @@ class FolderData(DenseDataModule):
             test_masks=test_masks,
             video_fps=video_fps,
             maps=maps,
+            videos=videos,
+            pages=pages,
+            window=window,
+            mask_kind=mask_kind,
+            masks_drawn=masks_drawn,
         )
         if not folder.root:
             raise UserError("This recipe needs images. Give their folder as --data.root DIR.")
@@ -201,7 +221,10 @@ class FolderData(DenseDataModule):
         root = self.monitor_root
         if root is None or not root.exists():
             raise UserError(f"--data.monitor_root {root} does not exist.")
-        return ImageSet(Folder(str(root), self.ignore_index, self.color_map, self.hold_out), beside=self._companions)
+        own = self.images.folder
+        folder = Folder(str(root), self.ignore_index, self.color_map, self.hold_out, pages=own.pages, window=own.window)
+        folder.mask_kind, folder.masks_drawn = own.mask_kind, own.masks_drawn
+        return ImageSet(folder, beside=self._companions)
 
     @cached_property
     def _monitor_root_splits(self) -> Splits:

@@ -14,9 +14,10 @@ from torch import nn
 from dclfw.base.errors import UserError
 from dclfw.base.spacing import evenly_spaced
 from dclfw.data.contract import Split
-from dclfw.data.files import fingerprint
+from dclfw.data.files import fingerprint, parts
 from dclfw.data.files.contents import Contents, contents_of
 from dclfw.data.files.source import FileSource
+from dclfw.data.masks.layers import LayerMasks
 from dclfw.data.side.maps import MapFiles
 from dclfw.data.source import ImageSource
 from dclfw.datamodules.base import DenseDataModule
@@ -89,7 +90,7 @@ def digests_of_companions(data: DenseDataModule) -> tuple[dict[str, str], Conten
         for name, path_of in _companions(data, split):
             title = f"the {split_name} images' {name}"
             sample = map(path_of, evenly_spaced(count, _SAMPLED_COMPANIONS))
-            marks = [fingerprint.file_mark(path) for path in sample if path is not None]
+            marks = [fingerprint.file_mark(parts.file_of(path)) for path in sample if path is not None]
             digests[title] = hashlib.sha256(repr(marks).encode()).hexdigest()
             contents[title] = contents_of(count, path_of)
     return digests, contents
@@ -108,6 +109,9 @@ def contents_of_images(title: str, source: ImageSource) -> ContentsByTitle:
         f"{title}: the content of a label file": contents_of(len(source), source.label_file),
     }
     masks = source.mask_set()
+    if isinstance(masks, LayerMasks):
+        files = [path for index in range(len(source)) for path in source.label_files(index)]
+        contents[f"{title}: the content of a class's file"] = contents_of(len(files), files.__getitem__)
     if masks is not None and masks.format.colors is not None:
         table = sorted(masks.format.colors.classes.items())
         contents[f"{title}: the classes of the masks' colors"] = str(zlib.crc32(repr(table).encode()))

@@ -11,7 +11,7 @@ from lightning import Callback, LightningModule, Trainer
 
 from dclfw.config.experiment import Experiment
 from dclfw.core.user_code import code_of, plugin_sources, users_classes
-from dclfw.data.files import fingerprint
+from dclfw.data.files import fingerprint, formats, parts
 from dclfw.data.files.contents import differ
 from dclfw.data.files.skipped import is_readable, path_in
 from dclfw.data.files.source import FileSource
@@ -154,7 +154,8 @@ def _test_for_unreadable(source: ImageSource, skipped: set[Path | None]) -> Call
             return False
         if path in skipped:
             return True
-        return path.suffix != ".json" and not is_readable(path)  # COCO's labels are no image
+        is_picture = parts.is_part(path) or formats.is_listed(path.name)  # a labelling tool's file is none
+        return is_picture and not is_readable(path)
 
     def is_excused(name: str) -> bool:
         index = index_by_name()[name]

@@ -21,6 +21,7 @@ _CHOSEN = re.compile(r"\.class_path$|\.(options|dict_kwargs)\.")  # keys that ex
 # What may differ between a run and the command that resumes it.
 _HARMLESS = (
     *("format", "plugins", "wandb", "probe.every_n_epochs", "checkpoint_minutes", "compile", "pictures"),
+    *("data.pages", "data.videos"),  # any other images that they give are noticed as such
     *("data.max_unreadable", "data.num_workers", "data.regions.cache_dir", "model.teacher.cache_gb"),
     *("trainer.max_epochs", "trainer.max_steps", "trainer.max_time", "trainer.min_epochs", "trainer.min_steps"),
     *("trainer.accelerator", "trainer.devices", "trainer.num_nodes", "trainer.strategy", "trainer.benchmark"),

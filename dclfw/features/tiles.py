@@ -128,15 +128,15 @@ def _cut(
     image: Tensor, grid: tuple[int, int], place: Place, size: tuple[int, int], device: torch.device | str
 ) -> Tensor:
     """Return the part of an image that one tile covers, from 0 to 1 and resized to ``size``."""
-    rows = _pixels_under(place[0], grid[0], image.shape[1])
-    cols = _pixels_under(place[1], grid[1], image.shape[2])
+    rows = pixels_under(place[0], grid[0], image.shape[1])
+    cols = pixels_under(place[1], grid[1], image.shape[2])
     tile = as_float(image[None, :, rows, cols].to(device))
     if tile.shape[2:] != size:
         tile = F.interpolate(tile, size, mode="bicubic", antialias=True).clamp(0, 1)
     return tile[0]
 
 
-def _pixels_under(patches: slice, all_patches: int, all_pixels: int) -> slice:
+def pixels_under(patches: slice, all_patches: int, all_pixels: int) -> slice:
     """Return the pixels that some patches touch, along one axis."""
     start = patches.start * all_pixels // all_patches
     stop = math.ceil(patches.stop * all_pixels / all_patches)

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 
 from dclfw.base.errors import UserError
 from dclfw.base.files import replacing
-from dclfw.data.files.decode import Reading
+from dclfw.data.files.reading import Reading
 from dclfw.encoders.base import Encoder
 from dclfw.features.tiles import Tiling, tiled_map
 from dclfw.prediction.gauge import Gauge

@@ -3,7 +3,7 @@
 from itertools import chain
 
 from dclfw.base.errors import UserError
-from dclfw.data.files.decode import Reading
+from dclfw.data.files.reading import Reading
 from dclfw.prediction.gauge import Gauge
 from dclfw.prediction.saved import SavedHead
 from dclfw.segmentation.network import MaskNetwork, NetworkHead, Plan

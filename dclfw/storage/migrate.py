@@ -44,6 +44,7 @@ _ADDED_ARGUMENTS: dict[str, Record] = {
     "dclfw.Muon": {**_OPTIMIZER, "widest": None, "wide_rate": 0.2},
 }
 _ADDED_TO_DATA = {"partner": None, "max_images": None}
+_ADDED_TO_READING = dict.fromkeys(("videos", "pages", "window", "mask_kind", "masks_drawn"))
 _ADDED_TO_FOLDERS = {
     "hold_out": "position",
     "value_range": None,
@@ -57,6 +58,7 @@ _ADDED_TO_FOLDERS = {
     "test_masks": None,
     "video_fps": 2.0,
     "maps": None,
+    **_ADDED_TO_READING,
 }
 _RANGE_OF_THE_NUMBER_TYPE = {"range": None, "nodata": None, "eight_bit": False, "white": 1}
 _SECTIONS_OF_AN_EVALUATION = {"task", "data", "linear", "knn", "detection"}
@@ -152,6 +154,7 @@ def results(saved: Record, origin: object) -> Record:
         flags["channels"] = None
     if flags.get("hold_out") == "name":  # the default then, which changes no image's features
         flags["hold_out"] = "group"
+    _fill(flags, _ADDED_TO_READING)
     return new
 
 

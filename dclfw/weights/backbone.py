@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from dclfw.base.errors import UserError
 from dclfw.core.pixel_values import Values, for_model
-from dclfw.data.files import decode
+from dclfw.data.files import pictures
 from dclfw.encoders.base import Encoder
 from dclfw.weights.choice import Checkpoint
 from dclfw.weights.load import Model, load_encoder
@@ -53,7 +53,7 @@ class Backbone(nn.Module):
     def _as_tensor(self, images: Images) -> Tensor:
         """Return a picture, an array or a tensor as a tensor on the encoder's device, with its numbers as they are."""
         if isinstance(images, Image.Image):
-            numbers = decode.raster_of(images).numbers
+            numbers = pictures.raster_of(images).numbers
             images = numbers if len(numbers) == self.encoder.in_channels else numbers[:3]
         if not isinstance(images, Tensor | np.ndarray):
             raise UserError(f"{_WHAT_IT_TAKES}, not a {type(images).__name__}.")

@@ -14,7 +14,7 @@ from torch import nn
 from dclfw import UserError, runs
 from dclfw.core.pixel_values import Values
 from dclfw.data.files.ranges import sample_of, values_for
-from dclfw.data.layouts.new_images import NewImages
+from dclfw.data.files.source import FileSource, Paths
 from dclfw.encoders.module import as_encoder
 from dclfw.engine.inference import new_scales
 from dclfw.prediction.scales import Verdict
@@ -229,7 +229,7 @@ def test_scored_files_are_compared_with_the_training_files_and_not_with_their_br
 def test_a_models_range_is_kept_only_for_numbers_in_it(factor, is_kept):
     save("a.npy", np.random.default_rng(0).uniform(0, 2047 * factor, (32, 32)).astype(np.uint16))
     of_model = Values(((0, 2047),))
-    assert (values_for(sample_of(NewImages(Path("a.npy")), 3, None), None, of_model)[0] == of_model) == is_kept
+    assert (values_for(sample_of(FileSource(Paths(["a.npy"])), 3, None), None, of_model)[0] == of_model) == is_kept
 
 
 @pytest.mark.parametrize(("usual", "odd"), [("11", "16"), ("255.", "1.")])

@@ -6,7 +6,7 @@ import tarfile
 from pathlib import Path
 
 from dclfw.core.pixel_values import Values
-from dclfw.data.files.decode import Reading
+from dclfw.data.files.reading import Reading
 from dclfw.data.files.source import FileSource, Paths
 
 

@@ -5,6 +5,8 @@
 - ``folder_roles``: what each folder holds.
 - ``masks_among_images``: the masks that have no folder of their own.
 - ``mask_matching``: which mask belongs to which image.
+- ``class_files``: masks that are a file for each class.
+- ``shape_files``, ``written_paths``: the files of labelling tools, and the images that they mean.
 - ``named_folders``: the folders and patterns that the user names where no rule fits.
 - ``sorting``: all of these steps in order.
 """

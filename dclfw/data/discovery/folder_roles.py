@@ -5,12 +5,13 @@ A folder's path goes from the root and ends in a slash. The root's own path is e
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from dclfw.base.spacing import evenly_spaced
 from dclfw.data.discovery import words
-from dclfw.data.discovery.mask_likeness import Likeness, least_likeness
+from dclfw.data.discovery.mask_likeness import Likeness, usual_likeness
 from dclfw.data.discovery.stems import stem_of
 
 Folders = Mapping[str, Sequence[str]]
@@ -136,7 +137,7 @@ class _Tree:
         """Check by some of its files whether a folder that is named for masks or overlays holds such pictures."""
         name_words = self._children[parent][name]
         files = self._some_files(f"{parent}{name}/")
-        likeness = least_likeness(self._root / folder / file for folder, file in files)
+        likeness = usual_likeness(self._root / folder / file for folder, file in files)
         is_plain = words.is_plain(name_words)
 
         if words.has_any(name_words, words.OVERLAY):
@@ -180,14 +181,14 @@ class _Tree:
         return any(self._holds_images_and_masks(f"{folder}{name}/") for name in children)
 
     def _some_files(self, top: str) -> list[tuple[str, str]]:
-        """Return the folders and names of a few files below ``top``. Two in each folder are neighbors."""
+        """Return a few files below ``top``, with their folders. They come in twos, as two kinds may take turns."""
         below = [folder for folder in self._folders if folder.startswith(top)]
         files = []
         for folder_index in evenly_spaced(len(below), _SAMPLED_FOLDERS):
             folder = below[folder_index]
             names = self._folders[folder]
-            second = min(1, len(names) - 1)
-            files += [(folder, names[index]) for index in sorted({second, *evenly_spaced(len(names), _SAMPLED_FILES)})]
+            twos = (names[index : index + 2] for index in evenly_spaced(max(1, len(names) - 1), _SAMPLED_FILES))
+            files += [(folder, name) for name in dict.fromkeys(chain.from_iterable(twos))]
         return files
 
 

@@ -40,7 +40,7 @@ class Likeness(IntEnum):
 def likeness_of(path: Path) -> Likeness | None:
     """Return how much a file looks like a mask, or None if it cannot be read."""
     try:
-        numbers = decode.read_raster(path).numbers[:3]
+        numbers = decode.read_sample(path).numbers[:3]
     except UserError:
         return None
     row_step = 1 + numbers.shape[1] // _MOST_ROWS
@@ -56,16 +56,13 @@ def likeness_of(path: Path) -> Likeness | None:
     return Likeness.PHOTO if is_in_color else Likeness.GRAY
 
 
-def least_likeness(paths: Iterable[Path]) -> Likeness | None:
-    """Return the likeness of the file that looks least like a mask, or None if no file can be read."""
-    likenesses = []
-    for path in paths:
-        likeness = likeness_of(path)
-        if likeness == Likeness.PHOTO:  # the other files need not be read
-            return likeness
-        if likeness is not None:
-            likenesses.append(likeness)
-    return min(likenesses, default=None)
+def usual_likeness(paths: Iterable[Path]) -> Likeness | None:
+    """Return the likeness that two thirds of some files reach, so that a stray one changes nothing.
+
+    It is None if no file can be read.
+    """
+    likenesses = sorted(likeness for likeness in map(likeness_of, paths) if likeness is not None)
+    return likenesses[len(likenesses) // 3] if likenesses else None
 
 
 def _is_compressed_mask(numbers: np.ndarray) -> bool:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 from dclfw.data.discovery import words
@@ -24,19 +24,21 @@ class Matches(NamedTuple):
     """The masks for which no image was found."""
     overlays: list[str]
     """Overlays, instance maps, further copies of a mask, and the like."""
+    of_lone_images: dict[str, list[str]]
+    """The masks of any names, for each image that has a folder of them to itself."""
 
 
 def match_masks(
     images: Folders, masks: Folders, image_roles: Mapping[str, Role], mask_roles: Mapping[str, Role]
 ) -> Matches:
     """Match masks with images. A mask's image is sought in the mask's place, and in no other split."""
-    matches = Matches(defaultdict(dict), [], [])
+    matches = Matches(defaultdict(dict), [], [], {})
     if not masks:
         return matches
     folders_by_place = defaultdict(list)
     for folder in images:
         folders_by_place[image_roles[folder].place].append(folder)
-    indexes: dict[tuple[str, ...], _ImageIndex] = {}
+    index_of = cache(partial(_ImageIndex, images))
     for folder, names in masks.items():
         role = mask_roles[folder]
         kind: MaskKind = role.marks if role.kind == "masks" else ()
@@ -44,6 +46,10 @@ def match_masks(
             image_folders = [folder]
         else:
             image_folders, further_names = _image_folders_for(role, folders_by_place, image_roles)
+            are_few = sum(len(images[own]) for own in image_folders) < len(names) / 2
+            if are_few and not role.place and not index_of(tuple(image_folders)).has_any(names):  # they are strays
+                deeper = {place: own for place, own in folders_by_place.items() if place}
+                image_folders, further_names = _image_folders_for(role, deeper, image_roles)
             kind += words.kind_words(words.words_of(" ".join(further_names)))
 
         if len(image_folders) == 1 and not words.has_any(kind, words.OVERLAY):
@@ -53,10 +59,11 @@ def match_masks(
                 matches.by_kind[kind] |= mirrored
                 continue
 
-        key = tuple(image_folders)
-        if key not in indexes:
-            indexes[key] = _ImageIndex(images, image_folders)
-        _match_by_name(matches, folder, sorted(names, key=_format_rank), indexes[key], kind)
+        unmatched = len(matches.unmatched)
+        _match_by_name(matches, folder, sorted(names, key=_format_rank), index_of(tuple(image_folders)), kind)
+        is_for_one = role.place and len(image_folders) == 1 and len(images[image_folders[0]]) == 1
+        if is_for_one and len(matches.unmatched) - unmatched == len(names):
+            matches.of_lone_images[image_folders[0] + images[image_folders[0]][0]] = paths_in(folder, names)
     return matches
 
 
@@ -75,11 +82,15 @@ def first_choices(by_kind: Mapping[MaskKind, Mapping[str, str]]) -> Iterator[tup
 class _ImageIndex:
     """The paths of the images in some folders, by their names. A name that several images have stands for none."""
 
-    def __init__(self, images: Folders, folders: list[str]) -> None:
+    def __init__(self, images: Folders, folders: Sequence[str]) -> None:
         self._files = [(folder + name, stem_of(name)) for folder in folders for name in images[folder]]
         self.by_stem: dict[Hashable, list[str]] = {stem: [path] for path, stem in self._files}
         if len(self.by_stem) < len(self._files):
             self.by_stem = self._by(lambda stem: stem)
+
+    def has_any(self, masks: Sequence[str]) -> bool:
+        """Tell whether any of some masks is named after an image."""
+        return any(stem_of(name) in self.by_stem or self.find(stem_of(name))[0] for name in masks)
 
     def find(self, stem: str) -> tuple[list[str], MaskKind]:
         """Return the images for a mask whose stem no image has, and the words by which the mask's name differs."""

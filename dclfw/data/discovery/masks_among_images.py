@@ -13,13 +13,13 @@ from dclfw.base.errors import UserError
 from dclfw.base.spacing import evenly_spaced
 from dclfw.data.discovery import words
 from dclfw.data.discovery.folder_roles import Folders
-from dclfw.data.discovery.mask_likeness import Likeness, least_likeness, likeness_of
+from dclfw.data.discovery.mask_likeness import Likeness, likeness_of, usual_likeness
 from dclfw.data.discovery.named_folders import FLAGS
 from dclfw.data.discovery.stems import starts_of, stem_of
 from dclfw.data.files import decode, formats
 
 _DIGITS_TO_ZERO = str.maketrans("123456789", "000000000")
-_EXAMPLES = 3  # how many files of a group are opened
+_EXAMPLES = 6  # how many files of a group are opened
 
 # How far the search goes for twins, which are a file and the one that it is named after.
 _MOST_FOLDERS = 32
@@ -97,15 +97,20 @@ def unmarked_masks(root: Path, folders: Folders) -> dict[str, set[str]]:
     """
     masks: dict[str, set[str]] = defaultdict(set)
     likeness = cache(likeness_of)
-    for twins in _sampled_twins(folders):
-        if not all(_is_mask_of_photo(root, twin, likeness) for twin in twins[:_EXAMPLES]):
+    for sampled in _sampled_twins(folders):
+        examples = [sampled[place] for place in evenly_spaced(len(sampled), _EXAMPLES)]
+        twins = [twin for twin in examples if _is_mask_of_photo(root, twin, likeness)]
+        if 3 * len(twins) < 2 * len(examples):
             continue
         ending = twins[0].ending
         if ending is not None:
             with_ending = {folder: _with_ending(names, ending) for folder, names in folders.items()}
             if sum(map(len, with_ending.values())) > 1:  # one such file may be chance
+                lone = [folder + min(names) for folder, names in with_ending.items() if len(names) == 1]
+                judged = [*(twin.mask for twin in examples), *(lone if len(lone) <= _EXAMPLES else ())]
+                strays = {path for path in judged if likeness(root / path) == Likeness.PHOTO}
                 for folder, names in with_ending.items():
-                    masks[folder] |= names
+                    masks[folder] |= {name for name in names if folder + name not in strays}
         elif len(twins) > 1:
             raise _unnamed_folders_error(root, twins)
     return masks
@@ -137,7 +142,7 @@ def _are_masks_or_overlays(marks: Sequence[str], examples: Sequence[Path], are_n
         needed = Likeness.GRAY
     else:
         needed = Likeness.FEW_VALUES
-    likeness = least_likeness(examples)
+    likeness = usual_likeness(examples)
     return likeness is not None and likeness >= needed
 
 

@@ -40,7 +40,9 @@ def list_named(root: Path, text: str, flag: str) -> NamedFolder:
             names = [name for name in names if fnmatchcase(subfolder + name, pattern)]
         if names:
             folders[base + subfolder] = names
-    if not folders:
+    others = [name for name in listing.others if not is_pattern or fnmatchcase(name, pattern)]
+    has_shapes = flag.endswith("masks") and any(name.lower().endswith((".json", ".txt")) for name in others)
+    if not folders and not has_shapes:
         raise UserError(f"{flag} {text}: there are no images in {path}.")
     unread = {reason: paths_in(base, paths) for reason, paths in listing.unread.items()}
     return NamedFolder(base, Listing(folders, paths_in(base, listing.others), unread))

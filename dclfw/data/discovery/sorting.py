@@ -2,19 +2,23 @@
 
 import posixpath
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from dclfw.base.errors import UserError
 from dclfw.data.discovery import words
+from dclfw.data.discovery.class_files import class_labels, object_labels
 from dclfw.data.discovery.folder_roles import Folders, Role, roles_of
-from dclfw.data.discovery.mask_matching import MaskKind, first_choices, match_masks
+from dclfw.data.discovery.mask_matching import MaskKind, Matches, first_choices, match_masks
 from dclfw.data.discovery.masks_among_images import marked_masks, unmarked_masks
 from dclfw.data.discovery.named_folders import FLAGS, Named, NamedFolder, list_named
+from dclfw.data.discovery.shape_files import BRUSH_FILE, Labels, brush_labels, shape_labels
 from dclfw.data.files import formats
 from dclfw.data.files.listing import Listing, paths_in, paths_of, survey
 from dclfw.data.masks.class_names import lists_in
+from dclfw.data.masks.pictures import PictureMasks
+from dclfw.data.masks.source import MaskFiles, MaskOptions, Masks
 
 # The reasons for which files are left out.
 _OVERLAYS = "overlays and other kinds of masks"
@@ -43,17 +47,19 @@ class SortedFiles:
     Args:
         root: The data set's folder.
         named: Where the user has said that images or masks are.
-        with_masks: Whether to match the masks with their images.
+        options: What the user has said of the masks. Unless they are wanted, they are not matched.
         apart: Files that are neither images nor masks, whatever their names say.
     """
 
-    def __init__(self, root: Path, named: Named, with_masks: bool = True, apart: Iterable[str] = ()) -> None:
+    def __init__(self, root: Path, named: Named, options: MaskOptions, apart: Iterable[str] = ()) -> None:
         self.images: dict[str, _FilesByFolder] = {}
         """Each split's folders, with their images."""
         self.bases: dict[str, str] = {}
         """For each split, the folder that holds all its images, and whose path has only names of splits and kinds."""
         self.masks: dict[str, str] = {}
-        """The mask of each image that has one."""
+        """The mask of each image that has one, or the first file of its labels."""
+        self.reader: Callable[[MaskFiles, MaskOptions], Masks] = PictureMasks
+        """What reads those files."""
         self.left_out: dict[str, list[str]] = defaultdict(list)
         """The images, masks and folders that are not used, by the reason."""
         self.others: list[str] = []
@@ -62,7 +68,9 @@ class SortedFiles:
         """What has been decided that the user should know."""
 
         self._root = root
-        self._with_masks = with_masks
+        self._options = options
+        self._matches = Matches(defaultdict(dict), [], [], {})
+        self._brushes: list[str] = []
         self._apart = _by_folder(apart)
         self._named_masks: dict[str, NamedFolder] = {}
         named_images: dict[str, NamedFolder] = {}
@@ -70,12 +78,15 @@ class SortedFiles:
             by_split = self._named_masks if kind == "masks" else named_images
             by_split[split] = list_named(root, text, f"--data.{split}_{kind}")
 
+        self.others += [path for named in self._named_masks.values() for path in named.listing.others]
         if named_images:
             self.others += lists_in(root)
             for split, (base, listing) in named_images.items():
                 self._sort(listing, Role(split, base=base))
         else:
             self._sort(survey(root), Role())
+        if options.are_wanted:
+            self._settle_labels()
         self._check()
         self._tidy_up(were_named=bool(named))
 
@@ -90,7 +101,7 @@ class SortedFiles:
             self._leave_out_stray_shards(folders)
             self.images[split] = folders
             self.bases[split] = _common_folder([files.roles[folder].base for folder in folders])
-        if self._with_masks:
+        if self._options.are_wanted:
             self._match_all(files, splits)
 
     def _separate(self, listing: Listing, top: Role) -> _Separated:
@@ -99,6 +110,9 @@ class SortedFiles:
         for named in self._named_masks.values():
             _remove(folders, _by_folder(paths_of(named.listing.folders)))
         _remove(folders, self._apart)
+        brushes = _brushes_in(folders)
+        self._brushes += paths_of(brushes)
+        _remove(folders, brushes)
         roles = roles_of(self._root, folders, top)
         if not any(role.may_hold_images for role in roles.values()):  # graphics in label_0 and label_1, say
             roles = {folder: role._replace(kind=None) for folder, role in roles.items()}
@@ -168,10 +182,41 @@ class SortedFiles:
     def _match(
         self, images: Folders, masks: Folders, image_roles: Mapping[str, Role], mask_roles: Mapping[str, Role]
     ) -> None:
-        """Give each image one mask, and leave out the other masks."""
-        by_kind, unmatched, overlays = match_masks(images, masks, image_roles, mask_roles)
+        """Note which masks each image has, and leave out those that no image has."""
+        by_kind, unmatched, overlays, of_lone_images = match_masks(images, masks, image_roles, mask_roles)
         self.left_out[_UNMATCHED] += unmatched
         self.left_out[_OVERLAYS] += overlays
+        self._matches.of_lone_images.update(of_lone_images)
+        for kind, masks_by_image in by_kind.items():
+            self._matches.by_kind[kind] |= masks_by_image
+
+    def _settle_labels(self) -> None:
+        """Take the masks that were matched, or else a labelling tool's files."""
+        by_kind = {kind: masks for kind, masks in self._matches.by_kind.items() if masks}
+        labels = class_labels(self._root, by_kind, self._options.kind) if by_kind else self._labels_without_masks()
+        if labels is not None:
+            self.masks, self.reader = labels
+        else:
+            self._choose_masks(by_kind)
+        self.left_out[_OVERLAYS] += self._brushes
+
+    def _labels_without_masks(self) -> Labels | None:
+        if labels := object_labels(self._root, self._matches.of_lone_images):
+            used = {path for paths in self._matches.of_lone_images.values() for path in paths}
+            self.left_out[_UNMATCHED] = [path for path in self.left_out[_UNMATCHED] if path not in used]
+            return labels
+        if not self.others and not self._brushes:
+            return None
+        images = [path for folders in self.images.values() for path in paths_of(folders)]
+        others = list(dict.fromkeys(self.others))
+        labels = shape_labels(self._root, images, others)
+        if labels is None and self._brushes:
+            labels = brush_labels(self._root, images, sorted(self._brushes), others)
+            self._brushes = []
+        return labels
+
+    def _choose_masks(self, by_kind: Mapping[MaskKind, Mapping[str, str]]) -> None:
+        """Give each image one mask, and leave out its others."""
         if len(by_kind) == 1:  # there is nothing to choose from, which saves a large set some seconds
             self.masks |= next(iter(by_kind.values()))
             return
@@ -239,6 +284,12 @@ def _by_folder(paths: Iterable[str]) -> dict[str, set[str]]:
         folder, slash, name = path.rpartition("/")
         names_by_folder[folder + slash].add(name)
     return names_by_folder
+
+
+def _brushes_in(folders: _FilesByFolder) -> dict[str, set[str]]:
+    """Return, by their folders, the files that Label Studio has exported from its brush."""
+    likely = {folder: names for folder, names in folders.items() if "-annotation-" in "/".join(names)}
+    return {folder: set(filter(BRUSH_FILE.fullmatch, names)) for folder, names in likely.items()}
 
 
 def _has_shard(names: list[str]) -> bool:

@@ -4,10 +4,11 @@ In the order in which a file passes through them:
 
 - ``formats``: the endings of the files that are read.
 - ``listing``, ``listing_cache``: which files a folder holds.
-- ``shards``, ``video``: images that are inside tar archives and videos.
-- ``source``: a list of image files as an ``ImageSource``.
-- ``decode``: one file to a tensor, through Pillow or else through ``arrays``.
-- ``arrays``, ``tiff``: the readers that give a file's stored numbers, as a ``raster``.
-- ``ranges``: a set's channels and value range, from a sample of its files.
-- ``skipped``, ``fingerprint``: which files cannot be read, and which have changed since a run began.
+- ``shards``: images that are inside tar archives. ``unpacking``, ``video``, ``parquet``: those that are copied out.
+- ``dividing``, ``parts``: the planes of a stack and the windows of a large raster, each as an image.
+- ``source``: a list of images as an ``ImageSource``.
+- ``decode``: one image to a ``raster``, through ``arrays`` and ``tiff`` or else through ``pictures``.
+- ``tiff_layout``, ``row_copies``, ``georeference``: what a TIFF holds, its windows, and its place on the earth.
+- ``reading``, ``ranges``, ``levels``: from numbers to pixels, by a set's channels and value range.
+- ``skipped``, ``fingerprint``, ``contents``: which files cannot be read, and which have changed since a run began.
 """

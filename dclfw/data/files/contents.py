@@ -4,12 +4,15 @@ import zlib
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from dclfw.base.errors import UserError
 from dclfw.base.ledger import digest_of
 from dclfw.base.spacing import evenly_spaced
+from dclfw.data.files import decode, parts
+from dclfw.data.files.dividing import windows_of
 from dclfw.data.files.source import FileSource
 from dclfw.storage.cache import digest
 
@@ -29,7 +32,7 @@ def contents_of(count: int, path_of: Callable[[int], Path | None], may_read: boo
     """Return the record of ``count`` files, or None if one cannot be read. Too many or too large ones are not read."""
     paths = map(path_of, evenly_spaced(count, _MOST_STAMPED_FILES))
     try:
-        files = {path: path.stat() for path in dict.fromkeys(paths) if path is not None}  # one may hold all labels
+        files = {path: path.stat() for path in dict.fromkeys(map(parts.file_of, filter(None, paths)))}
         total = sum(status.st_size for status in files.values())
         if may_read and count <= _MOST_WHOLE_FILES and total <= _MOST_WHOLE_BYTES:
             return _checksum(files)
@@ -42,9 +45,16 @@ def content_digest(source: FileSource, index: int) -> str:
     """Return a text that changes with an image's bytes, but not with its name or its time."""
     try:
         content = source.content(index)
-        return digest_of(source.path(index)) if content is None else digest([content])
+        return digest_of_image(source.path(index)) if content is None else digest([content])
     except (OSError, UserError):
         return "unreadable"
+
+
+def digest_of_image(path: Path) -> str:
+    """Return a digest of a file, or of the numbers of one of its parts."""
+    if not parts.is_part(path):
+        return digest_of(path)
+    return digest(np.ascontiguousarray(decode.read_raster(own).numbers).tobytes() for own in windows_of(path))[:16]
 
 
 def differ(old: Contents | None, new: Contents | None) -> bool:

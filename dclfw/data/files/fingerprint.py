@@ -3,7 +3,7 @@
 import math
 import os
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -15,6 +15,7 @@ from torch import Tensor
 
 from dclfw.base.errors import UserError
 from dclfw.base.spacing import evenly_spaced
+from dclfw.data.files import parts
 from dclfw.data.files.source import FileSource
 from dclfw.data.source import ImageSource, as_float
 
@@ -96,20 +97,20 @@ def _file_marks(source: FileSource) -> _Marks:
     read = {sized[place] for place in evenly_spaced(len(sized), _MOST_READ_FILES)}
     cached_mark = cache(file_mark)  # one file may hold all labels
 
-    def mark(path: Path | None, index: int) -> tuple[float, float]:
-        if path is None:
-            return 0, 0
-        if index in read:
-            return cached_mark(path)
-        return path.stat().st_size, math.nan
+    def mark(paths: Sequence[Path], index: int) -> tuple[float, float]:
+        size = sum(path.stat().st_size for path in paths)
+        if paths and index not in read:
+            return size, math.nan
+        return size, sum(cached_mark(path)[1] for path in paths)
 
     marks: _Marks = {}
     indices = sized if source.is_in_files else read  # an image in a shard has no size without being read
     for index in indices:
         with suppress(OSError, UserError):  # the loader skips an unreadable image, and says so
             content = source.content(index)
-            image_mark = mark(source.path(index), index) if content is None else (len(content), zlib.crc32(content))
-            marks[index] = [*image_mark, *mark(source.label_file(index), index)]
+            file = parts.file_of(source.path(index))
+            image_mark = mark([file], index) if content is None else (len(content), zlib.crc32(content))
+            marks[index] = [*image_mark, *mark(source.label_files(index), index)]
     return marks
 
 

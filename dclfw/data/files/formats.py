@@ -19,7 +19,7 @@ SHARD = ".tar"
 LISTED = IMAGES | {SHARD}
 """The files that a listing takes for a data set's images."""
 
-VIDEOS = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".mts")
+VIDEOS = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".mts", ".m2ts", ".flv", ".ogv")
 
 
 def is_listed(name: str) -> bool:
@@ -30,6 +30,21 @@ def is_listed(name: str) -> bool:
 def is_shard(name: str) -> bool:
     """Tell whether a file's name is that of a tar shard."""
     return name.lower().endswith(SHARD)
+
+
+def is_parquet(name: str) -> bool:
+    """Tell whether a file's name is that of a Parquet table."""
+    return name.lower().endswith(".parquet")
+
+
+def is_tiff(name: str) -> bool:
+    """Tell whether a file's name is that of a TIFF."""
+    return name.lower().endswith(TIFF)
+
+
+def may_have_parts(name: str) -> bool:
+    """Tell whether a file's format can hold a stack, and can be read in windows."""
+    return name.lower().endswith((*TIFF, *ARRAYS))
 
 
 def is_video(name: str) -> bool:

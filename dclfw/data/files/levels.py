@@ -3,6 +3,7 @@
 import math
 import statistics
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -10,11 +11,14 @@ import numpy as np
 from dclfw.base.errors import UnreadableImageError, UserError
 from dclfw.base.spacing import evenly_spaced
 from dclfw.core.pixel_values import Values
-from dclfw.data.files import decode
-from dclfw.data.files.raster import white_of
+from dclfw.data.files import decode, parts
+from dclfw.data.files.parts import Part
+from dclfw.data.files.raster import Raster, white_of
+from dclfw.data.files.reading import Reading, numbers_of
 from dclfw.data.files.source import FileSource
 
 _MOST_NUMBERS = 2**18  # of one file
+_PLANES = 8  # of one stack
 _TAIL = 0.005
 _OUTSIDE = 0.1  # of the known span, by which all of a file's numbers must miss it
 _OVERSHOOT = 0.5  # of the known span, by which a single file may exceed it
@@ -130,36 +134,59 @@ def ends_of(values: Values) -> tuple[float, float]:
 
 
 def levels_of(source: FileSource, indices: Iterable[int], with_pictures: bool) -> dict[int, Level]:
-    """Return the levels of some files, by their indices. Blank and unreadable files have none.
+    """Return the levels of some images' files, by their indices. Blank and unreadable files have none.
 
     Args:
         source: The files, with the reading that they are to get.
         indices: Which of them to read.
         with_pictures: Whether ordinary pictures of 8 bits are read too.
     """
-    values = source.reading.values
     levels = {}
+    by_file: dict[Path, Level | None] = {}  # a dark plane or window is in the same range as the rest of its file
     for index in indices if source.is_in_files else ():
-        try:
-            if not with_pictures and decode.is_plain(source.path(index)):
-                continue
-            raster = decode.read_raster(source.path(index))
-        except UnreadableImageError:  # which is reported when the image is used
-            continue
-        is_eight_bit = raster.numbers.dtype == np.uint8
-        step = math.ceil(math.sqrt(raster.numbers.size / _MOST_NUMBERS))
-        sample = raster._replace(numbers=raster.numbers[:, ::step, ::step])
-        numbers = decode.numbers_of(sample, source.reading.channels, values.nodata).double().numpy()
-        numbers = numbers[~np.isnan(numbers)]
-        if len(numbers) == 0 or numbers.min() == numbers.max() or (is_eight_bit and not with_pictures):
-            continue
-        unit = 1 if values.range and (values.eight_bit or not is_eight_bit) else white_of(raster.numbers.dtype)
-        peak = float(np.abs(numbers).max()) / unit
-        low, middle, high = (np.quantile(numbers, (_TAIL, 0.5, 1 - _TAIL)) / unit).tolist()
-        if low == high:  # all but a few numbers are background
-            low, high = float(numbers.min()) / unit, float(numbers.max()) / unit
-        levels[index] = Level(low, middle, high, peak, is_eight_bit, unit)
+        path = source.path(index)
+        file = parts.file_of(path)
+        if file not in by_file:
+            by_file[file] = _level_of(path, source.reading, with_pictures)
+        if (level := by_file[file]) is not None:
+            levels[index] = level
     return levels
+
+
+def _level_of(path: Path, reading: Reading, with_pictures: bool) -> Level | None:
+    try:
+        if not with_pictures and decode.is_plain(path):
+            return None
+        raster = _sample_of(path)
+    except UnreadableImageError:  # which is reported when the image is used
+        return None
+    values = reading.values
+    is_eight_bit = raster.numbers.dtype == np.uint8
+    step = math.ceil(math.sqrt(raster.numbers.size / _MOST_NUMBERS))
+    sample = raster._replace(numbers=raster.numbers[:, ::step, ::step])
+    numbers = numbers_of(sample, reading.channels, values.nodata).double().numpy()
+    numbers = numbers[~np.isnan(numbers)]
+    if len(numbers) == 0 or numbers.min() == numbers.max() or (is_eight_bit and not with_pictures):
+        return None
+    unit = 1 if values.range and (values.eight_bit or not is_eight_bit) else white_of(raster.numbers.dtype)
+    peak = float(np.abs(numbers).max()) / unit
+    low, middle, high = (np.quantile(numbers, (_TAIL, 0.5, 1 - _TAIL)) / unit).tolist()
+    if low == high:  # all but a few numbers are background
+        low, high = float(numbers.min()) / unit, float(numbers.max()) / unit
+    return Level(low, middle, high, peak, is_eight_bit, unit)
+
+
+def _sample_of(path: Path) -> Raster:
+    """Return numbers from all over an image's file: side by side, those of some of its planes."""
+    file, part = parts.split(path)
+    header = decode.header_of(file)
+    planes = list(header.planes if part.plane in header.planes else header.pages) if part.plane else [""]
+    planes = [plane for plane in planes if header.size(plane) == header.size(part.plane)]
+    rasters = [decode.read_sample(Part(planes[place]).of(file)) for place in evenly_spaced(len(planes), _PLANES)]
+    if len(rasters) == 1:
+        return rasters[0]
+    alike = [raster.numbers for raster in rasters if len(raster.numbers) == len(rasters[0].numbers)]
+    return rasters[0]._replace(numbers=np.concatenate(alike, axis=2))
 
 
 def refuse_other_ranges(source: FileSource, most: int | None = None, train: FileSource | None = None) -> None:

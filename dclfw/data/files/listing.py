@@ -25,7 +25,7 @@ _UNREAD_REASONS = (OWN, CLOSED, DANGLING)
 
 _COMPRESSED = ("gz", "bz2", "xz", "zst")
 _MOST_NAMED_REASONS = 5
-_WORTH_KEEPING = 10_000  # files
+WORTH_KEEPING = 10_000  # files
 
 
 class Listing(NamedTuple):
@@ -65,7 +65,7 @@ def survey(folder: Path) -> Listing:
         with tqdm(desc="Listing", unit=" files", delay=2, leave=False) as progress:
             walker = _Walker(progress.update)
             walker.add(os.fspath(folder.absolute()), "", avoided=frozenset([os.path.realpath(cache_dir())]))
-        is_worth_keeping = progress.n >= _WORTH_KEEPING
+        is_worth_keeping = progress.n >= WORTH_KEEPING
         return _to_arrays(walker.listing), walker.watched if is_worth_keeping else []
 
     return _from_arrays(cached(f"survey {folder.absolute()} {sorted(formats.LISTED)}", walk))

@@ -1,5 +1,6 @@
 """Finding out from a sample of its files how many channels a set has, and what its numbers stand for."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -14,7 +15,8 @@ from dclfw.base.errors import UnreadableImageError, UserError
 from dclfw.base.spacing import evenly_spaced
 from dclfw.core.pixel_values import EIGHT_BIT_WHITE, Values
 from dclfw.data.files import decode
-from dclfw.data.files.raster import white_of
+from dclfw.data.files.raster import Raster, white_of
+from dclfw.data.files.reading import numbers_of, strips_of
 from dclfw.data.files.source import FileSource
 
 ValueRange = Literal["type"] | tuple[float, float] | Sequence[tuple[float, float]]
@@ -49,8 +51,8 @@ class PixelSample(NamedTuple):
     """The share of the pixels that have no data."""
     dropped_alpha: bool
     """Whether a channel was dropped as alpha."""
-    file_with_more: Path | None
-    """A file with further pages or planes."""
+    file_with_fourth_band: Path | None
+    """A file that has a band after RGB, which is kept."""
 
     @property
     def is_wide(self) -> bool:
@@ -69,15 +71,15 @@ class _FileSample(NamedTuple):
     declared_nodata: float | None
     missing: float
     dropped_alpha: bool
-    has_more: bool
+    keeps_fourth_band: bool
 
 
-def sample_of(source: FileSource, channels: int, nodata: float | None) -> PixelSample:
+def sample_of(source: FileSource, channels: int | None, nodata: float | None) -> PixelSample:
     """Sample up to 128 evenly spaced files, or fewer if they are large.
 
     Args:
         source: The files.
-        channels: A file that has this many channels with its alpha keeps the alpha.
+        channels: The channels that are asked for, which decide whether alpha and a band after RGB are kept.
         nodata: The number that the user has given for pixels without data.
     """
     files = list(_sample_files(source, channels, nodata))
@@ -104,7 +106,7 @@ def sample_of(source: FileSource, channels: int, nodata: float | None) -> PixelS
         nodata,
         missing=float(np.mean([file.missing for file in files])) if files else 0.0,
         dropped_alpha=any(file.dropped_alpha for file in files),
-        file_with_more=next((file.path for file in reversed(files) if file.has_more), None),
+        file_with_fourth_band=next((file.path for file in files if file.keeps_fourth_band), None),
     )
 
 
@@ -140,7 +142,7 @@ def clipped_share(sample: PixelSample, values: Values) -> float:
     return float(((scaled < 0) | (scaled > 1)).float().mean())
 
 
-def _sample_files(source: FileSource, channels: int, nodata: float | None) -> Iterator[_FileSample]:
+def _sample_files(source: FileSource, channels: int | None, nodata: float | None) -> Iterator[_FileSample]:
     """Yield samples of the files that are not plain pictures, in a random order, so that an early stop is no bias."""
     if not source.is_in_files:
         return
@@ -152,28 +154,39 @@ def _sample_files(source: FileSource, channels: int, nodata: float | None) -> It
         with suppress(UnreadableImageError):  # the loader skips the file, and says so
             if decode.is_plain(path):
                 continue
-            raster = decode.read_raster(path)
+            raster = decode.read_sample(path)
             numbers_read += raster.numbers.size
-            image = decode.numbers_of(raster, channels, nodata)
-            yield _FileSample(
-                path,
-                channels=len(image),
-                pixels=None if raster.numbers.dtype == np.uint8 else _some_pixels(image),
-                white=white_of(raster.numbers.dtype),
-                declared_nodata=raster.nodata,
-                missing=float(image[0].isnan().float().mean()),
-                dropped_alpha=len(image) < len(raster.numbers),
-                has_more=raster.has_more,
-            )
+            yield _sample_file(path, raster, channels, nodata)
 
 
-def _some_pixels(image: Tensor) -> Tensor:
+def _sample_file(path: Path, raster: Raster, channels: int | None, nodata: float | None) -> _FileSample:
+    height = raster.numbers.shape[1]
+    pixels = []
+    missing = 0
+    for _, strip in strips_of(raster):
+        image = numbers_of(strip, channels, nodata)
+        missing += int(image[0].isnan().sum())
+        if raster.numbers.dtype != np.uint8:
+            pixels.append(_some_pixels(image, math.ceil(_PIXELS_PER_FILE * image.shape[1] / height)))
+    return _FileSample(
+        path,
+        channels=len(image),
+        pixels=torch.cat(pixels, dim=1) if pixels else None,
+        white=white_of(raster.numbers.dtype),
+        declared_nodata=raster.nodata,
+        missing=missing / raster.numbers[0].size,
+        dropped_alpha=raster.extra > 0 and len(image) < len(raster.numbers),
+        keeps_fourth_band=raster.has_band_after_rgb and len(image) == 4,
+    )
+
+
+def _some_pixels(image: Tensor, count: int) -> Tensor:
     """Return random pixels (C, pixels) that have data, and among them each channel's lowest and highest."""
     pixels = image.flatten(1)
     pixels = pixels[:, ~pixels[0].isnan()]
-    if pixels.shape[1] <= _PIXELS_PER_FILE:
+    if pixels.shape[1] <= count:
         return pixels
-    drawn = torch.from_numpy(np.random.default_rng(0).integers(pixels.shape[1], size=_PIXELS_PER_FILE))
+    drawn = torch.from_numpy(np.random.default_rng(0).integers(pixels.shape[1], size=count))
     return pixels[:, torch.cat([drawn, pixels.argmin(dim=1), pixels.argmax(dim=1)])]
 
 

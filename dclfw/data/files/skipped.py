@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from dclfw.base.errors import UnreadableImageError, UserError, log
-from dclfw.data.files import decode, formats
+from dclfw.data.files import decode, formats, parts
 
 KEY = "data/skipped"
 """The name under which the count of skipped files is logged."""
@@ -55,7 +55,7 @@ def path_in(reason: str) -> Path | None:
 def is_readable(path: Path) -> bool:
     """Tell whether an image file can be decoded."""
     try:
-        decode.read_raster(path)
+        decode.read_sample(path)
     except UnreadableImageError:
         return False
     return True
@@ -67,4 +67,4 @@ def _is_mended(path: Path | None) -> bool:
     is_in_shard = any(formats.is_shard(parent.name) for parent in path.parents)
     if is_in_shard:
         return False
-    return not os.path.lexists(path) or is_readable(path)
+    return not os.path.lexists(parts.file_of(path)) or is_readable(path)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from dclfw.core.pixel_values import filled
 from dclfw.data.files import decode
+from dclfw.data.files.reading import Reading
 from dclfw.data.source import ImageSource, Picture
 
 
@@ -31,7 +32,7 @@ class Objects(NamedTuple):
 
 
 class MaskReader(Protocol):
-    """What turns the mask files of a data set into labels. ``dclfw.data.masks.source.MaskSet`` does so."""
+    """What turns the mask files of a data set into labels. ``dclfw.data.masks.source.Masks`` does so."""
 
     names: dict[int, str]
     """The names of the classes, as far as they are known."""
@@ -40,6 +41,9 @@ class MaskReader(Protocol):
 
     def labels(self, mask_path: Path, image_path: Path) -> Tensor:
         """Return the classes (H, W) in the mask of an image."""
+
+    def files_with(self, mask: Path) -> list[Path]:
+        """Return all files that an image's labels are read from, given the first."""
 
 
 class Paths:
@@ -77,10 +81,10 @@ class Paths:
 class FileSource(ImageSource):
     """Image files, and the names of their classes as far as they are known."""
 
-    reading = decode.Reading()
+    reading = Reading()
     """How the files become pixels. An ``ImageSet`` gives all of its sources the same reading."""
     is_in_files = True
-    """Whether each image is a file of its own, and not a part of an archive."""
+    """Whether each image is read by its path, and not from an archive. A path may be one of ``parts``."""
 
     def __init__(self, paths: Paths, class_names: Mapping[int, str] | None = None) -> None:
         self._paths = paths
@@ -106,6 +110,13 @@ class FileSource(ImageSource):
     def label_file(self, index: int) -> Path | None:
         """Return the file that an image's labels are read from, if the image has labels."""
         return None
+
+    def label_files(self, index: int) -> list[Path]:
+        """Return all files of an image's labels, of which :meth:`label_file` is the first."""
+        first, masks = self.label_file(index), self.mask_set()
+        if first is None:
+            return []
+        return [first] if masks is None else masks.files_with(first)
 
     def mask_set(self) -> MaskReader | None:
         """Return the reader of the masks, if they are files."""

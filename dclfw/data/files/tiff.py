@@ -1,125 +1,115 @@
-"""Reading the numbers and bands of a TIFF, through tifffile."""
+"""Reading one plane of a TIFF, or a window of that, through tifffile. No other pixels are read."""
 
+import math
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 import tifffile
-from tifffile import EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffPage
 
-from dclfw.data.files.raster import Raster, channels_first
-
-_LARGEST_NODATA = 1e30  # a larger mark counts as no data even if no file declares it
-
-
-class _Turn(NamedTuple):
-    """What makes an image (C, H, W) upright: first a transposition, and then flips."""
-
-    transposes: bool = False
-    flipped_axes: tuple[int, ...] = ()
-
-
-_TURN_BY_ORIENTATION = {
-    2: _Turn(False, (2,)),
-    3: _Turn(False, (1, 2)),
-    4: _Turn(False, (1,)),
-    5: _Turn(True),
-    6: _Turn(True, (2,)),
-    7: _Turn(True, (1, 2)),
-    8: _Turn(True, (1,)),
-}
+from dclfw.data.files import row_copies
+from dclfw.data.files.parts import Box
+from dclfw.data.files.raster import Header, Raster, stored_box, turned
+from dclfw.data.files.tiff_layout import Plane, layout_of
 
 
 def accepts(path: Path) -> bool:
     """Tell whether a TIFF's numbers are its pixels. Pillow works out the colors of the others, such as CMYK."""
-    with suppress(tifffile.TiffFileError), TiffFile(path) as file:  # a file with a wrong ending is left to Pillow
-        page = file.pages.first
-        if page.bitspersample > 8:
-            return page.photometric not in (PHOTOMETRIC.PALETTE, PHOTOMETRIC.SEPARATED)
-        is_premultiplied = page.extrasamples == (EXTRASAMPLE.ASSOCALPHA,) and page.samplesperpixel == 4
-        is_plain = page.photometric in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB) and page.bitspersample == 8
-        return is_plain and not is_premultiplied
+    return is_tiff(path) and layout_of(path).is_native
+
+
+def is_tiff(path: Path) -> bool:
+    """Tell whether a file has the right ending. One that has not is left to Pillow."""
+    with suppress(tifffile.TiffFileError):
+        layout_of(path)
+        return True
     return False
 
 
-def size(path: Path) -> tuple[int, int]:
-    """Return a TIFF's upright width and height, from its header alone."""
-    with TiffFile(path) as file:
-        page = file.pages.first
-        if _is_bare_array(file):
-            _, height, width = channels_first(np.broadcast_to(0, file.series[0].shape)).shape
+def header(path: Path) -> Header:
+    """Return what a TIFF says of its images."""
+    return layout_of(path).header
+
+
+def page_of(path: Path, name: str) -> int:
+    """Return the index of the first page of a plane."""
+    series, index = _plane(path, name)
+    return int(np.ravel(series.pages[(*index[: series.pages.ndim], ...)])[0][1])
+
+
+def read(path: Path, name: str, box: Box | None) -> Raster:
+    """Return a box of the plane of this name, or all of the plane, upright and with all of its bands."""
+    plane = _plane(path, name)
+    series = plane.series
+    if box is None:
+        width, height = series.size()
+        numbers = _numbers(path, plane, Box(slice(0, height), slice(0, width)))
+    else:
+        box = stored_box(box, header(path).size(name), series.orientation)
+        if series.is_in_rows and row_copies.is_worth_it(*series.size()):
+            numbers = row_copies.window(path, name, series.size(), lambda rows: _numbers(path, plane, rows), box)
         else:
-            _, height, width = channels_first(np.broadcast_to(0, (page.imagelength, page.imagewidth))).shape
-        return (height, width) if _turn(page).transposes else (width, height)
+            numbers = _numbers(path, plane, box)
+    return series.described._replace(numbers=turned(numbers, series.orientation))
 
 
-def read(path: Path) -> Raster:
-    """Return a TIFF's first image, upright and with all of its bands."""
-    with TiffFile(path) as file:
-        page = file.pages.first
-        numbers, has_more = _first_image(file)
-        turn = _turn(page)
-        if turn.transposes:
-            numbers = numbers.swapaxes(1, 2)
-        alpha_channels = _alpha_channels(page, numbers)
-        return Raster(
-            np.flip(numbers, turn.flipped_axes),
-            alpha_channels,
-            _nodata(page),
-            premultiplied=alpha_channels > 0 and page.extrasamples[-1:] == (EXTRASAMPLE.ASSOCALPHA,),
-            inverted=page.photometric == PHOTOMETRIC.MINISWHITE,
-            has_more=has_more,
-        )
+def _plane(path: Path, name: str) -> Plane:
+    layout = layout_of(path)
+    layout.header.size(name)  # which says what is wrong with the name
+    return layout.planes[name] if name else next(iter(layout.planes.values()))
 
 
-def _first_image(file: TiffFile) -> tuple[np.ndarray, bool]:
-    """Return the first image (C, H, W) as it is stored, and whether the file holds more than that image."""
-    page = file.pages.first
-    series = file.series[0]
-    if _is_bare_array(file):
-        return channels_first(file.asarray()), False
-    has_named_axes = series.kind in ("imagej", "ome", "shaped") and series.axes[1:].endswith("YX")
-    if has_named_axes and page.samplesperpixel == 1:
-        # Of a stack in depth or time, take the first plane of each channel.
-        channel_axis = series.axes.find("C") if series.ndim > 3 else 0
-        first_planes = tuple(slice(None) if axis == channel_axis else 0 for axis in range(series.ndim - 2))
-        numbers = series.asarray()[first_planes].reshape(-1, *series.shape[-2:])
-        return numbers, series.size > numbers.size
-    planes = page.asarray(squeeze=False)[:, 0]  # (separate samples, H, W, interleaved samples)
-    numbers = np.moveaxis(planes, -1, 1).reshape(-1, *planes.shape[1:3])
-    return numbers, series.size > numbers.size or len(file.series) > 1
+def _numbers(path: Path, plane: Plane, box: Box) -> np.ndarray:
+    """Return the stored numbers (C, h, w) in a box."""
+    series = plane.series
+    spans = {"Y": box.rows, "X": box.cols}
+    index = tuple(spans.get(axis, own) for axis, own in zip(series.axes, plane.key, strict=True))
+    dtype = series.dtype.newbyteorder("=")
+    if series.offset is not None:
+        numbers = np.array(np.memmap(path, series.dtype, "r", series.offset, series.shape)[index], dtype)
+    else:
+        outer = series.pages.ndim
+        pages = series.pages[(*index[:outer], ...)]
+        pieces = [_from_page(address, series.shape[outer:], index[outer:]) for address in pages.flat]
+        numbers = (pieces[0] if len(pieces) == 1 else np.stack(pieces)).reshape(pages.shape + pieces[0].shape)
+    axes = "".join(axis for axis, own in zip(series.axes, index, strict=True) if isinstance(own, slice))
+    numbers = np.moveaxis(numbers, (axes.index("Y"), axes.index("X")), (-2, -1))
+    return numbers.reshape(-1, *numbers.shape[-2:])
 
 
-def _is_bare_array(file: TiffFile) -> bool:
-    """Tell whether a TIFF's pages are one array of three axes, and the file does not say which axis has channels."""
-    series = file.series[0]
-    return (
-        series.kind == "shaped"
-        and series.ndim == 3
-        and file.pages.first.samplesperpixel == 1
-        and "C" not in series.axes
-    )
+def _from_page(address: tuple[Path, int] | None, shape: tuple[int, ...], index: tuple[Any, ...]) -> np.ndarray:
+    """Return a part of a page that has this ``shape``."""
+    if address is None:
+        raise ValueError("a file with one of its channels is missing")
+    with tifffile.TiffFile(address[0]) as file:
+        page: Any = file.pages[address[1]]
+        key = page.keyframe
+        is_whole = np.broadcast_to(0, shape)[index].size == math.prod(shape)
+        if is_whole or shape != key.shape or key.imagedepth > 1:
+            return page.asarray(maxworkers=1).reshape(shape)[index]
+        return _from_segments(page, Box(index[key.axes.index("Y")], index[key.axes.index("X")]))
 
 
-def _alpha_channels(page: TiffPage, numbers: np.ndarray) -> int:
-    """Return how many of the last channels are alpha. After RGB, a fourth band of integers is alpha even undeclared."""
-    declared = sum(sample != EXTRASAMPLE.UNSPECIFIED for sample in page.extrasamples)
-    if page.photometric != PHOTOMETRIC.RGB:
-        return declared
-    if len(numbers) == 4 and (declared > 0 or numbers.dtype.kind != "f"):
-        return 1
-    return 0
-
-
-def _turn(page: TiffPage) -> _Turn:
-    return _TURN_BY_ORIENTATION.get(page.tags.valueof("Orientation"), _Turn())
-
-
-def _nodata(page: TiffPage) -> float | None:
-    """Return the number by which a GeoTIFF marks pixels without data, if it declares one."""
-    try:
-        value = float(page.tags.valueof("GDAL_NODATA", "").replace(",", "."))
-    except ValueError:
-        return None
-    return value if abs(value) < _LARGEST_NODATA else None
+def _from_segments(page: Any, box: Box) -> np.ndarray:
+    """Return a box of a page, with the page's axes. Only the strips or tiles under the box are decoded."""
+    key = page.keyframe
+    bands, _, height, width, samples = key.shaped
+    tall, wide = (key.tilelength, key.tilewidth) if key.is_tiled else (min(key.rowsperstrip, height), width)
+    grid = (bands, math.ceil(height / tall), math.ceil(width / wide))
+    top, bottom, left, right = box.rows.start, box.rows.stop, box.cols.start, box.cols.stop
+    numbers = np.full((bands, bottom - top, right - left, samples), key.nodata, key.dtype)
+    rows, cols = range(top // tall, math.ceil(bottom / tall)), range(left // wide, math.ceil(right / wide))
+    for place in product(range(bands), rows, cols):
+        number = int(np.ravel_multi_index(place, grid))
+        if not page.databytecounts[number]:  # GDAL leaves out the tiles that have no data
+            continue
+        page.parent.filehandle.seek(page.dataoffsets[number])
+        content = page.parent.filehandle.read(page.databytecounts[number])
+        segment, (band, _, y, x, _), _ = key.decode(content, number, jpegtables=page.jpegtables)
+        part = segment[0, max(0, top - y) : bottom - y, max(0, left - x) : right - x]
+        y, x = max(0, y - top), max(0, x - left)
+        numbers[band, y : y + part.shape[0], x : x + part.shape[1]] = part
+    lengths = {"Y": bottom - top, "X": right - left}
+    return numbers.reshape([lengths.get(axis, length) for axis, length in zip(key.axes, key.shape, strict=True)])

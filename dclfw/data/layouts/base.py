@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dclfw.base.errors import UserError
+from dclfw.data.files.dividing import Pages
 from dclfw.data.files.source import FileSource, Subset
 from dclfw.data.layouts.group_hold_out import Division, divide_by_group
 from dclfw.data.layouts.hold_out import HOLD_OUT_SHARE, HoldOut, held_out_by_name, held_out_indices
@@ -48,6 +49,9 @@ class Layout:
     hold_out: HoldOut = "group"
     """The rule by which images are held out where there is no validation split."""
 
+    pages: Pages | None = None
+    """What the pages of the files that do not say so are taken for, once the images have been asked for."""
+
     def __init__(self, root: Path) -> None:
         self.root = root
         self.notes: list[str] = []
@@ -62,6 +66,10 @@ class Layout:
     def left_out(self) -> dict[str, list[str]]:
         """Return the files and folders that no split uses, by the reason."""
         raise NotImplementedError
+
+    def mask_notes(self) -> list[str]:
+        """Return what is done to the masks so that they fit their images, from a sample."""
+        return []
 
     def images(self, split: str) -> FileSource | None:
         """Return a split's images, which are ``labelled`` if all have masks."""

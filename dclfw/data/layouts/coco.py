@@ -1,28 +1,31 @@
 """The layout of COCO: a JSON file for each split, with boxes and outlines."""
 
-import json
 import math
 import os
 import pickle
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from dclfw.base.errors import UserError
-from dclfw.base.files import read_text
 from dclfw.core.geometry import IGNORE
+from dclfw.data.discovery import words
 from dclfw.data.discovery.words import SPLIT_NAMES
+from dclfw.data.discovery.written_paths import WrittenPaths
 from dclfw.data.files import decode
-from dclfw.data.files.listing import unused
+from dclfw.data.files.listing import survey, unused
 from dclfw.data.files.source import FileSource, Objects, Paths
 from dclfw.data.layouts.base import SPLITS, Layout
 from dclfw.data.layouts.coco_outlines import pycocotools_masks, rasterized, whole_number
+from dclfw.data.masks.shapes import read_json
 
+_EXPORTS = ("result.json", "annotations.json", "_annotations.coco.json")
 _IS_CROWD = {None: False, 0: False, "0": False, "false": False, 1: True, "1": True, "true": True}
 
 
@@ -50,6 +53,7 @@ class _Image(NamedTuple):
 
     name: str
     size: tuple[int, int]
+    """Zeros for an image that Label Studio has exported without an annotation."""
     objects: list[_Object]
 
 
@@ -71,13 +75,15 @@ class CocoSource(FileSource):
         self._add_objects(content["annotations"], images_by_id)
         # By id, because average precision settles ties between images in that order.
         images = [images_by_id[id_] for id_ in sorted(images_by_id, key=lambda id_: (len(id_), id_))]
-        self._check_present(images)
+        images = self._located(images)
         class_names = dict(enumerate(("background", *self.categories.values())))
         super().__init__(Paths((image.name for image in images), folder), class_names)
         # Packed, because millions of small Python objects would be copied into every loader worker.
         self._records = [pickle.dumps(image) for image in images]
-        self.labelled = any(item.outline for image in images for item in image.objects)
-        if self.labelled:
+        has_outlines = any(item.outline for image in images for item in image.objects)
+        self._masked = np.flatnonzero([has_outlines and any(image.size) for image in images])
+        self.labelled = len(self._masked) == len(images)
+        if has_outlines:
             pycocotools_masks()  # so that its absence is reported now, and not in a loader worker
 
     def objects(self, index: int, with_masks: bool = False) -> Objects:
@@ -97,6 +103,9 @@ class CocoSource(FileSource):
             masks=masks,
         )
 
+    def with_masks(self) -> np.ndarray:
+        return self._masked
+
     def label_file(self, index: int) -> Path:
         return self._file
 
@@ -112,6 +121,8 @@ class CocoSource(FileSource):
 
     def _record(self, index: int) -> _Image:
         image = pickle.loads(self._records[index])
+        if not any(image.size):
+            return image._replace(size=decode.upright_size(self.path(index)))
         decode.check_size(self.path(index), image.size, self._file)
         return image
 
@@ -151,7 +162,9 @@ class CocoSource(FileSource):
                 id_ = _image_id(entry["id"])
                 if id_ in images:
                     raise ValueError(f"an earlier image has the id {id_}")
-                size = whole_number(entry["width"]), whole_number(entry["height"])
+                size = 0, 0
+                if (entry["width"], entry["height"]) != (None, None):
+                    size = whole_number(entry["width"]), whole_number(entry["height"])
                 images[id_] = _Image(entry["file_name"].strip().replace("\\", "/"), size, [])
         return images
 
@@ -164,15 +177,22 @@ class CocoSource(FileSource):
                     raise ValueError(f"no image has the id {id_}")
                 images[id_].objects.append(_read_object(entry, class_numbers))
 
-    def _check_present(self, images: Sequence[_Image]) -> None:
+    def _located(self, images: list[_Image]) -> list[_Image]:
+        """Return the images by their paths here, where the file has those of a server or of another machine."""
         if not images:
             raise UserError(f"{self._file} lists no images.")
-        missing = [image.name for image in images if not (self.folder / image.name).is_file()]
+        names = {image.name: image.name if os.path.isfile(self.folder / image.name) else None for image in images}  # noqa: PTH113
+        if not all(names.values()):
+            paths = WrittenPaths(sorted(set(survey(self.folder).files()) - set(names.values())))
+            names = {written: name or paths.find(written) for written, name in names.items()}
+        uses = Counter(names.values())
+        missing = [written for written, name in names.items() if name is None or uses[name] > 1]
         if missing:
             raise UserError(
                 f"{len(missing)} image(s) that {self._file} lists are missing, such as {self.folder / missing[0]}. "
                 "Add them, or take them out of the file."
             )
+        return [image._replace(name=names[image.name] or image.name) for image in images]
 
     @contextmanager
     def _blaming(self, section: str, position: int) -> Iterator[None]:
@@ -213,7 +233,7 @@ class CocoLayout(Layout):
         left_out: dict[str, list[str]] = defaultdict(list)
         for folder, used in used_by_folder.items():
             for reason, paths in unused(folder, used, "images that no annotation file lists").items():
-                left_out[reason] += [path for path in paths if not path.endswith(".coco.json")]
+                left_out[reason] += [path for path in paths if not path.endswith(_EXPORTS)]
         return {reason: paths for reason, paths in left_out.items() if paths}
 
     def _source(self, split: str) -> CocoSource | None:
@@ -230,7 +250,17 @@ def coco_files(root: Path, split: str) -> CocoFiles | None:
     if has_train:
         return _find(root, SPLIT_NAMES[split])
     if split == "train":
-        return _find(root, (*SPLIT_NAMES["val"], "default"))
+        return _find(root, (*SPLIT_NAMES["val"], "default")) or _single_export(root)
+    return None
+
+
+def _single_export(root: Path) -> CocoFiles | None:
+    """Return the one file in the root that Label Studio or another tool has exported, unless there are masks too."""
+    for file in (root / name for name in _EXPORTS):
+        if os.path.isfile(file) and not any(words.only_names_masks(path.name) for path in root.glob("*/")):  # noqa: PTH113
+            with suppress(UserError):
+                _read_json(file)
+                return CocoFiles(file, root)
     return None
 
 
@@ -265,10 +295,7 @@ def _has_one_folder_of_images(root: Path) -> bool:
 
 
 def _read_json(file: Path) -> dict[str, list[Any]]:
-    try:
-        content = json.loads(read_text(file))
-    except (json.JSONDecodeError, RecursionError) as error:
-        raise UserError(f"{file} is not valid JSON: {error}. Repair the file.") from error
+    content = read_json(file)
     for section in ("images", "annotations", "categories"):
         if not isinstance(content, dict) or not isinstance(content.get(section), list):
             raise UserError(

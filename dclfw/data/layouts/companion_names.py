@@ -5,8 +5,9 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 
 from dclfw.data.discovery import words
@@ -14,7 +15,51 @@ from dclfw.data.discovery.stems import stem_of
 from dclfw.data.files import formats
 
 _SEPARATORS = "_-. "
+_FEWEST_INDEXED = 8
 _MOST_FOLDERS = 2**14  # whose splits are remembered
+
+
+class Namesakes:
+    """Paths of one name, indexed by their folders' names, so that those near another are found without the rest."""
+
+    def __init__(self, paths: Iterable[str] = ()) -> None:
+        self._paths: dict[str, None] = {}
+        self._by_folder: dict[str, list[str]] = defaultdict(list)
+        for path in paths:
+            self.add(path)
+
+    def __len__(self) -> int:
+        return len(self._paths)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._paths)
+
+    def __contains__(self, path: str) -> bool:
+        return path in self._paths
+
+    def add(self, path: str) -> None:
+        """Add a path that is not among them yet."""
+        self._paths[path] = None
+        if len(self) >= _FEWEST_INDEXED:
+            for own in self._paths if len(self) == _FEWEST_INDEXED else (path,):
+                for name in set(folders_of(own)):
+                    self._by_folder[name].append(own)
+
+    def sharing(self, other: str, count: int) -> list[str]:
+        """Return some of the paths, among which are all that share ``count`` folder names with another."""
+        if len(self) < _FEWEST_INDEXED or count < 1:
+            return list(self)
+        holders = sorted((self._by_folder.get(name, []) for name in set(folders_of(other))), key=len)
+        # Such a path cannot lack all of the rarest names.
+        return list(dict.fromkeys(chain.from_iterable(holders[: len(holders) - count + 1])))
+
+    def nearest(self, other: str, is_allowed: Callable[[str], bool]) -> list[str]:
+        """Return the allowed paths that share the most folder names with another."""
+        for count in range(len(set(folders_of(other))) if len(self) >= _FEWEST_INDEXED else 0, -1, -1):
+            near = [path for path in self.sharing(other, count) if folder_likeness(other, path)[0] >= count]
+            if allowed := list(filter(is_allowed, near)):
+                return allowed
+        return []
 
 
 class FolderTree:

@@ -14,9 +14,11 @@ from dclfw.base.errors import UserError
 from dclfw.data.discovery import words
 from dclfw.data.discovery.named_folders import list_named
 from dclfw.data.discovery.stems import stem_of
+from dclfw.data.files import parts
 from dclfw.data.files.source import FileSource, Paths
 from dclfw.data.layouts.companion_names import (
     FolderTree,
+    Namesakes,
     by_key,
     folder_likeness,
     folders_of,
@@ -45,7 +47,7 @@ class Companions:
         self._starts = [Path() if _holds(Path(), Path(text).expanduser()) else root]
         self.flag = flag
         self._monitor_root: Path | None = None
-        self._images_by_key: dict[str, list[str]] = defaultdict(list)
+        self._images_by_key: dict[str, Namesakes] = defaultdict(Namesakes)
         self._only_monitored: set[str] = set()
 
     def also_for(self, monitor_root: Path) -> None:
@@ -62,7 +64,7 @@ class Companions:
             for image in _paths_of(source):
                 namesakes = self._images_by_key[key_of(image)]
                 if image not in namesakes:
-                    namesakes.append(image)
+                    namesakes.add(image)
                     if are_monitored:
                         self._only_monitored.add(image)
 
@@ -101,12 +103,13 @@ class Companions:
         if not isinstance(source, FileSource) or not source.is_in_files:
             raise UserError(f"{self.flag} finds files by their images' names, so it needs images that are files.")
         self.know([source])
-        images = _paths_of(source)
-        files_by_key = by_key(self.files if files is None else files, {key_of(image) for image in images})
+        images = list(dict.fromkeys(_paths_of(source)))
+        found = by_key(self.files if files is None else files, {key_of(image) for image in images})
+        files_by_key = {key: Namesakes(own) for key, own in found.items()}
         chosen = []
         lacking = []
         for image in images:
-            file = self._choose(image, files_by_key.get(key_of(image), []))
+            file = self._choose(image, files_by_key.get(key_of(image), Namesakes()))
             if file is None:
                 lacking.append(image)
             else:
@@ -118,16 +121,17 @@ class Companions:
                 f"{lacking[0]}. Each needs one with its own name and split.{self._hint_for(lacking[0])}"
             )
         self._check_folders(images, chosen)
-        return Paths(chosen)
+        return Paths(map(dict(zip(images, chosen, strict=True)).__getitem__, _paths_of(source)))
 
-    def _choose(self, image: str, candidates: Sequence[str]) -> str | None:
+    def _choose(self, image: str, candidates: Namesakes) -> str | None:
         """Return the candidate of the image's split whose folders are most like the image's."""
         split = split_of(image)
-        possible = [file for file in candidates if file != image and self._may_be_in(split, file)]
+        possible = candidates.nearest(image, lambda file: file != image and self._may_be_in(split, file))
         likeness = {file: self._likeness(image, file) for file in possible}
         if not likeness:
             return None
-        best = [file for file in likeness if likeness[file] == max(likeness.values())]
+        most = max(likeness.values())
+        best = [file for file in likeness if likeness[file] == most]
         if len(best) > 1:
             raise UserError(f"{self.flag}: both {best[0]} and {best[1]} could be for {image}. Name only one's folder.")
         return best[0]
@@ -140,7 +144,7 @@ class Companions:
     def _check_owner(self, file: str, image: str) -> None:
         """Refuse a file that fits another image as well. Only one picture in two formats may share a file."""
         likeness = self._likeness(image, file)
-        for other in self._images_by_key[key_of(image)]:
+        for other in self._images_by_key[key_of(image)].sharing(file, likeness[0]):
             if other in (image, file) or self._likeness(other, file) < likeness:
                 continue
             if not self._may_be_in(split_of(other), file) or os.path.realpath(other) == os.path.realpath(image):
@@ -205,7 +209,7 @@ def _holds(folder: Path, path: Path) -> bool:
 
 
 def _paths_of(source: FileSource) -> list[str]:
-    return [os.path.abspath(source.path(index)) for index in range(len(source))]
+    return [os.path.abspath(parts.file_of(source.path(index))) for index in range(len(source))]
 
 
 def _is_for_masks(folder_name: str) -> bool:

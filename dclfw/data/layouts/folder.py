@@ -3,30 +3,45 @@
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from dclfw.base.errors import UserError
 from dclfw.base.spacing import evenly_spaced
 from dclfw.data.discovery.named_folders import Named
 from dclfw.data.discovery.sorting import SortedFiles
 from dclfw.data.discovery.words import split_of_shard
-from dclfw.data.files import formats
+from dclfw.data.files import formats, parts
+from dclfw.data.files.dividing import Dividing, divided
 from dclfw.data.files.listing import by_format, no_images_error, paths_in, paths_of
 from dclfw.data.files.shards import ShardSource
 from dclfw.data.files.source import FileSource, Paths
 from dclfw.data.layouts.base import Layout
-from dclfw.data.masks.source import MaskedSource, MaskOptions, MaskSet
+from dclfw.data.masks.pictures import PictureMasks
+from dclfw.data.masks.source import MaskedSource, MaskFiles, MaskOptions, Masks
 from dclfw.data.related.copies import show_the_same
 
 _MOST_COMPARED_PAIRS = 128  # a whole set may be there in two formats
 
 
+class _Split(NamedTuple):
+    """One split's images, by their paths from its folder, and their masks by those from the root."""
+
+    folder: Path
+    names: list[str]
+    masks: list[str]
+    """An empty text for an image without a mask, or no texts at all."""
+
+
 class FolderLayout(Layout):
     """Images and masks as their folders' and files' names tell. ``open_layout`` describes the arguments."""
 
-    def __init__(self, root: Path, options: MaskOptions, named: Named, apart: Iterable[str] = ()) -> None:
+    def __init__(
+        self, root: Path, options: MaskOptions, named: Named, apart: Iterable[str], dividing: Dividing
+    ) -> None:
         super().__init__(root)
         self._options = options
-        self._files = SortedFiles(root, named, options.are_wanted, apart)
+        self._files = SortedFiles(root, named, options, apart)
+        self._dividing = dividing
         self._sources: dict[str, FileSource | None] = {}
         self.notes += self._files.notes
 
@@ -45,16 +60,50 @@ class FolderLayout(Layout):
         return description
 
     def left_out(self) -> dict[str, list[str]]:
-        class_list = self._mask_set.list_file if self._files.masks else None
-        others = [name for name in self._files.others if name != class_list]
+        used = {*self._files.masks.values(), *self._mask_set.used_files} if self._files.masks else set()
+        others = [name for name in self._files.others if name not in used]
         return {**by_format(others), **self._files.left_out}
 
+    def mask_notes(self) -> list[str]:
+        return self._mask_set.fitting_notes if self._files.masks else []
+
     @cached_property
-    def _mask_set(self) -> MaskSet:
-        paths = Paths(sorted(self._files.masks.values()), self.root)
-        mask_set = MaskSet(self.root, paths, self._options, self._files.others)
+    def _mask_set(self) -> Masks:
+        labelled = sorted(
+            (mask, str(split.folder / name))
+            for split in self._splits.values()
+            for name, mask in zip(split.names, split.masks, strict=False)
+            if mask
+        )
+        masks, images = Paths((mask for mask, _ in labelled), self.root), Paths(image for _, image in labelled)
+        mask_set = self._files.reader(MaskFiles(self.root, images, masks, self._files.others), self._options)
         self.notes += mask_set.notes
         return mask_set
+
+    @cached_property
+    def _splits(self) -> dict[str, _Split]:
+        """The images of each split. All are divided together, so that their pages are read alike."""
+        files = {split: self._names(split) for split in self._files.images}
+        paths = [path for split, names in files.items() for path in paths_in(self._files.bases[split], names)]
+        masks = [self._files.masks.get(path, "") for path in paths] if self._files.masks else []
+        images = divided(self.root, paths, self._dividing, lambda index: self._mask_of(paths[index]))
+        self.notes += images.notes
+        self.pages = images.pages
+        splits = {}
+        first = 0
+        for split, names in files.items():
+            base = self._files.bases[split]
+            start, end = images.files.searchsorted([first, first + len(names)])
+            own_masks = [masks[index] for index in images.files[start:end]] if masks else []
+            if images.names is not paths:
+                names = [name.removeprefix(base) for name in images.names[start:end]]
+            splits[split] = _Split(self.root / base, names, own_masks)
+            first += len(files[split])
+        return splits
+
+    def _mask_of(self, image: str) -> Path | None:
+        mask = self._files.masks.get(image)
+        return None if mask is None else self.root / mask
 
     def _source(self, split: str) -> FileSource | None:
         if not self._files.images:
@@ -63,14 +112,13 @@ class FolderLayout(Layout):
             return self._shards_named_for(split)
         if split not in self._files.images:
             return None
-        folder = self.root / self._files.bases[split]
-        names = self._names(split)
+        folder, names, masks = self._splits[split]
         if formats.is_shard(names[0]):
             return ShardSource(folder, names)
-        masks = self._masks_of(split, names)
         if not any(masks):
             return FileSource(Paths(names, folder))
-        _refuse_shared_masks(folder, names, masks)
+        if self._files.reader is PictureMasks:
+            _refuse_shared_masks(folder, names, masks)
         return MaskedSource(Paths(names, folder), Paths(masks, self.root), self._mask_set)
 
     def _names(self, split: str) -> list[str]:
@@ -79,12 +127,6 @@ class FolderLayout(Layout):
         return sorted(
             paths_of({folder.removeprefix(base): names for folder, names in self._files.images[split].items()})
         )
-
-    def _masks_of(self, split: str, names: list[str]) -> list[str]:
-        """Return the mask of each of a split's images, or an empty text for an image without one."""
-        if not self._files.masks:
-            return []
-        return [self._files.masks.get(path, "") for path in paths_in(self._files.bases[split], names)]
 
     def _is_divided_by_shard_names(self) -> bool:
         """Tell whether the root holds shards in no folder for a split, so that only their names can tell the splits."""
@@ -105,7 +147,7 @@ def _refuse_shared_masks(folder: Path, names: list[str], masks: list[str]) -> No
     first_by_mask: dict[str, str] = {}
     pairs = []
     for name, mask in zip(names, masks, strict=True):
-        if mask and first_by_mask.setdefault(mask, name) != name:
+        if mask and not name.endswith(parts.ENDING) and first_by_mask.setdefault(mask, name) != name:
             pairs.append((folder / first_by_mask[mask], folder / name, mask))
     for place in evenly_spaced(len(pairs), _MOST_COMPARED_PAIRS):
         first, second, mask = pairs[place]

@@ -8,20 +8,26 @@ from typing import get_args
 
 from dclfw.base.errors import UserError, check_choice, check_range, log
 from dclfw.core.pixel_values import Values, bands_note
-from dclfw.data.discovery.named_folders import Named
-from dclfw.data.files import ranges, video
-from dclfw.data.files.decode import Reading
+from dclfw.data.discovery.named_folders import Named, list_named
+from dclfw.data.files import ranges
+from dclfw.data.files.dividing import Dividing, Pages
 from dclfw.data.files.ranges import PixelSample, ValueRange
+from dclfw.data.files.reading import Reading
 from dclfw.data.files.source import FileSource
+from dclfw.data.files.unpacking import Unpacked, unpacked
 from dclfw.data.layouts.base import Layout
 from dclfw.data.layouts.companions import Companions
 from dclfw.data.layouts.detect import open_layout
 from dclfw.data.layouts.hold_out import HoldOut
+from dclfw.data.masks.fitting import Drawn
+from dclfw.data.masks.format import MaskKind
 from dclfw.data.source import ImageSource
 
 _GRAY = 1
 _RGB = 3
 _RGBA = 4
+_SMALLEST_WINDOW = 32
+_LARGEST_WINDOW = 4096
 _MOST_SHOWN_REASONS = 6
 _LEAST_SPAN = 0.02  # of the range; less leaves an image five of 255 levels
 _TEXT_FILES = (".txt", ".md", ".json", ".xml", ".csv", ".yaml", ".yml", "files without")
@@ -48,12 +54,22 @@ class Folder:
     test_masks: str | None = None
     video_fps: float = 2.0
     maps: dict[str, str | None] | None = None
+    videos: bool | None = None
+    pages: Pages | None = None
+    window: int | None = None
+    mask_kind: MaskKind | None = None
+    masks_drawn: Drawn | None = None
 
     def __post_init__(self) -> None:
         if self.channels is not None:
             check_range("data.channels", self.channels, 1)
         check_range("data.video_fps", self.video_fps, open_low=True)
         check_choice("data.hold_out", self.hold_out, get_args(HoldOut))
+        for name, choices in (("pages", Pages), ("mask_kind", MaskKind), ("masks_drawn", Drawn)):
+            if (value := getattr(self, name)) is not None:
+                check_choice(f"data.{name}", value, get_args(choices))
+        if self.window is not None:
+            check_range("data.window", self.window, _SMALLEST_WINDOW, _LARGEST_WINDOW)
         if self.rgb_bands:
             check_range("Each of data.rgb_bands, which count from 1,", min(self.rgb_bands), 1)
         if not self.train_images and (self.val_images or self.test_images):
@@ -72,6 +88,10 @@ class Folder:
             ("test", "masks"): self.test_masks,
         }
         return {key: str(path) for key, path in settings.items() if path}
+
+    def dividing(self) -> Dividing:
+        """Return what the settings tell of the files' planes and windows."""
+        return Dividing(self.pages or ("channels" if self.rgb_bands else None), self.window, self.channels)
 
     def map_files(self) -> dict[str, Companions]:
         """Return the files of each side map."""
@@ -102,15 +122,28 @@ class ImageSet:
 
     @cached_property
     def layout(self) -> Layout:
-        """The layout of the folder, or that of its frames if the folder holds videos."""
+        """The layout of the folder, or that of its copy if the folder holds videos or Parquet files."""
         folder = self.folder
         root = Path(folder.root or "").expanduser()
-        root = video.frames_of(root, folder.video_fps) or root
+        is_named = folder.train_images and not folder.videos and _names_pictures(root, folder.train_images)
+        root, notes, _ = Unpacked(root) if is_named else unpacked(root, folder.video_fps, folder.videos)
         apart = []
         for companions in (*self._beside, *folder.map_files().values()):
             apart += companions.below(root)
-        named = folder.named_folders()
-        return open_layout(root, folder.ignore_index, folder.color_map, folder.hold_out, named, self._with_masks, apart)
+        layout = open_layout(
+            root,
+            folder.ignore_index,
+            folder.color_map,
+            folder.hold_out,
+            folder.named_folders(),
+            self._with_masks,
+            apart,
+            mask_kind=folder.mask_kind,
+            masks_drawn=folder.masks_drawn,
+            dividing=folder.dividing(),
+        )
+        layout.notes[:0] = notes
+        return layout
 
     @property
     def values(self) -> Values | None:
@@ -162,8 +195,8 @@ class ImageSet:
             lines.append(self._range_line())
         if sample.missing:
             lines.append(f"{sample.missing:.1%} of a sample's pixels have no data.")
-        if sample.file_with_more:
-            lines.append(f"Of a file with several pages or planes, such as {sample.file_with_more}, the first is read.")
+        if sample.file_with_fourth_band and self.folder.channels is None:
+            lines.append("The files' fourth band is no alpha, and is kept. --data.channels 3 drops it.")
         if sample.dropped_alpha:
             count = (sample.channels or 0) + 1
             lines.append(f"The files' last channel is taken as alpha, and dropped. --data.channels {count} keeps it.")
@@ -187,8 +220,14 @@ class ImageSet:
         else:
             # A band that looks like alpha is kept if the model has a channel for it.
             expected = _RGB if model_channels is None or model_channels == _GRAY else model_channels
-            self.sample = ranges.sample_of(source, expected, folder.nodata)
+            self.sample = ranges.sample_of(source, None if expected == _RGB else expected, folder.nodata)
             channels = _channels_of_files(self.sample, expected)
+            if model_channels == _RGB and self.sample.file_with_fourth_band and not folder.rgb_bands:
+                raise UserError(
+                    f"{self.sample.file_with_fourth_band} has a fourth band after RGB, such as infrared, and the model "
+                    "takes three. Give --data.rgb_bands [1,2,3] to do without it, or [4,1,2] to show it. A run of "
+                    "`dclfw fit --config segment` uses all four."
+                )
         if folder.rgb_bands:
             check_range("Each of data.rgb_bands", max(folder.rgb_bands), 1, channels)
         shown = None if model_channels is None else (model_channels, folder.rgb_bands)
@@ -201,6 +240,15 @@ class ImageSet:
         if clipped:
             line += f" {clipped:.2%} of a sample is clipped to it."
         return line
+
+
+def _names_pictures(root: Path, text: str) -> bool:
+    """Tell whether the user's training images are files, and not the frames of the videos in that folder."""
+    try:
+        list_named(root, text, "--data.train_images")
+    except UserError:
+        return False
+    return True
 
 
 def _refuse_unlike_types(sample: PixelSample) -> None:

@@ -10,6 +10,7 @@ from tqdm import tqdm
 
 from dclfw.base.errors import UnreadableImageError
 from dclfw.base.spacing import evenly_spaced
+from dclfw.data.files.dividing import stored_bytes
 from dclfw.data.files.source import FileSource
 
 _SHRINK = 8  # a JPEG still has to be decoded whole, but at a fraction of the cost
@@ -64,8 +65,8 @@ def _affordable(source: FileSource, wanted: int) -> int:
     """Return how many of a source's files to open, which is fewer than ``wanted`` if the files are large."""
     sizes = []
     for index in evenly_spaced(len(source), _SIZED_FILES):
-        with suppress(OSError):
-            sizes.append(source.path(index).stat().st_size)
+        with suppress(OSError, UnreadableImageError):
+            sizes.append(stored_bytes(source.path(index)))
     usual_bytes = max(1, int(np.median(sizes or [1])))
     affordable = wanted * _BYTES_PER_THOUSAND_FILES // (1000 * usual_bytes)
     return min(wanted, max(_FEWEST_OPENED, affordable))

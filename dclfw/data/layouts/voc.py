@@ -19,7 +19,8 @@ from dclfw.data.files.source import FileSource, Objects, Paths
 from dclfw.data.layouts.base import Layout, file_sources
 from dclfw.data.layouts.voc_annotations import read_annotation
 from dclfw.data.masks.class_names import lists_in
-from dclfw.data.masks.source import MaskedSource, MaskOptions, MaskSet
+from dclfw.data.masks.pictures import PictureMasks
+from dclfw.data.masks.source import MaskedSource, MaskFiles, MaskOptions
 from dclfw.data.related import related_groups
 from dclfw.data.source import Splits
 
@@ -193,12 +194,13 @@ class VocLayout(Layout):
         return [path for year in self._years for path in year.images(year.main_ids(split))]
 
     @cached_property
-    def _mask_set(self) -> MaskSet:
+    def _mask_set(self) -> PictureMasks:
         year = self._year_of_masks
         assert year is not None
         ids = year.ids("Segmentation", "trainval")
         paths = Paths(year.folder / "SegmentationClass" / f"{id_}.png" for id_ in ids)
-        mask_set = MaskSet(year.folder, paths, self._options, lists_in(year.folder))
+        files = MaskFiles(year.folder, Paths(year.images(ids)), paths, lists_in(year.folder))
+        mask_set = PictureMasks(files, self._options._replace(kind=self._options.kind or "classes"))
         self.notes += mask_set.notes
         object_names = year.object_names(ids[index] for index in evenly_spaced(len(ids), _NAMING_FILES))
         if not mask_set.names and _are_vocs_classes(mask_set.classes, object_names):

@@ -1,7 +1,9 @@
-"""From mask files to class labels.
+"""From mask files to class labels. **A new kind of labels** subclasses ``source.Masks``.
 
-- ``stored``: a mask's numbers, as its file holds them. It reads every format that ``dclfw.data.files`` reads.
-- ``format``: the rule by which those numbers become classes. ``format_choice`` picks the rule for a whole set.
+- ``source``: what all kinds share, and images with their masks as an ``ImageSource``. ``fitting`` aligns the two.
+- ``pictures``: a mask for each image. ``stored`` gives its numbers, and ``format`` the rule that makes them classes.
+- ``format_choice``, ``edges``, ``instances``: picking that rule for a whole set.
+- ``layers``: a file for each class.
+- ``shapes``, ``labelme``, ``yolo``, ``label_studio``: the files of labelling tools.
 - ``class_names``, ``color_map``: the files in which a set lists its classes and their colors.
-- ``source``: image files with their masks, as an ``ImageSource``.
 """

@@ -50,7 +50,8 @@ def read_names(path: Path, classes: Collection[int] = ()) -> dict[int, str]:
         if name_column is not None and number_column is not None:
             return _numbered_names(path, written[place + 1 :], number_column, name_column)
         if name_column is not None and _is_header(path, header, place, written[place + 1 :], classes):
-            return dict(enumerate(_cell(cells, name_column) for cells in written[place + 1 :]))
+            below = written[place + 1 :]
+            return dict(enumerate(_cell(cells, name_column) if header[1:] else ", ".join(cells) for cells in below))
     lines = [", ".join(cells) for cells in rows]
     names = _read_numbered_lines([line for line in lines if line], classes)
     if names is not None:

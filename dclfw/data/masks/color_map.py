@@ -11,6 +11,7 @@ from PIL import ImageColor
 from dclfw.base.errors import UserError
 from dclfw.base.tables import read_table, title_of
 from dclfw.core.geometry import IGNORE
+from dclfw.data.masks.edges import are_flat, lie_between
 
 _ROLE_BY_TITLE = {
     **dict.fromkeys(("r", "red"), "r"),
@@ -22,7 +23,7 @@ _ROLE_BY_TITLE = {
 }
 _HEADER_LINES = 3  # a header is among so many first lines, as a title may come before it
 _FARTHEST = 40  # the distance in RGB up to which a JPEG's color is taken for a listed one
-_MOST_BLURRED = 0.2  # the share of a JPEG's pixels that may be near no listed color
+_MOST_BLURRED = 0.2  # the share of a mask's pixels that may have no listed color
 _NO_COLOR = -1
 
 _HEX = r"#[0-9a-fA-F]{6}"
@@ -44,28 +45,25 @@ class ColorMap(NamedTuple):
     """The name of each class."""
 
     def decode(self, pixels: np.ndarray, origin: Path, nearest: bool = False) -> np.ndarray:
-        """Turn RGB (H, W, 3) into classes (H, W). A color that is not listed is an error.
+        """Turn RGB (H, W, 3) into classes (H, W). Blends on the edges are ignored, and any other color is an error.
 
         Args:
             pixels: The mask.
             origin: The mask's file, for the error.
-            nearest: Whether a color may be a little off. The few pixels on blurred edges are then ignored.
+            nearest: Whether a color may be a little off, as in a JPEG.
         """
         listed, classes = np.array(sorted(self.classes.items())).T
         colors = pixels.astype(np.int64) @ np.array([1 << 16, 1 << 8, 1])
         if nearest:
             colors = _nearest_listed(colors, listed)
-            is_blurred = colors == _NO_COLOR
-            if is_blurred.mean() < _MOST_BLURRED:
-                return np.where(is_blurred, IGNORE, classes[listed.searchsorted(colors)])
         rows = listed.searchsorted(colors).clip(max=len(listed) - 1)
         is_unknown = listed[rows] != colors
-        if is_unknown.any():
+        if is_unknown.any() and not _are_blends(is_unknown, pixels, colors, nearest):
             raise UserError(
                 f"{origin} has {is_unknown.sum()} pixel(s) of colors that {self.path} does not list, such as "
                 f"{tuple(pixels[is_unknown][0].tolist())}. Add them, or save the masks without smoothing."
             )
-        return classes[rows]
+        return np.where(is_unknown, IGNORE, classes[rows])
 
 
 class _Entry(NamedTuple):
@@ -103,6 +101,13 @@ def read_color_map(path: Path) -> ColorMap:
     if not classes:
         raise UserError(f"{path} lists no colors. {_FORM}")
     return ColorMap(path, classes, names)
+
+
+def _are_blends(is_unknown: np.ndarray, pixels: np.ndarray, colors: np.ndarray, is_lossy: bool) -> bool:
+    """Tell whether the unknown ones among the ``colors`` (H, W) of some ``pixels`` (H, W, 3) are only on edges."""
+    if is_unknown.mean() >= _MOST_BLURRED:
+        return False
+    return is_lossy or (not (is_unknown & are_flat(colors)).any() and lie_between(pixels, is_unknown))
 
 
 def _nearest_listed(colors: np.ndarray, listed: np.ndarray) -> np.ndarray:

@@ -1,20 +1,18 @@
 """The rule by which the stored numbers of a mask become classes."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from dclfw.base.errors import UserError
 from dclfw.core.geometry import IGNORE
 from dclfw.data.masks.color_map import ColorMap
+from dclfw.data.masks.edges import are_flat, is_black_and_white, noise_of
 from dclfw.data.masks.stored import WHITE, StoredMask
 
-_JPEG_NOISE = 8  # how far compression moves a flat area's gray level
-_LEAST_AREA = 0.05  # the share of a mask that a gray level must fill to be a class
-# The gray pixels of a mask are smoothed edges if they are few, if few of them are flat, and if they have many levels.
-_MOST_EDGE_PIXELS = 0.3
-_MOST_FLAT_EDGE_PIXELS = 0.2
-_MOST_LEVELS_OF_CLASSES = 16
+MaskKind = Literal["classes", "instances", "per_class"]
+"""What a set's masks hold: the classes' numbers, a number for each object, or one class in each file or channel."""
 
 
 class MaskFormat(NamedTuple):
@@ -28,6 +26,12 @@ class MaskFormat(NamedTuple):
     """Whether the masks are black and white, which are then the classes 0 and 255."""
     by_gray: bool = False
     """Whether a palette's gray levels are the classes, because its entries are numbered anew in each file."""
+    are_instances: bool = False
+    """Whether the numbers count objects, which are then all of the class 1."""
+    first_channel: int | None = None
+    """If each channel is a class: the first one's number. That is 1 if a pixel in no channel is the background."""
+    levels: frozenset[int] | None = None
+    """If edges were smoothed: the gray levels that are known to be classes. Those between them are ignored."""
 
     def classes(self, mask: StoredMask) -> np.ndarray:
         """Return each pixel's class (H, W), with ``IGNORE`` for the unlabelled pixels."""
@@ -35,6 +39,10 @@ class MaskFormat(NamedTuple):
             numbers = self.colors.decode(mask.colors(), mask.path, nearest=mask.is_lossy)
         elif self.two_classes:
             numbers = self._black_or_white(mask)
+        elif self.first_channel is not None:
+            numbers = self._by_channel(mask, self.first_channel)
+        elif self.are_instances:
+            numbers = np.sign(np.atleast_3d(mask.numbers).max(axis=-1)).astype(np.int64)
         else:
             numbers = self.gray(mask)
             if mask.is_lossy:
@@ -43,19 +51,24 @@ class MaskFormat(NamedTuple):
                     "so its classes are ambiguous. Save the masks as PNG, or list each class's color or gray level, "
                     "such as `road 128 128 128`, in a file for --data.color_map."
                 )
+            if self.levels is not None:
+                numbers = np.where(
+                    np.isin(numbers, [*self.levels, *np.unique(numbers[are_flat(numbers)])]), numbers, IGNORE
+                )
         return np.where((numbers < 0) | (numbers == self.ignore_index), IGNORE, numbers)
 
     def has_colors(self, mask: StoredMask) -> bool:
         """Tell whether a mask is a color picture, whose pixels do not hold one number each."""
         numbers = self._numbers(mask)
-        return numbers.ndim == 3 and bool((np.ptp(numbers, axis=-1) > _noise(mask.is_lossy)).any())
+        return numbers.ndim == 3 and bool((np.ptp(numbers, axis=-1) > noise_of(mask.is_lossy)).any())
 
     def gray(self, mask: StoredMask) -> np.ndarray:
         """Return the one number (H, W) that each pixel holds."""
         if self.has_colors(mask):
             raise UserError(
                 f"{mask.path} is a color picture. Say which color is which class with --data.color_map FILE, "
-                "or save class indices as a gray or palette PNG."
+                "or save class indices as a gray or palette PNG. If each channel is a class, give --data.mask_kind "
+                "per_class, and if each object has its own color, --data.mask_kind instances."
             )
         numbers = self._numbers(mask)
         if numbers.ndim == 3:
@@ -64,6 +77,11 @@ class MaskFormat(NamedTuple):
 
     def _numbers(self, mask: StoredMask) -> np.ndarray:
         return mask.colors() if self.by_gray else mask.numbers
+
+    def _by_channel(self, mask: StoredMask, first: int) -> np.ndarray:
+        channels = np.moveaxis(np.atleast_3d(mask.numbers), -1, 0)
+        is_on = channels > channels.max() // 2
+        return stacked(dict(enumerate(is_on, first)), background=0 if first else IGNORE)
 
     def _black_or_white(self, mask: StoredMask) -> np.ndarray:
         """Return 0 or 255 for each pixel, whichever is nearer."""
@@ -77,28 +95,9 @@ class MaskFormat(NamedTuple):
         return np.where(gray < 0, IGNORE, rounded)
 
 
-def is_black_and_white(gray: np.ndarray, is_lossy: bool) -> bool:
-    """Tell whether all pixels (H, W) are 0 or 255, but for compression's noise and for edges that were smoothed."""
-    if gray.max() > WHITE:
-        return False
-    gray = gray.clip(0)
-    # A class fills areas with one level. An edge has many levels, and is thin.
-    inner = gray[1:, 1:]
-    is_flat = (inner == gray[:-1, 1:]) & (inner == gray[1:, :-1])
-    fills_an_area = np.bincount(inner[is_flat].astype(int), minlength=WHITE + 1) > _LEAST_AREA * gray.size
-    if is_lossy and fills_an_area[: WHITE // 2].sum() > 1:  # classes such as 0, 1 and 2, which lie within the noise
-        return False
-    is_between = (gray > _noise(is_lossy)) & (gray < WHITE - _noise(is_lossy))
-    if not is_between.any():
-        return True
-    flat_between = (is_flat & is_between[1:, 1:]).sum()
-    is_thin = flat_between < _MOST_FLAT_EDGE_PIXELS * is_between.sum() and is_between.mean() < _MOST_EDGE_PIXELS
-    if not is_thin:
-        return False
-    if is_lossy:
-        return True
-    return bool(len(np.unique(gray[is_between])) > _MOST_LEVELS_OF_CLASSES and gray.max() > WHITE // 2)
-
-
-def _noise(is_lossy: bool) -> int:
-    return _JPEG_NOISE if is_lossy else 0
+def stacked(layers: Mapping[int, np.ndarray], background: int = 0) -> np.ndarray:
+    """Return the classes (H, W), given where each is. The smaller lies over the larger, as a cup does in its disc."""
+    labels = np.full(next(iter(layers.values())).shape, background, np.int64)
+    for number in sorted(layers, key=lambda number: (number != 0, -np.count_nonzero(layers[number]))):
+        labels[layers[number]] = number
+    return labels

@@ -1,7 +1,8 @@
-"""Image files with mask files, and the one way in which all masks of a set are read."""
+"""Image files with their masks, and what all kinds of masks share."""
 
 import os
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,12 +13,13 @@ from torch import Tensor
 from dclfw.base.errors import UserError
 from dclfw.base.spacing import evenly_spaced
 from dclfw.core.geometry import IGNORE
-from dclfw.data.files import decode
 from dclfw.data.files.source import FileSource, MaskReader, Paths
-from dclfw.data.masks.class_names import COLOR_FILES, COMPLETE_LIST, NAME_FILES, find_file, read_names
+from dclfw.data.masks.class_names import COLOR_FILES, NAME_FILES, find_file, read_names
 from dclfw.data.masks.color_map import ColorMap, read_color_map
-from dclfw.data.masks.format_choice import check_unseen_white, choose_format, is_in_color
-from dclfw.data.masks.stored import WHITE, read_stored
+from dclfw.data.masks.fitting import Drawn, Fitting
+from dclfw.data.masks.format import MaskFormat, MaskKind
+
+BACKGROUND = "background"
 
 _MOST_CLASSES = 2**16 - 1
 _LOCATED_MASKS = 8  # how many masks tell in which folders the masks are
@@ -32,6 +34,8 @@ class MaskOptions(NamedTuple):
     """The class of each color, for masks in color."""
     are_wanted: bool = True
     """Whether the masks are read. If not, they are only kept apart from the images."""
+    kind: MaskKind | None = None
+    drawn: Drawn | None = None
 
     @classmethod
     def of(cls, ignore_index: int | None, color_map: str | None, are_wanted: bool = True) -> "MaskOptions":
@@ -40,78 +44,101 @@ class MaskOptions(NamedTuple):
         return cls(ignore_index, colors, are_wanted)
 
 
-class MaskSet:
-    """How all masks of a data set are read, and what their classes are called.
+class MaskFiles(NamedTuple):
+    """The masks of all splits of a set."""
 
-    Args:
-        root: The data set's folder.
-        paths: The masks of all splits.
-        options: What the user has said of the masks.
-        others: The files below ``root`` that are no images. Those that list classes or colors are read.
-    """
+    root: Path
+    images: Paths
+    """The images that have masks. Some may be parts of their files."""
+    masks: Paths
+    """The file of each one's mask."""
+    others: Sequence[str] = ()
+    """The files below the root that are no images."""
 
-    def __init__(self, root: Path, paths: Paths, options: MaskOptions, others: Sequence[str]) -> None:
-        lists = _lists_above_masks(root, paths, others)
-        color_file = find_file(lists, COLOR_FILES)
-        name_file = find_file(lists, NAME_FILES)
+    def list_among(self, known: Sequence[str]) -> str | None:
+        """Return the list of classes or colors that has a ``known`` name, in a folder above a mask.
+
+        A list in any other folder is of other labels, such as YOLO's boxes.
+        """
+        places = evenly_spaced(len(self.masks), _LOCATED_MASKS)
+        some_masks = [os.path.relpath(self.masks[index], self.root) for index in places]
+        lists = []
+        for path in self.others:
+            if path.lower().endswith((*COLOR_FILES, *NAME_FILES, *known)):
+                folder = path[: path.rfind("/") + 1]
+                if not folder or any(mask.startswith(folder) for mask in some_masks):
+                    lists.append(path)
+        return find_file(lists, known)
+
+
+class Masks:
+    """How all masks of a data set are read. A subclass implements :meth:`drawn`, and names the classes."""
+
+    def __init__(self, files: MaskFiles, options: MaskOptions) -> None:
+        self.files = files
+        self.format = MaskFormat(options.ignore_index)
+        self.names: dict[int, str] = {}
         self.notes: list[str] = []
         """What has been decided about the masks that the user should know."""
-        colors = options.colors
-        if colors is None and color_file and is_in_color(paths):
-            colors = read_color_map(root / color_file)
-            self.notes.append(f"The masks are in color, and are read by the table in {root / color_file}.")
-        self.list_file = name_file if colors is None else color_file
-        """The one of ``others`` that lists the classes."""
+        self.used_files: list[str] = []
+        """Those of the files of other formats that are read, such as the list of the classes."""
+        self._fitting = Fitting(files.images, self._drawn_for, options.drawn)
 
-        names_path = root / name_file if name_file and colors is None else None
-        named_classes = len(read_names(names_path)) if names_path else 0
-        choice = choose_format(paths, options.ignore_index, colors, named_classes)
-        self.format, self.classes, note, self._is_white_unseen = choice
-        self._paths = paths
-        if note:
-            self.notes.append(note)
-        self.names = self._names(names_path) if colors is None else colors.names
-        self._are_all_named = named_classes > 0 and name_file == COMPLETE_LIST and not self.format.two_classes
+    def drawn(self, mask: Path, image: Path) -> np.ndarray:
+        """Return the classes (h, w) that a mask has for an image, at the mask's own resolution and orientation."""
+        raise NotImplementedError
+
+    def files_with(self, mask: Path) -> list[Path]:
+        """Return all files that an image's labels are read from, given the first."""
+        return [mask]
 
     def labels(self, mask_path: Path, image_path: Path) -> Tensor:
-        """Return the classes (H, W) in the mask of an image. A mask is drawn on the upright image."""
-        mask = read_stored(mask_path)
-        classes = self.format.classes(mask)
-        if self._is_white_unseen and check_unseen_white(mask, self._paths, self.format):
-            self._is_white_unseen = False
-        width, height = decode.upright_size(image_path)
-        if classes.shape != (height, width):
-            raise UserError(
-                f"{mask_path} is {classes.shape[1]} x {classes.shape[0]}, but its image {image_path} is "
-                f"{width} x {height}. A mask must have the size of its image."
-            )
+        """Return the classes (H, W) in the mask of an upright image."""
+        classes = self._fitting.fitted(self.drawn(mask_path, image_path), mask_path, image_path)
         if classes.max() >= _MOST_CLASSES:
             raise UserError(
                 f"{mask_path} has the label {classes.max()}, and classes must be below {_MOST_CLASSES}. If it marks "
                 f"unlabelled pixels, give --data.ignore_index {classes.max()}."
             )
-        labels = torch.from_numpy(classes)
-        if self._are_all_named:
-            self._check_named(labels, mask_path)
-        return labels
+        return torch.from_numpy(classes.astype(np.int64, copy=False))
 
-    def _names(self, names_path: Path | None) -> dict[int, str]:
-        """Return the names in a file, now that the masks' classes are known."""
-        if names_path is None:
-            return {}
-        names = read_names(names_path, self.classes)
-        if not self.format.two_classes or WHITE in names:
-            return names
-        classes = (WHITE,) if len(names) == 1 else (0, WHITE)  # a single name is that of the foreground
-        return dict(zip(classes, names.values(), strict=False))
+    @cached_property
+    def fitting_notes(self) -> list[str]:
+        """What is done to the masks so that they fit their images. It takes reading some."""
+        return list(self._fitting.notes())
 
-    def _check_named(self, labels: Tensor, mask_path: Path) -> None:
-        unknown = set(labels.unique().tolist()) - {IGNORE, *self.names}
-        if unknown:
-            raise UserError(
-                f"{mask_path} has the label {min(unknown)}, which is not one of the {len(self.names)} "
-                f"listed classes. List it, or give --data.ignore_index {min(unknown)}."
-            )
+    def _number_classes(self, found: Sequence[str], lists: Sequence[str] = NAME_FILES) -> dict[str, int]:
+        """Name the classes, and return the number of each ``found`` name. 0 is the background.
+
+        They are numbered as the set's list of classes has them, if that has them all, and else in their order.
+        """
+        backgrounds = [name for name in found if _is_background(name)]
+        listed = [name for name in found if name not in backgrounds]
+        if (path := self.files.list_among(lists)) is not None:
+            in_file = [name for _, name in sorted(read_names(self.files.root / path).items())]
+            in_file = [name for name in in_file if not _is_background(name) and name != "__ignore__"]
+            if set(map(_key, listed)) <= set(map(_key, in_file)):
+                listed = in_file
+                self.used_files.append(path)
+        numbers = {key: number for number, key in enumerate(dict.fromkeys(map(_key, listed)), 1)}
+        self.names = dict(sorted({0: BACKGROUND, **{numbers[_key(name)]: name for name in listed[::-1]}}.items()))
+        if len(self.names) > 255 and self.format.ignore_index == 255:
+            self.format = MaskFormat(None)
+        return {name: 0 if name in backgrounds else numbers[_key(name)] for name in found}
+
+    def _ignoring(self, classes: np.ndarray) -> np.ndarray:
+        return np.where(classes == self.format.ignore_index, IGNORE, classes)
+
+    def _drawn_for(self, index: int) -> np.ndarray:
+        return self.drawn(self.files.masks[index], self.files.images[index])
+
+
+def _key(name: str) -> str:
+    return "".join(filter(str.isalnum, name.casefold())) or name
+
+
+def _is_background(name: str) -> bool:
+    return _key(name) in (BACKGROUND, "bg")
 
 
 class MaskedSource(FileSource):
@@ -135,19 +162,3 @@ class MaskedSource(FileSource):
 
     def labels(self, index: int) -> Tensor:
         return self._reader.labels(self._masks[index], self.path(index))
-
-
-def _lists_above_masks(root: Path, masks: Paths, others: Sequence[str]) -> list[str]:
-    """Return the lists of classes or colors that are in a folder above a mask.
-
-    A list in any other folder is of other labels, such as YOLO's boxes.
-    """
-    some_masks = [os.path.relpath(masks[index], root) for index in evenly_spaced(len(masks), _LOCATED_MASKS)]
-    lists = []
-    for path in others:
-        if not path.lower().endswith((*COLOR_FILES, *NAME_FILES)):
-            continue
-        folder = path[: path.rfind("/") + 1]
-        if not folder or any(mask.startswith(folder) for mask in some_masks):
-            lists.append(path)
-    return lists

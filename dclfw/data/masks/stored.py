@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dclfw.base.errors import UserError
-from dclfw.data.files import arrays, decode, formats
+from dclfw.data.files import decode, formats, parts
 
 WHITE = 255
 WHITE_IN_16_BITS = 2**16 - 1
@@ -18,14 +18,14 @@ class StoredMask(NamedTuple):
 
     path: Path
     numbers: np.ndarray
-    """(H, W), or (H, W, 3) for a picture in color. A negative number is an unlabelled pixel."""
+    """(H, W), or (H, W, C) for colors or for a channel per class. A negative number is an unlabelled pixel."""
     palette: np.ndarray | None = None
     """(256, 3), the color of each number, if the file has a palette."""
 
     @property
     def is_lossy(self) -> bool:
         """Whether compression may have changed the numbers."""
-        return formats.is_lossy(self.path.name)
+        return formats.is_lossy(parts.file_of(self.path).name)
 
     @property
     def is_gray_gif(self) -> bool:
@@ -33,6 +33,13 @@ class StoredMask(NamedTuple):
         if self.path.suffix.lower() != ".gif":
             return False
         return all(red == green == blue for red, green, blue in self.used_colors().values())
+
+    @property
+    def has_channel_per_class(self) -> bool:
+        """Whether each channel says where one class is. A picture of pure colors is not taken so."""
+        if self.numbers.ndim == 2 or not _are_binary(self.numbers):
+            return False
+        return self.numbers.shape[-1] != 3 or bool(self.numbers.max() == 1 and np.ptp(self.numbers, axis=-1).any())
 
     def colors(self) -> np.ndarray:
         """Return the picture in RGB (H, W, 3)."""
@@ -51,36 +58,33 @@ class StoredMask(NamedTuple):
 
 
 def read_stored(path: Path) -> StoredMask:
-    """Read a mask file. NaN, the largest number of a wide type, and most declared marks for no data become -1."""
-    numbers, palette, nodata = _read_file(path)
-    if numbers.shape[-1] in (2, 4):
+    """Read a mask. NaN, the largest number of a wide type, and most declared marks for no data become -1."""
+    raster = decode.read_own_numbers(path)
+    numbers = np.moveaxis(raster.numbers, 0, -1)
+    is_array = formats.may_have_parts(parts.file_of(path).name)
+    if numbers.shape[-1] in (2, 4) and not (is_array and _are_classes(numbers, raster.extra)):
         numbers = _without_alpha(numbers)
-    if numbers.dtype == np.uint16 and np.isin(numbers, (0, WHITE_IN_16_BITS)).all():
+    if numbers.dtype == np.uint16 and ((numbers == 0) | (numbers == WHITE_IN_16_BITS)).all():
         numbers = (numbers >> 8).astype(np.uint8)  # black and white
     # GDAL's tools often declare 0, which is a class all the same. What 255 means is for `ignore_index` to say.
-    if nodata and nodata != WHITE:
-        numbers = np.where(numbers == nodata, -1.0, numbers)
-    if numbers.shape[-1] not in (1, 3):
-        raise UserError(f"{path} has {numbers.shape[-1]} channels. Save a mask as one channel of class indices.")
+    if raster.nodata and raster.nodata != WHITE:
+        numbers = np.where(numbers == raster.nodata, -1.0, numbers)
+    if numbers.shape[-1] not in (1, 3) and not _are_binary(numbers):
+        raise UserError(
+            f"{path} has {numbers.shape[-1]} channels. Save a mask as one channel of class indices, or as a channel of "
+            "0 and 1 for each class."
+        )
     numbers = _as_integers(numbers, path)
-    return StoredMask(path, numbers[..., 0] if numbers.shape[-1] == 1 else numbers, palette)
+    return StoredMask(path, numbers[..., 0] if numbers.shape[-1] == 1 else numbers, raster.palette)
 
 
-def _read_file(path: Path) -> tuple[np.ndarray, np.ndarray | None, float | None]:
-    """Return a file's numbers (H, W, C), its palette if it has one, and any mark that it declares for no data."""
-    with decode.blaming(path):
-        is_array = arrays.is_array(path)
-    if is_array:
-        raster = decode.read_raster(path)
-        return np.moveaxis(raster.numbers, 0, -1), None, raster.nodata
-    with decode.opened(path) as file:
-        picture = decode.upright(file)
-        numbers = np.atleast_3d(np.array(picture))
-        if picture.mode not in ("P", "PA"):
-            return numbers, None, None
-        listed = np.array(picture.getpalette() or (), np.uint8)
-        palette = np.pad(listed, (0, 256 * 3 - len(listed))).reshape(256, 3)
-        return numbers, palette, None
+def _are_binary(numbers: np.ndarray) -> bool:
+    return bool(((numbers == 0) | (numbers == numbers.max())).all())
+
+
+def _are_classes(numbers: np.ndarray, alpha: int) -> bool:
+    """Tell whether the channels (H, W, C) are of classes. tifffile calls the last of any four channels alpha."""
+    return _are_binary(numbers) and (not alpha or numbers.max() <= 1 or np.count_nonzero(numbers, axis=-1).max() == 1)
 
 
 def _without_alpha(numbers: np.ndarray) -> np.ndarray:

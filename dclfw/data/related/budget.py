@@ -9,6 +9,8 @@ import numpy as np
 
 from dclfw.base.errors import UserError
 from dclfw.base.spacing import evenly_spaced
+from dclfw.data.files import parts
+from dclfw.data.files.dividing import stored_bytes
 from dclfw.data.files.source import FileSource
 from dclfw.data.source import ImageSource, file_state
 from dclfw.storage.cache import CACHE_VERSION, Arrays, Cache, digest
@@ -34,6 +36,8 @@ def cached(
         return compute()
     state_of = cache(_state)  # an archive holds many images
     states = [state_of(_file_with(source, int(index))) for source, indices in files for index in indices]
+    names = [name for source, indices in files for name in source.names()[indices].tolist()]
+    states += [name.hex() for name in names if name.endswith(parts.ENDING.encode())]
     return Cache("related").fetch(f"{digest([str(CACHE_VERSION), *key, *states])}.npz", compute)
 
 
@@ -62,14 +66,14 @@ def _usual_bytes(source: ImageSource, indices: np.ndarray) -> int:
             elif (content := source.content(index)) is not None:
                 sizes.append(len(content))
             else:
-                sizes.append(source.path(index).stat().st_size)
+                sizes.append(stored_bytes(source.path(index)))
     return max(1, sorted(sizes)[len(sizes) // 2])
 
 
 def _file_with(source: FileSource, index: int) -> Path:
     """Return an image's file, or the archive that the image is in."""
     path = source.path(index)
-    return path if source.is_in_files else next(filter(Path.exists, path.parents))
+    return parts.file_of(path) if source.is_in_files else next(filter(Path.exists, path.parents))
 
 
 def _state(file: Path) -> str:

@@ -23,6 +23,7 @@ AXES = 2
 _SMALLEST_STRIDE = 16  # numbers that go up in such steps are offsets in pixels, and not counts
 _FEWEST_TILES = 3
 
+_PART = re.compile(r"(.*)\.\w+/(?:r\d+of\d+_c\d+of\d+|(?:image|page|[a-z])\d{4,})[^/]*")  # see files.parts
 _START = r"(?<![a-z])"
 _EXPORTED = re.compile(r"(.*?)(?:_(?:jpe?g|png|bmp|tiff?|webp))?\.rf\.[0-9a-z]+")
 _AXIS = r"(row|col|column|top|left|[rcxy])[-_=]?\d+"
@@ -86,6 +87,11 @@ def natural_key(stem: str) -> list[str | int]:
 def sure_families(stems: Sequence[str]) -> dict[str, list[int]]:
     """Return the places of the images whose names show a common origin, by the name of that origin."""
     families = defaultdict(list)
+    matches = [_PART.fullmatch(stem) for stem in stems]
+    for place, match in enumerate(matches):
+        if match:
+            families[match[0].rpartition("/")[0]].append(place)
+    stems = [match[1] if match else stem for stem, match in zip(stems, matches, strict=True)]
     originals = [original_of(stem) for stem in stems]
     for place, (stem, original) in enumerate(zip(stems, originals, strict=True)):
         if original != stem:

@@ -15,12 +15,14 @@ from tqdm import tqdm
 from dclfw.base.distributed import available_cores
 from dclfw.base.errors import UserError
 from dclfw.data.files import decode, formats
+from dclfw.data.files.reading import numbers_of
 from dclfw.data.files.source import FileSource
 from dclfw.data.source import ImageSource
 
 SIDE = 64
 COLOR_SIDE = 16
 
+_SAMPLED_SIDE = 256  # pixels that are kept at least, as all of a large image's floats would take much memory
 _MOST_THREADS = 8  # each may hold a whole image of 2^26 pixels
 # The marks that files use without declaring them. Beside one, all else in an image would look plain.
 _NO_DATA_UP_TO = -9999
@@ -81,6 +83,8 @@ def _pixels(source: ImageSource, index: int) -> Tensor:
     path = source.path(index)
     content = source.content(index)
     if content is None and not formats.is_lossy(path.name):
-        return decode.numbers_of(decode.read_raster(path), None)
+        raster = decode.read_sample(path)
+        step = 1 if raster.numbers.dtype == np.uint8 else max(1, min(raster.numbers.shape[1:]) // _SAMPLED_SIDE)
+        return numbers_of(raster._replace(numbers=raster.numbers[:, ::step, ::step]), None)
     picture = decode.open_image(path, content)
     return picture.decode(min(picture.size) / SIDE)

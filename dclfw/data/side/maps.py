@@ -12,7 +12,8 @@ from dclfw.base.errors import UserError
 from dclfw.core import geometry
 from dclfw.core.pixel_values import LARGEST_NUMBER
 from dclfw.core.types import View
-from dclfw.data.files import arrays, decode
+from dclfw.data.files import decode, formats, parts
+from dclfw.data.files.dividing import followed
 from dclfw.data.files.source import Paths
 from dclfw.data.source import ImageSource, check_same_shape
 
@@ -29,9 +30,9 @@ class MapFiles:
         self.paths = paths
 
     def __call__(self, source: ImageSource, index: int) -> Tensor:
-        pixels = read_map(self.paths[index])
         image = source.file_of(index)
         assert image is not None, "map files are found by their images' files"
+        pixels = read_map(followed(self.paths[index], image))
         height, width = pixels.shape[-2:]
         check_same_shape((width, height), self.paths[index], decode.upright_size(image), image)
         return pixels
@@ -42,12 +43,13 @@ def read_map(path: Path) -> Tensor:
 
     Each color of a picture is one integer. A JPEG's numbers are inexact, so they are floats.
     """
-    numbers, nodata = _read_channels(path)
+    raster = decode.read_own_numbers(path)
+    numbers, nodata = raster.numbers[: len(raster.numbers) - raster.extra], raster.nodata
     is_in_color = numbers.dtype == np.uint8 and len(numbers) == 3
     if is_in_color and not np.ptp(numbers, axis=0).any():  # a gray picture that was saved as RGB
         numbers = numbers[:1]
         is_in_color = False
-    if numbers.dtype.kind == "f" or path.suffix.lower() in decode.JPEG:
+    if numbers.dtype.kind == "f" or formats.is_lossy(parts.file_of(path).name):
         is_known = (np.abs(numbers.astype(np.float64)) < LARGEST_NUMBER) & (numbers != nodata)
         return torch.from_numpy(np.where(is_known, numbers, math.nan).astype(np.float32))
     if is_in_color:
@@ -55,19 +57,6 @@ def read_map(path: Path) -> Tensor:
     if len(numbers) > 1:
         raise UserError(f"{path} has {len(numbers)} channels of integers. Save one number for each pixel, or floats.")
     return torch.from_numpy(numbers[0].astype(np.int64))
-
-
-def _read_channels(path: Path) -> tuple[np.ndarray, float | None]:
-    """Return a file's numbers (C, H, W) without any alpha channel, and the number that marks no data."""
-    with decode.blaming(path):
-        is_array = arrays.is_array(path)
-    if is_array:
-        raster = decode.read_raster(path)
-        return raster.numbers[: len(raster.numbers) - raster.extra], raster.nodata
-    with decode.opened(path) as file:
-        numbers = np.moveaxis(np.atleast_3d(np.array(decode.upright(file))), -1, 0)
-    channels = 3 if len(numbers) >= 3 else 1
-    return numbers[:channels], None
 
 
 def _colors_as_integers(colors: np.ndarray) -> np.ndarray:

@@ -12,9 +12,12 @@ from dclfw.base import distributed
 from dclfw.base.errors import UserError, check_range, log
 from dclfw.core.component import Component
 from dclfw.data.discovery.sorting import SortedFiles
+from dclfw.data.files import parts
+from dclfw.data.files.dividing import followed
 from dclfw.data.files.source import FileSource, Paths
 from dclfw.data.layouts.companions import Companions
-from dclfw.data.masks.source import MaskedSource, MaskOptions, MaskSet
+from dclfw.data.masks.pictures import PictureMasks
+from dclfw.data.masks.source import MaskedSource, MaskFiles, MaskOptions
 from dclfw.data.source import ImageSource, name_of
 
 _LAST_NUMBER = re.compile(r"(.*?)(\d+)(\D*)", re.DOTALL)
@@ -118,6 +121,10 @@ def _clips(source: FileSource) -> list[list[int]]:
     return [[index for _, index in sorted(frames)] for frames in numbered.values()]
 
 
+def _part_for(file: Path, image: Path) -> Path:
+    return followed(file, image) if parts.is_part(image) else file
+
+
 class Registered(Partner):
     """Take the second view from another picture of the same place, such as that of another date or sensor.
 
@@ -145,13 +152,14 @@ class Registered(Partner):
 
     def among(self, source: ImageSource) -> Partners:
         found_masks = self._masks_among_pictures()
-        pictures = self._files.of(source, sorted(set(self._files.files) - set(found_masks.values())))
+        files = self._files.of(source, sorted(set(self._files.files) - set(found_masks.values())))
         assert isinstance(source, FileSource), "or else its pictures could not have been found"
+        pictures = Paths(_part_for(files[index], source.path(index)) for index in range(len(files)))
         partners = FileSource(pictures)
         if source.labelled and self._mask_files is not None:
             partners = self._masked(source, pictures, self._mask_files.of(source))
         elif source.labelled and found_masks:
-            masks = Paths(found_masks.get(str(pictures[index]), "") for index in range(len(pictures)))
+            masks = Paths(found_masks.get(str(files[index]), "") for index in range(len(files)))
             partners = self._masked(source, pictures, masks)
         partners.reading = source.reading
         return Partners(np.arange(len(source))[:, None], registered=True, source=partners)
@@ -163,7 +171,7 @@ class Registered(Partner):
         return {
             str(folder / image): str(folder / mask)
             for folder in self._files.folders
-            for image, mask in SortedFiles(folder, {}).masks.items()
+            for image, mask in SortedFiles(folder, {}, self._mask_options._replace(kind="classes")).masks.items()
         }
 
     def _masked(self, source: FileSource, pictures: Paths, masks: Paths) -> MaskedSource:
@@ -171,5 +179,7 @@ class Registered(Partner):
         has_mask = masks.present()
         if not has_mask.all():
             raise UserError(f"{pictures[int(has_mask.argmin())]} has no mask, although other partners have one.")
-        mask_set = source.mask_set() or MaskSet(masks[0].parent, masks, self._mask_options, ())
+        mask_set = source.mask_set()
+        if not isinstance(mask_set, PictureMasks):
+            mask_set = PictureMasks(MaskFiles(masks[0].parent, pictures, masks), self._mask_options)
         return MaskedSource(pictures, masks, mask_set)

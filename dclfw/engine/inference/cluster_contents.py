@@ -1,7 +1,7 @@
 """What each cluster holds, as the masks in a folder show it: also those that an earlier call has written."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -12,8 +12,9 @@ from torch import Tensor
 from tqdm import tqdm
 
 from dclfw.base.errors import UserError
-from dclfw.core.pixel_values import for_model
-from dclfw.data.files import decode
+from dclfw.core.pixel_values import filled, for_model
+from dclfw.data.files import decode, parts
+from dclfw.data.files.dividing import windows_of
 from dclfw.data.layouts.new_images import NewImages
 from dclfw.data.source import as_float
 from dclfw.engine.inference.mask_files import mask_path
@@ -23,6 +24,7 @@ from dclfw.pictures.classes import PALETTE
 from dclfw.pictures.clusters import EXAMPLES, cluster_sheet, example
 
 _SHOWN_SIDE = 128  # of a crop, in pixels at the scale that the encoder saw, which is eight patches
+_WINDOW = 1024  # the side of the pieces in which a large mask is read
 _SAMPLES = 8  # along a crop's side, to tell how much of the crop a cluster covers
 _FULL_ENOUGH = 0.75  # crops that a cluster covers more of are all as good, so that not only flat ones are shown
 
@@ -35,6 +37,7 @@ class _Crop(NamedTuple):
     lack: float
     luck: float
     image: int
+    """The number of its mask, or of that one's window."""
     top: int
     left: int
     side: int
@@ -46,26 +49,34 @@ def describe_clusters(
     """Draw the ``picture`` of the clusters. Return each one's share of the pixels with data, and the picture's path."""
     pixels = np.zeros(count, np.int64)
     best: list[list[_Crop]] = [[] for _ in range(min(count, len(PALETTE)))]
-    for index, stem in enumerate(tqdm(images.stems, "Describing the clusters", unit="mask", leave=False)):
-        mask = _read_mask(mask_path(out, stem))
+    pieces = [(index, piece) for index, stem in enumerate(images.stems) for piece in _pieces_of(mask_path(out, stem))]
+    for number, (index, piece) in enumerate(tqdm(pieces, "Describing the clusters", unit="mask", leave=False)):
+        mask = _read_mask(piece)
         if mask is None:
             continue
         for row in mask:  # which keeps a large mask from being widened to 64 bits whole
             pixels += np.bincount(row, minlength=count)[:count]
-        side = max(1, min(round(_SHOWN_SIDE / scales.get(stem, 1)), *mask.shape))
-        for cluster, crops in _crops_in(mask, index, side, len(best)).items():
+        side = max(1, min(round(_SHOWN_SIDE / scales.get(images.stems[index], 1)), *mask.shape))
+        for cluster, crops in _crops_in(mask, number, side, len(best)).items():
             best[cluster] = sorted([*best[cluster], *crops])[:EXAMPLES]
     shares = (pixels / max(1, pixels.sum())).tolist()
-    return shares, save(cluster_sheet(shares, _cut(best, images, out)), picture)
+    return shares, save(cluster_sheet(shares, _cut(best, images, pieces)), picture)
 
 
 def _read_mask(path: Path) -> np.ndarray | None:
     """Return a mask's numbers (H, W), or None if there is none, or if the user has put a picture in its place."""
-    with suppress(UserError), decode.opened(path) as file:
-        mask = np.array(file)
-        if mask.ndim == 2 and mask.dtype.kind == "u":
-            return mask
+    with suppress(UserError):
+        numbers = decode.read_own_numbers(path).numbers
+        if len(numbers) == 1 and numbers.dtype.kind == "u":
+            return numbers[0]
     return None
+
+
+def _pieces_of(mask: Path) -> list[Path]:
+    """Return a mask's path, or those of a large one's windows."""
+    with suppress(UserError):
+        return windows_of(mask, _WINDOW)
+    return []
 
 
 def _crops_in(mask: np.ndarray, image: int, side: int, count: int) -> dict[int, list[_Crop]]:
@@ -86,17 +97,18 @@ def _crops_in(mask: np.ndarray, image: int, side: int, count: int) -> dict[int, 
     return crops
 
 
-def _cut(best: list[list[_Crop]], images: NewImages, out: ResultsFolder) -> list[list[np.ndarray]]:
+def _cut(best: list[list[_Crop]], images: NewImages, pieces: Sequence[tuple[int, Path]]) -> list[list[np.ndarray]]:
     """Return each cluster's crops as pictures. Every image is read once."""
     wanted = defaultdict(list)
     for cluster, crops in enumerate(best):
         for crop in crops:
             wanted[crop.image].append((cluster, crop))
     pictures: dict[tuple[int, _Crop], np.ndarray] = {}
-    for index, of_image in wanted.items():
+    for number, of_image in wanted.items():
+        index, piece = pieces[number]
         with suppress(UserError):  # a mask of the user's stays, even if its image can no longer be read
-            image = images.image(index)
-            mask = _read_mask(mask_path(out, images.stems[index]))
+            image = filled(images.window(index, parts.split(piece)[1].cell))
+            mask = _read_mask(piece)
             if mask is not None and mask.shape == image.shape[1:]:
                 pictures |= {(cluster, crop): _picture(image, mask, cluster, crop) for cluster, crop in of_image}
     return [

@@ -11,6 +11,8 @@ from tqdm import tqdm
 
 from dclfw.base.errors import UnreadableImageError, UserError, check_range, log
 from dclfw.base.ledger import digest_of
+from dclfw.data.files import parts
+from dclfw.data.files.dividing import Dividing
 from dclfw.data.files.levels import refuse_other_ranges
 from dclfw.data.files.skipped import Skipped
 from dclfw.data.files.source import FileSource, Subset
@@ -57,12 +59,16 @@ class LabelledImages:
 
     def mask_files(self) -> set[Path]:
         """Return the resolved paths of the masks of every split."""
-        paths = set()
+        paths: set[Path] = set()
         for source in self.splits():
             for index in source.with_masks().tolist():
-                if path := source.label_file(index):
-                    paths.add(path.resolve())
+                paths.update(path.resolve() for path in source.label_files(index))
         return paths
+
+    def dividing(self) -> Dividing:
+        """Return what these images tell of the pages of new ones. It follows :meth:`read_for`."""
+        own = self._images.folder.dividing()
+        return own._replace(pages=own.pages or self._images.layout.pages, channels=self._images.reading.channels)
 
     def read_for(self, encoder: Encoder) -> None:
         """Read the images with the channels and the value range that suit an encoder, and tell the user how."""
@@ -75,15 +81,19 @@ class LabelledImages:
         """Return a text that changes with the images, their masks, and how either is read."""
 
         @cache  # one file may hold the labels of all images
-        def mark(path: Path | None) -> str | None:
-            return digest_of(path) if path and path.is_file() else None
+        def mark(path: Path) -> str | None:
+            return digest_of(path) if path.is_file() else None
 
         source = self._source
-        marks = [(mark(source.path(index)), mark(source.label_file(index))) for index in range(len(source))]
+        marks = [
+            tuple(map(mark, [parts.file_of(source.path(index)), *source.label_files(index)]))
+            for index in range(len(source))
+        ]
         masks = source.mask_set()
         colors = sorted(masks.format.colors.classes.items()) if masks and masks.format.colors else None
         settings = (self._images.reading, self._images.folder.ignore_index, colors, dict(source.class_names))
-        return hashlib.sha256(repr((marks, source.names().tolist(), settings)).encode()).hexdigest()[:16]
+        said = [value for value in (self._images.folder.mask_kind, self._images.folder.masks_drawn) if value]
+        return hashlib.sha256(repr((marks, source.names().tolist(), settings, *said)).encode()).hexdigest()[:16]
 
     def fit(self, encoder: Encoder, skipped: Skipped, origin: dict[str, Any]) -> SavedHead:
         """Fit a head, and estimate its scores by cross-validation. Its record begins with ``origin``."""

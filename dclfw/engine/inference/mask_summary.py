@@ -8,7 +8,7 @@ from typing import Any
 from dclfw.data.files.skipped import KEY as SKIPPED
 from dclfw.data.layouts.new_images import NewImages
 from dclfw.engine.inference.estimate import classes_in, estimate_line, holds, scale_line, scores_in
-from dclfw.engine.inference.mask_files import HEAD, mask_path
+from dclfw.engine.inference.mask_files import HEAD, STACKS, mask_path
 from dclfw.engine.inference.new_scales import Taken
 from dclfw.engine.inference.results_folder import ResultsFolder
 from dclfw.engine.inference.uncertain import list_uncertain
@@ -127,6 +127,8 @@ def _files(images: NewImages, out: ResultsFolder, use_of_head: str | None) -> tu
     lines = [
         f"{written} of {len(images)} images have a mask in {out.path / 'masks'}, and a picture in overlays beside it.",
     ]
+    if (out.path / STACKS).is_dir():
+        lines.append(f"{out.path / STACKS} has the masks of each stack as one file.")
     if use_of_head is not None:
         lines.append(f"{use_of_head}, give --head {out.path / HEAD}")
     if out.kept:

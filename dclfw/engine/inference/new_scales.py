@@ -6,13 +6,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from torch import Tensor
 from tqdm import tqdm
 
 from dclfw.base.errors import UserError
 from dclfw.base.files import write_text
-from dclfw.base.ledger import digest_of
 from dclfw.base.spacing import evenly_spaced
+from dclfw.data.files.contents import digest_of_image
 from dclfw.data.layouts.new_images import NewImages
 from dclfw.encoders.base import Encoder
 from dclfw.prediction.gauge import Gauge, Sighting
@@ -57,9 +56,9 @@ def choose_scales(
     seen = {}
     for index in tqdm(range(len(images)), "Looking at the new images", unit="image"):
         with suppress(OSError, UserError):  # an unreadable image is reported when its mask is due
-            digests[index] = digest_of(images.path(index))
+            digests[index] = digest_of_image(images.path(index))
             known = memo.get(digests[index])
-            seen[index] = known[0] if known else _see(encoder, saved, gauge, images.image(index), given)
+            seen[index] = known[0] if known else _see(encoder, saved, gauge, images, index, given)
 
     if given is None:
         verdicts = dict(zip(seen, decide(gauge, list(seen.values())), strict=True))
@@ -81,8 +80,11 @@ def choose_scales(
     return {images.stems[index]: memo[digests[index]][1] for index in seen}
 
 
-def _see(encoder: Encoder, saved: SavedHead, gauge: Gauge, image: Tensor, given: float | None) -> Seen:
+def _see(encoder: Encoder, saved: SavedHead, gauge: Gauge, images: NewImages, index: int, given: float | None) -> Seen:
+    image = images.image(index)
     by_size, has_their_shape = size_hint((image.shape[1], image.shape[2]), saved.record["sizes"])
+    if images.large(index):  # its size tells nothing of its resolution
+        by_size, has_their_shape = 0.0, False
     tried = by_size if given is None else math.log2(given)
     return Seen(gauge.sight(encoder, image, [tried], searches=given is None), by_size, has_their_shape)
 

@@ -13,7 +13,9 @@ from tqdm import tqdm
 
 from dclfw.base.errors import UserError
 from dclfw.base.files import adopt, is_users, read_text, refuse_users_files, remove_own, write_text
-from dclfw.base.ledger import digest_of
+from dclfw.data.files import parts
+from dclfw.data.files.contents import digest_of_image
+from dclfw.data.files.large_image import LargeImage
 from dclfw.data.files.listing import OWN_MARK
 from dclfw.data.files.skipped import Skipped
 from dclfw.data.layouts.new_images import NewImages
@@ -41,6 +43,8 @@ class ResultsFolder:
         self.skipped = Skipped()
         self.kept: list[Path] = []
         """The files that stand where a result was due, and that were left alone because they are the user's."""
+        self.tiff_stems: set[str] = set()
+        """The images whose masks are TIFFs, because they are large or have a place on the earth."""
 
     def recorded(self) -> dict[str, Any]:
         """Return what the results that are already in the folder came from, if there are any."""
@@ -68,13 +72,13 @@ class ResultsFolder:
             write_text(self.path / _RECORD, json.dumps(source, indent=1) + "\n")
             for name in names:
                 if name.endswith("/"):
-                    self._make_subfolder(name)
+                    self.make_subfolder(name)
             yield
 
     def pending(
         self, images: NewImages, result_of: Callable[[str], Path], title: str, accepts_edits: bool = False
-    ) -> Iterator[tuple[str, Tensor]]:
-        """Yield the stem and the pixels of each image whose result is missing, or is of an earlier file of its name.
+    ) -> Iterator[tuple[int, Tensor | LargeImage]]:
+        """Yield the index and the pixels of each image whose result is missing, or is of an earlier file of its name.
 
         An image counts as finished once the caller asks for the next one. A file that dclfw did not write, or that has
         been changed since, is never replaced or deleted.
@@ -104,12 +108,12 @@ class ResultsFolder:
                     continue
                 try:
                     state = _state_of(images.path(index))
-                    image = images.picture(index).decode(1)
+                    image = images.large(index) or images.picture(index).decode(1)
                 except UserError as error:
                     self.skipped.add([str(error)])
                     remove_own(results[index])
                     continue
-                yield images.stems[index], image
+                yield index, image
                 # The newline comes first, so that a line which a crash has cut short spoils no other.
                 journal.write(f"\n{self._key_of(results[index])} {' '.join(state)}")
                 journal.flush()
@@ -146,7 +150,8 @@ class ResultsFolder:
         if changed:
             raise UserError(f"{self.path} holds results for which these differ: {changed}. Give another --out.")
 
-    def _make_subfolder(self, name: str) -> None:
+    def make_subfolder(self, name: str) -> None:
+        """Create a folder for results."""
         subfolder = self.path / name
         subfolder.mkdir(exist_ok=True)
         if not (self.path / OWN_MARK).exists():  # so that results among the user's images never pass for images
@@ -160,9 +165,9 @@ class ResultsFolder:
 def _state_of(image: Path) -> list[str]:
     """Return an image's size, time and digest, or nothing if its file cannot be read."""
     try:
-        status = image.stat()
-        return [str(status.st_size), str(status.st_mtime_ns), digest_of(image)]
-    except OSError:
+        status = parts.file_of(image).stat()
+        return [str(status.st_size), str(status.st_mtime_ns), digest_of_image(image)]
+    except (OSError, UserError):
         return []
 
 

@@ -1,7 +1,9 @@
 """Scoring the masks that ``predict`` has written, where their images have true ones."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +14,9 @@ from dclfw.base.errors import UserError, log
 from dclfw.base.files import is_users
 from dclfw.core.geometry import IGNORE
 from dclfw.data.discovery.words import IMAGE, MASK, words_of
-from dclfw.data.files import decode
+from dclfw.data.files import decode, parts
 from dclfw.data.files.contents import content_digest
+from dclfw.data.files.parts import Part
 from dclfw.data.files.source import FileSource
 from dclfw.data.layouts.image_set import Folder, ImageSet
 from dclfw.data.layouts.new_images import MASKS_LEFT_OUT, NewImages
@@ -21,6 +24,7 @@ from dclfw.data.masks.color_map import ColorMap
 from dclfw.data.masks.stored import WHITE
 from dclfw.engine.inference.mask_files import mask_path, nodata_label
 from dclfw.engine.inference.results_folder import ResultsFolder
+from dclfw.metrics.scores.probe import stacked_counts
 from dclfw.metrics.scores.whole_masks import MaskScores, counts_of, scores_of
 from dclfw.prediction.saved import SavedHead
 
@@ -38,30 +42,30 @@ def score_masks(
     if fitted_on is None:
         return None
     places = {images.path(index).resolve(): index for index in range(len(images))}
-    pairs = dict(_with_masks(labelled, places)) or dict(_with_masks(_own_sources(saved, images), places))
-    counts = {}
-    for index, (source, place) in sorted(pairs.items()):
+    found = list(_with_masks(labelled, places)) or list(_with_masks(_own_sources(saved, images), places))
+    pairs = {(index, parts.split(source.path(place))[1].cell): (source, place) for index, source, place in found}
+    is_own = cache(lambda path: path.is_file() and not is_users(path))
+    counts: dict[int, list[Tensor]] = defaultdict(list)
+    for (index, cell), (source, place) in pairs.items():
         path = mask_path(out, images.stems[index])
-        if not path.is_file() or is_users(path) or content_digest(images, index) in fitted_on:
+        if not is_own(path) or content_digest(source, place) in fitted_on:
             continue
         try:
-            counts[index] = _counts(saved, path, source.labels(place))
+            counts[index].append(_counts(saved, Part(cell=cell).of(path), source.labels(place)))
         except UserError as error:
             log.warning("The masks are not scored against the true ones. %s", error)
             return None
-    return scores_of(counts, images)
+    return scores_of({index: stacked_counts(counts[index]).sum(dim=0) for index in sorted(counts)}, images)
 
 
-def _with_masks(
-    sources: Sequence[FileSource], places: Mapping[Path, int]
-) -> Iterator[tuple[int, tuple[FileSource, int]]]:
-    """Yield the index of each new image that has a mask in one of the sources, with that source and its place there."""
-    names = {path.name for path in places}  # which saves resolving every path
+def _with_masks(sources: Sequence[FileSource], places: Mapping[Path, int]) -> Iterator[tuple[int, FileSource, int]]:
+    """Yield the index of a new image, a source and a place there, for each mask of such an image or of its windows."""
+    names = {parts.file_of(path).name for path in places}  # which saves resolving every path
     for source in sources:
         for place in source.with_masks().tolist():
-            path = source.path(place)
-            if (path.name in names or path.is_symlink()) and path.resolve() in places:
-                yield places[path.resolve()], (source, place)
+            file, part = parts.split(source.path(place))
+            if (file.name in names or file.is_symlink()) and (path := Part(part.plane).of(file.resolve())) in places:
+                yield places[path], source, place
 
 
 def _own_sources(saved: SavedHead, images: NewImages) -> list[FileSource]:
@@ -73,7 +77,7 @@ def _own_sources(saved: SavedHead, images: NewImages) -> list[FileSource]:
             return []
         root = named[0].parent
     with suppress(UserError):  # nobody has asked for these masks, so their faults stop nothing
-        sources = ImageSet(Folder(str(root), saved.record["ignore_index"])).layout.all_images()
+        sources = ImageSet(Folder(str(root), saved.record["ignore_index"], pages=images.pages)).layout.all_images()
         return [source for source in sources if _has_the_same_classes(source, saved)]
     return []
 
@@ -102,8 +106,9 @@ def _has_the_same_classes(source: FileSource, saved: SavedHead) -> bool:
 
 def _counts(saved: SavedHead, path: Path, labels: Tensor) -> Tensor:
     """Return the ``class_counts`` of a mask's file. Pixels without data do not count."""
-    with decode.opened(path) as file:
-        numbers = np.array(file)
+    numbers = np.moveaxis(decode.read_own_numbers(path).numbers, 0, -1)
+    if numbers.shape[-1] == 1:
+        numbers = numbers[..., 0]
     if saved.record["colors"]:
         classes = {color: int(index) for index, color in saved.record["colors"].items()}
         numbers = ColorMap(path, classes, {}).decode(numbers, path)

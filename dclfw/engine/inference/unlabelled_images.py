@@ -15,6 +15,7 @@ from dclfw.base.errors import UserError, log
 from dclfw.base.spacing import evenly_spaced
 from dclfw.data.files import decode
 from dclfw.data.files.contents import content_digest
+from dclfw.data.files.dividing import windows_of
 from dclfw.data.files.levels import refuse_other_ranges
 from dclfw.data.files.skipped import Skipped
 from dclfw.data.files.source import FileSource, Subset
@@ -45,8 +46,10 @@ class UnlabelledImages:
     def __init__(self, folder: Folder, new_images: NewImages) -> None:
         self._images = ImageSet(folder, with_masks=False)
         self._new_images = new_images
-        self._all: FileSource = new_images
-        if folder.root is not None:
+        self._are_new = folder.root is None
+        if self._are_new:
+            self._all = new_images.in_windows()
+        else:
             layout = self._images.layout
             self._all = layout.images("train") or layout.all_images()[0]
         self._indices = evenly_spaced(len(self._all), MOST_IMAGES)
@@ -62,13 +65,13 @@ class UnlabelledImages:
         The clusters of an ``earlier`` head, which is at ``path``, stay when new images are added or renamed. If an
         image that they were fitted on is changed or gone, they are not these images' clusters, which is refused.
         """
-        flags = dataclasses.asdict(self._images.folder) | {"root": self._all is not self._new_images}
+        flags = dataclasses.asdict(self._images.folder) | {"root": not self._are_new}
         origin = {"--clusters": count, "the --data flags": digest([repr(flags)]), _SCALE: scale}
         own = digest(self._digests.values())
         before = {} if earlier is None else earlier.record.get("origin", {})
         if earlier is None or not origin.items() <= before.items() or before[_FITTED_ON] == own:
             return {**origin, _FITTED_ON: own}
-        if self._all is self._new_images:
+        if self._are_new:
             present = Counter(content_digest(self._all, index) for index in range(len(self._all)))
             if Counter(earlier.record["images"]) <= present:
                 return before
@@ -115,7 +118,7 @@ class UnlabelledImages:
             "least_scale": least,
             "colors": {},
             "ignore_index": _nodata_value(self._images.folder.ignore_index, count),
-            **numbers_record(self._all if self._all is self._new_images else Subset(self._all, used), self._images),
+            **numbers_record(self._all if self._are_new else Subset(self._all, used), self._images),
         }
         return SavedHead(head, self._images.reading, record, None)
 
@@ -127,8 +130,8 @@ class UnlabelledImages:
         """Read the images with the channels and the value range that suit an encoder, and tell the user how."""
         self._images.choose_reading([self._all], encoder.values, encoder.in_channels)
         if self._images.folder.value_range is None:
-            refuse_other_ranges(self._all, None if self._all is self._new_images else MOST_IMAGES)
-        if self._all is self._new_images:
+            refuse_other_ranges(self._all, None if self._are_new else MOST_IMAGES)
+        if self._are_new:
             for line in self._images.pixel_lines():
                 log.info("%s", line)
         else:
@@ -178,9 +181,10 @@ def sizes_of(source: FileSource, indices: Iterable[int], skipped: Skipped) -> di
     sizes = {}
     for index in indices:
         try:
-            width, height = (
-                decode.upright_size(source.path(index)) if source.is_in_files else source.picture(index).size
-            )
+            if source.is_in_files:  # a large raster is seen as its windows are
+                width, height = decode.upright_size(windows_of(source.path(index))[0])
+            else:
+                width, height = source.picture(index).size
         except UserError as error:
             skipped.add([str(error)])
             continue

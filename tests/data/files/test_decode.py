@@ -9,11 +9,13 @@ from PIL import Image, ImageOps
 
 from dclfw import Crop, UserError
 from dclfw.core.pixel_values import Values
-from dclfw.data.files.decode import Reading, open_image
+from dclfw.data.files.decode import open_image
+from dclfw.data.files.reading import Reading
 from dclfw.data.files.source import FileSource, Paths
 from dclfw.data.loading.batches import Batches
 from dclfw.data.loading.order import BatchRequest
-from dclfw.data.masks.source import MaskOptions, MaskSet
+from dclfw.data.masks.pictures import PictureMasks
+from dclfw.data.masks.source import MaskFiles, MaskOptions
 from image_files import loaded
 from support import coordinate_image
 
@@ -37,7 +39,7 @@ def test_exif_rotation_is_applied_and_masks_fit_the_upright_image(tmp_path, orie
     upright = TURNS.get(orientation, np.array)(np.array(Image.open("a.jpg")))
     Image.new("L", (upright.shape[1], upright.shape[0]), 7).save("a.png")
     assert np.array_equal(loaded(tmp_path / "a.jpg").permute(1, 2, 0), upright)
-    masks = MaskSet(tmp_path, Paths(["a.png"], tmp_path), MaskOptions(ignore_index=7), others=[])
+    masks = PictureMasks(MaskFiles(tmp_path, Paths(["a.jpg"]), Paths(["a.png"])), MaskOptions(ignore_index=7))
     assert masks.labels(tmp_path / "a.png", tmp_path / "a.jpg").eq(-1).all()
 
 

@@ -12,7 +12,7 @@ from support import write_folder
 def test_a_long_listing_is_kept_until_a_folder_changes(tmp_path, monkeypatch):
     root, walks, walk = write_folder(tmp_path / "data", {"a": 2, "b/é": 2}, masks=False), [], os.scandir
     os.environ["DCLFW_CACHE"] = str(tmp_path / "cache")
-    monkeypatch.setattr(listing, "_WORTH_KEEPING", 3)
+    monkeypatch.setattr(listing, "WORTH_KEEPING", 3)
     age(root)
     names = listing.list_images(root)
     assert names == ["a/0.jpg", "a/1.jpg", "b/é/0.jpg", "b/é/1.jpg"]
@@ -35,7 +35,7 @@ def test_listing_needs_no_cache(tmp_path):
 def test_a_kept_listing_follows_a_link_that_starts_to_lead_somewhere(tmp_path, monkeypatch):
     root = write_folder(tmp_path / "data", {"a": 3}, masks=False)
     (root / "disk").symlink_to(tmp_path / "mounted")
-    monkeypatch.setattr(listing, "_WORTH_KEEPING", 3)
+    monkeypatch.setattr(listing, "WORTH_KEEPING", 3)
     for folder in (root, root / "a"):
         os.utime(folder, (1e9, 1e9))
     assert listing.survey(root).unread == {listing.DANGLING: ["disk"]}
@@ -47,7 +47,7 @@ def test_a_kept_listing_follows_a_link_that_starts_to_lead_somewhere(tmp_path, m
 def test_a_listing_keeps_its_name_and_its_form_in_the_cache(tmp_path, monkeypatch):
     root = write_folder(tmp_path / "data", {"a": 3}, masks=False)
     os.environ["DCLFW_CACHE"] = str(tmp_path / "cache")
-    monkeypatch.setattr(listing, "_WORTH_KEEPING", 3)
+    monkeypatch.setattr(listing, "WORTH_KEEPING", 3)
     listing.survey(root)
     assert not list(tmp_path.glob("cache/listings/*.npz")), "a folder that has just changed may change again unnoticed"
     age(root)

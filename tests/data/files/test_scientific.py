@@ -68,19 +68,6 @@ def test_a_tiff_is_turned_as_pillow_turns_a_picture(orientation):
     assert upright_size(Path("a.tif")) == upright.size
 
 
-@pytest.mark.parametrize("kind", ["ome", "imagej"])
-def test_a_tiffs_own_axes_count_and_further_planes_are_told(kind):
-    Path("data").mkdir()
-    truth = numbers(140).reshape(2, 70, 48, 64)
-    tifffile.imwrite("a.tif", truth[0], metadata={"axes": "CYX"}, **{kind: True})
-    np.testing.assert_allclose(loaded("a.tif", None), truth[0] / 65535, rtol=1e-6)
-    for name in "abc":
-        tifffile.imwrite(f"data/{name}.tif", truth, metadata={"axes": "ZCYX"}, **{kind: True})
-    data = FolderData("data", value_range="type")
-    np.testing.assert_allclose(images(data)[0], truth[0] / 65535, rtol=1e-6)
-    assert "several pages or planes" in data.describe()[-1]
-
-
 def test_a_models_range_is_not_forced_on_images_of_another_kind():
     write_set(lambda seed: numbers(1, "float32", 0, 1, seed))
     assert FolderData("data").follow(Values(((-3000, 1500),))).range is None

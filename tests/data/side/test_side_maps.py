@@ -1,5 +1,6 @@
 """Side maps: finding their files, following crops and flips, and what a patch reads of them."""
 
+import itertools
 import json
 import os
 import shutil
@@ -13,6 +14,7 @@ from PIL import Image
 
 from dclfw import Crop, Encoding, FolderData, Patches, SameSegment, SegmentSampler, TensorSource, UserError, View, runs
 from dclfw.core import geometry
+from dclfw.data.layouts import companion_names, companions
 from dclfw.data.loading.batches import Batches, finish
 from dclfw.data.loading.order import BatchRequest
 from dclfw.data.side.maps import read_map
@@ -225,3 +227,22 @@ def test_other_commands_keep_maps_apart_from_the_images(tmp_path):
     shutil.copytree(root / "train", root / "train/flow")
     overrides = {"data.root": root, "data.maps.flow": "train/flow", "size": 32}
     assert runs.score(torch.nn.Conv2d(3, 4, 8, 8), overrides).details["images"] == 3
+
+
+def test_the_work_of_finding_maps_grows_as_the_files_do(monkeypatch):
+    calls = []
+    likeness = companion_names.folder_likeness
+    for module in (companion_names, companions):
+        monkeypatch.setattr(module, "folder_likeness", lambda *paths: calls.append(paths) or likeness(*paths))
+    counts = []
+    for clips in (10, 100):
+        for folder, clip in itertools.product(("images", "sam"), range(clips)):
+            Path(f"{clips}/{folder}/clip{clip}").mkdir(parents=True)
+            Image.new("L", (4, 4)).save(f"{clips}/{folder}/clip{clip}/0.png")
+        data = FolderData(f"{clips}/images", maps={"segments": f"{clips}/sam"})
+        source = data.images.layout.images("train")
+        calls.clear()
+        paths = data.side_maps(source)["segments"].paths
+        assert all(paths[index].parent.name == source.path(index).parent.name for index in range(clips))
+        counts.append(len(calls))
+    assert counts[1] <= 11 * counts[0]
