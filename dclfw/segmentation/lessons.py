@@ -10,6 +10,7 @@ from tqdm import tqdm
 from dclfw.base.errors import UnreadableImageError, UserError, log
 from dclfw.base.spacing import evenly_spaced
 from dclfw.core.geometry import IGNORE
+from dclfw.data.files import parts
 from dclfw.data.files.skipped import Skipped
 from dclfw.data.loading.choosing import with_every_class
 from dclfw.data.loading.cutting import size_of
@@ -49,7 +50,7 @@ class Lessons:
         self.geometry = Geometry.of(typical, list(self._examples(judged)), pixels)
 
         found = [(piece, areas) for piece, areas in self._areas() if areas]
-        chosen = with_every_class([areas for _, areas in found], max(most, _PIECES_PER_IMAGE * len(self.sizes)))
+        chosen = with_every_class([areas for _, areas in found], max(most, _PIECES_PER_IMAGE * self._whole_images()))
         if len(chosen) < len(found):
             log.info("Training on %d of %d labelled pieces (--data.max_pieces).", len(chosen), len(found))
         self.pieces = [found[place][0] for place in chosen]
@@ -73,6 +74,11 @@ class Lessons:
         for place in self.drawn():
             total.update(self.areas[place])
         return [math.sqrt(total.total() / total[index]) for index in self.classes]
+
+    def _whole_images(self) -> int:
+        """Return how many images have masks. The windows of a large raster count as one."""
+        paths = {index: self._source.file_of(index) for index in self.sizes}
+        return len({index if path is None else parts.uncut(path) for index, path in paths.items()})
 
     def _size(self, index: int) -> Size | None:
         size = size_of(self._source, index)

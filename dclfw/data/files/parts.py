@@ -70,6 +70,12 @@ def file_of(path: Path) -> Path:
     return path.parent if is_part(path) else path
 
 
+def uncut(path: Path) -> Path:
+    """Return the image that a window is cut from, and any other image itself."""
+    file, part = split(path)
+    return Part(part.plane).of(file)
+
+
 def title_of(path: Path) -> str:
     """Return an image's name without its folder."""
     return f"{path.parent.name} {path.stem}" if is_part(path) else path.name
