@@ -12,8 +12,8 @@ from dclfw.base.errors import UserError
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # what Excel and Notepad write
 _DELIMITERS = [",", ";", "\t", "|"]
 _JUDGED_LINES = 50
-# A comment, or Excel's note of its delimiter. #804080 is a color.
-_REMARK = re.compile(r'[\s"]*(#(?![0-9a-f]{6}\b)|sep=)', re.IGNORECASE)
+# A comment, or Excel's note of its delimiter. #804080 is a color, and #1 a number.
+_REMARK = re.compile(r'[\s"]*(#(?!\d|([0-9a-f]{3}){1,2}\b)|sep=)', re.IGNORECASE)
 
 
 class Row(NamedTuple):

@@ -30,12 +30,16 @@ def saved(request, delimiter):
     return save
 
 
-@pytest.mark.parametrize("top", [[], [["# my classes"]], [["Name"]], [["Classes of 2026"], [], ["class_name"]]])
+@pytest.mark.parametrize(
+    "top", [[], [["# my classes"]], [["Name"]], [["Category"]], [["Classes of 2026"], [], ["class_name"]]]
+)
 def test_a_list_of_names(saved, top):
     assert read_names(saved([*top, *([name] for name in NAMES.values())]), {0, 1, 2}) == NAMES
 
 
-@pytest.mark.parametrize("top", [[], [["class_id", "class_name"]], [["Mine"], ["ID", "NAME"]], [["Nr", "Klasse"]]])
+@pytest.mark.parametrize(
+    "top", [[], [["class_id", "class_name"]], [["Mine"], ["ID", "NAME"]], [["Nr", "Klasse"]], [["label", "name"]]]
+)
 def test_a_numbered_list(saved, top):
     assert read_names(saved([*top, *reversed(NAMES.items())]), {0, 1, 2}) == NAMES
 

@@ -35,7 +35,11 @@ def class_labels(
     names = _names_of(kinds, by_kind, said)
     if names is None or (said is None and not all(_are_layers(root, list(by_kind[kind].values())) for kind in kinds)):
         return None
-    if said is None and len(set(names.values())) > 1 and _differ_in_numbers_only(list(names.values())):
+    # Endings such as _expert and _novice, of which no image has both, may as well say who has drawn a mask.
+    are_either_or = len(set().union(*by_kind.values())) == sum(map(len, by_kind.values()))
+    are_endings = len({min(masks.values()).rpartition("/")[0] for masks in by_kind.values()}) < len(kinds)
+    is_open = _differ_in_numbers_only(list(names.values())) or (are_either_or and are_endings)
+    if said is None and len(set(names.values())) > 1 and is_open:
         first, second, *_ = (root / min(by_kind[kind].values()) for kind in kinds)
         raise UserError(
             f"{first} and {second} are black and white, and their names do not say whether they show the same class. "
@@ -81,13 +85,12 @@ def _names_of(
     own = {kind: tuple(dict.fromkeys(word for word in base if word not in shared)) for kind, base in bases.items()}
     if said is None and not all(words.unknown(own_words) for own_words in own.values()):
         return None
-    names = {kind: " ".join(own_words or kind) or _OBJECT for kind, own_words in own.items()}
-    return {kind: _as_written(name, min(by_kind[kind].values())) for kind, name in names.items()}
-
-
-def _as_written(name: str, path: str) -> str:
-    """Return the folder on a path that has just the words of a name, or else that name."""
-    return next((folder for folder in path.split("/") if words.words_of(folder) == name.split()), name)
+    folders = zip(*(min(by_kind[kind].values()).split("/")[-2::-1] for kind in kinds), strict=False)
+    if distinct := next((names for names in folders if len(set(names)) == len(kinds)), None):
+        common = set.intersection(*(set(words.words_of(name)) for name in distinct))
+        if not words.has_any(common, words.MASK):  # as in masks_rust, whose own word is the better name
+            return dict(zip(kinds, distinct, strict=True))
+    return {kind: " ".join(own_words or kind) or _OBJECT for kind, own_words in own.items()}
 
 
 def _differ_in_numbers_only(names: list[str]) -> bool:

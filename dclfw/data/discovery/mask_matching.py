@@ -29,9 +29,12 @@ class Matches(NamedTuple):
 
 
 def match_masks(
-    images: Folders, masks: Folders, image_roles: Mapping[str, Role], mask_roles: Mapping[str, Role]
+    images: Folders, masks: Folders, image_roles: Mapping[str, Role], mask_roles: Mapping[str, Role], are_named: bool
 ) -> Matches:
-    """Match masks with images. A mask's image is sought in the mask's place, and in no other split."""
+    """Match masks with images. A mask's image is sought in the mask's place, and in no other split.
+
+    Masks that the user has named may share only their numbers with their images.
+    """
     matches = Matches(defaultdict(dict), [], [], {})
     if not masks:
         return matches
@@ -61,8 +64,12 @@ def match_masks(
 
         unmatched = len(matches.unmatched)
         _match_by_name(matches, folder, sorted(names, key=_format_rank), index_of(tuple(image_folders)), kind)
+        has_no_match = len(matches.unmatched) - unmatched == len(names)
+        if are_named and has_no_match and (by_numbers := index_of(tuple(image_folders)).by_numbers(names)):
+            del matches.unmatched[unmatched:]
+            matches.by_kind[kind] |= {image: folder + name for image, name in by_numbers.items()}
         is_for_one = role.place and len(image_folders) == 1 and len(images[image_folders[0]]) == 1
-        if is_for_one and len(matches.unmatched) - unmatched == len(names):
+        if is_for_one and has_no_match:
             matches.of_lone_images[image_folders[0] + images[image_folders[0]][0]] = paths_in(folder, names)
     return matches
 
@@ -87,6 +94,16 @@ class _ImageIndex:
         self.by_stem: dict[Hashable, list[str]] = {stem: [path] for path, stem in self._files}
         if len(self.by_stem) < len(self._files):
             self.by_stem = self._by(lambda stem: stem)
+
+    def by_numbers(self, masks: Sequence[str]) -> dict[str, str]:
+        """Return each image's mask, if every mask has the numbers of one image, as man_seg007 has those of t007."""
+
+        def numbers_in(stem: str) -> tuple[int, ...]:
+            return tuple(int(word) for word in words.words_of(stem) if word.isdecimal())
+
+        images = self._by(numbers_in)
+        found = {image: name for name in masks for image in images.get(numbers_in(stem_of(name)), [])[:1]}
+        return found if len(found) == len(masks) else {}
 
     def has_any(self, masks: Sequence[str]) -> bool:
         """Tell whether any of some masks is named after an image."""

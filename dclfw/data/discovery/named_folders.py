@@ -1,5 +1,6 @@
 """Listing the folders and patterns that the user names with a flag, such as ``--data.train_images``."""
 
+import glob
 import os
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
@@ -25,14 +26,17 @@ class NamedFolder(NamedTuple):
 
 
 def list_named(root: Path, text: str, flag: str) -> NamedFolder:
-    """List the folder or the pattern that the user has given as ``text`` to a ``flag``. It starts from the root."""
+    """List the folder, file or pattern that the user has given as ``text`` to a ``flag``, from the root."""
     path = root / Path(text).expanduser()
-    is_pattern = not _is_folder(path) and any(sign in text for sign in "*?[")
+    is_file = os.path.isfile(path)  # noqa: PTH113
+    is_pattern = is_file or (not _is_folder(path) and any(sign in text for sign in "*?["))
     folder = next(filter(_is_folder, path.parents)) if is_pattern else path
     if not _is_folder(folder):
         raise UserError(f"{flag} {text}: there is no folder {path}. Give its path from --data.root.")
     listing = survey(folder)
     pattern = path.relative_to(folder).as_posix()
+    if is_file:
+        pattern = glob.escape(pattern)
     base = _base_of(folder, root)
     folders = {}
     for subfolder, names in listing.folders.items():

@@ -144,7 +144,10 @@ class SortedFiles:
                 reason = _OUTSIDE_SPLITS
             elif files.masks and role.kind is None and role.split in splits_with_kinds:
                 reason = _OUTSIDE_KINDS
-            if reason is None or words.has_any(words.words_of(folder), words.UNLABELLED):
+            if reason is None and role.split is None and (by_name := _splits_by_name(names)):
+                for split, own in by_name.items():
+                    splits[split][folder] = own
+            elif reason is None or words.has_any(words.words_of(folder), words.UNLABELLED):
                 splits[role.split or "train"][folder] = names
             else:
                 self.left_out[reason] += paths_in(folder, names)
@@ -164,15 +167,14 @@ class SortedFiles:
         images = dict(files.images)
         named_splits = [split for split in self._named_masks if split in splits]
         for split in named_splits:
-            for folder in splits[split]:
-                del images[folder]
+            _remove(images, {folder: set(names) for folder, names in splits[split].items()})
         masks = {}
         for folder, names in files.masks.items():
             if files.roles[folder].split in self._named_masks:
                 self.left_out[_OVERLAYS] += paths_in(folder, names)
             else:
                 masks[folder] = names
-        self._match(images, masks, files.roles, files.roles)
+        self._match(images, masks, files.roles)
 
         for split in named_splits:
             base, listing = self._named_masks[split]
@@ -180,10 +182,11 @@ class SortedFiles:
             self._match(splits[split], listing.folders, files.roles, roles)
 
     def _match(
-        self, images: Folders, masks: Folders, image_roles: Mapping[str, Role], mask_roles: Mapping[str, Role]
+        self, images: Folders, masks: Folders, roles: Mapping[str, Role], named_roles: Mapping[str, Role] | None = None
     ) -> None:
         """Note which masks each image has, and leave out those that no image has."""
-        by_kind, unmatched, overlays, of_lone_images = match_masks(images, masks, image_roles, mask_roles)
+        matches = match_masks(images, masks, roles, named_roles or roles, are_named=named_roles is not None)
+        by_kind, unmatched, overlays, of_lone_images = matches
         self.left_out[_UNMATCHED] += unmatched
         self.left_out[_OVERLAYS] += overlays
         self._matches.of_lone_images.update(of_lone_images)
@@ -284,6 +287,17 @@ def _by_folder(paths: Iterable[str]) -> dict[str, set[str]]:
         folder, slash, name = path.rpartition("/")
         names_by_folder[folder + slash].add(name)
     return names_by_folder
+
+
+def _splits_by_name(names: list[str]) -> _FilesByFolder:
+    """Return a folder's files by their splits, if each names one, as train-volume.tif and test-volume.tif do."""
+    by_split = defaultdict(list)
+    for name in names:
+        split = next((split for split, own in words.SPLIT_NAMES.items() if set(own) & set(words.words_of(name))), None)
+        if split is None:
+            return {}
+        by_split[split].append(name)
+    return by_split if "train" in by_split and len(by_split) > 1 else {}
 
 
 def _brushes_in(folders: _FilesByFolder) -> dict[str, set[str]]:

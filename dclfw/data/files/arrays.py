@@ -8,7 +8,7 @@ import numpy as np
 
 from dclfw.data.files import formats, tiff
 from dclfw.data.files.parts import Box
-from dclfw.data.files.raster import Header, Raster, channels_first, has_channels_last
+from dclfw.data.files.raster import Header, Raster, channels_first, may_be_a_stack
 
 # A PNG's header has its width and height from byte 16, and then its bit depth and its color type.
 _PNG_SIZE_OFFSET = 16
@@ -30,7 +30,7 @@ class Reader(NamedTuple):
 def _npy_header(path: Path) -> Header:
     stored = np.load(path, mmap_mode="r", allow_pickle=False)
     bands, height, width = channels_first(stored).shape
-    is_bare = stored.ndim == 3 and len(stored) > 1 and not has_channels_last(stored.shape)
+    is_bare = stored.ndim == 3 and may_be_a_stack(stored.shape)
     pages = {f"page{number:04d}": stored.shape[:0:-1] for number in range(len(stored))} if is_bare else {}
     return Header({"": (width, height)}, pages, bands, stored.dtype, is_bare)
 

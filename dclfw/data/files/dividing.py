@@ -52,14 +52,14 @@ def divided(
     folder: Path, names: list[str], dividing: Dividing, mask_of: Callable[[int], Path | None] = lambda index: None
 ) -> Divided:
     """Return the images in some files of a folder. ``mask_of`` gives the mask of a file by its index."""
-    pages_per_image, has_parts = _survey(folder, names, dividing.window)
-    bare = np.flatnonzero(pages_per_image > 1)
+    open_bands, has_parts = _survey(folder, names, dividing.window)
+    bare = np.flatnonzero(open_bands > 1)
     pages = dividing.pages
     notes = []
     if len(bare):
         example = folder / names[bare[0]]
         masked = next(((folder / names[index], mask) for index in bare.tolist() if (mask := mask_of(index))), None)
-        pages = pages or _pages_by_evidence(example, set(pages_per_image[bare].tolist()), dividing.channels, masked)
+        pages = pages or _pages_by_evidence(example, set(open_bands[bare].tolist()), dividing.channels, masked)
         notes.append(f"{example} does not say what its pages are. They are taken as {pages} (--data.pages).")
         has_parts[bare] |= pages == "images"
     if not has_parts.any():
@@ -113,7 +113,7 @@ def windows_of(path: Path, side: int = WINDOW) -> list[Path]:
 
 
 def _survey(folder: Path, names: list[str], window: int | None) -> tuple[np.ndarray, np.ndarray]:
-    """Return for each file how many pages it leaves open for each image, and whether it has several parts anyway."""
+    """Return for each file how many bands it may have in place of pages, or 1, and whether it has parts anyway."""
     joined = "\0".join([*names, ""])
     lowercase = joined.lower()
     if window is None and not any(f"{ending}\0" in lowercase for ending in (*formats.TIFF, *formats.ARRAYS)):
@@ -133,8 +133,8 @@ def _facts(file: Path, window: int | None) -> tuple[int, bool]:
     if window is not None or formats.may_have_parts(file.name):
         with suppress(UnreadableImageError):  # the loader skips the file, and says so
             header = decode.header_of(file)
-            pages = len(header.pages) // len(header.planes) if header.is_bare else 1
-            return pages, _parts_of(file, Dividing(window=window), "channels") != [Part()]
+            bands = header.bands if header.is_bare else 1
+            return bands, _parts_of(file, Dividing(window=window), "channels") != [Part()]
     return 1, False
 
 
@@ -166,8 +166,8 @@ def _pages_by_evidence(
     if not formats.is_tiff(example.name):  # an array has no pages, and its first axis is documented as channels
         return "channels"
     raise UserError(
-        f"{example} has {min(counts)} pages, and does not say whether they are the channels of one image, or images "
-        f"of their own such as the planes of a stack. {_BOTH_FLAGS}"
+        f"{example} has {len(decode.header_of(example).pages)} pages, and does not say whether they are the channels "
+        f"of one image, or images of their own such as the planes of a stack. {_BOTH_FLAGS}"
     )
 
 

@@ -25,7 +25,11 @@ from dclfw.data.files import formats
 from dclfw.data.source import file_state
 from dclfw.storage.cache import CACHE_VERSION, Cache, digest
 
-_SPLITS = {"train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
+_SPLITS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev", "eval", "evaluation"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
 _IMAGE_COLUMNS = ("image", "img", "pixel_values", "images", "jpg", "png", "rgb")
 _MASK_COLUMN = re.compile(r"mask|label|annot|seg|gt|truth|target")
 _OTHER_COLUMN = re.compile(r"instance|panoptic|depth|overlay|color|viz")
@@ -53,6 +57,7 @@ def images_of(root: Path, folder: Path, tables: Sequence[str], others: Sequence[
         tables: The Parquet files' paths from there.
         others: Those of the other files, among which may be a list of the classes.
     """
+    by_split = _by_split(folder, tables)
     cache = Cache("parquet")
     entry = digest([f"{CACHE_VERSION} {root.resolve()}"])[:16]
     target = cache.folder / entry
@@ -64,12 +69,15 @@ def images_of(root: Path, folder: Path, tables: Sequence[str], others: Sequence[
             if not marks.is_dir():
                 shutil.rmtree(target, ignore_errors=True)
                 marks.mkdir(parents=True)
-            _unpack_missing(cache, folder, _by_split(folder, tables), columns, marks)
+            _unpack_missing(cache, folder, by_split, columns, marks)
             _copy_lists(folder, [name for name in others if "/" not in name], target)
     except OSError as error:
         raise UserError(cache.complaint(error)) from error
     roles = " and ".join(f"the {role} are the column '{column}'" for column, role in columns.items())
-    return target, f"In the {len(tables)} Parquet file(s) of {root}, {roles}. They are read from a copy in {target}."
+    note = f"In the Parquet files of {root}, {roles}. They are read from a copy in {target}."
+    if unused := sorted(set(tables).difference(*by_split.values())):
+        note += f" {len(unused)} file(s) of no known split, such as {unused[0]}, are left out."
+    return target, note
 
 
 @contextmanager
@@ -111,20 +119,28 @@ def _folders_by_column(columns: Sequence[str], origin: Path) -> dict[str, str]:
 
 
 def _by_split(folder: Path, tables: Sequence[str]) -> dict[str, list[str]]:
-    """Return each split's files, as in data/train-00000-of-00002.parquet or default/train/0000.parquet."""
+    """Return each split's files, as in data/train-00000-of-00002.parquet or default/train/0000.parquet.
+
+    Files of no known split are trained on only if no others are for training.
+    """
     by_split = defaultdict(list)
-    places = defaultdict(set)
     for name in sorted(tables):
-        split = next((_SPLITS[word] for word in re.split("[^a-z]+", name.lower())[::-1] if word in _SPLITS), "train")
-        by_split[split].append(name)
-        places[split].add(name.partition("/")[0] if "/" in name else "")
-    for names in places.values():
-        if len(names) > 1:
+        by_split[_split_of(name)].append(name)
+    unknown = by_split.pop("", [])
+    if "train" not in by_split:
+        by_split["train"] = unknown or by_split.pop(max(by_split))
+    for names in by_split.values():
+        places = {"/".join(own for own in name.split("/")[:-1] if not _split_of(own)) or "." for name in names}
+        if len(places) > 1:
             raise UserError(
-                f"{folder} has several sets of Parquet files, in {', '.join(sorted(name or '.' for name in names))}. "
-                "Give one's folder as the root."
+                f"{folder} has several sets of Parquet files, in {', '.join(sorted(places))}. Give one's folder as the "
+                "root."
             )
-    return by_split if "train" in by_split or len(by_split) > 1 else {"train": sorted(tables)}
+    return by_split
+
+
+def _split_of(path: str) -> str:
+    return next((_SPLITS[word] for word in re.split("[^a-z]+", path.lower())[::-1] if word in _SPLITS), "")
 
 
 def _unpack_missing(

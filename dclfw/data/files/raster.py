@@ -76,9 +76,14 @@ def stored_box(box: Box, upright_size: tuple[int, int], orientation: int) -> Box
 
 
 def has_channels_last(shape: Sequence[int]) -> bool:
-    """Tell whether an array of three axes can only be (H, W, C), and no stack of planes."""
+    """Tell whether an array of three axes is (H, W, C), if it is one image."""
     first, second, last = shape
     return not _are_channels_first(shape) and (last < min(first, second) or first == second != last)
+
+
+def may_be_a_stack(shape: Sequence[int]) -> bool:
+    """Tell whether the first of three axes may count planes. An image is not as narrow as a few channels are."""
+    return shape[0] > 1 and not (has_channels_last(shape) and shape[-1] <= _MOST_CHANNELS_FIRST)
 
 
 def _are_channels_first(shape: Sequence[int]) -> bool:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffPage, TiffPageSeries
 
-from dclfw.data.files.raster import Header, Raster, has_channels_last
+from dclfw.data.files.raster import Header, Raster, has_channels_last, may_be_a_stack
 
 _CHANNEL_AXES = "CSE"  # tifffile's letters for channels, samples and wavelengths
 _UNNAMED_AXES = "IQ"
@@ -73,7 +73,8 @@ def _layout(path: Path, state: object) -> Layout:
         is_native = all(_is_native(series.keyframe) for series in found)
         all_series = [_series(series, path) for series in found]
     planes = _named(all_series, path, _CHANNEL_AXES)
-    pages = {f"page{number:04d}": plane for number, plane in enumerate(_named(all_series, path, "S").values())}
+    as_stacks = [own._replace(axes=f"{own.axes[:-3]}QYX") if own.is_bare else own for own in all_series]
+    pages = {f"page{number:04d}": plane for number, plane in enumerate(_named(as_stacks, path, "S").values())}
     if len(planes) == 1:
         planes = {"": next(iter(planes.values()))}
     if len(pages) <= len(planes):
@@ -103,8 +104,8 @@ def _series(series: TiffPageSeries, path: Path) -> Series:
         raise ValueError(f"its shape is {shape}")
     is_bare = False
     if series.kind == "shaped" and axes.endswith("QYX") and not set(axes) & set(_CHANNEL_AXES):
-        is_bare = not has_channels_last(shape[-3:])
-        axes = axes[:-3] + ("CYX" if is_bare else "YXS")
+        is_bare = may_be_a_stack(shape[-3:])
+        axes = axes[:-3] + ("YXS" if has_channels_last(shape[-3:]) else "CYX")
     outer = next(place for place in range(len(shape) + 1) if math.prod(shape[place:]) <= page.size)
     count = math.prod(shape[:outer])
     if count > _MOST_PLANES:

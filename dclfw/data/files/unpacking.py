@@ -1,17 +1,22 @@
 """Folders whose images are inside videos or Parquet files. They are unpacked into the cache, and read from there."""
 
+import math
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 
-from dclfw.base.errors import UserError
-from dclfw.data.files import formats, parquet, video
+from dclfw.base.errors import UnreadableImageError, UserError
+from dclfw.data.files import decode, formats, parquet, video
 from dclfw.data.files.listing import survey
 
 _MANY_PICTURES = 10_000  # a folder with so many is one of pictures, and is not searched further
-_THUMBNAIL_WORDS = ("thumb", "poster", "cover", "preview")
-_LABEL_WORDS = ("mask", "label", "annot", "segment", "gt/")
+_THUMBNAILS_PER_VIDEO = 2
+_THUMBNAIL_WORD = re.compile(r"(?<![a-z])(thumb(nail)?|poster|cover|preview)s?(?![a-z])")
+_LABEL_WORD = re.compile(r"(?<![a-z])(mask|label|annotation|segmentation|seg|gt)s?(?![a-z])")
 
 
 class Unpacked(NamedTuple):
@@ -46,7 +51,7 @@ def unpacked(root: Path, fps: float, uses_videos: bool | None = None) -> Unpacke
         return Unpacked(target, [" ".join([note, *left_out])])
     videos = [name for name in others if formats.is_video(name)]
     if uses_videos is None:
-        uses_videos = bool(videos) and _are_the_set(folder, videos, pictures, fps)
+        uses_videos = bool(videos) and _are_the_set(folder, videos, pictures, others, fps)
     if not uses_videos:
         return Unpacked(root)
     if not videos:
@@ -69,28 +74,36 @@ def _has_containers(root: Path) -> bool:
     return False
 
 
-def _are_the_set(folder: Path, videos: Sequence[str], pictures: Sequence[str], fps: float) -> bool:
+def _are_the_set(
+    folder: Path, videos: Sequence[str], pictures: Sequence[str], others: Sequence[str], fps: float
+) -> bool:
     """Tell whether the videos are the set, and not the pictures beside them. Refuse if either may be."""
     if not pictures:
         return True
-    if any(word in picture.lower() for picture in pictures for word in _LABEL_WORDS):
+    by_stem = {Path(name).stem.lower(): folder / name for name in videos}
+    unlike = [name for name in pictures if Path(name).stem.lower() not in by_stem]
+    labelled = {Path(name).stem for name in others if name.lower().endswith((".json", ".txt", ".xml"))}
+    if any(_LABEL_WORD.search(name.lower()) or Path(name).stem in labelled for name in unlike):
         return False
-    frames = 0.0
-    for name in videos:
-        frames += fps * video.seconds_of(folder / name)
-        if frames > 2 * len(pictures):
-            break
-    else:
+    seconds = accumulate(video.facts_of(folder / name).seconds for name in videos)
+    if not any(fps * total > 2 * len(pictures) for total in seconds):
         return False  # the pictures may be these very frames
-    stems = tuple(Path(name).stem.lower() for name in videos)
-    others = [name for name in pictures if not _is_thumbnail(name.lower(), stems)]
-    if others:
+    are_few = len(pictures) <= _THUMBNAILS_PER_VIDEO * len(videos)
+    doubtful = next((name for name in pictures if not (are_few and _is_thumbnail(folder, name, by_stem))), None)
+    if doubtful is not None:
         raise UserError(
-            f"{folder} has {len(videos)} video(s), and {len(others)} picture(s) such as {others[0]}. Give "
+            f"{folder} has {len(videos)} video(s), and {len(pictures)} picture(s) such as {doubtful}. Give "
             "--data.videos true to use the videos' frames, or --data.videos false to use the pictures."
         )
     return True
 
 
-def _is_thumbnail(picture: str, video_stems: tuple[str, ...]) -> bool:
-    return Path(picture).name.startswith(video_stems) or any(word in picture for word in _THUMBNAIL_WORDS)
+def _is_thumbnail(folder: Path, name: str, videos_by_stem: Mapping[str, Path]) -> bool:
+    """Tell whether a picture is called a thumbnail, or is named after a video and no larger than its frames."""
+    if _THUMBNAIL_WORD.search(name.lower()):
+        return True
+    stem = Path(name).stem.lower()
+    own = videos_by_stem.get(stem) or videos_by_stem.get(re.sub(r"[-_. ][^-_. ]*$", "", stem))
+    with suppress(UnreadableImageError):
+        return own is not None and math.prod(decode.upright_size(folder / name)) <= video.facts_of(own).pixels
+    return True

@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -17,7 +17,6 @@ from dclfw.storage.cache import CACHE_VERSION, Cache, digest
 
 _JPEG_QUALITY = 95
 _USUAL_FRAME_RATE = 25  # for a video that states neither times nor a rate
-_USUAL_SECONDS = 10
 _BT709 = 1  # FFmpeg's number for the colors of HD video
 _TIME_ROUNDING = 1e-6
 _STAMP = ".source"  # the file in a clip's folder that tells which state of the video the clip shows
@@ -42,12 +41,19 @@ def frames_of(root: Path, video_folder: Path, names: Sequence[str], fps: float) 
     return folder, titles
 
 
-def seconds_of(video: Path) -> float:
-    """Return a video's length. Where that cannot be told, it is taken to be a short clip."""
+class Facts(NamedTuple):
+    """A video's length, and the pixels of a frame. By default, those of a short clip in HD."""
+
+    seconds: float = 10
+    pixels: int = 1920 * 1080
+
+
+def facts_of(video: Path) -> Facts:
+    """Return what a video's header says, as far as it can be read."""
     with suppress(UserError), _opened(video) as container:
-        if container.duration:
-            return float(container.duration / 1e6)
-    return _USUAL_SECONDS
+        if container.duration and (stream := container.streams.best("video")):
+            return Facts(container.duration / 1e6, stream.width * stream.height)
+    return Facts()
 
 
 @contextmanager

@@ -26,6 +26,7 @@ from dclfw.data.layouts.coco_outlines import pycocotools_masks, rasterized, whol
 from dclfw.data.masks.shapes import read_json
 
 _EXPORTS = ("result.json", "annotations.json", "_annotations.coco.json")
+_SURE_MASK_WORDS = frozenset({"mask", "masks", "labels", "gt", "segmentation"})
 _IS_CROWD = {None: False, 0: False, "0": False, "false": False, 1: True, "1": True, "true": True}
 
 
@@ -257,11 +258,15 @@ def coco_files(root: Path, split: str) -> CocoFiles | None:
 def _single_export(root: Path) -> CocoFiles | None:
     """Return the one file in the root that Label Studio or another tool has exported, unless there are masks too."""
     for file in (root / name for name in _EXPORTS):
-        if os.path.isfile(file) and not any(words.only_names_masks(path.name) for path in root.glob("*/")):  # noqa: PTH113
+        if os.path.isfile(file) and not _has_masks(root):  # noqa: PTH113
             with suppress(UserError):
                 _read_json(file)
                 return CocoFiles(file, root)
     return None
+
+
+def _has_masks(root: Path) -> bool:
+    return any(words.has_any(words.words_of(path), _SURE_MASK_WORDS) for path in survey(root).files())
 
 
 def _find(root: Path, split_names: Sequence[str]) -> CocoFiles | None:

@@ -15,7 +15,10 @@ NAME_FILES = (COMPLETE_LIST, "class_names.txt", "label_names.txt", "_classes.csv
 COLOR_FILES = ("labelmap.txt", "class_dict.csv", "label_class_dict.csv", "label_colors.txt", "colormap.txt")
 
 _NUMBER_COLUMNS = {"id", "idx", "index", "pixelvalue", "value", "classid", "labelid", "classindex", "number"}
-_NAME_COLUMNS = {"name", "names", "class", "classes", "label", "labels", "classname", "classnames", "labelname"}
+_NAME_COLUMNS = {
+    *("name", "names", "classname", "classnames", "labelname", "categoryname"),
+    *("class", "classes", "label", "labels", "category", "categories"),
+}
 _HEADER_LINES = 3  # a table's header is among so many first lines, as a title may come before it
 _NUMBER_AND_NAME = re.compile(r"(\d{1,5})(?:\.0)?\s*[\s,;:|]\s*(\S.*)")
 
@@ -45,8 +48,14 @@ def read_names(path: Path, classes: Collection[int] = ()) -> dict[int, str]:
     rows = [row.cells for row in read_table(path)]
     written = [cells for cells in rows if cells]
     for place, header in enumerate(written[:_HEADER_LINES]):
-        name_column = _column(header, _NAME_COLUMNS)
+        # A column called "label" or "class" may hold the numbers, or the names.
+        numeric = [column for column in range(len(header)) if _holds_numbers(written[place + 1 :], column)]
+        name_column = _column(["" if column in numeric else cell for column, cell in enumerate(header)], _NAME_COLUMNS)
         number_column = _column(header, _NUMBER_COLUMNS)
+        if name_column is None:
+            name_column = _column(header, _NAME_COLUMNS)
+        if number_column is None:
+            number_column = next((column for column in numeric if title_of(header[column]) in _NAME_COLUMNS), None)
         if name_column is not None and number_column is not None:
             return _numbered_names(path, written[place + 1 :], number_column, name_column)
         if name_column is not None and _is_header(path, header, place, written[place + 1 :], classes):
@@ -59,6 +68,11 @@ def read_names(path: Path, classes: Collection[int] = ()) -> dict[int, str]:
     # An empty line stands for a class without a name, unless the masks have that class.
     by_line = {index: line for index, line in enumerate(lines) if line}
     return by_line if set(classes) <= set(by_line) else dict(enumerate(filter(None, lines)))
+
+
+def _holds_numbers(rows: Sequence[Sequence[str]], column: int) -> bool:
+    """Tell whether a column has only whole numbers, beside others. Digits that stand alone are names."""
+    return any(len(cells) > 1 for cells in rows) and all(_cell(cells, column).isdecimal() for cells in rows)
 
 
 def _is_header(

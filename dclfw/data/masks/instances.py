@@ -17,11 +17,18 @@ _MANY = 10
 class _Numbering(NamedTuple):
     """The numbers above 0 in one mask."""
 
-    objects: int
-    largest: int
+    numbers: list[int]
     whole: int
     """How many of them are in one piece."""
     is_on_background: bool
+
+    @property
+    def objects(self) -> int:
+        return len(self.numbers)
+
+    @property
+    def largest(self) -> int:
+        return self.numbers[-1]
 
     @property
     def has_no_gaps(self) -> bool:
@@ -45,7 +52,8 @@ def are_instances(masks: Sequence[StoredMask], grays: Sequence[np.ndarray]) -> b
     are_counted = have_no_gaps and np.mean(np.equal(largest, max(largest))) <= 1 / 2
     if are_counted and fullest.objects >= _MANY:
         return True
-    is_open = fullest.objects >= _MANY and (have_no_gaps or fullest.is_on_background)
+    are_global = len(set().union(*(own.numbers for own in numberings))) >= 3 * fullest.objects
+    is_open = fullest.objects >= _MANY and (have_no_gaps or are_global or fullest.is_on_background)
     if is_open or (are_counted and fullest.objects >= _FEW and all(own.objects == own.largest for own in numberings)):
         raise UserError(
             f"{mask.path} has {fullest.objects} numbers that each mark one piece, so they may count objects or be "
@@ -63,4 +71,4 @@ def _numbering(gray: np.ndarray) -> _Numbering | None:
     whole = 0
     for place, box in enumerate(ndimage.find_objects(places), 1):
         whole += ndimage.label(places[box] == place, np.ones((3, 3)))[1] == 1
-    return _Numbering(int(places.max()), int(numbers[-1]), whole, bool(has_zero and areas[0] > gray.size / 4))
+    return _Numbering(numbers[numbers > 0].tolist(), whole, bool(has_zero and areas[0] > gray.size / 4))

@@ -53,15 +53,15 @@ class LabelMeMasks(ShapeMasks):
             return Shape(number, "polygon", points)
         if kind in ("line", "linestrip"):
             return Shape(number, "line", points)
-        if kind in ("circle", "point"):
-            return Shape(number, kind, points)
+        if kind in ("circle", "point", "points"):
+            return Shape(number, "circle" if kind == "circle" else "point", points)
         raise ValueError(f"it has a shape of the unknown type {kind}")
 
 
 def is_labelme(path: Path) -> bool:
-    """Tell whether a JSON file is LabelMe's."""
+    """Tell whether a JSON file is LabelMe's, and has a shape."""
     try:
         content = read_json(path)
     except UserError:
         return False
-    return isinstance(content, dict) and isinstance(content.get("shapes"), list)
+    return isinstance(content, dict) and isinstance(content.get("shapes"), list) and bool(content["shapes"])

@@ -113,8 +113,8 @@ def _draw(draw: ImageDraw.ImageDraw, shape: Shape) -> None:
     elif shape.kind == "line":
         draw.line(points, shape.number, _LINE_WIDTH)
     elif shape.kind in ("circle", "point"):
-        x, y = points[0]
         radius = math.dist(*points) if shape.kind == "circle" else _POINT_RADIUS
-        draw.ellipse((x - radius, y - radius, x + radius, y + radius), shape.number, shape.number)
+        for x, y in points[:1] if shape.kind == "circle" else points:
+            draw.ellipse((x - radius, y - radius, x + radius, y + radius), shape.number, shape.number)
     elif len(points) > 2:
         draw.polygon(points, shape.number, shape.number)

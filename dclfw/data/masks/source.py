@@ -122,11 +122,12 @@ class Masks:
                 self.used_files.append(path)
         numbers = {key: number for number, key in enumerate(dict.fromkeys(map(_key, listed)), 1)}
         self.names = dict(sorted({0: BACKGROUND, **{numbers[_key(name)]: name for name in listed[::-1]}}.items()))
-        if len(self.names) > 255 and self.format.ignore_index == 255:
-            self.format = MaskFormat(None)
         return {name: 0 if name in backgrounds else numbers[_key(name)] for name in found}
 
     def _ignoring(self, classes: np.ndarray) -> np.ndarray:
+        """Ignore the class that the user has named. The default marks nothing among classes that dclfw numbers."""
+        if self.format.ignore_index == MaskOptions().ignore_index:
+            return classes
         return np.where(classes == self.format.ignore_index, IGNORE, classes)
 
     def _drawn_for(self, index: int) -> np.ndarray:

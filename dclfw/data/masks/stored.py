@@ -84,6 +84,9 @@ def _are_binary(numbers: np.ndarray) -> bool:
 
 def _are_classes(numbers: np.ndarray, alpha: int) -> bool:
     """Tell whether the channels (H, W, C) are of classes. tifffile calls the last of any four channels alpha."""
+    is_opaque_gray = numbers[..., -1].min() > 1 and not np.ptp(numbers[..., :-1], axis=-1).any()
+    if is_opaque_gray:
+        return False
     return _are_binary(numbers) and (not alpha or numbers.max() <= 1 or np.count_nonzero(numbers, axis=-1).max() == 1)
 
 

@@ -17,6 +17,7 @@ from dclfw.data.masks.shapes import Drawing, Shape, ShapeMasks, corners_of, larg
 from dclfw.data.masks.source import BACKGROUND, MaskFiles, MaskOptions
 
 _BOX_NUMBERS = 4
+_POSE_MARGIN = 0.01
 _FARTHEST = 2  # image sides. Larger numbers are pixels, and no shares.
 
 
@@ -58,8 +59,15 @@ class YoloMasks(ShapeMasks):
 def has_polygons(path: Path) -> bool:
     """Tell whether a text file has YOLO's polygons, and not only boxes or something else."""
     with suppress(UserError, ValueError):
-        return any(points.size > _BOX_NUMBERS for _, points in _objects(path))
+        return any(not _is_box_or_pose(points) for _, points in _objects(path))
     return False
+
+
+def _is_box_or_pose(points: np.ndarray) -> bool:
+    """Tell whether a line's first four numbers are a box around any other points. An unseen keypoint is at 0."""
+    center, sides, *_ = points
+    keypoints = points[2:][points[2:].any(axis=1)]
+    return bool((np.abs(keypoints - center) <= sides / 2 + _POSE_MARGIN).all())
 
 
 def settings_among(root: Path, others: Sequence[str]) -> list[tuple[str, dict[str, Any]]]:

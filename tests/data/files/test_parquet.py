@@ -50,3 +50,9 @@ def test_faulty_tables_are_named():
     Path("set/one/train.parquet").write_text("version https://git-lfs")
     with pytest.raises(UserError, match=r"Cannot read set/one/train\.parquet"):
         FolderData("set/one").check()
+
+
+def test_only_the_training_split_is_trained_on():
+    for split, numbers in (("train", range(4)), ("eval", (4, 5)), ("ood", (6, 7))):
+        write_table(f"set/data/{split}-00000.parquet", numbers)
+    assert [len(source) for source in FolderData("set").images.layout.all_images()] == [4, 2]

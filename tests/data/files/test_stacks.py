@@ -151,3 +151,20 @@ def test_each_plane_gets_results_and_the_masks_are_a_stack_again():
     assert (masks == np.stack([truth(number) for number in range(4, 8)])).mean() > 0.9
     runs.embed("untrained:resnet10t", images="set/images", out="features")
     assert len(np.load("features/pooled.npy")) == len(list(Path("features/dense").glob("well?/z*.npy"))) == 8
+
+
+def test_a_long_stack_of_narrow_planes_is_not_taken_for_channels():
+    tifffile.imwrite(made("set/a.tif"), stack := numbers(40, 30, 20))
+    with pytest.raises(UserError, match="has 40 pages"):
+        source_of()
+    assert np.array_equal(rasters(pages="images"), stack[:, None])
+    assert np.array_equal(rasters(channels=20), np.moveaxis(stack, -1, 0)[None])
+
+
+def test_volumes_that_are_named_for_their_splits_are_kept_apart():
+    for name, seed in (("train-volume", 0), ("test-volume", 1)):
+        tifffile.imwrite(made(f"set/{name}.tif"), numbers(6, 20, 24, seed=seed), metadata={"axes": "ZYX"})
+    tifffile.imwrite("set/train-labels.tif", np.tri(20, 24, dtype="u1")[None].repeat(6, 0), metadata={"axes": "ZYX"})
+    for named in ({}, {"train_images": "train-volume.tif", "train_masks": "train-labels.tif"}):
+        source = source_of(**named)
+        assert (len(source), source.path(0).parent.name, source.labelled) == (6, "train-volume.tif", True)

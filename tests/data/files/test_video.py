@@ -102,3 +102,13 @@ def test_a_videos_frames_get_masks_under_its_name():
     Path("a.mp4").write_bytes(encoded("mp4", "mpeg4", 1))
     runs.predict("untrained:resnet10t", {"data.video_fps": 3}, images="a.mp4", out="out", clusters=2)
     assert sorted(path.name for path in Path("out/masks/a.mp4").iterdir()) == [f"00000{n}.png" for n in range(3)]
+
+
+def test_a_video_does_not_replace_labelled_frames_or_larger_photographs():
+    made("set/pond.mp4").write_bytes(encoded("mp4", "mpeg4"))
+    save("set/pond.jpg", picture(0).repeat(2, axis=0))
+    with pytest.raises(UserError, match=r"--data\.videos true"):
+        FolderData("set").check()
+    Path("set/pond.jpg").rename("set/pond_0005.jpg")
+    Path("set/pond_0005.txt").write_text("0 0.1 0.1 0.9 0.1 0.9 0.9")
+    assert FolderData("set").images.layout.images("train").labelled

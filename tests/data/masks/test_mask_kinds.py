@@ -188,3 +188,41 @@ def test_label_studios_unannotated_images_have_no_mask():
     content["images"][0] |= {"width": None, "height": None}
     Path("set/result.json").write_text(json.dumps({**content, "annotations": content["annotations"][2:]}))
     assert (len(source_of()), source_of().with_masks().tolist()) == (COUNT, list(range(1, COUNT)))
+
+
+def test_endings_that_no_image_has_both_of_may_be_annotators():
+    save_images()
+    for number in range(COUNT):
+        save(f"set/masks/leaf{number}_{['expert', 'novice'][number % 2]}.png", np.uint8(255 * (truth(number) > 0)))
+    with pytest.raises(UserError, match=r"--data\.mask_kind per_class.*--data\.mask_kind classes"):
+        labels()
+    assert set(np.unique(labels(mask_kind="classes"))) == {0, 255}
+
+
+def test_objects_that_are_numbered_through_a_whole_set_are_no_classes():
+    write([np.uint16(np.arange(1, 13).reshape(3, 4) + 40 * n).repeat(16, 0).repeat(16, 1) for n in range(COUNT)])
+    with pytest.raises(UserError, match=r"--data\.mask_kind instances"):
+        labels()
+
+
+@pytest.mark.parametrize("alpha", ["YES", "UNSPECIFIED"])
+def test_an_opaque_fourth_band_is_no_class(alpha):
+    save_images()
+    masks = np.uint8([255 * (truth(number) > 0) * (number > 0) for number in range(COUNT)])
+    for number, mask in enumerate(masks):
+        kinds.write_raster(f"set/masks/leaf{number}.tif", np.stack([mask] * 3 + [mask | 255]), alpha=alpha)
+    assert np.array_equal(labels(), masks)
+
+
+def test_named_masks_may_share_only_their_numbers_with_their_images():
+    save_images("set/01/t00{}.tif")
+    for number in (2, 5):
+        save(f"set/01_GT/SEG/man_seg00{number}.tif", truth(number))
+    assert np.array_equal(labels(train_images="01", train_masks="01_GT/SEG"), [truth(2), truth(5)])
+
+
+def test_a_file_of_boxes_does_not_hide_masks():
+    kinds.label_studio_coco()
+    for number in range(COUNT):
+        save(f"set/images/0a1b2c3{number}-leaf {number}_mask.png", 3 * truth(number))
+    assert set(np.unique(labels())) == {0, 3, 6}
