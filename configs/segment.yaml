@@ -10,7 +10,7 @@ overlays:
 model:
   class_path: Segmenter
   decoder: {class_path: UNet}
-  teacher: {class_path: FrozenTeacher, model: facebook/dinov2-small, patches: 768}
+  teacher: {class_path: FrozenTeacher, model: facebook/dinov2-small, patches: 1728}
   optimizer: {class_path: AdamW, lr: 3e-3, weight_decay: 0.01}
   schedule: {warmup_epochs: 0.3}
 data:

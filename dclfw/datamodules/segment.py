@@ -77,6 +77,8 @@ class SegmentData(FolderData):
         skipped = Skipped()
         lessons = Lessons(train, masked.tolist(), self.piece_pixels, self.max_pieces, skipped)
         skipped.check(len(masked), self.max_unreadable)
+        if self.crops[0].flip:
+            lessons.add_mirror_images()
         return lessons
 
     @cached_property
@@ -132,8 +134,9 @@ class SegmentData(FolderData):
     def describe(self) -> list[str]:
         lessons = self.lessons
         (height, width), scale = lessons.geometry.size, lessons.geometry.scale
+        pieces = sum(not piece.is_mirrored for piece in lessons.pieces)
         training = (
-            f"Training on {len(lessons.sizes)} masks with {len(lessons.classes)} classes, as {len(lessons.pieces)} "
+            f"Training on {len(lessons.sizes)} masks with {len(lessons.classes)} classes, as {pieces} "
             f"piece(s) of {width} x {height} at scale {scale:.3g}."
         )
         scoring = "No mask is held out, so there is no score."

@@ -19,12 +19,13 @@ _MOST_FOLDS = 12
 _FEWEST_FOLDS = 4
 
 
-def fit_head(examples: Sequence[Example], tilings: Sequence[Tiling]) -> MaskHead:
-    """Fit a classifier for each tiling on labelled images."""
+def fit_head(examples: Sequence[Example], tilings: Sequence[Tiling], images: int | None = None) -> MaskHead:
+    """Fit a classifier for each tiling on examples, which are of so many different ``images``. By default, all are."""
     classes = _classes_of(examples)
     check_two_classes(classes.tolist())
     generator = torch.Generator().manual_seed(0)
-    classifiers = [_fit_level(examples, level, classes, generator) for level in range(len(tilings))]
+    penalty = max(PENALTY, _FEW_IMAGES_PENALTY / ((images or len(examples)) + 3))
+    classifiers = [_fit_level(examples, level, classes, penalty, generator) for level in range(len(tilings))]
     weights = torch.stack([classifier.weight.T for classifier in classifiers])
     biases = torch.stack([classifier.bias for classifier in classifiers])
     shares = _COARSER_SHARE ** torch.arange(len(tilings)).flip(0)
@@ -71,7 +72,7 @@ def cross_validate(examples: Sequence[Example], tilings: Sequence[Tiling], group
 
 
 def _fit_level(
-    examples: Sequence[Example], level: int, classes: Tensor, generator: torch.Generator
+    examples: Sequence[Example], level: int, classes: Tensor, penalty: float, generator: torch.Generator
 ) -> LinearClassifier:
     """Fit the probe on the maps of one tiling. Of too many patches, those of the common classes are thinned out."""
 
@@ -94,7 +95,6 @@ def _fit_level(
         is_kept = torch.rand(len(chance), generator=generator) < chance
         kept_features.append(example.maps[level].flatten(1)[:, is_kept])
         kept_shares.append(shares[is_kept] / chance[is_kept, None])  # each stands for those that were left out
-    penalty = max(PENALTY, _FEW_IMAGES_PENALTY / (len(examples) + 3))
     # A class counts only by the square root of its area, because mIoU counts all classes alike.
     return fit_patches(kept_features, torch.cat(kept_shares) / areas.sqrt(), classes, penalty)
 

@@ -22,6 +22,7 @@ from dclfw.segmentation.pieces import Geometry, Piece
 MOST_PIECES = 256
 """The default limit on the labelled pieces, as a short training sees no more."""
 
+_MOST_MIRRORED = 32
 _JUDGED_IMAGES = 12
 _PIECES_PER_IMAGE = 4
 _RARE_BELOW = 0.25  # of the pieces. Rarer classes are drawn more often, as in LVIS (Gupta et al., 2019).
@@ -58,6 +59,12 @@ class Lessons:
         """Each piece's pixels of each class."""
         self.classes = sorted(set().union(*self.areas))
         check_two_classes(self.classes)
+
+    def add_mirror_images(self) -> None:
+        """Add each piece's mirror image, if they are few. A frozen model gives that other features."""
+        if len(self.pieces) <= _MOST_MIRRORED:
+            self.pieces += [piece._replace(is_mirrored=True) for piece in self.pieces]
+            self.areas += self.areas
 
     def drawn(self) -> list[int]:
         """Return the places of the pieces in one pass: each once, and then again those with rare classes."""

@@ -36,12 +36,12 @@ class LinearPart(nn.Module):
         self.register_buffer("is_fitted", torch.tensor(False))
 
     @torch.no_grad()
-    def fit(self, examples: Sequence[Example]) -> None:
-        """Fit it on some labelled pieces, whose classes are counted from 0."""
+    def fit(self, examples: Sequence[Example], originals: int | None = None) -> None:
+        """Fit it on some labelled pieces, whose classes are counted from 0. So many are no mirror images."""
         cells = torch.cat([example.maps[0].flatten(1) for example in examples], dim=1)
         self.mean.copy_(cells.mean(dim=1)[:, None, None])
         self.spread.copy_(cells.var(dim=1, correction=0).mean().sqrt() + _TINY)
-        head = fit_head(examples, [Tiling(1)])
+        head = fit_head(examples, [Tiling(1)], originals)
         counts = [tally.counts(head.classify(maps, *tally.grid, guide).labels) for maps, tally, guide in examples]
         ious = class_ious(stacked_counts(counts).sum(dim=0))[head.classes]
         self.weight[head.classes] = head.weights[0, :, :, None, None].to(self.weight)

@@ -33,6 +33,7 @@ class Piece(NamedTuple):
     image: int
     rows: slice
     cols: slice
+    is_mirrored: bool = False
 
 
 class Geometry(NamedTuple):
@@ -78,7 +79,8 @@ class Geometry(NamedTuple):
         if pixels.is_floating_point():
             pixels = pixels.clamp(0, 1)
             padded[: size[0], : size[1]].masked_fill_(pixels.isnan().any(dim=0), IGNORE)
-        return pixels[:, mirrored(size[0], self.size[0])][:, :, mirrored(size[1], self.size[1])], padded
+        pixels = pixels[:, mirrored(size[0], self.size[0])][:, :, mirrored(size[1], self.size[1])]
+        return (pixels.flip(-1), padded.flip(-1)) if piece.is_mirrored else (pixels, padded)
 
 
 def _spans(length: int, side: float) -> list[slice]:

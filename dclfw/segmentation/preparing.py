@@ -25,7 +25,7 @@ from dclfw.segmentation.unet import UNet
 from dclfw.weights.load import load_encoder
 from dclfw.weights.stored import under
 
-_MOST_LINEAR_PIECES = 128
+_MOST_LINEAR_PIECES = 64
 _MOST_GAUGED_PIECES = 64
 
 

@@ -30,7 +30,7 @@ class UNet(Component, nn.Module):
     """
 
     def __init__(
-        self, widths: Sequence[int] = (128, 64, 32, 16, 16), dropout: float = 0.3, linear_share: float = 0.4
+        self, widths: Sequence[int] = (128, 64, 32, 16, 16), dropout: float = 0.3, linear_share: float = 0.6
     ) -> None:
         super().__init__()
         if len(widths) != _DEEPEST:

@@ -16,6 +16,7 @@ from dclfw.data.source import TensorSource
 from dclfw.segmentation.linear import LinearPart
 from dclfw.segmentation.loss import MaskLoss
 from dclfw.segmentation.pieces import Geometry, ScaledPieces
+from dclfw.segmentation.turning import turned_in_turn
 
 COLORS = np.array([(200, 40, 40), (40, 200, 40), (40, 40, 200)], np.uint8)
 VALUES = np.array([0, 3, 9], np.uint8)
@@ -113,6 +114,7 @@ def test_pieces_cover_every_pixel_and_keep_labels_on_their_pixels(size):
     labels = torch.arange(size[0])[:, None] // 16 % 2 + 2 * (torch.arange(size[1]) // 16 % 2)
     geometry = Geometry(1, (48, 64))
     pieces = geometry.pieces(0, size)
+    pieces += [piece._replace(is_mirrored=True) for piece in pieces]
     covered = torch.zeros(size)
     source = ScaledPieces(TensorSource(labels[None, None] / 3, labels[None]), geometry, pieces, [0])
     for index, piece in enumerate(pieces):
@@ -121,6 +123,15 @@ def test_pieces_cover_every_pixel_and_keep_labels_on_their_pixels(size):
         assert source.image(index).shape == (1, 48, 64)
         assert ((source.image(index)[0] * 3).round() == own)[own >= 0].float().mean() > 0.9
     assert covered.all()
+    assert torch.equal(source.image(len(pieces) // 2), source.image(0).flip(-1))
+
+
+@pytest.mark.parametrize(("width", "quarters"), [(4, [3, 0, 1, 2]), (6, [2, 0, 2, 0])])
+def test_each_crop_is_turned_with_its_labels_as_in_the_global_batch(width, quarters):
+    images, labels = torch.rand(4, 3, 4, width), torch.rand(4, 4, width)
+    for tensor, turned in zip((images, labels), turned_in_turn([images, labels], 3), strict=True):
+        assert np.array_equal(turned, [np.rot90(own, k, (-2, -1)) for own, k in zip(tensor, quarters, strict=True)])
+        assert torch.equal(turned[2:], turned_in_turn([tensor[2:]], 5)[0])
 
 
 def test_a_large_image_is_shrunk_unless_that_would_lose_a_thin_class():
@@ -215,7 +226,7 @@ def test_a_checkpoint_is_refused_for_masks_of_other_classes(fitted, models):
 def test_a_faulty_held_out_mask_is_refused_before_the_training():
     write_set("set", val=2)
     save("set/masks/val/e.png", scene(0, 40, 40)[1])
-    with pytest.raises(UserError, match="size of its image"):
+    with pytest.raises(UserError, match="not another shape"):
         dclfw.SegmentData("set").check()
 
 
