@@ -23,7 +23,7 @@ from dclfw.segmentation import preparing
 from dclfw.segmentation.contract import LABELS, MaskData
 from dclfw.segmentation.loss import MaskLoss
 from dclfw.segmentation.network import MaskNetwork, Plan
-from dclfw.segmentation.turning import turned_in_turn
+from dclfw.segmentation.remixing import remixed
 from dclfw.segmentation.unet import UNet
 from dclfw.strategies.base import PairStrategy
 from dclfw.teachers.base import TargetSide
@@ -47,8 +47,8 @@ class Segmenter(TermsModule):
         taught_by: Another such run, whose masks stand in for those that images lack.
         encoder_rate: The encoder's share of the learning rate. A trained one gets 1/6, or 1/50 without BatchNorm.
         iou_weight: The factor of a soft 1 - mIoU, which is added to the cross-entropy.
-        turns: Whether the crops are turned by right angles where there are frozen features, which stay those of the
-            upright image and so still tell up from down.
+        remix: Whether crops that have frozen features are turned by right angles, and pasted into each other. Those
+            features stay the upright image's, and so still tell up from down.
         optimizer: An ``Optimizer``, or a function from the parameters to a torch optimizer. By default, AdamW.
         schedule: The learning rate's warm-up and decay, or a function from the optimizer to a torch scheduler.
         plan: The classes and the scale, as a checkpoint records them. By default, the data decide.
@@ -65,7 +65,7 @@ class Segmenter(TermsModule):
         taught_by: str | None = None,
         encoder_rate: float | None = None,
         iou_weight: float = 1.0,
-        turns: bool = True,
+        remix: bool = True,
         optimizer: Optimizer | OptimizerFunction | None = None,
         schedule: Schedule | SchedulerFunction | None = None,
         plan: dict[str, Any] | None = None,
@@ -78,7 +78,7 @@ class Segmenter(TermsModule):
             check_range("model.encoder_rate", encoder_rate)
         check_range("model.iou_weight", iou_weight)
         self.iou_weight = iou_weight
-        self.turns = turns
+        self.remix = remix
         self.decoder = decoder or UNet()
         self.taught_by = taught_by
         self.encoder_rate = encoder_rate
@@ -235,9 +235,9 @@ class Segmenter(TermsModule):
             rows, cols = (math.ceil(side / self.plan.cell) for side in view.images.shape[2:])
             frozen = geometry.resample(whole_maps, view.boxes, (rows, cols))
         images, labels = view.images, view.map(LABELS)
-        if frozen is not None and self.turns and self.training:
-            first = (self._trainer.global_step if self._trainer else 0) + distributed.rank() * len(images)
-            images, labels, frozen = turned_in_turn([images, labels, frozen], first)
+        if frozen is not None and self.remix and self.training:
+            step = self._trainer.global_step if self._trainer else 0
+            images, labels, frozen = remixed([images, labels, frozen], step, distributed.rank() * len(images))
             maps, _ = self.encoder.run_backbone(self.encoder.standardize(images))
         else:
             maps = student[0].maps

@@ -13,6 +13,7 @@ from dclfw.base.spacing import evenly_spaced
 from dclfw.core.geometry import IGNORE
 from dclfw.core.labels import resized_labels
 from dclfw.core.pixel_values import filled
+from dclfw.data.files import parts
 from dclfw.data.loading.cutting import size_of
 from dclfw.data.source import ImageSource, Picture
 from dclfw.prediction.tilings import Size, loses_a_class, tilings_for
@@ -130,6 +131,11 @@ class ScaledPieces(ImageSource):
         given = self.given_labels.get(index)
         return (self._cut(index)[1] if given is None else given).long()
 
+    def _is_window(self, number: int) -> bool:
+        """Tell whether an image is a window of a large raster, which is as quickly read again."""
+        path = self.whole.file_of(number)
+        return path is not None and parts.uncut(path) != path
+
     def _cut(self, index: int) -> tuple[Tensor, Tensor]:
         if self._reading != self.whole.how_read():  # a start has brought its value range
             self._kept, self._room, self._reading = {}, _MOST_KEPT_BYTES, self.whole.how_read()
@@ -138,7 +144,7 @@ class ScaledPieces(ImageSource):
         number = self.pieces[index].image
         image = self.whole.picture(number).decode(1)
         labels = self.whole.labels(number) if number in self.masked else None
-        for other in self._by_image[number]:
+        for other in () if self._is_window(number) else self._by_image[number]:
             if self._room > 0:
                 self._kept[other] = self.geometry.cut(self.pieces[other], image, labels)
                 self._room -= sum(tensor.nbytes for tensor in self._kept[other])

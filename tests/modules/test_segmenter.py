@@ -16,7 +16,7 @@ from dclfw.data.source import TensorSource
 from dclfw.segmentation.linear import LinearPart
 from dclfw.segmentation.loss import MaskLoss
 from dclfw.segmentation.pieces import Geometry, ScaledPieces
-from dclfw.segmentation.turning import turned_in_turn
+from dclfw.segmentation.remixing import remixed
 
 COLORS = np.array([(200, 40, 40), (40, 200, 40), (40, 40, 200)], np.uint8)
 VALUES = np.array([0, 3, 9], np.uint8)
@@ -126,12 +126,18 @@ def test_pieces_cover_every_pixel_and_keep_labels_on_their_pixels(size):
     assert torch.equal(source.image(len(pieces) // 2), source.image(0).flip(-1))
 
 
-@pytest.mark.parametrize(("width", "quarters"), [(4, [3, 0, 1, 2]), (6, [2, 0, 2, 0])])
-def test_each_crop_is_turned_with_its_labels_as_in_the_global_batch(width, quarters):
-    images, labels = torch.rand(4, 3, 4, width), torch.rand(4, 4, width)
-    for tensor, turned in zip((images, labels), turned_in_turn([images, labels], 3), strict=True):
-        assert np.array_equal(turned, [np.rot90(own, k, (-2, -1)) for own, k in zip(tensor, quarters, strict=True)])
-        assert torch.equal(turned[2:], turned_in_turn([tensor[2:]], 5)[0])
+@pytest.mark.parametrize(("width", "quarters"), [(8, [3, 0, 1, 2]), (16, [2, 0, 2, 0])])
+def test_crops_are_turned_and_pasted_with_their_maps_as_in_the_global_batch(width, quarters):
+    coarse = torch.rand(4, 3, 8, width)
+    labels = coarse[:, 0].repeat_interleave(3, dim=1).repeat_interleave(3, dim=2)
+    maps, mixed = remixed([coarse, labels], 3)
+    assert torch.equal(mixed[:, 1::3, 1::3], maps[:, 0])
+    turned = np.stack([np.rot90(own, k, (-2, -1)) for own, k in zip(coarse, quarters, strict=True)])
+    assert np.array_equal(maps[::2], turned[::2])
+    is_pasted = maps[1::2].numpy() == turned[::2]
+    assert (is_pasted | (maps[1::2].numpy() == turned[1::2])).all()
+    assert 1 / 16 <= is_pasted.mean() <= 9 / 16
+    assert torch.equal(remixed([coarse[2:]], 3, first=2)[0], maps[2:])
 
 
 def test_a_large_image_is_shrunk_unless_that_would_lose_a_thin_class():
