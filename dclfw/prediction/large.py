@@ -51,7 +51,7 @@ def predicted(
     core = min(_LONGEST_CORE, math.ceil(_CORE_PATCHES * head.tilings[-1].cell / scale))
     margin = min(core // 4, math.ceil(_MARGIN_PATCHES * head.tilings[0].cell / scale))
     step = math.ceil(max(image.shape) / LONGEST_SIDE)
-    overview = torch.zeros(3, *(math.ceil(side / step) for side in image.shape))
+    overview = torch.full((3, *(math.ceil(side / step) for side in image.shape)), math.nan)
     with TemporaryFile(dir=folder) as label_file, TemporaryFile(dir=folder) as confidence_file:
         labels = np.memmap(label_file, np.min_scalar_type(int(head.classes.max())), "w+", shape=image.shape)
         confidence = np.memmap(confidence_file, np.uint8, "w+", shape=image.shape)

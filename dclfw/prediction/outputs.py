@@ -30,9 +30,10 @@ def color_table(colors: Mapping[str, int]) -> np.ndarray | None:
 
 
 def write_overlay(path: Path, image: Tensor, labels: Tensor, classes: Tensor) -> None:
-    """Write an image (C, H, W) with its classes (H, W) tinted over it."""
+    """Write an image (C, H, W) with its classes (H, W) tinted over it. Pixels without data are black."""
     pixels, step = _shown(image)
     tint = colors_of(labels[::step, ::step].numpy(), classes.numpy())
+    tint = np.where(image[0, ::step, ::step, None].isnan().numpy(), 0, tint)
     write_picture(path, (255 / 2 * (pixels + tint)).astype(np.uint8))
 
 

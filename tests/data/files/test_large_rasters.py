@@ -145,6 +145,7 @@ def test_a_large_raster_is_predicted_as_a_whole_one_and_in_its_place(scale, requ
             assert (file.read(1)[:150, :150] == 255).all()
         assert (first.read() == second.read()).mean() > (0.95 if scale == 1 else 0.7)
     if scale == 1:
+        assert all(np.array(Image.open(f"{out}/overlays/scene.jpg"))[:140, :140].max() < 9 for out in ("whole", "cut"))
         assert cut.metrics["masks/miou"] == pytest.approx(whole.metrics["masks/miou"], abs=0.05)
         assert cut.metrics["masks/miou"] > 0.6
 
