@@ -69,15 +69,17 @@ def test_masks_have_the_users_own_values(network, masked_folder, values):
 def test_it_goes_on_where_it_stopped_and_its_head_serves_again(network, masked_folder, monkeypatch, capfd):
     for name in ("a.png", "b.png", "b.JPG"):
         stripes(f"new/{name}")
-    written, write = [], outputs.write_mask
+    written, write = [], outputs.write_picture
 
     def write_two(path, *rest):
+        if path.parent.name != "masks":
+            return write(path, *rest)
         if len(written) == 2 and not Path("again").exists():
             raise KeyboardInterrupt
         written.append(path.name)
-        write(path, *rest)
+        return write(path, *rest)
 
-    monkeypatch.setattr(outputs, "write_mask", write_two)
+    monkeypatch.setattr(outputs, "write_picture", write_two)
     overrides = {"data.root": masked_folder, "labels": 3}
     with pytest.raises(KeyboardInterrupt):
         runs.predict(network, overrides, images="new", out="out")

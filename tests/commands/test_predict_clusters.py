@@ -156,7 +156,7 @@ def test_it_resumes_and_later_images_get_the_same_numbers(network, monkeypatch):
     for name in "ab":
         stripes(f"new/{name}.png")
     with monkeypatch.context() as patch:
-        patch.setattr(outputs, "write_mask", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
+        patch.setattr(outputs, "write_picture", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
         with pytest.raises(KeyboardInterrupt):
             runs.predict(network, clusters=3, images="new", out="out")
     monkeypatch.setattr(clustering, "fit_clusters", None)

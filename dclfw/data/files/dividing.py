@@ -52,14 +52,15 @@ def divided(
     folder: Path, names: list[str], dividing: Dividing, mask_of: Callable[[int], Path | None] = lambda index: None
 ) -> Divided:
     """Return the images in some files of a folder. ``mask_of`` gives the mask of a file by its index."""
-    open_bands, has_parts = _survey(folder, names, dividing.window)
-    bare = np.flatnonzero(open_bands > 1)
+    bands, is_bare, has_parts = _survey(folder, names, dividing.window)
+    bare = np.flatnonzero(is_bare)
     pages = dividing.pages
     notes = []
     if len(bare):
         example = folder / names[bare[0]]
         masked = next(((folder / names[index], mask) for index in bare.tolist() if (mask := mask_of(index))), None)
-        pages = pages or _pages_by_evidence(example, set(open_bands[bare].tolist()), dividing.channels, masked)
+        known = {dividing.channels, *bands[~is_bare].tolist()}
+        pages = pages or _pages_by_evidence(example, set(bands[bare].tolist()), known, masked)
         notes.append(f"{example} does not say what its pages are. They are taken as {pages} (--data.pages).")
         has_parts[bare] |= pages == "images"
     if not has_parts.any():
@@ -112,12 +113,12 @@ def windows_of(path: Path, side: int = WINDOW) -> list[Path]:
     return [Part(part.plane, cell).of(file) for cell in parts.cells_of(*decode.upright_size(path), side)]
 
 
-def _survey(folder: Path, names: list[str], window: int | None) -> tuple[np.ndarray, np.ndarray]:
-    """Return for each file how many bands it may have in place of pages, or 1, and whether it has parts anyway."""
+def _survey(folder: Path, names: list[str], window: int | None) -> tuple[np.ndarray, ...]:
+    """Return for each file its bands, whether those may be images, and whether it has several parts anyway."""
     joined = "\0".join([*names, ""])
     lowercase = joined.lower()
     if window is None and not any(f"{ending}\0" in lowercase for ending in (*formats.TIFF, *formats.ARRAYS)):
-        return np.ones(len(names), int), np.zeros(len(names), bool)
+        return np.ones(len(names), int), np.zeros(len(names), bool), np.zeros(len(names), bool)
 
     def read() -> tuple[Arrays, list[str]]:
         progress = tqdm(names, "Reading headers", unit="file", delay=2, leave=False)
@@ -126,16 +127,15 @@ def _survey(folder: Path, names: list[str], window: int | None) -> tuple[np.ndar
         return {"rows": rows}, sorted(watched)
 
     rows = cached(f"headers {folder.absolute()} {window} {digest([joined])}", read)["rows"]
-    return rows[:, 0], rows[:, 1].astype(bool)
+    return rows[:, 0], rows[:, 1].astype(bool), rows[:, 2].astype(bool)
 
 
-def _facts(file: Path, window: int | None) -> tuple[int, bool]:
+def _facts(file: Path, window: int | None) -> tuple[int, bool, bool]:
     if window is not None or formats.may_have_parts(file.name):
         with suppress(UnreadableImageError):  # the loader skips the file, and says so
             header = decode.header_of(file)
-            bands = header.bands if header.is_bare else 1
-            return bands, _parts_of(file, Dividing(window=window), "channels") != [Part()]
-    return 1, False
+            return header.bands, header.is_bare, _parts_of(file, Dividing(window=window), "channels") != [Part()]
+    return 1, False, False
 
 
 def _parts_of(file: Path, dividing: Dividing, pages: Pages | None) -> list[Part]:
@@ -154,10 +154,13 @@ def _parts_of(file: Path, dividing: Dividing, pages: Pages | None) -> list[Part]
 
 
 def _pages_by_evidence(
-    example: Path, counts: set[int], channels: int | None, masked: tuple[Path, Path] | None
+    example: Path, counts: set[int], channels: set[int | None], masked: tuple[Path, Path] | None
 ) -> Pages:
-    """Tell what the pages are, where only one reading is possible. ``masked`` is such a file with its mask."""
-    if counts == {channels}:
+    """Tell what the pages are, where only one reading is possible.
+
+    ``channels`` has the numbers of channels that images are known to have, and ``masked`` is a file with its mask.
+    """
+    if len(counts) == 1 and counts <= channels:
         return "channels"
     if masked is not None and (pages := _pages_by_mask(*masked)):
         return pages

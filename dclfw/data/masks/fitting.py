@@ -19,6 +19,7 @@ from dclfw.data.source import check_same_shape, has_same_shape
 Drawn = Literal["upright", "stored"]
 """On what a mask was drawn: the image after its EXIF rotation, or its pixels as they are stored."""
 
+_COARSEST = 10
 _MOST_HEADERS = 512
 _MOST_COMPARED = 12
 _COMPARED_SIDE = 128
@@ -51,6 +52,11 @@ class Fitting:
         if labels.shape[::-1] == size:
             return np.ascontiguousarray(labels)
         check_same_shape(labels.shape[::-1], mask, size, image)
+        if _COARSEST * len(labels) < size[1]:  # too few pixels to tell even its shape
+            raise UserError(
+                f"{mask} is {labels.shape[1]} x {len(labels)}, but its image {image} is {size[0]} x {size[1]}. A mask "
+                f"needs at least 1/{_COARSEST} of its image's sides."
+            )
         return _resized(labels, size)
 
     def notes(self) -> Iterator[str]:
