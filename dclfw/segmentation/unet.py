@@ -26,11 +26,12 @@ class UNet(Component, nn.Module):
     Args:
         widths: The channels of its five blocks, from coarse to fine. An encoder that ends at stride 16 takes four.
         dropout: The share of the frozen channels that is dropped in training.
-        linear_share: How much a linear classifier on the frozen features counts in the prediction.
+        linear_share: How much a linear classifier on the frozen features counts in the prediction. Above a half, it
+            can erase a thin thing that the U-Net is sure of.
     """
 
     def __init__(
-        self, widths: Sequence[int] = (128, 64, 32, 16, 16), dropout: float = 0.3, linear_share: float = 0.6
+        self, widths: Sequence[int] = (128, 64, 32, 16, 16), dropout: float = 0.3, linear_share: float = 0.4
     ) -> None:
         super().__init__()
         if len(widths) != _DEEPEST:
