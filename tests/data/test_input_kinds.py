@@ -25,12 +25,13 @@ def test_each_image_has_its_classes(write):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("write", kinds.ALL)
+@pytest.mark.parametrize("write", [*kinds.ALL, *kinds.ONE_CLASS])
 def test_every_command_runs(write):
     write()
     found = runs.data("set", run_dir="data").details
     assert sum(split["masks"] for split in found["splits"].values()) >= kinds.COUNT - 2
-    assert set(found["class_shares"]) == {"0", "1", "2"}
+    classes = [0, kinds.ONE_CLASS[write]] if write in kinds.ONE_CLASS else [0, 1, 2]
+    assert set(found["class_shares"]) == set(map(str, classes))
     small = {**MINIATURE, "data.root": "set", "model.encoder.name": "resnet10t", "probe.every_n_epochs": 0}
     model = runs.fit("folder", small, "run").directory / "checkpoints/last.ckpt"
     scored = runs.evaluate(model, {"data.root": "set", "data.probe_size": [96, 128]}, "scored")

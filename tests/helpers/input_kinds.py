@@ -12,7 +12,7 @@ import pyarrow
 import pyarrow.parquet
 import rasterio
 import tifffile
-from PIL import Image
+from PIL import Image, ImageFilter
 
 COUNT = 8
 HEIGHT, WIDTH = 48, 64
@@ -146,6 +146,22 @@ def before_rotation():
         save(f"set/masks/leaf{number}.png", np.rot90(truth(number), turns))
 
 
+def smoothed():
+    save_images()
+    for number in range(COUNT):
+        sharp = Image.fromarray(np.uint8(255 * (truth(number) > 0)))
+        save(f"set/masks/leaf{number}.png", sharp.filter(ImageFilter.GaussianBlur(1)))
+
+
+def numbered_objects():
+    """Each thing is cut into squares, which have a number each."""
+    save_images()
+    rows, cols = np.mgrid[:HEIGHT, :WIDTH] // 7
+    for number in range(COUNT):
+        squares = (truth(number) > 0) * (1 + rows * WIDTH + cols)
+        save(f"set/masks/leaf{number}.tif", np.uint16(np.unique(squares, return_inverse=True)[1]))
+
+
 def labelme():
     save_images("set/leaf{}.jpg")
     for number in range(COUNT):
@@ -242,3 +258,5 @@ NAMED = [
     *(label_studio_coco, label_studio_json, label_studio_brushes, parquet),
 ]
 ALL = [*NAMED, imagej_stack, ome_stack, pages, infrared, channel_per_class, half_size, before_rotation]
+ONE_CLASS = {smoothed: 255, numbered_objects: 1}
+"""The writers whose two things are of one class, and its number."""

@@ -15,6 +15,7 @@ from PIL import Image
 from dclfw import FolderData, UserError, runs
 from dclfw.data.files.unpacking import unpacked
 from input_kinds import made, picture, save
+from support import MINIATURE
 
 
 def short_digest(text):
@@ -102,6 +103,21 @@ def test_a_videos_frames_get_masks_under_its_name():
     Path("a.mp4").write_bytes(encoded("mp4", "mpeg4", 1))
     runs.predict("untrained:resnet10t", {"data.video_fps": 3}, images="a.mp4", out="out", clusters=2)
     assert sorted(path.name for path in Path("out/masks/a.mp4").iterdir()) == [f"00000{n}.png" for n in range(3)]
+
+
+@pytest.mark.slow
+def test_videos_are_listed_trained_on_and_predicted():
+    for name in range(4):
+        with av.open(made(f"set/{name}.mp4"), "w") as file:
+            stream = file.add_stream("mpeg4", 2, width=64, height=48)
+            for number in range(4):
+                file.mux(stream.encode(av.VideoFrame.from_ndarray(picture(4 * name + number))))
+            file.mux(stream.encode())
+    splits = runs.data("set", run_dir="data").details["splits"]
+    assert sum(split["images"] for split in splits.values()) == 16
+    run = runs.fit("folder", {**MINIATURE, "data.root": "set", "model.encoder.name": "resnet10t"}, "run").directory
+    runs.predict(run, images="set", out="out", clusters=3)
+    assert len(list(Path("out/masks").glob("*.mp4/*.png"))) == 16
 
 
 def test_a_video_does_not_replace_labelled_frames_or_larger_photographs():

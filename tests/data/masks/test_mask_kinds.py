@@ -160,6 +160,30 @@ def test_labelmes_other_shapes():
     assert (found == -1).sum() == 8
 
 
+def test_each_of_labelmes_points_is_drawn():
+    save_images("set/leaf{}.jpg")
+    shape = {"label": "a", "shape_type": "points", "points": [[10, 10], [50, 30]]}
+    Path("set/leaf0.json").write_text(json.dumps({"shapes": [shape]}))
+    (found,) = labels()
+    assert (found[10, 10], found[30, 50], found[20, 30]) == (1, 1, 0)
+
+
+def test_yolos_class_254_is_not_taken_for_the_ignored_value():
+    kinds.yolo()
+    Path("set/data.yaml").write_text(json.dumps({"names": [f"kind{number}" for number in range(300)]}))
+    Path("set/train/labels/leaf0.txt").write_text("254 0.1 0.1 0.9 0.1 0.9 0.9")
+    assert set(np.unique(source_of().labels(0))) == {0, 255}
+
+
+def test_classes_may_be_numbered_folders_with_endings_as_in_idrid():
+    save_images("set/1. Original Images/IDRiD_0{}.jpg")
+    for number in range(COUNT):
+        for own, (folder, ending) in enumerate([("1. Microaneurysms", "MA"), ("2. Haemorrhages", "HE")], 1):
+            path = f"set/2. All Segmentation Groundtruths/{folder}/IDRiD_0{number}_{ending}.tif"
+            save(path, np.uint8(truth(number) == own))
+    assert np.array_equal(labels(), [truth(number) for number in range(COUNT)])
+
+
 def test_yolos_boxes_and_poses_are_no_masks_and_a_faulty_line_is_named():
     kinds.yolo()
     Path("set/train/labels/leaf1.txt").write_text("")
@@ -170,9 +194,10 @@ def test_yolos_boxes_and_poses_are_no_masks_and_a_faulty_line_is_named():
     Path("set/data.yaml").write_text("names: [a, b]\nkpt_shape: [2, 2]")
     assert not len(source_of().with_masks())
     Path("set/data.yaml").unlink()
-    for path in Path("set/train/labels").iterdir():
-        path.write_text("0 0.5 0.5 0.2 0.2")
-    assert not len(source_of().with_masks())
+    for line in ("0 0.5 0.5 0.2 0.2", "0 0.5 0.5 0.2 0.2 0.45 0.55 0 0"):
+        for path in Path("set/train/labels").iterdir():
+            path.write_text(line)
+        assert not len(source_of().with_masks())
 
 
 def test_label_studios_brushes_alone_say_what_is_missing():
