@@ -38,9 +38,12 @@ class LinearPart(nn.Module):
     @torch.no_grad()
     def fit(self, examples: Sequence[Example], originals: int | None = None) -> None:
         """Fit it on some labelled pieces, whose classes are counted from 0. So many are no mirror images."""
-        cells = torch.cat([example.maps[0].flatten(1) for example in examples], dim=1)
-        self.mean.copy_(cells.mean(dim=1)[:, None, None])
-        self.spread.copy_(cells.var(dim=1, correction=0).mean().sqrt() + _TINY)
+        frozen = [example.maps[0] for example in examples]
+        cells = sum(maps[0].numel() for maps in frozen)
+        mean = torch.stack([maps.sum(dim=(1, 2), keepdim=True) for maps in frozen]).sum(dim=0) / cells
+        squares = torch.stack([(maps - mean).square().mean(dim=0).sum() for maps in frozen]).sum()
+        self.mean.copy_(mean)
+        self.spread.copy_((squares / cells).sqrt() + _TINY)
         head = fit_head(examples, [Tiling(1)], originals)
         counts = [tally.counts(head.classify(maps, *tally.grid, guide).labels) for maps, tally, guide in examples]
         ious = class_ious(stacked_counts(counts).sum(dim=0))[head.classes]

@@ -80,7 +80,7 @@ def fit_patches(
     """
     with torch.inference_mode(False), torch.no_grad():
         # In float64, since an unconverged search would blow rounding differences up into differences of the score.
-        inputs = torch.cat(list(features), dim=1).double()
+        inputs = torch.cat(list(features), dim=1, out=features[0].new_empty(0, dtype=torch.float64))
         mean = inputs.mean(dim=1)
         std = inputs.std(dim=1, correction=0) + _ADDED_TO_STD
         inputs = inputs.sub_(mean[:, None]).div_(std[:, None])
