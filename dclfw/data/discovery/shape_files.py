@@ -80,16 +80,27 @@ def _images_of_tasks(root: Path, images: Sequence[str], others: Sequence[str]) -
     """Return each task's image, by an export in JSON or CSV, or by an image that is called task-N."""
     written = {task.number: task.image for _, task in _exports(root, [path for path in others if _is(path, ".json")])}
     for path in [path for path in others if _is(path, ".csv", ".tsv")][:_MOST_EXPORTS]:
-        header, *rows = [row.cells for row in read_table(root / path) if row.cells] or [[]]
-        for fields in (dict(zip(map(str.lower, header), row, strict=False)) for row in rows):
-            if fields.get("id", "").isdecimal() and (image := label_studio.image_in(fields)):
-                written[int(fields["id"])] = image
+        written |= _tasks_in_table(root / path)
     paths = WrittenPaths(images)
     by_task = {task: found for task, image in written.items() if (found := paths.find(image))}
     for image in images:
         if match := re.fullmatch(r"task-(\d+)", stem_of(image.rpartition("/")[2])):
             by_task.setdefault(int(match[1]), image)
     return by_task
+
+
+def _tasks_in_table(path: Path) -> dict[int, str]:
+    """Return the image of each task in Label Studio's CSV export, which a spreadsheet may have saved again."""
+    written = {}
+    header: list[str] = []
+    for _, cells in read_table(path):
+        if "id" in map(str.lower, cells):
+            header = [cell.lower() for cell in cells]
+        fields = dict(zip(header, cells, strict=False))
+        number = re.fullmatch(r"(\d+)([.,]0*)?", fields.get("id", ""))
+        if number and (image := label_studio.image_in(fields)):
+            written[int(number[1])] = image
+    return written
 
 
 def _is(path: str, *endings: str) -> bool:

@@ -5,7 +5,7 @@ import os
 import pickle
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,9 +23,10 @@ from dclfw.data.files.listing import survey, unused
 from dclfw.data.files.source import FileSource, Objects, Paths
 from dclfw.data.layouts.base import SPLITS, Layout
 from dclfw.data.layouts.coco_outlines import pycocotools_masks, rasterized, whole_number
-from dclfw.data.masks.shapes import read_json
+from dclfw.data.masks.shapes import read_json, read_json_that_may_have
 
 _EXPORTS = ("result.json", "annotations.json", "_annotations.coco.json")
+_SECTIONS = ("images", "annotations", "categories")
 _SURE_MASK_WORDS = frozenset({"mask", "masks", "labels", "gt", "segmentation"})
 _IS_CROWD = {None: False, 0: False, "0": False, "false": False, 1: True, "1": True, "true": True}
 
@@ -259,8 +260,8 @@ def _single_export(root: Path) -> CocoFiles | None:
     """Return the one file in the root that Label Studio or another tool has exported, unless there are masks too."""
     for file in (root / name for name in _EXPORTS):
         if os.path.isfile(file) and not _has_masks(root):  # noqa: PTH113
-            with suppress(UserError):
-                _read_json(file)
+            content = read_json_that_may_have("file_name", file)
+            if isinstance(content, dict) and all(isinstance(content.get(section), list) for section in _SECTIONS):
                 return CocoFiles(file, root)
     return None
 
@@ -301,7 +302,7 @@ def _has_one_folder_of_images(root: Path) -> bool:
 
 def _read_json(file: Path) -> dict[str, list[Any]]:
     content = read_json(file)
-    for section in ("images", "annotations", "categories"):
+    for section in _SECTIONS:
         if not isinstance(content, dict) or not isinstance(content.get(section), list):
             raise UserError(
                 f"{file} is not a COCO instances file: it needs a list '{section}'. "

@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dclfw.base.errors import UserError
 from dclfw.data.files import decode, formats
-from dclfw.data.masks.shapes import Drawing, Shape, ShapeMasks, blaming, larger_first, read_json
+from dclfw.data.masks.shapes import Drawing, Shape, ShapeMasks, blaming, larger_first, read_json_that_may_have
 from dclfw.data.masks.source import MaskFiles, MaskOptions
 
 _LABEL_KEYS = ("brushlabels", "polygonlabels", "labels")
@@ -53,10 +52,7 @@ class LabelStudioMasks(ShapeMasks):
 
 def tasks_in(path: Path) -> list[Task]:
     """Return the tasks of an export in the format JSON or JSON-MIN, and none for any other file."""
-    try:
-        content = read_json(path)
-    except UserError:
-        return []
+    content = read_json_that_may_have("annotations", path) or read_json_that_may_have("annotation_id", path)
     if not isinstance(content, list) or not all(isinstance(task, dict) and "id" in task for task in content):
         return []
     if not any("annotations" in task or "annotation_id" in task for task in content):

@@ -9,11 +9,10 @@ import numpy as np
 from PIL import Image
 from tqdm import tqdm
 
-from dclfw.base.errors import UserError
 from dclfw.core.geometry import IGNORE
 from dclfw.data.files import decode
 from dclfw.data.masks.class_names import NAME_FILES
-from dclfw.data.masks.shapes import Drawing, Shape, ShapeMasks, blaming, corners_of, read_json
+from dclfw.data.masks.shapes import Drawing, Shape, ShapeMasks, blaming, corners_of, read_json, read_json_that_may_have
 from dclfw.data.masks.source import MaskFiles, MaskOptions
 
 LIST = "labels.txt"
@@ -60,8 +59,5 @@ class LabelMeMasks(ShapeMasks):
 
 def is_labelme(path: Path) -> bool:
     """Tell whether a JSON file is LabelMe's, and has a shape."""
-    try:
-        content = read_json(path)
-    except UserError:
-        return False
+    content = read_json_that_may_have("shapes", path)
     return isinstance(content, dict) and isinstance(content.get("shapes"), list) and bool(content["shapes"])

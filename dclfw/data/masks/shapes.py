@@ -92,6 +92,15 @@ def read_json(path: Path) -> Any:
         raise UserError(f"{path} is not valid JSON: {error}. Repair the file.") from error
 
 
+def read_json_that_may_have(key: str, path: Path) -> Any:
+    """Return the content of a file that may be a tool's. It is None unless the file has the tool's ``key``."""
+    try:
+        text = read_text(path)
+    except UserError:
+        return None
+    return read_json(path) if f'"{key}"' in text else None
+
+
 @contextmanager
 def blaming(path: Path) -> Iterator[None]:
     """Turn an error in the block into one that names a file of shapes."""

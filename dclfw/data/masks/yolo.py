@@ -75,11 +75,22 @@ def settings_among(root: Path, others: Sequence[str]) -> list[tuple[str, dict[st
     found = []
     for path in others:
         if "/" not in path and path.lower().endswith((".yaml", ".yml")):
-            with suppress(UserError, yaml.YAMLError):
-                settings = yaml.safe_load(read_text(root / path))
-                if isinstance(settings, dict) and isinstance(settings.get("names"), list | dict):
-                    found.append((path, settings))
+            settings = _settings_in(root / path)
+            if isinstance(settings, dict) and isinstance(settings.get("names"), list | dict):
+                found.append((path, settings))
     return found
+
+
+def _settings_in(path: Path) -> Any:
+    """Return the content of a YAML file that speaks of names, and None for any other file."""
+    try:
+        text = read_text(path)
+    except UserError:
+        return None
+    try:
+        return yaml.safe_load(text) if "names:" in text or '"names"' in text else None
+    except yaml.YAMLError as error:
+        raise UserError(f"{path} is not valid YAML: {error}. Repair the file.") from error
 
 
 def _objects(path: Path) -> list[tuple[int, np.ndarray]]:

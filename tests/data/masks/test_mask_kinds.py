@@ -207,6 +207,35 @@ def test_label_studios_brushes_alone_say_what_is_missing():
         labels()
 
 
+def test_label_studios_table_may_have_a_title_and_numbers_with_a_point():
+    kinds.label_studio_brushes()
+    table = Path("set/project-1.csv")
+    table.write_text("Leaves;;\n;;\n" + table.read_text().replace(",/data", ".0,/data").replace(",", ";"))
+    assert np.array_equal(labels(), [truth(number) for number in range(COUNT)])
+
+
+@pytest.mark.parametrize(
+    ("write", "name"),
+    [
+        (kinds.label_studio_coco, "result.json"),
+        (kinds.label_studio_json, "project-1-at-2026-01-01.json"),
+        (kinds.labelme, "leaf0.json"),
+        (kinds.yolo, "data.yaml"),
+    ],
+)
+def test_a_tools_file_that_is_cut_short_is_named(write, name):
+    write()
+    Path("set", name).write_text(Path("set", name).read_text()[:-5])
+    with pytest.raises(UserError, match=f"{name} is not valid"):
+        labels()
+
+
+def test_another_programs_damaged_file_is_passed_over():
+    save_images()
+    Path("set/result.json").write_text('{"loss": 1}\n{"loss": 2}')
+    assert len(source_of()) == COUNT
+
+
 def test_label_studios_unannotated_images_have_no_mask():
     kinds.label_studio_coco()
     content = json.loads(Path("set/result.json").read_text())
