@@ -89,6 +89,12 @@ def test_masks_are_scored_on_the_true_ones_that_were_not_fitted_on(network, root
         again = runs.predict(network, {"head": "out"}, images=images, out=f"again{number}")
         assert again.metrics["masks/miou"] == result.metrics["masks/miou"]
 
+    for kind in ("images", "masks"):
+        shutil.copytree(f"set/{kind}/val", f"alone/{kind}/test")
+    for number, images in enumerate(("alone", "alone/images/test")):
+        alone = runs.predict(network, {"head": "out"}, images=images, out=f"alone{number}")
+        assert alone.metrics["masks/miou"] == result.metrics["masks/miou"]
+
     shutil.copy("set/masks/val/d.png", "out/masks/images/val/d.png")  # the user's correction is no score of the model's
     corrected = runs.predict(network, {"data.root": root}, images=root, out="out")
     assert corrected.metrics["masks/miou"] == pytest.approx(miou(predicted[1], true[1]))

@@ -76,9 +76,10 @@ def _own_sources(saved: SavedHead, images: NewImages) -> list[FileSource]:
         if not named or not _has_mask_folder(named[0].parent):
             return []
         root = named[0].parent
-    with suppress(UserError):  # nobody has asked for these masks, so their faults stop nothing
-        sources = ImageSet(Folder(str(root), saved.record["ignore_index"], pages=images.pages)).layout.all_images()
-        return [source for source in sources if _has_the_same_classes(source, saved)]
+    for train_images in (None, "."):  # a set that has only val or test must be named as a whole
+        folder = Folder(str(root), saved.record["ignore_index"], train_images=train_images, pages=images.pages)
+        with suppress(UserError):  # nobody has asked for these masks, so their faults stop nothing
+            return [source for source in ImageSet(folder).layout.all_images() if _has_the_same_classes(source, saved)]
     return []
 
 
