@@ -76,7 +76,8 @@ def test_masks_are_learned_and_taught_as_on_a_cpu(masked_folder, models):
     pytest.importorskip("segmentation_models_pytorch")
     short = {"data.root": masked_folder, "data.epoch_size": 16, "vars.view": 32, "wandb.mode": "disabled"}
     short |= {"data.piece_pixels": 48 * 64, "trainer.max_epochs": 1, "trainer.precision": "auto"}
-    large = {"init_from": models / "cnn", "model.teacher.model": str(models / "vit"), "model.teacher.patches": 48}
+    short |= {"model.teacher.model": str(models / "vit"), "model.teacher.patches": 48}
+    large = {"init_from": models / "cnn"}
     for recipe, settings in (("segment", large), ("small", {"init_from": "segment-cuda", "data.labels": 12})):
         on_cpu, on_gpu = (
             runs.fit(recipe, {**short, **settings, "trainer.accelerator": device}, f"{recipe}-{device}").metrics

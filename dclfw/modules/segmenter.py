@@ -15,7 +15,7 @@ from dclfw.encoders.base import Encoder
 from dclfw.encoders.encodings import Encodings
 from dclfw.modules.contract import StepOutput
 from dclfw.modules.with_terms import TermsModule
-from dclfw.optim.keeping import decoding_share
+from dclfw.optim.keeping import decoding_share, has_batchnorm
 from dclfw.optim.optimizers import AdamW, Optimizer
 from dclfw.optim.schedule import Schedule
 from dclfw.optim.torch_optim import OptimizerFunction, SchedulerFunction
@@ -41,11 +41,13 @@ class Segmenter(TermsModule):
     Args:
         encoder: The backbone. By default, a ResNet-18.
         decoder: By default, ``UNet()``.
-        teacher: The target side of the terms. The decoder also reads the features of a ``FrozenTeacher``, and the
-            checkpoint then holds that model.
+        teacher: The target side of the terms.
+        reads_teacher: Whether the decoder reads the features of a ``FrozenTeacher``. The checkpoint then holds that
+            model, and every prediction runs it.
         terms: Dense terms, by name. They see unlabelled images too if ``data.unlabelled`` is above 0.
         taught_by: Another such run, whose masks stand in for those that images lack.
-        encoder_rate: The encoder's share of the learning rate. A trained one gets 1/6, or 1/50 without BatchNorm.
+        encoder_rate: The encoder's share of the learning rate. A trained one gets 1/50 without BatchNorm, and with it
+            1/6, or all of it if another run teaches.
         iou_weight: The factor of a soft 1 - mIoU, which is added to the cross-entropy.
         remix: Whether crops that have frozen features are turned by right angles, and pasted into each other. Those
             features stay the upright image's, and so still tell up from down.
@@ -61,6 +63,7 @@ class Segmenter(TermsModule):
         *,
         decoder: UNet | None = None,
         teacher: TargetSide | None = None,
+        reads_teacher: bool = True,
         terms: dict[str, Term] | None = None,
         taught_by: str | None = None,
         encoder_rate: float | None = None,
@@ -82,7 +85,8 @@ class Segmenter(TermsModule):
         self.decoder = decoder or UNet()
         self.taught_by = taught_by
         self.encoder_rate = encoder_rate
-        self.frozen = frozen or (teacher.network if isinstance(teacher, FrozenTeacher) else None)
+        self._read_teacher = teacher if reads_teacher and isinstance(teacher, FrozenTeacher) else None
+        self.frozen = frozen or (self._read_teacher.network if self._read_teacher else None)
         if self.frozen is not None:
             if self.frozen.head is not None:
                 raise UserError("The decoder cannot read a `frozen` run's head. Give its backbone as the teacher.")
@@ -131,7 +135,7 @@ class Segmenter(TermsModule):
             raise UserError(f"A Segmenter trains on a SegmentData, not on a {type(data).__name__}.")
         lessons = data.lessons
         size = lessons.geometry.size
-        cell = math.sqrt(math.prod(size) / self.teacher.patches) if isinstance(self.teacher, FrozenTeacher) else None
+        cell = math.sqrt(math.prod(size) / self._read_teacher.patches) if self._read_teacher else None
         bands = list(data.rgb_bands) if data.rgb_bands else None
         plan = Plan(lessons.classes, lessons.geometry.scale, list(size), cell, bands)
         if self.plan is None:
@@ -247,5 +251,8 @@ class Segmenter(TermsModule):
         return set(range(-len(self.encoder.strides), 0))
 
     def _rate_shares(self) -> Mapping[Any, float]:
-        share = decoding_share(self.encoder) if self.encoder_rate is None else self.encoder_rate
+        share = self.encoder_rate
+        if share is None:
+            has_many_masks = self.taught_by is not None
+            share = 1 if has_many_masks and has_batchnorm(self.encoder) else decoding_share(self.encoder)
         return {parameter: share for parameter in self.encoder.parameters() if parameter.requires_grad}

@@ -255,8 +255,9 @@ def test_the_same_weights_with_another_linear_share_do_not_pass_for_the_same_run
 
 def test_the_large_run_labels_images_in_its_own_value_range(models, monkeypatch):
     root = write_set("set", 3, 1, scene=lambda seed: (100 * scene(seed)[0][..., 0].astype("u2"), scene(seed)[1]))
-    settings = without_teacher(tiny(models, root, steps=4))
-    large = runs.fit("segment", settings | {"model.teacher": None, "data.value_range": [0, 30000]}, "large")
+    settings = tiny(models, root, steps=4) | {"trainer.max_epochs": 1}
+    alone = without_teacher(settings) | {"model.teacher": None}
+    large = runs.fit("segment", alone | {"data.value_range": [0, 30000]}, "large")
     ranges = []
     monkeypatch.setattr(
         "dclfw.segmentation.preparing.label_by", lambda _, data, __: ranges.append(data.images.values.range)
@@ -322,13 +323,24 @@ def test_the_onnx_file_gives_the_masks_of_predict_from_the_files_numbers(fitted)
 
 @pytest.mark.slow
 def test_small_learns_from_the_large_runs_masks_and_holds_no_frozen_model(fitted, models):
-    settings = without_teacher(tiny(models, fitted.directory.parent / "set"))
+    settings = tiny(models, fitted.directory.parent / "set") | {"trainer.max_epochs": 2}
     run = runs.fit("small", settings | {"init_from": str(fitted.directory)})
     assert run.metrics["masks/miou"] > 0.9
     module = dclfw.Segmenter.load_from_checkpoint(run.directory / "checkpoints/last.ckpt")
     assert module.frozen is None
     with pytest.raises(UserError, match="cannot teach"):
         runs.fit("small", settings)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("start", "share"), [("cnn", 1), ("vit", 1 / 50)])
+def test_small_trains_only_an_encoder_with_batchnorm_at_the_full_rate(models, start, share):
+    settings = tiny(models, write_set("set", 3, 2), steps=2) | {"trainer.max_epochs": 1}
+    runs.fit("segment", settings | {"init_from": str(models / start)}, "large")
+    runs.fit("small", settings | {"init_from": "large"}, "taught")
+    (state,) = torch.load("taught/checkpoints/last.ckpt", weights_only=True)["optimizer_states"]
+    rates = [group["lr"] for group in state["param_groups"]]
+    assert min(rates) / max(rates) == pytest.approx(share)
 
 
 @pytest.mark.slow
