@@ -22,7 +22,7 @@ from dclfw.core.modes import in_eval_mode
 from dclfw.core.pixel_values import Values
 from dclfw.core.types import Encoding, View
 from dclfw.encoders.attention import last_attention
-from dclfw.encoders.drop_path import GlobalDropPath, use_global_drop_path
+from dclfw.encoders.drop_path import drop_nothing, use_global_drop_path
 from dclfw.encoders.fpn import FPN
 from dclfw.encoders.input_note import InputNote
 
@@ -133,11 +133,9 @@ class Encoder(Component, nn.Module):
         return not reads_other_views and not has_batch_norm
 
     def as_teacher(self) -> Self:
-        """Return a copy that gets no gradient and drops no paths."""
+        """Return a copy that gets no gradient and drops no paths or features."""
         teacher = copy.deepcopy(self).requires_grad_(False)
-        for layer in teacher.modules():
-            if isinstance(layer, GlobalDropPath):
-                layer.drop_prob = 0.0
+        drop_nothing(teacher)
         return teacher
 
     def take_channels(self, channels: int) -> None:

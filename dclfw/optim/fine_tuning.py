@@ -67,6 +67,7 @@ class FineTuning(Component):
             _freeze_early_blocks(encoder, self.last_blocks)
         if self.lora_rank is not None:
             lora.add_adapters(encoder.model, None if follower is None else follower.model, self.lora_rank)
+            encoder.freeze_unused(range(len(encoder.strides)))  # the adapters of layers that are never called
 
     def rates(self, encoder: Encoder) -> dict[Tensor, float]:
         """Return the share of the learning rate for each of the encoder's parameters that does not get all of it."""

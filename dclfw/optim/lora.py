@@ -22,6 +22,10 @@ def add_adapters(network: nn.Module, follower: nn.Module | None, rank: int) -> N
     models = [network] if follower is None else [network, follower]
     for model in models:
         peft.inject_adapter_in_model(peft.LoraConfig(r=rank, lora_alpha=rank, target_modules=pattern), model, _NAME)
+        for attention in model.modules():
+            # Or else timm's EVA, BEiT and Swin V2 would read the weight of qkv, and never call it or its adapter.
+            if hasattr(attention, "qkv_bias_separate"):
+                vars(attention)["qkv_bias_separate"] = True
         for layer in _adapted(model).values():
             layer.described_by = "base_layer"  # so that a blueprint describes the plain network
     if follower is not None:

@@ -1,4 +1,5 @@
 import torch
+from timm.layers import BatchNormAct2d
 
 from dclfw import Encoder, View
 from dclfw.modules.sync_batchnorm import TimmSyncBatchNorm
@@ -14,3 +15,11 @@ def test_sync_batchnorm_keeps_timms_activations():
     converted = TimmSyncBatchNorm().apply(encoder).eval()
     assert any(isinstance(layer, torch.nn.SyncBatchNorm) for layer in converted.modules())
     torch.testing.assert_close(converted(inputs).maps, expected)
+
+
+def test_a_second_conversion_changes_nothing():
+    plugin = TimmSyncBatchNorm()
+    model = plugin.apply(torch.nn.Sequential(BatchNormAct2d(2)).eval())
+    (layer,) = model
+    assert plugin.apply(plugin.revert(model))[0] is layer
+    assert model(-torch.ones(1, 2, 1, 1)).min() == 0
