@@ -45,7 +45,10 @@ class MLP(Head):
 
     def build(self, dim: int) -> int:
         if self.dim is None:
-            raise UserError("An MLP without a dim takes that of a frozen teacher, and there is none. Give it a dim.")
+            raise UserError(
+                "An MLP without a dim takes that of a frozen teacher, and there is none. Give it a dim, or do without "
+                "the terms that learn from that teacher: --model.terms null."
+            )
         layers: list[nn.Module] = []
         for width in self.hidden:
             layers += [nn.Linear(dim, width), _NORMS[self.norm](width), _ACTIVATIONS[self.activation]()]

@@ -132,7 +132,7 @@ class ScaledPieces(ImageSource):
         return (self._cut(index)[1] if given is None else given).long()
 
     def _is_window(self, number: int) -> bool:
-        """Tell whether an image is a window of a large raster, which is as quickly read again."""
+        """Tell whether an image is a window of a large raster."""
         path = self.whole.file_of(number)
         return path is not None and parts.uncut(path) != path
 
@@ -144,7 +144,8 @@ class ScaledPieces(ImageSource):
         number = self.pieces[index].image
         image = self.whole.picture(number).decode(1)
         labels = self.whole.labels(number) if number in self.masked else None
-        for other in () if self._is_window(number) else self._by_image[number]:
+        is_read_again = self._is_window(number) and image.is_floating_point()  # which is quick, and saves much memory
+        for other in () if is_read_again else self._by_image[number]:
             if self._room > 0:
                 self._kept[other] = self.geometry.cut(self.pieces[other], image, labels)
                 self._room -= sum(tensor.nbytes for tensor in self._kept[other])

@@ -262,7 +262,7 @@ def test_the_large_run_labels_images_in_its_own_value_range(models, monkeypatch)
     monkeypatch.setattr(
         "dclfw.segmentation.preparing.label_by", lambda _, data, __: ranges.append(data.images.values.range)
     )
-    runs.fit("small", settings | {"init_from": str(large.directory)})
+    runs.fit("small", alone | {"init_from": str(large.directory), "model.terms": None})
     assert np.unique(ranges).tolist() == [0, 30000]
 
 

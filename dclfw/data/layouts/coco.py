@@ -16,6 +16,7 @@ from torch import Tensor
 from dclfw.base.errors import UserError
 from dclfw.core.geometry import IGNORE
 from dclfw.data.discovery import words
+from dclfw.data.discovery.sorting import SortedFiles
 from dclfw.data.discovery.words import SPLIT_NAMES
 from dclfw.data.discovery.written_paths import WrittenPaths
 from dclfw.data.files import decode
@@ -24,10 +25,10 @@ from dclfw.data.files.source import FileSource, Objects, Paths
 from dclfw.data.layouts.base import SPLITS, Layout
 from dclfw.data.layouts.coco_outlines import pycocotools_masks, rasterized, whole_number
 from dclfw.data.masks.shapes import read_json, read_json_that_may_have
+from dclfw.data.masks.source import MaskOptions
 
 _EXPORTS = ("result.json", "annotations.json", "_annotations.coco.json")
 _SECTIONS = ("images", "annotations", "categories")
-_SURE_MASK_WORDS = frozenset({"mask", "masks", "labels", "gt", "segmentation"})
 _IS_CROWD = {None: False, 0: False, "0": False, "false": False, 1: True, "1": True, "true": True}
 
 
@@ -259,15 +260,18 @@ def coco_files(root: Path, split: str) -> CocoFiles | None:
 def _single_export(root: Path) -> CocoFiles | None:
     """Return the one file in the root that Label Studio or another tool has exported, unless there are masks too."""
     for file in (root / name for name in _EXPORTS):
-        if os.path.isfile(file) and not _has_masks(root):  # noqa: PTH113
-            content = read_json_that_may_have("file_name", file)
-            if isinstance(content, dict) and all(isinstance(content.get(section), list) for section in _SECTIONS):
-                return CocoFiles(file, root)
+        content = read_json_that_may_have("file_name", file) if os.path.isfile(file) else None  # noqa: PTH113
+        if isinstance(content, dict) and all(isinstance(content.get(section), list) for section in _SECTIONS):
+            return None if _has_masks(root) else CocoFiles(file, root)
     return None
 
 
 def _has_masks(root: Path) -> bool:
-    return any(words.has_any(words.words_of(path), _SURE_MASK_WORDS) for path in survey(root).files())
+    """Tell whether the root, as a plain folder, has masks."""
+    try:
+        return bool(SortedFiles(root, {}, MaskOptions()).masks)
+    except UserError:  # any that there are need a flag, which the folder's layout will name
+        return any(words.has_any(words.words_of(path), words.MASK) for path in survey(root).files())
 
 
 def _find(root: Path, split_names: Sequence[str]) -> CocoFiles | None:

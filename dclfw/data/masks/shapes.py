@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -93,12 +94,19 @@ def read_json(path: Path) -> Any:
 
 
 def read_json_that_may_have(key: str, path: Path) -> Any:
-    """Return the content of a file that may be a tool's. It is None unless the file has the tool's ``key``."""
+    """Return the content of a file that may be a tool's. It is None for JSON Lines, or without the tool's ``key``."""
     try:
         text = read_text(path)
     except UserError:
         return None
-    return read_json(path) if f'"{key}"' in text else None
+    if not re.search(rf'"{key}"\s*:', text):
+        return None
+    try:
+        return read_json(path)
+    except UserError as error:
+        if isinstance(error.__cause__, json.JSONDecodeError) and error.__cause__.msg == "Extra data":
+            return None
+        raise
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """YOLO's segment files: a text file for each image, with a class and a polygon in each line."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import yaml
+from yaml.constructor import ConstructorError
 
 from dclfw.base.errors import UserError
 from dclfw.base.files import read_text
@@ -64,10 +66,14 @@ def has_polygons(path: Path) -> bool:
 
 
 def _is_box_or_pose(points: np.ndarray) -> bool:
-    """Tell whether a line's first four numbers are a box around any other points. An unseen keypoint is at 0."""
+    """Tell whether a line's first four numbers are a box around any other points. An unseen keypoint is at 0.
+
+    A small polygon fits into such a box too, but then so does its second point, which would be the box's sides.
+    """
     center, sides, *_ = points
-    keypoints = points[2:][points[2:].any(axis=1)]
-    return bool((np.abs(keypoints - center) <= sides / 2 + _POSE_MARGIN).all())
+    is_inside = (np.abs(points - center) <= sides / 2 + _POSE_MARGIN).all(axis=1)
+    is_unseen = ~points.any(axis=1)
+    return points.size == _BOX_NUMBERS or bool((is_inside | is_unseen)[2:].all() and not is_inside[1])
 
 
 def settings_among(root: Path, others: Sequence[str]) -> list[tuple[str, dict[str, Any]]]:
@@ -88,7 +94,9 @@ def _settings_in(path: Path) -> Any:
     except UserError:
         return None
     try:
-        return yaml.safe_load(text) if "names:" in text or '"names"' in text else None
+        return yaml.safe_load(text) if re.search(r'\bnames"?\s*:', text) else None
+    except ConstructorError:  # it holds Python's objects, so it is another program's
+        return None
     except yaml.YAMLError as error:
         raise UserError(f"{path} is not valid YAML: {error}. Repair the file.") from error
 

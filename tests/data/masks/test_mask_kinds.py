@@ -230,10 +230,44 @@ def test_a_tools_file_that_is_cut_short_is_named(write, name):
         labels()
 
 
-def test_another_programs_damaged_file_is_passed_over():
-    save_images()
-    Path("set/result.json").write_text('{"loss": 1}\n{"loss": 2}')
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("annotations.json", '{"file_name": "a.jpg"}\n{"file_name": "b.jpg"}'),
+        ("train/images/leaf0.json", '// tags\n["shapes"]'),
+        ("notes.json", '["annotations",]'),
+        ("a.yaml", "names: !!python/tuple [a, b]"),
+        ("a.yaml", "class_names: [a"),
+    ],
+)
+def test_another_programs_file_is_passed_over(name, text):
+    save_images("set/train/images/leaf{}.jpg")
+    Path("set", name).write_text(text)
     assert len(source_of()) == COUNT
+    kinds.yolo()
+    assert len(source_of().with_masks()) == COUNT
+
+
+def test_yolos_small_polygons_are_no_poses():
+    kinds.yolo()
+    turns = np.linspace(0, 2 * np.pi, 12, endpoint=False)
+    for number in range(COUNT):
+        outline = 0.35 + 0.05 * number + 0.07 * np.stack([np.cos(turns), np.sin(turns)], axis=1)
+        Path(f"set/train/labels/leaf{number}.txt").write_text(" ".join(map(str, [0, *outline.ravel()])))
+    assert labels().max(axis=(1, 2)).tolist() == [1] * COUNT
+
+
+def test_a_photograph_that_is_called_mask_does_not_hide_an_export():
+    kinds.label_studio_coco()
+    save("set/images/man_with_mask.jpg", picture(20))
+    assert len(source_of().with_masks()) == COUNT
+
+
+def test_a_mask_without_a_number_shares_none_with_an_image():
+    save("set/a/cat.png", picture(0))
+    save("set/a/dog7.png", picture(1))
+    save("set/b/zebra.png", truth(0))
+    assert not len(source_of(train_images="a", train_masks="b").with_masks())
 
 
 def test_label_studios_unannotated_images_have_no_mask():
