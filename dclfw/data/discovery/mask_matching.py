@@ -101,7 +101,9 @@ class _ImageIndex:
         def numbers_in(stem: str) -> tuple[int, ...]:
             return tuple(int(word) for word in words.words_of(stem) if word.isdecimal())
 
-        images = {numbers: paths for numbers, paths in self._by(numbers_in).items() if numbers}
+        images = self._by(numbers_in)
+        if len(self._files) > 1:  # to have no number says nothing, but a lone image can only have the lone mask
+            images.pop((), None)
         found = {image: name for name in masks for image in images.get(numbers_in(stem_of(name)), [])[:1]}
         return found if len(found) == len(masks) else {}
 
