@@ -25,6 +25,7 @@ from dclfw.encoders.attention import last_attention
 from dclfw.encoders.drop_path import drop_nothing, use_global_drop_path
 from dclfw.encoders.fpn import FPN
 from dclfw.encoders.input_note import InputNote
+from dclfw.encoders.sizes import Sizes
 
 # Transformers accept other input sizes only when asked to, and each family has its own word for it.
 _ANY_SIZE_OPTIONS: tuple[dict[str, bool], ...] = ({"dynamic_img_size": True}, {"strict_img_size": False}, {})
@@ -90,8 +91,12 @@ class Encoder(Component, nn.Module):
         if not (self.std > 0).all():
             raise UserError(f"The encoder's std must be positive, not {std}.")
         self._has_class_token = getattr(self.model, "cls_token", None) is not None
+        self._has_final_norm = True
+        self.sizes = Sizes(self.input_size)
+        """The sizes of images that the encoder takes. ``any_size`` is about the network when its library builds it."""
         self._find_levels(stride)
         self._patch = self._patch_size()
+        self.sizes = Sizes.by_trial(self._takes, self.input_size, self.all_strides, self._least_trial_side())
         use_global_drop_path(self.model)
         self.pyramid = pyramid
         if pyramid is not None:
@@ -195,13 +200,12 @@ class Encoder(Component, nn.Module):
         """Return the (height, width) at which images of ``size`` are probed.
 
         A ViT with patches of 14 pixels, say, gets as many patches as ``size`` has cells of 16, the nearest power of
-        two. A size that is whole patches stays as it is.
+        two. A size that is whole patches stays as it is. A network that takes only some sizes gets the nearest.
         """
-        height, width = size[0], size[1]
-        if not self._patch or (height % self._patch == 0 and width % self._patch == 0):
-            return height, width
-        cell = 2 ** round(math.log2(self._patch))
-        return self._patch * max(1, round(height / cell)), self._patch * max(1, round(width / cell))
+        if self._patch and any(side % self._patch for side in size):
+            cell = 2 ** round(math.log2(self._patch))
+            size = [self._patch * max(1, round(side / cell)) for side in size]
+        return self.sizes.nearest(size)
 
     def feature_map(self, images: Tensor, stride: int = 16) -> Tensor:
         """Return the map (N, D, h, w) whose stride is nearest to ``stride``, of images (N, C, H, W) from 0 to 1."""
@@ -223,9 +227,13 @@ class Encoder(Component, nn.Module):
                 f"The images have {images.shape[1]} channel(s), but the encoder takes {self.in_channels}. "
                 f"Set --model.encoder.options.in_chans {images.shape[1]}."
             )
-        if self._patch:  # a remainder of pixels would be dropped, and every patch's box would be off
-            images = _resized(images, [self._patch * max(1, round(side / self._patch)) for side in images.shape[2:]])
+        if self._patch:
+            images = _resized(images, self._in_whole_patches(images.shape[2:]))
         return ((images - self.mean) / self.std).contiguous(memory_format=self.memory_format)
+
+    def _in_whole_patches(self, size: Sequence[int]) -> Sequence[int]:
+        """Return the nearest size without a remainder, which would be dropped and put every patch's box off."""
+        return [self._patch * max(1, round(side / self._patch)) for side in size] if self._patch else size
 
     def _defaults(self) -> Mapping[str, Any]:
         """Return the model's ``architecture``, ``input_size``, ``mean`` and ``std``, as timm's configs hold them."""
@@ -238,15 +246,29 @@ class Encoder(Component, nn.Module):
         is_power_of_two = self.strides[0].bit_count() <= 1
         return 0 if is_power_of_two else self.strides[0]
 
+    def _least_trial_side(self) -> int:
+        """Return a side that is quick to try, and not too small for the network."""
+        return 3 * self.all_strides[-1]
+
+    @torch.no_grad()
+    def _takes(self, height: int, width: int) -> bool:
+        """Tell whether the network runs on images of this size."""
+        with self._trial(self._in_whole_patches((height, width))) as images:
+            try:
+                self._intermediates(images, self._indices)
+            except Exception:  # each network has its own way to refuse a size
+                return False
+        return True
+
     def _device(self) -> torch.device:
         return next((parameter.device for parameter in self.model.parameters()), torch.device("cpu"))
 
     @contextmanager
-    def _trial(self) -> Iterator[Tensor]:
+    def _trial(self, size: Sequence[int] | None = None) -> Iterator[Tensor]:
         """Give an image for a pass that changes no statistics."""
         self.model.eval()
         try:
-            yield torch.zeros(1, self.in_channels, *self.input_size, device=self._device())
+            yield torch.zeros(1, self.in_channels, *(size or self.input_size), device=self._device())
         finally:
             self.model.train(self.training)
 
@@ -254,9 +276,9 @@ class Encoder(Component, nn.Module):
         """Return the maps of standardized images, from fine to coarse, and the class token (N, D) if there is one."""
         try:
             maps = self._intermediates(images, self._indices)
-        except AssertionError as error:  # how timm refuses an input size
-            size = f"{images.shape[2]} x {images.shape[3]}"
-            raise UserError(f"{self.name} cannot take images of {size}: {error} Change their size.") from error
+        except (AssertionError, RuntimeError, ValueError) as error:
+            self._blame_size(images, error)
+            raise
         if self.head is not None:
             return (self.head(maps[0] if isinstance(maps[0], Tensor) else maps[0][0]),), None
         if isinstance(maps[-1], Tensor):
@@ -264,11 +286,25 @@ class Encoder(Component, nn.Module):
         _, prefix_tokens = maps[-1]
         return tuple(patches for patches, _ in maps), prefix_tokens[:, 0]
 
+    def _blame_size(self, images: Tensor, error: Exception) -> None:
+        """Raise a ``UserError`` if the network has failed because of the images' size."""
+        height, width = images.shape[2:]
+        nearest = self.sizes.nearest((height, width))
+        refusal = f"{self.name} cannot take images of {height} x {width}"
+        if nearest != (height, width) and not isinstance(error, torch.OutOfMemoryError):
+            raise UserError(
+                f"{refusal}. It takes {self.sizes}. Change their size to {nearest[0]} x {nearest[1]}, in a recipe with "
+                f"--vars.view {nearest[0]}."
+            ) from error
+        if isinstance(error, AssertionError):  # how timm refuses a size
+            raise UserError(f"{refusal}: {error} Change their size.") from error
+
     def _intermediates(self, images: Tensor, indices: list[int] | None) -> list[Any]:
         """Return the outputs of these stages, or of all. Each is a map, or a map and the tokens before its patches."""
         if not hasattr(self.model, "forward_intermediates"):  # only some of timm's families have it
             return [self._last_map(images)]
-        options = {"indices": indices, "norm": True, "stop_early": indices is not None, "intermediates_only": True}
+        options = {"indices": indices, "stop_early": indices is not None, "intermediates_only": True}
+        options["norm"] = self._has_final_norm
         if self._has_class_token:
             try:
                 return self.model.forward_intermediates(images, output_fmt="NCHW", return_prefix_tokens=True, **options)
@@ -287,7 +323,12 @@ class Encoder(Component, nn.Module):
     def _find_levels(self, stride: int | None) -> None:
         """Run the model to learn its strides and widths, and to freeze what the last map does not depend on."""
         with torch.no_grad(), self._trial() as images:
-            stages = [maps if isinstance(maps, Tensor) else maps[0] for maps in self._intermediates(images, None)]
+            try:
+                outputs = self._intermediates(images, None)
+            except AssertionError:  # how Hiera says that it has no norm for its maps
+                self._has_final_norm = False
+                outputs = self._intermediates(images, None)
+        stages = [maps if isinstance(maps, Tensor) else maps[0] for maps in outputs]
         last_at_stride = {_stride(self.input_size[0], maps.shape[2]): index for index, maps in enumerate(stages)}
         if stride is not None and stride not in last_at_stride:
             raise UserError(f"{self.name} has no stage of stride {stride}. Its strides are {sorted(last_at_stride)}.")

@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import torch
-import torch.nn.functional as F
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
@@ -53,6 +52,7 @@ class ModuleEncoder(Encoder):
     """
 
     memory_format = torch.contiguous_format  # a network's own view() may depend on it
+    _remedy = "If it takes other images, wrap it as dclfw.ModuleEncoder(network, size=..., channels=...)."
 
     def __init__(
         self,
@@ -66,13 +66,13 @@ class ModuleEncoder(Encoder):
         pretrained: bool | None = None,
     ) -> None:
         # The parent's constructor runs the trial pass through `_defaults`, so what that pass needs is set first.
-        self._sizes = (size,) if size else self._trial_sizes()
+        self._sides = (size,) if size else self._trial_sizes()
         self._trial_channels = channels or _input_channels(module)
         thaw(module)
         self._outputs: list[_Output] = []
         self._from_children = False
         super().__init__(type(module).__name__, stride=stride, mean=mean, std=std, pyramid=pyramid)
-        self.any_size = self._takes_other_sizes()
+        self.any_size = self.sizes.multiple > 0
         self.pretrained = _has_seen_images(module) if pretrained is None else pretrained
         self._is_rebuildable = self._check_rebuildable()
 
@@ -86,9 +86,6 @@ class ModuleEncoder(Encoder):
         if images.shape[1] == 1 and self.in_channels == 3:
             images = images.expand(-1, 3, -1, -1)
         return super().standardize(images)
-
-    def size_for(self, size: Sequence[int]) -> tuple[int, int]:
-        return super().size_for(size) if self.any_size else self.input_size
 
     def take_channels(self, channels: int) -> None:
         is_gray_for_rgb = channels == 1 and self.in_channels == 3
@@ -107,9 +104,8 @@ class ModuleEncoder(Encoder):
         """Return the sides of the images to try the network on, in order, until it takes one."""
         return _TRIAL_SIZES
 
-    def _takes_other_sizes(self) -> bool:
-        """Tell whether the network runs on larger images. Compared with itself, it fails only if it does not."""
-        return self._is_like(self.model, margin=2 * self.strides[-1])
+    def _least_trial_side(self) -> int:
+        return self.input_size[0]  # nothing is known of smaller ones
 
     def _check_rebuildable(self) -> bool:
         """Tell whether the network's blueprint gives the same network again, and warn if not."""
@@ -141,7 +137,7 @@ class ModuleEncoder(Encoder):
     def _find_outputs(self) -> int:
         """Find the maps among the network's outputs, or else its children's. Return the first size that it takes."""
         failures = []
-        for size in self._sizes:
+        for size in self._sides:
             try:
                 for from_children in (False, True):
                     self._from_children = from_children
@@ -152,9 +148,8 @@ class ModuleEncoder(Encoder):
             except Exception as error:
                 failures.append(f"{type(error).__name__}: {error}")
         raise UserError(
-            f"The {self.name} cannot be an encoder. On images of {self._trial_channels} x {self._sizes[0]} x "
-            f"{self._sizes[0]}: {failures[0].rstrip('.')}. If it takes other images, wrap it as "
-            "dclfw.ModuleEncoder(network, size=..., channels=...)."
+            f"The {self.name} cannot be an encoder. On images of {self._trial_channels} x {self._sides[0]} x "
+            f"{self._sides[0]}: {failures[0].rstrip('.')}. {self._remedy}"
         )
 
     @torch.no_grad()
@@ -194,13 +189,11 @@ class ModuleEncoder(Encoder):
             )
         return [_as_map(tensors[output.place], output, images.shape[2:]) for output in outputs]
 
-    def _is_like(self, model: nn.Module, margin: int = 0) -> bool:
-        """Tell whether ``model`` computes what the network does, on images ``margin`` wider than the trial's."""
+    def _is_like(self, model: nn.Module) -> bool:
+        """Tell whether ``model`` computes what the network does."""
         with torch.no_grad(), self._trial() as images:
-            images = F.pad(images, (0, margin))
             images += torch.linspace(-1, 1, images.numel(), device=images.device).view_as(images)
             try:
-                self._intermediates(images, None)  # which raises if the outputs are no maps at this size
                 given = self._tensors(model.eval(), images)
                 expected = self._tensors(self.model, images)
                 return all(torch.allclose(given[key], expected[key], atol=1e-5, equal_nan=True) for key in expected)

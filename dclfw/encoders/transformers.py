@@ -4,23 +4,27 @@ import inspect
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
-from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+from safetensors import SafetensorError
 from timm.layers import to_2tuple
 from torch import Tensor, nn
 
 from dclfw.base.errors import UserError, optional
-from dclfw.core.pixel_values import Values
 from dclfw.encoders.fpn import FPN
-from dclfw.encoders.input_note import InputNote
 from dclfw.encoders.module import ModuleEncoder, Place, flat
+from dclfw.encoders.processor import Pixels, read_pixels
 
 # The settings by which a config can make transformers fetch or import something.
 _NOT_ARCHITECTURE = re.compile(
     r"^_|implementation|auto_map|quantization|custom_pipelines|id2label|label2id|dtype|version"
 )
+
+# What the library's own backbone classes ask of a model's stack of stages. Without them, a stage's map would come after
+# the next one's downsampling, and a small image would shrink Swin's windows for good.
+_AS_A_BACKBONE = {"output_hidden_states_before_downsampling": True, "always_partition": True}
 
 _TRIAL_PATCHES = 8  # along a side: quick to run, and too many for class and register tokens to pass for another row
 
@@ -38,6 +42,8 @@ class TransformersEncoder(ModuleEncoder):
         pyramid: A feature pyramid on top of the maps.
     """
 
+    _remedy = "Name another model."
+
     def __init__(
         self,
         name: str = "facebook/dinov2-small",
@@ -48,19 +54,24 @@ class TransformersEncoder(ModuleEncoder):
         config: dict[str, Any] | None = None,
         pyramid: FPN | None = None,
     ) -> None:
-        values = None
-        if config is None:
-            config, (values, models_mean, models_std) = read_settings(name)
-            mean = models_mean if mean is None else mean
-            std = models_std if std is None else std
+        pixels = Pixels()
+        if config is None or pretrained:
+            with _reading(name) as transformers:
+                config = config or _read_config(transformers, name)
+                pixels = read_pixels(transformers, name, is_needed=pretrained and None in (mean, std))
+        mean = pixels.mean if mean is None else mean
+        std = pixels.std if std is None else std
         self.config = config
         network, lacked_pooler = _create(name, config, pretrained)
+        if pretrained and pixels.is_bgr:
+            _take_rgb(network)
+        _give_whole_stages(network)
         self._pending = [network]  # in a list, because a module cannot have a child before its __init__ has run
         super().__init__(network, stride, mean, std, channels=config.get("num_channels"), pyramid=pyramid)
         self.name = name
         self.architecture = config["model_type"]
         self.pretrained = pretrained
-        self.values = values
+        self.values = pixels.values
         self.lacked_pooler = lacked_pooler
         """Whether the model's files had no pooler, so that transformers has made a random one."""
 
@@ -86,24 +97,28 @@ class TransformersEncoder(ModuleEncoder):
                 part.num_channels = channels
         self.config = {**self.config, "num_channels": channels}
 
+    def _is_plain_vit(self) -> bool:
+        """Tell whether the model has one grid of patches from its first block to its last."""
+        has_blocks_alone = "num_hidden_layers" in self.config and "depths" not in self.config
+        return has_blocks_alone and isinstance(self.config.get("patch_size"), int)
+
     def _trial_sizes(self) -> Sequence[int]:
         usual = super()._trial_sizes()
-        patch = self.config.get("patch_size")
-        is_plain_vit = isinstance(patch, int) and "depths" not in self.config
-        if is_plain_vit and _TRIAL_PATCHES * self.config["patch_size"] < usual[0]:
-            return (_TRIAL_PATCHES * self.config["patch_size"], *usual)
-        return usual
+        own = self.config.get("image_size")  # which may be the only one that it takes
+        sides = [usual[0], to_2tuple(own)[0], *usual[1:]] if own else list(usual)
+        if self._is_plain_vit() and _TRIAL_PATCHES * self.config["patch_size"] < usual[0]:
+            sides.insert(0, _TRIAL_PATCHES * self.config["patch_size"])
+        return sides
 
     def _check_rebuildable(self) -> bool:
         return True  # from its config
 
     def _tensors(self, model: nn.Module, images: Tensor) -> dict[Place, Tensor]:
         accepted = inspect.signature(model.forward).parameters
-        has_stages = "depths" in self.config or "patch_size" not in self.config  # unlike a plain ViT
-        options: dict[str, Any] = {"output_hidden_states": has_stages}
+        options: dict[str, Any] = {"output_hidden_states": not self._is_plain_vit()}
         if "interpolate_pos_encoding" in accepted:
             options["interpolate_pos_encoding"] = True
-        if "noise" in accepted:  # an MAE would shuffle its tokens
+        if "noise" in accepted and self._is_plain_vit():  # an MAE would shuffle its tokens
             patches = (images.shape[2] // self.config["patch_size"]) * (images.shape[3] // self.config["patch_size"])
             options["noise"] = torch.arange(patches, device=images.device).expand(images.shape[0], -1).float()
         output = model(pixel_values=images, **options)
@@ -111,22 +126,40 @@ class TransformersEncoder(ModuleEncoder):
         return flat([stages, output["last_hidden_state"]])
 
 
-def read_settings(name: str) -> tuple[dict[str, Any], tuple[Values | None, Sequence[float], Sequence[float]]]:
-    """Read a model's architecture, and its inputs' values, mean and std. Without a processor, ImageNet's are taken."""
-    with _reading(name) as transformers:
-        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-        settings = getattr(config, "vision_config", config).to_dict()
-        has_processor = transformers.utils.cached_file(
-            name, "preprocessor_config.json", _raise_exceptions_for_missing_entries=False
-        )
-        processor = transformers.ImageProcessingMixin.get_image_processor_dict(name)[0] if has_processor else {}
-    if note := InputNote.read(processor.get("description")):
-        return _architecture_in(settings), note
-    if not processor.get("do_normalize", True):
-        return _architecture_in(settings), (None, [0.0], [1.0])
-    mean = processor.get("image_mean", IMAGENET_DEFAULT_MEAN)
-    std = processor.get("image_std", IMAGENET_DEFAULT_STD)
-    return _architecture_in(settings), (None, mean, std)
+def _read_config(transformers: Any, name: str) -> dict[str, Any]:
+    """Return a model's architecture, or that of its image tower."""
+    config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+    return _architecture_in(getattr(config, "vision_config", config).to_dict())
+
+
+@torch.no_grad()
+def _take_rgb(network: nn.Module) -> None:
+    """Make a network that was trained on BGR give the same features of RGB."""
+    first = next(layer for layer in network.modules() if isinstance(layer, nn.Conv2d))
+    first.weight.copy_(first.weight.flip(1))
+
+
+def _give_whole_stages(network: nn.Module) -> None:
+    """Have a network's hidden states be the outputs of its stages, as those of ``AutoBackbone`` are."""
+    stages = dict(network.named_children()).get("encoder")
+    if stages is not None:
+        accepted = inspect.signature(stages.forward).parameters
+        options = {key: value for key, value in _AS_A_BACKBONE.items() if key in accepted}
+        if options:
+            stages.register_forward_pre_hook(partial(_with_options, options), with_kwargs=True)
+    for layer in network.modules():
+        if type(layer).__name__ == "FocalNetStage":
+            layer.register_forward_hook(_with_grid_before)
+
+
+def _with_options(options: dict[str, bool], stages: nn.Module, args: Any, kwargs: dict[str, Any]) -> Any:
+    return args, {**kwargs, **options}
+
+
+def _with_grid_before(stage: nn.Module, args: Any, output: Any) -> Any:
+    """Add the grid before the downsampling to a FocalNet stage's output. Its caller expects it, but it is missing."""
+    after, before, grids = output
+    return after, before, (*args[1], *grids[-2:])
 
 
 def _architecture_in(settings: dict[str, Any]) -> dict[str, Any]:
@@ -170,7 +203,7 @@ def _reading(name: str) -> Iterator[Any]:
         yield transformers
     except UserError:
         raise
-    except (OSError, ValueError, KeyError, RuntimeError) as error:
+    except (OSError, ValueError, KeyError, RuntimeError, SafetensorError) as error:
         reason = "it needs code from the hub, which is never run" if "custom code" in str(error) else error
         raise UserError(
             f"Cannot load '{name}' as a Hugging Face model, and it is no run or export: {reason}"

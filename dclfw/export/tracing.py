@@ -10,6 +10,7 @@ from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 
 def onnx_graph(network: nn.Module, example: Tensor, axes: dict[int, str], outputs: Sequence[str]) -> Any:
@@ -17,7 +18,8 @@ def onnx_graph(network: nn.Module, example: Tensor, axes: dict[int, str], output
     with _quietly(), _with_open_sizes(network):
         # torch.onnx would trace it with assertions on the sizes, and cannot express those on a rounded size.
         open_axes = dict.fromkeys(axes, torch.export.Dim.DYNAMIC)
-        traced = torch.export.export(network, (example,), dynamic_shapes=(open_axes,))
+        with _NoPaddedWindows():
+            traced = torch.export.export(network, (example,), dynamic_shapes=(open_axes,))
         return torch.onnx.export(
             traced,
             input_names=["images"],
@@ -28,14 +30,30 @@ def onnx_graph(network: nn.Module, example: Tensor, axes: dict[int, str], output
         )
 
 
+class _NoPaddedWindows(TorchFunctionMode):
+    """Ends the tracing of a network that pads its map to whole windows and folds them into the batch.
+
+    With an open size, each such block makes the formulas of the sizes longer, until PyTorch takes hours over them.
+    """
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = function(*args, **(kwargs or {}))
+        if isinstance(result, Tensor) and result.dim() and "Mod" in str(result.shape[0]):
+            raise NotImplementedError("Its windows cannot be traced for images of any size.")
+        return result
+
+
 @contextmanager
 def _with_open_sizes(network: nn.Module) -> Iterator[None]:
-    """Replace the libraries' helpers that cannot be traced with an open size by equal ones that can."""
+    """Replace the libraries' helpers that cannot be traced, or not with an open size, by equal ones that can."""
     with ExitStack() as stack:
         stack.enter_context(patch("timm.layers.padding.get_same_padding", same_padding))
         for source in {sys.modules.get(type(layer).__module__) for layer in network.modules()}:
             if hasattr(source, "torch_int"):  # transformers' cast to int, which would fix a size at the example's
                 stack.enter_context(patch.object(source, "torch_int", torch.sym_int))
+        for layer in network.modules():
+            if vars(layer).get("fused_attn"):  # timm's; the exporter fails on it with a bias or with five dimensions
+                stack.enter_context(patch.object(layer, "fused_attn", False))
         yield
 
 
