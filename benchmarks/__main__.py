@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import diagnostics, loading, losses, steps
+from benchmarks import diagnostics, loading, losses, steps, teacher
 from benchmarks.harness import DEVICE, Row, Setting, generated_images
 from dclfw import UserError
 from dclfw.reports.terminal import print_table
@@ -19,9 +19,11 @@ TARGETS = {
     losses.infonce_loss: 1.5,
     loading.worker_cost: 4,
     loading.augmentation: 1.5,
+    teacher.feed: 1 / 1.3,
+    teacher.teacher_pass: 1.5,
     steps.train_step: 1.25,
     steps.step_efficiency: 0.92,
-    steps.distill_step: 0.85,
+    steps.distill_step: 0.9,
     steps.pixpro_step: 1,
     diagnostics.pcr: 1.5,
     diagnostics.spectrum: 100,

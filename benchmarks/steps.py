@@ -14,7 +14,8 @@ from torch import Tensor, nn
 
 from benchmarks.harness import DEVICE, Row, Setting, agree, compared, now, peer, timed
 from benchmarks.loading import lightly_loader
-from dclfw import Batch, Encoder, UserError, View, runs
+from benchmarks.teacher import tiny_teacher
+from dclfw import Batch, UserError
 from dclfw.cli import main
 
 Step = Callable[[], object]
@@ -118,10 +119,8 @@ def distill_step(setting: Setting) -> Row:
 
     flags, few_maps = ["--vars.view=128"], ("--data.max_images=16", "--data.monitor_size=8")
     if setting.quick:  # with no download
-        teacher = Encoder("test_resnet")
-        teacher(View(torch.rand(4, 3, 32, 32), torch.zeros(4, 4)))  # which gives BatchNorm statistics
-        runs.export(teacher, format="timm", out=(path := setting.scratch / "teacher"))
-        flags = [f"--model.teacher.model={path}", "--vars.teacher_patches=20", "--model.encoder.name=resnet18"]
+        flags = [f"--model.teacher.model={tiny_teacher(setting)}", "--vars.teacher_patches=20"]
+        flags += ["--model.encoder.name=resnet18"]
         flags += ["--model.encoder.pretrained=false"]
     return _in_turns(setting, baseline, "distill", setting.size(8, 2), *flags, *few_maps, rounds=45)
 

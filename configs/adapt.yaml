@@ -6,13 +6,16 @@ vars: # what the `gpu` overlay enlarges
 overlays:
   quick:
     vars: {view: [112, 154]}
-    model:
-      teacher: {bfloat16: true}
     data: {epoch_size: 400, max_images: 128}
 model:
   class_path: MSEContrast
   # The target is the model's own output for the whole image, at a higher resolution than the student's.
-  teacher: {class_path: FrozenTeacher, model: "${init_from}", patches: "${vars.teacher_patches}"}
+  teacher:
+    class_path: FrozenTeacher
+    model: ${init_from}
+    patches: ${vars.teacher_patches}
+    bfloat16: true
+    center_images: 16
   strategy: Identity
   views: each
   sampler: {class_path: OverlapSampler, stride: 16}

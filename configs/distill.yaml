@@ -6,13 +6,17 @@ vars: # what the `gpu` overlay enlarges
 overlays:
   quick: # the teacher has time for fine maps of only some images
     vars: {view: 128}
-    model:
-      teacher: {bfloat16: true}
     data: {epoch_size: 1200, max_images: 128}
 model:
   class_path: MSEContrast
   encoder: {name: resnet18.a1_in1k, pretrained: true}
-  teacher: {class_path: FrozenTeacher, model: facebook/dinov2-small, patches: "${vars.teacher_patches}", whiten: 0.25}
+  teacher:
+    class_path: FrozenTeacher
+    model: facebook/dinov2-small
+    patches: ${vars.teacher_patches}
+    whiten: 0.25
+    bfloat16: true
+    center_images: 16
   strategy: Identity
   views: each
   sampler: {class_path: OverlapSampler, stride: 16, size: "${vars.grid}"}

@@ -99,8 +99,8 @@ class Batch(NamedTuple):
     """(N, H, W), class per pixel over the whole source image, -1 where ignored. Only monitor batches have labels."""
     skipped: tuple[str, ...] = ()
     """Why each file that was meant for this batch could not be read."""
-    extras: dict[str, Tensor] | None = None
-    """Tensors (N, ...) of the whole source images that a part has asked the datamodule for, by name."""
+    extras: dict[str, Any] | None = None
+    """What a part has asked the datamodule for of each source image, by name: a tensor (N, ...), or N other values."""
 
     def numbered(self) -> "Batch":
         """Return the batch with views that know their images' ``ids``."""

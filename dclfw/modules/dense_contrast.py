@@ -1,6 +1,7 @@
 """The LightningModule behind every dense contrastive method."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from torch import nn
 
@@ -18,8 +19,11 @@ from dclfw.optim.schedule import Schedule
 from dclfw.optim.torch_optim import OptimizerFunction, SchedulerFunction
 from dclfw.samplers.base import Sampler
 from dclfw.strategies.base import PairStrategy
+from dclfw.strategies.identity import Identity
 from dclfw.teachers.base import TargetSide
 from dclfw.terms.term import MEMORY, Pooling, Term, ViewPairs
+
+_FROM_THE_TARGETS = ("loss", "losses", "collapsed_loss", "frozen")
 
 
 class DenseContrast(TermsModule):
@@ -77,6 +81,17 @@ class DenseContrast(TermsModule):
         if not self.training:
             result["frozen"] = self._with_frozen_features(result["pairs"][MAIN_TERM], teacher)
         return result
+
+    def validation_step(self, batch: Batch, batch_idx: int) -> Any:
+        # Before training, the first step would wait for a frozen teacher's maps of the whole monitor set. With these
+        # pairs, only the loss and the graph depend on them.
+        is_start = self._trainer is not None and self.trainer.sanity_checking
+        has_fixed_pairs = all(type(term.strategy) is Identity for term in self._terms())
+        stand_in = self._target_side.without_targets(batch) if is_start and has_fixed_pairs else None
+        if stand_in is None:
+            return super().validation_step(batch, batch_idx)
+        output = super().validation_step(stand_in, batch_idx)
+        return output and {key: value for key, value in output.items() if key not in _FROM_THE_TARGETS}
 
     def measured_pairs(self, batch: Batch, strategies: Sequence[PairStrategy]) -> Iterator[MeasuredPairs]:
         student, teacher = self.encodings(batch)

@@ -42,7 +42,8 @@ def linear_examples(
     """
     source = data.training_pieces
     found = []
-    for batch in data.training_sample(with_every_class(data.lessons.areas, _MOST_LINEAR_PIECES), device):
+    batches = data.training_sample(with_every_class(data.lessons.areas, _MOST_LINEAR_PIECES), device)
+    for batch in tqdm(batches, "Frozen maps", unit="batch", disable=distributed.rank() > 0):
         for index, maps in zip(batch.ids.tolist(), maps_of(batch).cpu(), strict=True):
             labels = places_of(source.labels(index))
             if (labels != IGNORE).any():

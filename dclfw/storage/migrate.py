@@ -35,6 +35,7 @@ _ADDED_ARGUMENTS: dict[str, Record] = {
     "dclfw.MaskedViT": _MASKED_ENCODER,
     "dclfw.CropQueryViT": _MASKED_ENCODER,
     "dclfw.PositionQueryViT": _MASKED_ENCODER,
+    "dclfw.FrozenTeacher": {"center_images": 64},
     "dclfw.Nearest": {"mutual": False, "by": "features", "keep": None},
     "dclfw.OverlapSampler": {"stride": None},
     "dclfw.Prototypes": {"freeze_fully": False, "norm": "none"},

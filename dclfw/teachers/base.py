@@ -45,6 +45,14 @@ class TargetSide(Component):
         """
         return Encodings(student, batch.views, {*anchors, *targets}), None
 
+    def without_targets(self, batch: Batch) -> Batch | None:
+        """Return the batch with stand-ins for its targets if that spares a costly pass, and otherwise None."""
+        return None
+
+    def progress(self) -> str | None:
+        """Say how far the teacher is with work that slows the first steps, while there is any."""
+        return None
+
     def for_term(self, encodings: Encodings | None, term: Term) -> Encodings | None:
         """Return the target side as one term is to see it, given what :meth:`encode` made of it."""
         return encodings

@@ -2,16 +2,16 @@
 
 import math
 import statistics
-from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
-from typing import Any
+from typing import Any, get_args
 
 import torch
 from torch import Tensor
 
 from dclfw.base import distributed
-from dclfw.base.devices import has_bfloat16
+from dclfw.base.devices import full_precision, has_bfloat16
 from dclfw.base.errors import UnreadableImageError, UserError, check_range, log
 from dclfw.base.spacing import evenly_spaced
 from dclfw.core.attention import Attention
@@ -19,7 +19,7 @@ from dclfw.core.pixel_values import bands_note, for_model
 from dclfw.core.types import Batch, View
 from dclfw.data.contract import DenseData, Split
 from dclfw.data.loading.whole_images import WholeImages
-from dclfw.data.source import ImageSource, as_float
+from dclfw.data.source import ImageSource
 from dclfw.encoders.base import Encoder
 from dclfw.encoders.encodings import Encodings
 from dclfw.features.extraction import FeatureExtractor
@@ -27,15 +27,17 @@ from dclfw.heads.centered import Centered
 from dclfw.heads.mlp import MLP
 from dclfw.teachers.base import TargetSide
 from dclfw.teachers.cutting import Cutter, whitening_matrix
-from dclfw.teachers.map_cache import WHOLE_MAPS, CachedMaps, Compute, reserve
+from dclfw.teachers.maps import TeacherMaps
+from dclfw.teachers.requests import REQUESTS, Requests
 from dclfw.terms.term import Term
 from dclfw.weights.identity import identity_of_encoder, in_full_precision
 from dclfw.weights.load import fingerprint_of, load_encoder
 
 _IMAGES_FOR_SHAPE = 16
-_IMAGES_FOR_MEAN = 64
 _FILE_HEADER_BYTES = 128
 _CELL = 16  # pixels per cell, as ``Encoder.feature_map`` counts them for any patch size
+
+_Supply = tuple[dict[Split, Requests], TeacherMaps]
 
 
 class FrozenTeacher(TargetSide):
@@ -48,12 +50,13 @@ class FrozenTeacher(TargetSide):
         model: Any MODEL: a Hugging Face or timm name, a run, an export or a weight file.
         patches: About how many patches the teacher's map of an image has. The images' usual aspect ratio is kept.
         center: Whether the maps' mean over the training images is subtracted from them.
-        cache_gb: The most disk space, in GB, for the maps of all teachers. This run's maps are computed once if they
-            fit into it. If they do not, the teacher runs in every step.
+        cache_gb: The most disk space, in GB, for the maps of all teachers. If this run's maps fit into it, each is
+            computed when a step first needs it. If they do not, the teacher runs in every step.
         whiten: How far the centered maps are whitened, from 0 to 1. It gives more weight to the teacher's weak
             directions, which tell small and rare things apart.
         bfloat16: Whether the maps are computed in bfloat16 on a device that has it. That takes about half the time,
             and changes DINOv2's by 3%.
+        center_images: How many training images the mean and the whitening come from. The first step waits for them.
         identity: Its ``width`` and ``fingerprint``, as a checkpoint records them. It is then loaded only to train.
     """
 
@@ -66,11 +69,13 @@ class FrozenTeacher(TargetSide):
         *,
         whiten: float = 0.0,
         bfloat16: bool = False,
+        center_images: int = 64,
         identity: dict[str, Any] | None = None,
     ) -> None:
         check_range("The teacher's patches", patches, 1, 128**2)
         check_range("The teacher's cache_gb", cache_gb)
         check_range("The teacher's whiten", whiten, 0, 1)
+        check_range("The teacher's center_images", center_images, 1)
         if whiten and not center:
             raise UserError("Only centered maps can be whitened. Set the teacher's center to true, or whiten to 0.")
         self.model = str(model)
@@ -79,9 +84,11 @@ class FrozenTeacher(TargetSide):
         self.cache_gb = cache_gb
         self.whiten = whiten
         self.bfloat16 = bfloat16
+        self.center_images = center_images
         self.identity = dict(identity or {})
         self._mean: Tensor | None = None
         self._whitening: Tensor | None = None
+        self._maps: TeacherMaps | None = None
         self._bands: Sequence[int] | None = None
 
     def spec_arguments(self) -> dict[str, Any]:
@@ -118,25 +125,17 @@ class FrozenTeacher(TargetSide):
                 log.warning(line)
         train = data.source_of("train")
         size = encoder.size_for(self._shape(train))
-        whole = WholeImages(size)
-        in_bfloat16 = self.bfloat16 and has_bfloat16(device.type)
-        compute = partial(self._whole_map, whole, device, in_bfloat16)
         trained = data.indices_of("train")
-        for_mean = [trained[place] for place in evenly_spaced(len(trained), _IMAGES_FOR_MEAN)]
+        for_mean = [trained[place] for place in evenly_spaced(len(trained), self.center_images)]
         needed: dict[Split, Sequence[int]] = {"train": trained, "val": data.indices_of("val")}
         if not training:
             needed["train"] = sorted({*for_mean, *data.calibration_indices()})
-        caches = self._filled_caches(data, needed, size, compute, in_bfloat16)
-        for split in needed:
-            data.add_extras(split, caches[split] if caches else whole)
-
-        def map_of(index: int) -> Tensor:
-            train.image(index)  # an unreadable image has no entry in the cache
-            return caches["train"](train, index)[WHOLE_MAPS] if caches else compute(train, index).half()
-
+        requests, self._maps = self._cached(data, needed, size, device) or self._uncached(data, size, device)
+        for split, own in requests.items():
+            data.add_extras(split, own)
         self._mean = torch.zeros(self.identity["width"], device=device)
         if self.center:
-            self._measure(map_of, for_mean, device)
+            self._measure(self._maps.of_images(requests["train"], train, for_mean))
         for term in terms:
             for head in term.modules():
                 if isinstance(head, Centered):
@@ -145,16 +144,20 @@ class FrozenTeacher(TargetSide):
     def encode(
         self, batch: Batch, student: Encoder, own: Encoder | None, anchors: Collection[int], targets: Collection[int]
     ) -> tuple[Encodings, Encodings]:
-        if self._mean is None or not batch.extras:
+        if self._mean is None or self._maps is None or REQUESTS not in (batch.extras or {}):
             raise UserError("A frozen teacher has not seen its data. Use a Trainer, or call model.prepare(datamodule).")
         encodings = Encodings(student, batch.views, {*anchors, *targets})
-        maps = batch.extras.get(WHOLE_MAPS)
-        if maps is None:
-            maps = self._maps(batch.extras["whole_images"]).half()
-        whole = maps.to(torch.float32, memory_format=torch.channels_last)  # or else each cut would copy it
+        requests = (batch.extras or {})[REQUESTS]
+        whole = self._maps(requests) if requests else self._mean.new_ones(len(batch.ids), len(self._mean), 1, 1)
         cutter = Cutter(whole, self._mean, self._whitening, encodings, self._attention)
         unmasked = [view._replace(mask=None) for view in batch.views]
         return encodings, Encodings(cutter, unmasked)  # type: ignore[arg-type]
+
+    def without_targets(self, batch: Batch) -> Batch:
+        return batch._replace(extras={**(batch.extras or {}), REQUESTS: ()})
+
+    def progress(self) -> str | None:
+        return None if self._maps is None else self._maps.progress()
 
     def for_term(self, encodings: Encodings | None, term: Term) -> Encodings:
         assert encodings is not None
@@ -190,21 +193,19 @@ class FrozenTeacher(TargetSide):
             self.identity = found
         return self.network
 
-    def _whole_map(
-        self, whole: WholeImages, device: torch.device, in_bfloat16: bool, source: ImageSource, index: int
-    ) -> Tensor:
-        """Return the map (D, h, w) of one whole image, from a teacher that is or can be loaded on ``device``."""
-        image = whole.image(source, index)[None].to(device)
-        with torch.autocast(device.type, torch.bfloat16) if in_bfloat16 else in_full_precision(device):
-            return self._maps(image)[0]
-
-    def _maps(self, images: Tensor) -> Tensor:
-        """Return the teacher's maps (N, D, h, w) of whole images (N, C, H, W) that are on its device."""
+    def _run(self, device: torch.device, is_cached: bool, images: Tensor) -> Tensor:
+        """Return the teacher's maps (N, D, h, w) of whole images (N, C, H, W) from 0 to 1."""
         encoder = self._load()
-        extractor = FeatureExtractor(
-            encoder.feature_map, images.device, channels=encoder.in_channels, bands=self._bands
-        )
-        return extractor.features_of(as_float(images).clamp(0, 1))
+        extractor = FeatureExtractor(encoder.feature_map, device, channels=encoder.in_channels, bands=self._bands)
+        precision: AbstractContextManager[object] = in_full_precision(device) if is_cached else nullcontext()
+        if self._uses_bfloat16(device):
+            precision = torch.autocast(device.type, torch.bfloat16)
+        # A map must not depend on whether a step, which allows TF32, or a validation has asked for it first.
+        with precision, full_precision():
+            return extractor.features_of(images)
+
+    def _uses_bfloat16(self, device: torch.device) -> bool:
+        return self.bfloat16 and has_bfloat16(device.type)
 
     def _attention(self, view: View) -> Attention:
         encoder = self._load().to(view.images.device)
@@ -221,18 +222,14 @@ class FrozenTeacher(TargetSide):
         rows = max(1, round(math.sqrt(self.patches / ratio)))
         return _CELL * rows, _CELL * max(1, round(self.patches / rows))
 
-    def _measure(self, map_of: Callable[[int], Tensor], indices: Sequence[int], device: torch.device) -> None:
-        """Set the mean and the whitening from the maps (D, H, W) of those images that can be read."""
+    def _measure(self, all_maps: Iterable[Tensor]) -> None:
+        """Set the mean and the whitening from some maps (D, h, w)."""
         means = []
-        squares = torch.zeros((), device=device, dtype=torch.float64)
-        for index in indices:
-            try:
-                maps = map_of(index)
-            except UnreadableImageError:
-                continue
-            means.append(maps.float().mean(dim=(1, 2)).to(device))
+        squares: Any = 0
+        for maps in all_maps:
+            means.append(maps.mean(dim=(1, 2)))
             if self.whiten:
-                cells = maps.flatten(1).to(device, torch.float64)
+                cells = maps.flatten(1).double()
                 squares = squares + cells @ cells.T / cells.shape[1]
         if not means:
             return
@@ -241,15 +238,10 @@ class FrozenTeacher(TargetSide):
             mean = self._mean.double()
             self._whitening = whitening_matrix(squares / len(means) - mean.outer(mean), self.whiten)
 
-    def _filled_caches(
-        self,
-        data: DenseData,
-        needed: dict[Split, Sequence[int]],
-        size: tuple[int, int],
-        compute: Compute,
-        in_bfloat16: bool,
-    ) -> dict[Split, CachedMaps]:
-        """Return the cached maps of each split's ``needed`` images. If they cannot be cached, say why and give none."""
+    def _cached(
+        self, data: DenseData, needed: dict[Split, Sequence[int]], size: tuple[int, int], device: torch.device
+    ) -> _Supply | None:
+        """Arrange for the maps of each split's ``needed`` images to be cached. If they cannot be, say why."""
         encoder = self._load()
         stride = encoder.strides[encoder.level_near(_CELL)]
         cells = math.ceil(size[0] / stride) * math.ceil(size[1] / stride)
@@ -257,25 +249,24 @@ class FrozenTeacher(TargetSide):
         needed_gb = map_bytes * sum(map(len, needed.values())) / 1e9
         if needed_gb > self.cache_gb:
             _say_uncached(f"its maps would take {needed_gb:.2g} GB, and --model.teacher.cache_gb is {self.cache_gb:g}")
-            return {}
-        words = [identity_of_encoder(encoder), f"{size[0]}x{size[1]}", *map(str, self._bands or ())]
-        if in_bfloat16:
+            return None
+        words = [identity_of_encoder(encoder), f"{size[0]}x{size[1]}xD", *map(str, self._bands or ())]
+        if self._uses_bfloat16(device):
             words.append("bf16")
-        # A loader's process cannot use the GPU, so it loads a teacher of its own if it ever misses a map.
-        spare = FrozenTeacher(self.model, identity=self.identity)
-        spare._bands = self._bands
-        recompute = partial(spare._whole_map, WholeImages(size), torch.device("cpu"), in_bfloat16)
-        caches = {
-            split: CachedMaps("-".join(words), data.source_of(split), needed[split], recompute) for split in needed
-        }
-        if not all(cache.is_fixed(data.source_of(split)) for split, cache in caches.items()):
+        whole = WholeImages(size)
+        requests = {split: Requests(whole, data.source_of(split), "-".join(words), needed[split]) for split in needed}
+        if not all(own.is_fixed(data.source_of(split)) for split, own in requests.items()):
             _say_uncached("the Dataset's images change from one visit to the next")
-            return {}
-        reserve(list(caches.values()), map_bytes, self.cache_gb * 1e9)
-        if not all(cache.fill(compute, map_bytes) for cache in caches.values()):
-            _say_uncached("its maps cannot be written to the cache")
-            return {}
-        return caches
+            return None
+        maps = TeacherMaps(partial(self._run, device, True), device, list(requests.values()))
+        if not maps.reserve(map_bytes, self.cache_gb * 1e9):
+            _say_uncached("the cache's disk has no room for its maps")
+            return None
+        return requests, maps
+
+    def _uncached(self, data: DenseData, size: tuple[int, int], device: torch.device) -> _Supply:
+        requests = {split: Requests(WholeImages(size), data.source_of(split)) for split in get_args(Split)}
+        return requests, TeacherMaps(partial(self._run, device, False), device, [])
 
 
 def _say_uncached(reason: str) -> None:

@@ -98,7 +98,7 @@ def test_with_a_frozen_teacher_both_sides_carry_its_features(models, masked_fold
     model.prepare(data)
     batch = data.ready(next(iter(data.train_dataloader())), torch.device("cpu"))
     model(batch)
-    expected = geometry.resample(batch.extras["whole_maps"].float(), batch.views[0].boxes, (2, 2))
+    expected = geometry.resample(teacher.whole_maps(model.encodings(batch)[1]), batch.views[0].boxes, (2, 2))
     for side in model.main_strategy.seen:
         torch.testing.assert_close(side.features[0], expected.movedim(1, -1).flatten(0, 2))
     assert F.cosine_similarity(*expected.flatten(1), dim=0) < 1

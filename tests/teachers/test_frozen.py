@@ -16,6 +16,7 @@ import dclfw
 from dclfw import UserError, load_backbone, runs
 from dclfw.core import geometry
 from dclfw.core.component import to_spec
+from dclfw.teachers.requests import REQUESTS
 from hub_models import write_model
 from support import coordinate_image, metrics, weights, write_folder
 
@@ -45,6 +46,14 @@ def prepared(teacher, images, **options):
     return model, data.on_after_batch_transfer(next(iter(data.train_dataloader())), 0)
 
 
+def is_cached(batch):
+    return all(request.entry is not None for request in batch.extras[REQUESTS])
+
+
+def maps_of(model, batch):
+    return model.teacher.whole_maps(model.encodings(batch)[1])
+
+
 def cached():
     return sorted(Path(os.environ["DCLFW_CACHE"]).glob("teachers/*/*.npy"))
 
@@ -64,10 +73,8 @@ def test_each_target_is_the_teachers_feature_at_the_patchs_box(options, cache_gb
     teacher = dclfw.FrozenTeacher("colors.ckpt", patches=1200, cache_gb=cache_gb)
     model, batch = prepared(teacher, [coordinate_image(200, 150)] * 4, **options)
     target = model(batch)["pairs"]["main"].target
-    assert ("whole_maps" in batch.extras, (batch.views[0].boxes[:, 0] > batch.views[0].boxes[:, 2]).any()) == (
-        cache_gb,
-        True,
-    )
+    assert is_cached(batch) == bool(cache_gb)
+    assert (batch.views[0].boxes[:, 0] > batch.views[0].boxes[:, 2]).any()
     if options:
         places = target.features[..., :2] + 0.5  # the teacher's mean has been subtracted
         torch.testing.assert_close(places, geometry.centers(target.boxes), atol=0.004, rtol=0)
@@ -82,7 +89,7 @@ def test_maps_are_computed_once_and_the_cache_keeps_its_size(models, tmp_path, m
 
     def fill(images, cache_gb=room):
         gc.collect()  # which ends the reservations of earlier calls
-        return prepared(dclfw.FrozenTeacher(models / "vit", patches=4, cache_gb=cache_gb), images)[1].extras
+        return prepared(dclfw.FrozenTeacher(models / "vit", patches=4, cache_gb=cache_gb), images)[1]
 
     fill(first)
     times = {path: path.stat().st_mtime_ns for path in cached()}
@@ -91,7 +98,7 @@ def test_maps_are_computed_once_and_the_cache_keeps_its_size(models, tmp_path, m
     for _ in range(2):
         fill(second := second.flip(-1).roll(1, -2))
     assert (len(cached()), sum(path.stat().st_size for path in cached()) <= room * 1e9) == (13, True)
-    assert list(fill(first, room / 2)) == ["whole_images"]
+    assert not is_cached(fill(first, room / 2))
 
 
 def test_a_run_does_not_evict_the_maps_of_one_that_is_still_going(models, tmp_path, monkeypatch):
@@ -101,12 +108,11 @@ def test_a_run_does_not_evict_the_maps_of_one_that_is_still_going(models, tmp_pa
     running = dclfw.DatasetData(first, first, batch_size=4)
     teacher = dclfw.FrozenTeacher(models / "vit", patches=4)
     dclfw.MSEContrast(dclfw.Encoder("test_resnet"), teacher=teacher, projector=dclfw.MLP(None)).prepare(running)
-    before = next(iter(running.train_dataloader())).extras["whole_maps"]
+    before = set(cached())
     for images in (second, second.flip(-1), second.flip(-2)):
         gc.collect()
         prepared(dclfw.FrozenTeacher(models / "vit", patches=4, cache_gb=room), images)
-    assert len(cached()) == 8
-    assert torch.equal(next(iter(running.train_dataloader())).extras["whole_maps"], before)
+    assert (len(before), len(cached()), before <= set(cached())) == (4, 8, True)
 
 
 def test_with_a_cache_that_cannot_be_written_the_teacher_runs_in_every_step(models, tmp_path, monkeypatch):
@@ -116,8 +122,7 @@ def test_with_a_cache_that_cannot_be_written_the_teacher_runs_in_every_step(mode
     Path("closed").touch()
     monkeypatch.setenv("DCLFW_CACHE", str(tmp_path / "closed"))
     model, batch = prepared(dclfw.FrozenTeacher(models / "vit", patches=4), images)
-    assert list(batch.extras) == ["whole_images"]
-    torch.testing.assert_close(model(batch)["pairs"]["main"].target.features, expected, atol=5e-3, rtol=0)
+    assert torch.equal(model(batch)["pairs"]["main"].target.features, expected)
 
 
 def test_one_source_for_both_splits_gives_every_image_its_own_targets(models):
@@ -137,16 +142,40 @@ def test_one_source_for_both_splits_gives_every_image_its_own_targets(models):
     torch.testing.assert_close(targets(cache_gb=1), targets(cache_gb=0), atol=5e-3, rtol=0)
 
 
-def test_an_image_that_the_teacher_was_not_prepared_for_is_an_error(models, monkeypatch):
-    monkeypatch.setattr("dclfw.teachers.frozen._IMAGES_FOR_MEAN", 2)
+def test_an_image_that_the_teacher_was_not_prepared_for_gets_its_map_too(models, monkeypatch):
     monkeypatch.setattr("dclfw.datamodules.base.CALIBRATION_IMAGES", 2)
     images = torch.rand(4, 3, 32, 32)
-    data = dclfw.DatasetData(images, images, batch_size=4)
-    teacher = dclfw.FrozenTeacher(models / "vit", patches=4)
-    model = dclfw.MSEContrast(dclfw.Encoder("test_resnet"), teacher=teacher, projector=dclfw.MLP(None))
-    model.prepare(data, training=False)
-    with pytest.raises(UserError, match="not prepared for"):
-        next(iter(data.train_dataloader()))
+    found = []
+    for training in (False, True):
+        data = dclfw.DatasetData(images, images, batch_size=4)
+        teacher = dclfw.FrozenTeacher(models / "vit", patches=4, center_images=2)
+        model = dclfw.MSEContrast(dclfw.Encoder("test_resnet"), teacher=teacher, projector=dclfw.MLP(None))
+        model.prepare(data, training=training)
+        found.append(maps_of(model, data.ready(next(iter(data.train_dataloader())), "cpu")))
+    assert torch.equal(*found)
+
+
+def test_training_starts_while_the_cache_fills_and_a_full_cache_changes_nothing(models, tmp_path, monkeypatch):
+    monkeypatch.setenv("DCLFW_CACHE", str(tmp_path / "cache"))
+    counts = []
+
+    class Count(Callback):
+        def on_train_batch_start(self, *args):
+            counts.append(len(cached()))
+
+    settings = {**SMALL, "data.root": write_folder(Path("data"), {"train": 12, "val": 3}), "trainer.max_epochs": 1}
+    settings |= {"model.encoder": {"name": "test_resnet", "pretrained": False}, "model.teacher.model": models / "vit"}
+    settings |= {"vars.view": 32, "vars.grid": 2, "model.teacher.center_images": 2, "probe.every_n_epochs": 0}
+    cold, warm = (runs.fit("distill", {**settings, "trainer.callbacks+": Count()}, name) for name in ("cold", "warm"))
+    assert (counts[0], counts[3:]) == (2, [15] * 3)
+    torch.testing.assert_close(weights("cold"), weights("warm"), rtol=0, atol=0)
+    assert metrics("cold") == metrics("warm")
+
+    # Any other strategy may read the targets, so the start is then measured with them.
+    full = runs.fit("distill", {**settings, "model.strategy": "Neighborhood(0)"}, "full").history[-1]
+    start = cold.history[-1]
+    assert ("val/loss" in full, "val/loss" in start, "val/loss" in warm.metrics) == (True, False, True)
+    assert start == pytest.approx({key: full[key] for key in start})
 
 
 @pytest.mark.parametrize("has_bfloat16", [False, True])
@@ -155,7 +184,7 @@ def test_maps_in_bfloat16_are_close_to_the_exact_ones_and_cached_apart(models, t
     monkeypatch.setattr("torch.cpu.get_capabilities", lambda: {"avx512_bf16": has_bfloat16})
     images = torch.rand(4, 3, 32, 32)
     exact, rounded = (
-        prepared(dclfw.FrozenTeacher(models / "vit", patches=4, bfloat16=asked), images)[1].extras["whole_maps"].float()
+        maps_of(*prepared(dclfw.FrozenTeacher(models / "vit", patches=4, bfloat16=asked), images))
         for asked in (False, True)
     )
     error = (exact - rounded).norm() / exact.norm()
@@ -170,7 +199,7 @@ def test_a_dataset_with_random_transforms_is_not_cached(models):
         def __getitem__(self, index):
             return torch.rand(3, 32, 32)
 
-    assert list(prepared(dclfw.FrozenTeacher(models / "vit", patches=4), Noise())[1].extras) == ["whole_images"]
+    assert not is_cached(prepared(dclfw.FrozenTeacher(models / "vit", patches=4), Noise())[1])
 
 
 @pytest.mark.slow
@@ -238,7 +267,7 @@ def test_max_images_limits_training_replacements_and_the_teachers_maps(models, t
     class Seen(Callback):
         def on_train_batch_start(self, trainer, module, batch, index):
             seen.update(batch.ids.tolist())
-            assert batch.extras["whole_maps"].flatten(1).any(dim=1).all()
+            assert is_cached(batch)
 
     settings = {**SMALL, "data.root": root, "data.max_images": 5, "data.max_unreadable": 0.1, "vars.view": 32}
     settings |= {"model.encoder": {"name": "test_resnet", "pretrained": False}, "model.teacher.model": models / "vit"}
@@ -299,10 +328,10 @@ def test_adapt_on_a_cnn_trains_the_blocks_before_the_map_that_it_reads(models, m
 
 def test_inspect_caches_only_what_it_measures(models, tmp_path, monkeypatch):
     monkeypatch.setenv("DCLFW_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr("dclfw.teachers.frozen._IMAGES_FOR_MEAN", 2)
     monkeypatch.setattr("dclfw.datamodules.base.CALIBRATION_IMAGES", 2)
     settings = {
         **SMALL,
+        "model.teacher.center_images": 2,
         "data.root": write_folder(Path("data"), {"train": 8, "val": 3}),
         "vars.view": 32,
         "vars.grid": 2,
@@ -339,11 +368,13 @@ def test_a_map_that_is_deleted_or_damaged_during_a_run_is_computed_again(models,
     images = list(torch.rand(4, 3, 32, 32))
     data = dclfw.DatasetData(images, images, batch_size=4, views={"crop": dclfw.Crop(32, count=2)})
     model.prepare(data)
-    expected = next(iter(data.train_dataloader())).extras
+    batch = data.ready(next(iter(data.train_dataloader())), "cpu")
+    expected = maps_of(model, batch)
+    assert [request.image for request in batch.extras[REQUESTS]] == [None] * 4
     first, second, *_ = cached()
     first.unlink()
     second.write_bytes(b"damaged")
-    torch.testing.assert_close(next(iter(data.train_dataloader())).extras, expected)
+    assert torch.equal(maps_of(model, batch), expected)
 
 
 def test_maps_that_would_fill_the_disk_are_not_cached(models, tmp_path, monkeypatch):
@@ -351,4 +382,4 @@ def test_maps_that_would_fill_the_disk_are_not_cached(models, tmp_path, monkeypa
     usage = shutil.disk_usage(tmp_path)._replace(free=1000)
     monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
     _, batch = prepared(dclfw.FrozenTeacher(models / "vit", patches=4), list(torch.rand(4, 3, 32, 32)))
-    assert (list(batch.extras), cached()) == (["whole_images"], [])
+    assert (is_cached(batch), cached()) == (False, [])

@@ -29,8 +29,8 @@ FOR_VIEWS = 1
 _FOR_REPLACEMENT = 2
 _FOR_PARTNER = 4
 
-Extras = Callable[[ImageSource, int], dict[str, Tensor]]
-"""Gives further tensors of one image, by name."""
+Extras = Callable[[ImageSource, int], Mapping[str, Any]]
+"""Gives further values of one image, by name. A batch has tensors stacked, and other values in a tuple."""
 
 
 class _Plan(NamedTuple):
@@ -48,7 +48,7 @@ class _Sample(NamedTuple):
     image_id: int
     views: list[View]
     labels: Tensor | None
-    extras: dict[str, Tensor]
+    extras: Mapping[str, Any]
 
 
 class Batches(Dataset[Batch]):
@@ -255,7 +255,7 @@ def _collated(samples: Sequence[_Sample], is_filler: bool, skipped: Sequence[str
     views = tuple(stacked_views(same_views, number) for number, same_views in enumerate(by_number))
     ids = torch.tensor([-1 if is_filler else sample.image_id for sample in samples])
     labels = [sample.labels for sample in samples if sample.labels is not None]
-    extras = {name: _stack([sample.extras[name] for sample in samples]) for name in first.extras}
+    extras = {name: _joined([sample.extras[name] for sample in samples]) for name in first.extras}
     return Batch(views, ids, _stack(labels) if labels else None, tuple(skipped), extras or None)
 
 
@@ -269,6 +269,10 @@ def stacked_views(views: Sequence[View], number: int) -> View:
     if first.maps:
         fields["maps"] = {name: _stack_maps(name, [view.map(name) for view in views]) for name in first.maps}
     return first._replace(**fields, number=number)
+
+
+def _joined(values: list[Any]) -> Any:
+    return _stack(values) if isinstance(values[0], Tensor) else tuple(values)
 
 
 def _with_missing(view: View) -> View:

@@ -8,13 +8,10 @@ from dclfw.data.views.crop import Crop, Window
 
 
 class WholeImages:
-    """Gives each sample its whole image at one (height, width), as the extra "whole_images"."""
+    """Loads whole images at one (height, width)."""
 
     def __init__(self, size: tuple[int, int]) -> None:
         self._crop = Crop(size, scale=None, flip=0, interpolation="bicubic")
-
-    def __call__(self, source: ImageSource, index: int) -> dict[str, Tensor]:
-        return {"whole_images": self.image(source, index)}
 
     def image(self, source: ImageSource, index: int) -> Tensor:
         """Return one whole image (C, H, W) at the size, in its source's dtype."""

@@ -6,6 +6,8 @@ from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import TQDMProgressBar
 from lightning.pytorch.callbacks.progress.tqdm_progress import Tqdm
 
+from dclfw.modules.with_terms import TermsModule
+
 _SHOWN = ("step/loss", "val/loss", "features/pcr", "probe/miou")
 _STEPS_PER_REFRESH_ON_GPU = 50  # showing the loss waits for the device
 
@@ -33,5 +35,7 @@ class ProgressBar(TQDMProgressBar):
 
     def get_metrics(self, trainer: Trainer, pl_module: LightningModule) -> dict[str, Any]:
         latest = trainer.callback_metrics
-        headlines = {key: float(latest[key]) for key in _SHOWN if key in latest}
+        headlines: dict[str, Any] = {key: float(latest[key]) for key in _SHOWN if key in latest}
+        if isinstance(pl_module, TermsModule) and pl_module.teacher and (done := pl_module.teacher.progress()):
+            headlines["teacher's maps"] = done
         return {**trainer.progress_bar_metrics, **headlines}
