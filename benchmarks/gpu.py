@@ -1,6 +1,7 @@
 """All that needs a GPU, in under ten minutes: python -m benchmarks.gpu RESULTS.json [--images DIR] [--quick]
 
-It runs the GPU tests, three recipes and the benchmarks, each in a process of its own. It needs no network.
+It runs three methods, the recipes for trained models, the benchmarks and the GPU tests, each in a process of its own.
+It needs no network, so those models have random weights.
 """
 
 import argparse
@@ -15,20 +16,28 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+import torch
+from PIL import Image
+
 from benchmarks.harness import generated_images
+from dclfw import Encoder, View, runs
 from dclfw.base.files import place_for, write_text
+from dclfw.data.files.listing import list_images
 from dclfw.reports.terminal import print_table
 
 _REPO = Path(__file__).resolve().parent.parent
 _STEPS = 40  # in each of two epochs, of which the second is timed
-_RECIPES = {
+_METHODS = {
     # The work of stable-pretraining's published benchmark: a ViT-S/16 learns from both of two views.
     "spectral_global": (256, "--model.encoder.name", "vit_small_patch16_224", "--vars.stride", 16),
     "spectral_pixcontrast": (128,),
     "ibot": (64,),
 }
 """Each one's batch size, and any further flags."""
-_ALONE, _WITH_LIGHTLY = ("step_efficiency", "spectral_loss"), ("train_step", "infonce_loss")
+_ALONE = ("step_efficiency", "spectral_loss", "feed")
+_WITH_LIGHTLY = ("train_step", "infonce_loss")
+_MASKS = 12
 _KEPT_OUTPUT = 30_000  # characters
 
 
@@ -42,14 +51,17 @@ class Part(NamedTuple):
 def parts(images: Path, scratch: Path, quick: bool) -> dict[str, Part]:
     """Return the parts in the order to run them in. With ``quick``, they are at a size for a CPU."""
     found = {"machine": Part(("-m", "dclfw", "doctor", "--train", "false", "--json"), 0.1)}
-    for name, (batch_size, *flags) in _RECIPES.items():
+    for name, (batch_size, *flags) in _METHODS.items():
         size = ("--data.batch_size", batch_size, "--data.epoch_size", _STEPS * batch_size, *flags)
         if quick:
             size = ("--config", "cpu", "--data.batch_size", 8, "--data.epoch_size", 32)
         recipe = ("--config", f"methods/{name}", *size)
         short = ("--trainer.max_epochs", 2, "--model.schedule.warmup_epochs", 0.2, "--data.monitor_size", 32)
         where = ("--data.root", images, "--run_dir", scratch / name, "--trainer.devices", 1)
-        found[name] = Part(("-m", "dclfw", "fit", *recipe, *short, *where, "--json"), 0.25)
+        found[name] = Part(("-m", "dclfw", "fit", *recipe, *short, *where, "--json"), 0.2)
+    for name, arguments in _recipes(images, scratch, quick).items():
+        where = ("--run_dir", scratch / name, "--trainer.devices", 1)
+        found[name] = Part(("-m", "dclfw", "fit", "--config", name, *arguments, *where, "--json"), 0.2)
     names = (*_ALONE, *_WITH_LIGHTLY) if importlib.util.find_spec("lightly") else _ALONE
     shrinking = ["--quick"] if quick else []
     found["benchmarks"] = Part(("-m", "benchmarks", *names, "--images", images, "--json", *shrinking), 0.5)
@@ -57,6 +69,45 @@ def parts(images: Path, scratch: Path, quick: bool) -> dict[str, Part]:
     # Other test files import extras that the machine may lack.
     files = [path for path in sorted(_REPO.glob("tests/**/test_*.py")) if "mark.gpu" in path.read_text("utf-8")]
     return {**found, "tests": Part(("-m", "pytest", *files, "-m", "gpu", "-n", workers, "-v", "--tb=short"), 1)}
+
+
+def _recipes(images: Path, scratch: Path, quick: bool) -> dict[str, tuple[object, ...]]:
+    """Return the flags of each recipe that starts from trained models."""
+    vit = _as_if_trained(Encoder("vit_small_patch14_dinov2", options={"depth": 1 if quick else 12}), scratch / "vit")
+    resnet = _as_if_trained(Encoder("resnet18"), scratch / "resnet")
+    steps = 2 if quick else _STEPS
+    short = ("--data.root", images, "--data.monitor_size", 32, "--trainer.max_epochs", 2)
+    size = ("--vars.teacher_patches", 20) if quick else ("--config", "gpu")
+    large = (*size, *short, "--data.epoch_size", steps * (8 if quick else 64), "--model.schedule.warmup_epochs", 0.2)
+    student = ("--model.encoder.name", "resnet18", "--model.encoder.pretrained", "false", "--init_from", resnet)
+    few_steps = ("--data.root", _with_masks(images, scratch / "labelled"), "--data.epoch_size", 8 * steps)
+    teacher = ("--model.teacher.model", vit, *(("--model.teacher.patches", 48) if quick else ()))
+    return {
+        "distill": (*large, *student, "--model.teacher.model", vit),
+        "adapt": (*large, "--init_from", vit),
+        "frozen": (*(("--config", "cpu") if quick else ()), "--data.root", images, "--init_from", vit),
+        "segment": (*few_steps, *teacher, "--init_from", resnet),
+        "small": (*few_steps, *teacher, "--init_from", scratch / "segment", "--trainer.max_epochs", 2),
+    }
+
+
+def _as_if_trained(encoder: Encoder, folder: Path) -> Path:
+    encoder(View(torch.rand(4, 3, 56, 56), torch.zeros(4, 4)))  # which gives BatchNorm statistics
+    encoder.pretrained = True
+    runs.export(encoder, format="timm", out=folder)
+    return folder
+
+
+def _with_masks(images: Path, folder: Path) -> Path:
+    """Copy some images. The first get a mask of their brighter half."""
+    for index, name in enumerate(list_images(images)[: 2 * _MASKS]):
+        with Image.open(images / name) as image:
+            image.convert("RGB").save(place_for(folder / f"images/train/{index}.png"))
+            gray = np.asarray(image.convert("L"))
+        if index < _MASKS:
+            mask = (gray > np.median(gray)).astype(np.uint8)
+            Image.fromarray(mask).save(place_for(folder / f"masks/train/{index}.png"))
+    return folder
 
 
 def run(arguments: tuple[object, ...], seconds: float) -> dict[str, Any]:

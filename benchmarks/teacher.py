@@ -29,7 +29,7 @@ def tiny_teacher(setting: Setting) -> Path:
 def feed(setting: Setting) -> Row:
     """A worker's CPU time and the bytes that it sends for a batch of ``distill``, against those of its views alone.
 
-    The maps are cached. They stay out of the batch, so their size does not matter, and a tiny teacher will do.
+    The cached maps have the grid of the `gpu` overlay, from a narrow teacher that fills the cache in seconds.
     """
     size = setting.size(64, 4)
 
@@ -38,7 +38,7 @@ def feed(setting: Setting) -> Row:
         return FolderData(str(setting.images), batch_size=size, views=views, monitor_size=1, max_images=2 * size)
 
     with_targets = data()
-    teacher = FrozenTeacher(str(tiny_teacher(setting)), patches=20)
+    teacher = FrozenTeacher(str(tiny_teacher(setting)), patches=setting.size(3072, 20))
     model = MSEContrast(Encoder("test_resnet"), teacher=teacher, projector=MLP(None), views="each")
     model.prepare(with_targets)
     ours, alone = with_targets.train_dataloader(), data().train_dataloader()

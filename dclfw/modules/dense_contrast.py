@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import torch
 from torch import nn
 
 from dclfw.core.types import MAIN_TERM, Batch, Pairs
@@ -84,14 +85,19 @@ class DenseContrast(TermsModule):
 
     def validation_step(self, batch: Batch, batch_idx: int) -> Any:
         # Before training, the first step would wait for a frozen teacher's maps of the whole monitor set. With these
-        # pairs, only the loss and the graph depend on them.
+        # pairs, only the loss, the graph and the targets' spread depend on them.
         is_start = self._trainer is not None and self.trainer.sanity_checking
         has_fixed_pairs = all(type(term.strategy) is Identity for term in self._terms())
         stand_in = self._target_side.without_targets(batch) if is_start and has_fixed_pairs else None
         if stand_in is None:
             return super().validation_step(batch, batch_idx)
         output = super().validation_step(stand_in, batch_idx)
-        return output and {key: value for key, value in output.items() if key not in _FROM_THE_TARGETS}
+        if output is None:
+            return None
+        for name, pairs in output["pairs"].items():  # or else the stand-ins would pass for collapsed projections
+            unknown = torch.full_like(pairs.target.features, torch.nan)
+            output["pairs"][name] = pairs._replace(target=pairs.target._replace(features=unknown))
+        return {key: value for key, value in output.items() if key not in _FROM_THE_TARGETS}
 
     def measured_pairs(self, batch: Batch, strategies: Sequence[PairStrategy]) -> Iterator[MeasuredPairs]:
         student, teacher = self.encodings(batch)

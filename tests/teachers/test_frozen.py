@@ -172,7 +172,7 @@ def test_training_starts_while_the_cache_fills_and_a_full_cache_changes_nothing(
     assert metrics("cold") == metrics("warm")
 
     # Any other strategy may read the targets, so the start is then measured with them.
-    full = runs.fit("distill", {**settings, "model.strategy": "Neighborhood(0)"}, "full").history[-1]
+    full = runs.fit("distill", {**settings, "model.strategy": "Neighborhood(1)"}, "full").history[-1]
     start = cold.history[-1]
     assert ("val/loss" in full, "val/loss" in start, "val/loss" in warm.metrics) == (True, False, True)
     assert start == pytest.approx({key: full[key] for key in start})
@@ -313,6 +313,7 @@ def test_a_checkpoint_cannot_have_its_teacher_loaded(models):
 
 
 def test_adapt_on_a_cnn_trains_the_blocks_before_the_map_that_it_reads(models, masked_folder, caplog):
+    caplog.set_level("INFO")
     settings = {
         **SMALL,
         "data.root": masked_folder,

@@ -80,7 +80,8 @@ def fit_patches(
     """
     with torch.inference_mode(False), torch.no_grad():
         # In float64, since an unconverged search would blow rounding differences up into differences of the score.
-        inputs = torch.cat(list(features), dim=1, out=features[0].new_empty(0, dtype=torch.float64))
+        inputs = features[0].new_empty(len(features[0]), len(shares), dtype=torch.float64)
+        torch.cat(list(features), dim=1, out=inputs)
         mean = inputs.mean(dim=1)
         std = inputs.std(dim=1, correction=0) + _ADDED_TO_STD
         inputs = inputs.sub_(mean[:, None]).div_(std[:, None])
