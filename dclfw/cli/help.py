@@ -3,7 +3,7 @@
 import inspect
 import textwrap
 
-from dclfw.options.commands import COMMANDS
+from dclfw.options.commands import COMMANDS, COMMANDS_BY_TASK
 from dclfw.options.description import Option, Options, groups_of, options_in, own_config_keys
 
 _WIDTH = 120
@@ -11,17 +11,17 @@ _FLAG_WIDTH = 29
 
 
 def overview() -> str:
-    """Return the list of commands, each with its first sentence."""
+    """Return the commands under their tasks, each with its first sentence."""
     lines = [
         "usage: dclfw COMMAND [flags]",
         "",
         "Dense contrastive learning with pluggable positive-pair strategies.",
-        "",
-        "commands:",
     ]
-    for name, description in COMMANDS.items():
-        first_sentence = _text_of(description).partition(". ")[0]
-        lines.append(f"  {name:<10} {first_sentence}")
+    for task, names in COMMANDS_BY_TASK.items():
+        lines += ["", f"{task}:"]
+        for name in names:
+            first_sentence = _text_of(COMMANDS[name]).partition(". ")[0]
+            lines.append(f"  {name:<10} {first_sentence}")
     lines += ["", "Start with `dclfw fit --config synthetic`. Each command has --help."]
     return "\n".join(lines)
 

@@ -1,6 +1,7 @@
-"""The description of each command, in the order in which ``dclfw --help`` lists them.
+"""The description of each command, and the tasks by which ``dclfw --help`` groups them.
 
-A new command NAME takes a class here, and a function NAME in ``commands/NAME.py``, which ``runs.py`` exports.
+A new command NAME takes a class here, a place in ``COMMANDS_BY_TASK``, and a function NAME in ``commands/NAME.py``,
+which ``runs.py`` exports.
 """
 
 from collections.abc import Callable, Sequence
@@ -26,6 +27,15 @@ Description = TypeVar("Description", bound=type[Options])
 
 COMMANDS: dict[str, type[Options]] = {}
 """Each command's description, by the command's name."""
+
+COMMANDS_BY_TASK = {
+    "Train": ("data", "fit", "validate", "dashboard"),
+    "Study positive pairs": ("inspect", "compare", "reproduce"),
+    "Get masks and features": ("suggest", "predict", "embed"),
+    "Measure and export a model": ("score", "evaluate", "export"),
+    "See what is installed": ("configs", "plugins", "doctor"),
+}
+"""The headings of ``dclfw --help``, each with the commands that it lists."""
 
 
 def command(name: str) -> Callable[[Description], Description]:
@@ -186,7 +196,11 @@ class EvaluateOptions(ModelOptions):
         ConfigKey("task", "cluster", "segmentation by k-means without labels, matched to the classes afterwards"),
         ConfigKey("task", "finetune", "segmentation by a U-Net, in which the backbone is fine-tuned"),
         ConfigKey("task", "detection", "fine-tune a Faster or Mask R-CNN; the same command and --run_dir resume it"),
-        ConfigKey("config", "NAME|FILE", "knn/hummingbird; or detection/voc_c4 or coco_fpn, then cpu to shrink it"),
+        ConfigKey(
+            "config",
+            "NAME|FILE",
+            "knn/hummingbird; or detection/voc_c4 or detection/coco_fpn, then --config cpu to shrink it",
+        ),
         ConfigKey("data.root", "DIR", "images with masks, Pascal VOC or COCO"),
         IGNORE_INDEX,
         COLOR_MAP,

@@ -1,6 +1,7 @@
 """What the command itself does: help, listings and exit status."""
 
 import json
+import re
 import sys
 from types import SimpleNamespace
 
@@ -21,6 +22,13 @@ def test_help_the_version_and_the_recipes_do_not_import_torch():
     code = f"import sys; from dclfw.cli import main; assert not any(main(line) for line in {lines})"
     out = spawn("-c", f"{code}; assert not {{'torch', 'lightning'}} & sys.modules.keys()").out
     assert all(text in out for text in ("validate", __version__, "--model.strategy", "methods/spectral_pixcontrast"))
+
+
+def test_help_lists_each_command_under_exactly_one_task(cli):
+    _usage, _purpose, *tasks, _start = cli("--help").out.split("\n\n")
+    assert all(re.fullmatch(r"\S.*:(\n  \w+ +\S.*)+", task) for task in tasks)
+    listed = [line.split()[0] for task in tasks for line in task.splitlines()[1:]]
+    assert sorted(listed) == sorted(COMMANDS)
 
 
 def test_lightnings_late_complaints_have_no_traceback(cli):
