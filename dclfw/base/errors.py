@@ -7,6 +7,8 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
+from dclfw.base.extras import how_to_install
+
 log = logging.getLogger("dclfw")
 
 
@@ -48,7 +50,7 @@ def optional(module: str, extra: str, purpose: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise UserError(f'{purpose} needs {module}. In a clone of dclfw, run: pip install ".[{extra}]"') from error
+        raise UserError(f"{purpose} needs {module}. {how_to_install(extra)}") from error
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

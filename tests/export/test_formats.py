@@ -125,7 +125,9 @@ def test_an_encoder_that_a_library_lacks_is_refused(export, kind, message):
 
 def test_without_the_onnx_extra_the_install_command_is_given(export, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    assert 'pip install ".[onnx]"' in export(run_of(PixelViT(size=4)), "onnx", status=2).err
+    error = export(run_of(PixelViT(size=4)), "onnx", status=2).err
+    assert 'pip install "onnx>=' in error
+    assert '"onnxruntime>=' in error
 
 
 @pytest.mark.slow

@@ -88,5 +88,5 @@ def test_a_text_model_and_a_missing_library_are_named(monkeypatch):
     with pytest.raises(UserError, match="does not take images"):
         load_backbone("text")
     monkeypatch.setitem(sys.modules, "transformers", None)
-    with pytest.raises(UserError, match=r'pip install "\.\[transformers\]"'):
+    with pytest.raises(UserError, match=r'pip install "transformers[<>]'):
         load_backbone("text")

@@ -205,7 +205,7 @@ def test_coco_mistakes_are_named(tmp_path, section, change, message):
 
 def test_the_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "pycocotools", None)
-    with pytest.raises(UserError, match=r'pip install "\.\[detection\]"'):
+    with pytest.raises(UserError, match='pip install "pycocotools>='):
         FolderData(write_coco(tmp_path / "coco")).check()
 
 

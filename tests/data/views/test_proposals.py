@@ -22,7 +22,7 @@ def test_selective_search_finds_an_object_once_and_then_reads_its_cache(tmp_path
         assert np.abs(found[index] * (160, 100, 160, 100) - (40 + index, 20, 100 + index, 70)).max(axis=1).min() <= 3
     monkeypatch.setitem(sys.modules, "cv2", None)
     assert np.array_equal(proposals.find_proposals(TensorSource(images), None, tmp_path)[17], found[17])
-    with pytest.raises(UserError, match=r"pip install \"\.\[soco\]\""):
+    with pytest.raises(UserError, match='pip install "opencv-contrib-python-headless>='):
         proposals.find_proposals(TensorSource(images + 1), None, tmp_path)
 
 
