@@ -21,7 +21,7 @@ from dclfw.config.merge import PARTS, Config, escaped, flat, merge, resolve
 from dclfw.config.objects import schema
 from dclfw.config.objects.specs import Spec, with_defaults
 from dclfw.config.overlays import with_overlays
-from dclfw.config.recipes import find_config, read_config, read_layers, recipes
+from dclfw.config.recipes import find_config, read_config, read_layers
 from dclfw.config.registry import find_class, load_plugins, plugin_modules
 from dclfw.config.request import Request
 from dclfw.config.steps import SHARED_BATCH, with_shared_batch
@@ -65,7 +65,7 @@ def load_config(request: Request) -> tuple[Config, Given]:
         The checked settings, and which of them the user gave.
     """
     if not request.configs and not request.overrides:
-        raise UserError(f"Name a recipe with --config. There are: {', '.join(recipes())}.")
+        raise UserError("Name a recipe, as in --config synthetic. `dclfw configs` lists them.")
     layers, has_saved_config = _read_configs(request)
     plugins_of_configs = [name for layer in layers for name in layer.settings.pop("plugins", ())]
     plugins = load_plugins([*plugins_of_configs, *request.plugins])

@@ -139,4 +139,4 @@ def bands_note(channels: int, bands: Sequence[int] | None, who: str) -> list[str
     """Say that an RGB model gets the first bands, unless the user has named some or the images are gray or RGB."""
     if bands or channels in (1, 3):
         return []
-    return [f"{who} takes RGB, and gets the first of the {channels} bands. Name others as --data.rgb_bands [4,3,2]."]
+    return [f"{who} takes RGB, and gets the first of the {channels} bands. Name others as --data.rgb_bands '[4,3,2]'."]

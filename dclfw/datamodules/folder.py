@@ -1,5 +1,6 @@
 """ImageNet, Pascal VOC, COCO, or any other folder of images, as a datamodule."""
 
+import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -234,7 +235,8 @@ class FolderData(DenseDataModule):
         splits = layout.measured(layout.splits(self.monitor_size, self.seed), self.monitor_size, self.seed)
         if not splits.val.labelled:
             raise UserError(
-                f"--data.monitor_root {self.monitor_root} has no masks. See what is found there with `dclfw data`."
+                f"--data.monitor_root {self.monitor_root} has no masks. See what is found there with "
+                f"`dclfw data {shlex.quote(str(self.monitor_root))}`."
             )
         _warn_of(images)
         return splits

@@ -1,5 +1,6 @@
 """A folder with some masks, as pieces whose labels follow the crops."""
 
+import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -148,9 +149,10 @@ class SegmentData(FolderData):
         layout = self.images.layout
         train, val = layout.images("train"), layout.images("val")
         if train is None or not len(train.with_masks()):
+            folder = shlex.quote(str(layout.root))
             raise UserError(
-                f"{layout.root} has no training images with masks. `dclfw suggest` names those to label first, and "
-                "`dclfw data` shows what is found there."
+                f"{layout.root} has no training images with masks. `dclfw suggest {folder}` names those to label "
+                f"first, and `dclfw data {folder}` shows what is found there."
             )
         masks = self.labels or len(train.with_masks())
         return self.probe_images if val is not None or masks >= _FEWEST_TO_HOLD_OUT else 0

@@ -25,8 +25,8 @@ def _remedy(error: BaseException, settings: Mapping[str, Any]) -> str:
     data = section.get("init_args", {}) if isinstance(section, Mapping) else {}
     if "batch_size" not in data:
         return "Use a smaller model, or a smaller --data.batch_size or --scale where the command has one."
-    if _came_from_validation(error):
-        keys = [key for key in ("monitor_batch_size", "probe_images") if key in data]
+    keys = [key for key in ("monitor_batch_size", "probe_images") if key in data]  # a user's datamodule may have none
+    if keys and _came_from_validation(error):
         flags = " ".join(f"--data.{key} {max(2, data[key] // 2)}" for key in keys)
         return f"It happened in the diagnostics. Try {flags}, in a new --run_dir."
     batch_size = data["batch_size"]

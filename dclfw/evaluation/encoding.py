@@ -42,7 +42,7 @@ def whole_image(job: TaskInputs) -> Crop:
     if height * width > _MOST_PATCHES_PER_IMAGE * max(job.encoder.strides) ** 2:
         raise UserError(
             f"At stride {max(job.encoder.strides)}, an image of {width} x {height} has too many patches to evaluate. "
-            "Set a smaller --data.probe_size [HEIGHT,WIDTH]."
+            "Set a smaller --data.probe_size '[HEIGHT,WIDTH]'."
         )
     return Crop(job.encoder.size_for((height, width)), scale=None, flip=0)
 

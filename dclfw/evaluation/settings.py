@@ -71,7 +71,7 @@ class Finetune:
 
 @dataclass
 class Detection:
-    """The detector and its fine-tuning, as docs/evaluation.md explains them. The defaults suit any encoder."""
+    """The detector and its fine-tuning. The defaults suit any encoder."""
 
     neck: Literal["fpn", "c4"] = "fpn"
     masks: bool | None = None

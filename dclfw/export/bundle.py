@@ -106,7 +106,7 @@ def _difference(actual: Sequence[Tensor], expected: Sequence[Tensor]) -> float:
 
 
 def _record(target: Format, kind: str) -> dict[str, Any]:
-    """Return the record that docs/export.md describes."""
+    """Return the export's record, which says where its weights are from and what input they take."""
     encoder = target.encoder
     stored = target.loaded.stored
     untrained = [] if target.loaded.trained else [name for name, _ in encoder.model.named_children()]

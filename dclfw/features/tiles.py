@@ -146,7 +146,7 @@ def pixels_under(patches: slice, all_patches: int, all_pixels: int) -> slice:
 def _empty_map(depth: int, grid: tuple[int, int]) -> Tensor:
     if depth * math.prod(grid) > MOST_VALUES:
         raise UserError(
-            f"A map of {depth} x {grid[0]} x {grid[1]} values is over the limit of 1 GB for one image. Give a smaller "
-            "--scale, or cut the image into parts."
+            f"A map of {depth} x {grid[0]} x {grid[1]} values is over the limit of 1 GB for one image. Cut the image "
+            "into parts, or give a smaller --scale where the command has one."
         )
     return torch.zeros(depth, *grid)

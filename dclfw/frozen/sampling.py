@@ -62,7 +62,7 @@ def draw_pool(
         parts.append(Patches(row.features.cpu(), row.boxes.cpu(), row.valid.cpu(), images=row.images.cpu()))
     parts = distributed.gather_lists(parts)
     if not any(part.valid.any() for part in parts):
-        raise UserError("None of the training images has a patch with data. See `dclfw data` for what they hold.")
+        raise UserError("None of the training images has a patch with data. `dclfw data DIR` shows what they hold.")
     everything = rows.joined(parts)
     assert everything.images is not None
     by_image = everything.images[0].argsort(stable=True)

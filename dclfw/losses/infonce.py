@@ -17,7 +17,8 @@ InfoNCENegatives = Literal["image", "batch", "views", "queue"]
 
 NO_NEGATIVES = (
     "InfoNCE has no negatives here: every patch is a positive of all others in its image, so the loss is always 0. "
-    "Take negatives from other images (--model.negatives batch), pair fewer patches, or use another loss."
+    "Pair fewer patches, use another loss, or take negatives from other images. That is --model.negatives batch for "
+    "InfoNCEContrast, and elsewhere an argument of the loss, as in --model.loss.negatives batch."
 )
 
 # The logit of a patch that takes no part. Finite, so that a row of them has a gradient of 0 and not NaN.

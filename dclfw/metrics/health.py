@@ -91,7 +91,8 @@ def _faults_of_pairs(row: Row) -> Iterator[tuple[str, str]]:
         yield (
             "too few pairs",
             f"{empty:.0%} of the images have no pair, and a patch has {per_patch:.2f}. Widen the strategy, or make the "
-            "crops meet with a larger scale or min_overlap. `dclfw inspect` shows the effect without training.",
+            "crops meet with a larger scale or min_overlap. `dclfw inspect` with the same --config and flags shows the "
+            "effect without training.",
         )
 
 

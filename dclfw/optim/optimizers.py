@@ -61,7 +61,7 @@ class Optimizer(Component):
     """
 
     keeping_lr: float | None = 1e-5
-    """The peak rate at which an encoder keeps its trained weights, as docs/pretrained.md has it. This one is Adam's."""
+    """The peak rate at which an encoder keeps its trained weights. This one is Adam's."""
     sets_rates = False
     """Whether the torch optimizer brings rates of its own, so that ``lr`` says nothing."""
 

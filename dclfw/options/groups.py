@@ -15,8 +15,8 @@ IGNORE_INDEX = ConfigKey("data.ignore_index", "N", "the mask value of unlabelled
 
 @dataclass(frozen=True, kw_only=True)
 class RecipeOptions(Options):
-    """Every key of the config is a flag, Lightning's --trainer.* included. `dclfw fit --print_config` shows them all
-    with their values, and `dclfw plugins NAME` describes a part's arguments.
+    """Every key of the config is a flag, Lightning's --trainer.* included. `dclfw fit --config NAME --print_config`
+    shows them all with their values, and `dclfw plugins NAME` describes a part's arguments.
     """
 
     takes_config = True

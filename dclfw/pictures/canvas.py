@@ -45,7 +45,8 @@ def save(figure: Figure, path: Path) -> Path:
         with replacing(path) as file, _any_letters(), rc_context({"pdf.fonttype": 42}):  # journals refuse Type 3
             figure.savefig(file, format=path.suffix[1:])
     except OSError as error:
-        raise UserError(f"Cannot write {path}: {error.strerror}. Give another --run_dir.") from error
+        remedy = "Give another --run_dir, or for `dclfw predict` another --out."
+        raise UserError(f"Cannot write {path}: {error.strerror}. {remedy}") from error
     return path
 
 

@@ -4,7 +4,7 @@ import timm
 
 from dclfw.base.errors import UserError
 from dclfw.weights.renaming import trained_size
-from dclfw.weights.spec import Spec, encoder_spec
+from dclfw.weights.spec import WITHOUT_ARCH, Spec, encoder_spec
 from dclfw.weights.stored import State
 
 # By the number of blocks in each stage, and the shape of the first block's second convolution if it is a bottleneck.
@@ -28,7 +28,7 @@ def infer_spec(backbone: State, origin: str) -> Spec:
     if name is None or not timm.is_model(name):
         raise UserError(
             f"Cannot tell the architecture of {origin}: its tensors, such as {next(iter(backbone), 'none')}, are not "
-            "those of a whole standard ResNet or ViT. Give its timm name, as in --arch convnext_tiny."
+            f"those of a whole standard ResNet or ViT. Give its timm name, as in --arch convnext_tiny. {WITHOUT_ARCH}"
         )
     if name.endswith("dinov2"):  # DINOv2's names leave out the size of the images
         return encoder_spec(name, options={"img_size": trained_size(backbone)})

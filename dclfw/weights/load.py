@@ -26,7 +26,7 @@ from dclfw.weights.exports import find_export, read_export, stride_of, values_of
 from dclfw.weights.foreign import read_foreign
 from dclfw.weights.heads import add_fitted_head, has_fitted_head
 from dclfw.weights.renaming import fitted_to, trained_size, with_channels_of, with_resnet_names
-from dclfw.weights.spec import Spec, build_encoder, encoder_spec, trusted_encoder
+from dclfw.weights.spec import WITHOUT_ARCH, Spec, build_encoder, encoder_spec, trusted_encoder
 from dclfw.weights.stored import State, Stored, fill, own_parts, prefixed, under
 from dclfw.weights.torch_file import read_torch_file
 from dclfw.weights.trained_layers import replace_random_layers, trained_stride
@@ -206,7 +206,7 @@ def _from_stored(stored: Stored, arch: str | nn.Module | None) -> Loaded:
 
     state = {key: value for key, value in stored.state.items() if not key.startswith("model.")}
     state |= prefixed("model.", _backbone_for(encoder, stored))
-    remedy = "If it is another architecture, give its timm name with --arch."
+    remedy = f"If it is another architecture, give its timm name with --arch. {WITHOUT_ARCH}"
     fill(encoder, state, f"Cannot load {stored.origin} as {encoder.name}", remedy)
     encoder.pretrained = True
     encoder.values = stored.values

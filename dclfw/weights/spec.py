@@ -36,6 +36,12 @@ _OPENS_FILES = re.compile(r"pretrained|checkpoint_path|cache_dir|(^|_)(file|url|
 
 Part = TypeVar("Part", bound=nn.Module)
 
+WITHOUT_ARCH = (
+    "For a teacher, a reference or a command without --arch, give the folder that "
+    "`dclfw export FILE --arch NAME --format timm --out DIR` writes."
+)
+"""What follows the advice to give --arch, which only applies to a command's own MODEL."""
+
 
 def encoder_spec(name: str, **arguments: Any) -> Spec:
     """Return the description of a timm encoder."""
@@ -133,7 +139,7 @@ def _obstacle(cls: type, arguments: dict[str, Any]) -> str | None:
     elif issubclass(cls, Encoder) and ":" in str(arguments.get("name")):
         return (
             f"timm would have to fetch or open '{arguments['name']}', and a file is not allowed to ask for that. "
-            "Name the architecture yourself, as in --arch resnet50, or as encoder= in Python."
+            f"Name the architecture yourself, as in --arch resnet50, or as encoder= in Python. {WITHOUT_ARCH}"
         )
     if issubclass(cls, Encoder) and "module" in arguments and arguments["module"] is None:
         return (

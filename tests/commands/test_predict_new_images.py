@@ -162,7 +162,7 @@ def test_one_file_in_another_range_is_refused_and_the_named_flag_works(old, new)
     save("new/odd.npy", numbers(image, new))
     with pytest.raises(UserError, match=r"1 of the 2 .*odd\.npy") as refusal:
         runs.predict(network, {"head": "first"}, images="new", out="out")
-    flag = json.loads(re.search(r"--new_range (\S+)\. ", str(refusal.value))[1])
+    flag = json.loads(re.search(r"--new_range '(\S+)'\. ", str(refusal.value))[1])
     runs.predict(network, {"head": "first", "new_range": flag}, images="new", out="out")
     for name in ("usual", "odd"):
         assert (read(f"out/masks/{name}.png") == read("first/masks/usual.png")).mean() > 0.99

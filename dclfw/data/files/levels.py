@@ -209,7 +209,7 @@ def refuse_other_ranges(source: FileSource, most: int | None = None, train: File
         raise UserError(
             f"{len(misfits)} of the images have numbers in another range than the others or the model's ({values}): "
             f"{source.path(misfits[0])} has {levels[misfits[0]]}. Give the numbers that stand for black and white as "
-            "--data.value_range [LOW,HIGH], and keep images of different ranges in different folders."
+            "--data.value_range '[LOW,HIGH]', and keep images of different ranges in different folders."
         )
 
 

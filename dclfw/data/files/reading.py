@@ -15,6 +15,7 @@ from dclfw.data.files.raster import Raster, as_tensor, white_of
 _MOST_CLIPPED = 0.05  # the share of an image's numbers that may be clipped without a warning
 _FAR_OUTSIDE = 2  # times the range's span, which a bright scene of the same sensor does not reach
 _STRIP_NUMBERS = 2**21
+_FOR_A_FITTED_HEAD = "For new images that `dclfw predict` gives to a fitted head, the flag is --new_range."
 
 _warned_of_clipping: set[Values] = set()
 
@@ -89,16 +90,17 @@ class Reading(NamedTuple):
         if is_measured and far_share > 0.5:
             raise UnreadableImageError(
                 f"Most of {name} lies far outside the value range ({self.values}). Save it as the other images are "
-                "saved, or give a --data.value_range [LOW,HIGH] for all."
+                f"saved, or give a --data.value_range '[LOW,HIGH]' for all. {_FOR_A_FITTED_HEAD}"
             )
         if share > _MOST_CLIPPED and self.values not in _warned_of_clipping:
             _warned_of_clipping.add(self.values)
             log.warning(
                 "%.0f%% of %s lies outside the value range (%s), and is clipped to it. Other images may be too. "
-                "Give a wider --data.value_range [LOW,HIGH].",
+                "Give a wider --data.value_range '[LOW,HIGH]'. %s",
                 100 * share,
                 name,
                 self.values,
+                _FOR_A_FITTED_HEAD,
             )
 
 

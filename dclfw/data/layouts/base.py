@@ -1,5 +1,6 @@
 """``Layout``, the base class of a data set on disk, which divides the set's images for training and for measuring."""
 
+import shlex
 from pathlib import Path
 from typing import NamedTuple
 
@@ -143,8 +144,8 @@ class Layout:
             )
         if train is None:
             raise UserError(
-                f"{self.root} has no training images with masks. `dclfw data` shows what is found there, and "
-                "--data.train_images and --data.train_masks name others."
+                f"{self.root} has no training images with masks. `dclfw data {shlex.quote(str(self.root))}` shows what "
+                "is found there, and --data.train_images and --data.train_masks name others."
             )
         if test is not None:
             if (left_out := self._copies_of(test, "test", train)) is not None:

@@ -1,5 +1,6 @@
 """A folder as every command opens it: where its images are, how they are read, and what the user is told of it."""
 
+import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -184,7 +185,8 @@ class ImageSet:
         parts = [f"{len(left_out[reason])} {reason} ({left_out[reason][0]})" for reason in reasons]
         if len(parts) > _MOST_SHOWN_REASONS:
             parts = [*parts[:_MOST_SHOWN_REASONS], "and more"]
-        lines.append(f"Left out of {self.layout.root}: {', '.join(parts)}. `dclfw data` has the details.")
+        root = str(self.layout.root)
+        lines.append(f"Left out of {root}: {', '.join(parts)}. `dclfw data {shlex.quote(root)}` has the details.")
         return lines
 
     def pixel_lines(self) -> list[str]:
@@ -225,7 +227,7 @@ class ImageSet:
             if model_channels == _RGB and self.sample.file_with_fourth_band and not folder.rgb_bands:
                 raise UserError(
                     f"{self.sample.file_with_fourth_band} has a fourth band after RGB, such as infrared, and the model "
-                    "takes three. Give --data.rgb_bands [1,2,3] to do without it, or [4,1,2] to show it. A run of "
+                    "takes three. Give --data.rgb_bands '[1,2,3]' to do without it, or '[4,1,2]' to show it. A run of "
                     "`dclfw fit --config segment` uses all four."
                 )
         if folder.rgb_bands:

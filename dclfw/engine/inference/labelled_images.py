@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import shlex
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -44,8 +45,10 @@ class LabelledImages:
         train = self._images.layout.images("train")
         masked = None if train is None else train.masked_part()
         if masked is None:
-            root = self._images.layout.root
-            raise UserError(f"{root} has no training images with masks. `dclfw data` shows what is there.")
+            root = str(self._images.layout.root)
+            raise UserError(
+                f"{root} has no training images with masks. `dclfw data {shlex.quote(root)}` shows what is there."
+            )
         self._all = masked
         self._indices = _chosen(masked, count)
         self._source = Subset(masked, self._indices)

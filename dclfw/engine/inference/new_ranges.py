@@ -2,6 +2,7 @@
 
 import json
 import math
+import shlex
 import statistics
 from collections.abc import Sequence
 
@@ -77,7 +78,7 @@ def _likely_range(levels: Sequence[Level], expected: Expected, labelled: Values)
 
 
 def _as_text(pairs: Pairs) -> str:
-    """Return a range as it is typed, without spaces. One pair stands for all channels if they agree."""
+    """Return a range as it is typed in a shell, without spaces. One pair stands for all channels if they agree."""
     numbers = [[float(f"{number:.6g}") for number in pair] for pair in pairs]
     text = json.dumps(numbers[0] if len(set(pairs)) == 1 else numbers, separators=(",", ":"))
-    return text.replace(".0,", ",").replace(".0]", "]")
+    return shlex.quote(text.replace(".0,", ",").replace(".0]", "]"))
