@@ -24,7 +24,7 @@ lint: .venv/installed
 	$(BIN)/lint-imports
 
 docs: .venv/installed
-	$(BIN)/python docs/api.py
+	$(BIN)/sphinx-build --fail-on-warning --fresh-env --quiet docs site
 
 # What a GPU machine with Python 3.12, PyTorch and Lightning usually lacks, for one that has no network.
 wheels: .venv/installed

@@ -60,8 +60,8 @@ def parts(images: Path, scratch: Path, quick: bool) -> dict[str, Part]:
         where = ("--data.root", images, "--run_dir", scratch / name, "--trainer.devices", 1)
         found[name] = Part(("-m", "dclfw", "fit", *recipe, *short, *where, "--json"), 0.2)
     for name, arguments in _recipes(images, scratch, quick).items():
-        where = ("--run_dir", scratch / name, "--trainer.devices", 1)
-        found[name] = Part(("-m", "dclfw", "fit", "--config", name, *arguments, *where, "--json"), 0.2)
+        alone = ("--run_dir", scratch / name, "--trainer.devices", 1)
+        found[name] = Part(("-m", "dclfw", "fit", "--config", name, *arguments, *alone, "--json"), 0.2)
     names = (*_ALONE, *_WITH_LIGHTLY) if importlib.util.find_spec("lightly") else _ALONE
     shrinking = ["--quick"] if quick else []
     found["benchmarks"] = Part(("-m", "benchmarks", *names, "--images", images, "--json", *shrinking), 0.5)
@@ -73,7 +73,7 @@ def parts(images: Path, scratch: Path, quick: bool) -> dict[str, Part]:
 
 def _recipes(images: Path, scratch: Path, quick: bool) -> dict[str, tuple[object, ...]]:
     """Return the flags of each recipe that starts from trained models."""
-    vit = _as_if_trained(Encoder("vit_small_patch14_dinov2", options={"depth": 1 if quick else 12}), scratch / "vit")
+    vit = _as_if_trained(Encoder("vit_small_patch14_dinov2", options={"depth": 3 if quick else 12}), scratch / "vit")
     resnet = _as_if_trained(Encoder("resnet18"), scratch / "resnet")
     steps = 2 if quick else _STEPS
     short = ("--data.root", images, "--data.monitor_size", 32, "--trainer.max_epochs", 2)

@@ -1,4 +1,7 @@
 # The paper's synthetic study: a one-layer ViT that can learn locality, on noisy 14 x 14 images
+# The paper leaves these unstated: objects with sigma from 2 to 4 and colors drawn for each image, no views, a width
+# of 24 with 2 heads, and 5 epochs of AdamW. They were chosen on seeds 100 and 101, and the gain from locality shrinks
+# with much longer training. Negatives are as in Eq. 1; --model.exclude_positives true follows section 2.5.
 model:
   class_path: SpectralContrast
   encoder: PixelViT

@@ -1,4 +1,7 @@
 # For `evaluate`: nearest-neighbor segmentation as open-hummingbird-eval does it, on Pascal VOC or any masks
+# That evaluator publishes 70.2 for DINOv2-S with this memory and VOC's 10,582 augmented training images. Unlike
+# there, the search is exact, and a class that the scored masks lack has no part in the mean. DIP's figures take
+# --knn.temperature 0.07.
 task: knn
 split: val
 knn:

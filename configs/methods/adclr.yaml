@@ -1,4 +1,5 @@
 # ADCLR: ViT-S/16, ImageNet. No code was released, so every value here is our choice, mostly iBOT's.
+# Published: 77.5 under a linear probe on ImageNet.
 extends: methods/ibot
 model:
   encoder: CropQueryViT

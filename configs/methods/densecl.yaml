@@ -1,4 +1,5 @@
 # DenseCL: ResNet-50, ImageNet, 200 epochs
+# Published: VOC 58.7. SyncBatchNorm takes the place of shuffling the teacher's batch between devices.
 extends: imagenet
 vars:
   hidden: 2048

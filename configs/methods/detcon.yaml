@@ -1,4 +1,6 @@
 # DetCon-B: ResNet-50, ImageNet, 100 epochs; needs the extra `segments`, or --data.maps.segments DIR
+# Unlike the original, segments are about 16 SLIC superpixels, or your own maps, and not Felzenszwalb's. A view takes
+# up to 16 different ones, where the original draws 16 with repeats and weights them back.
 extends: methods/pixpro
 vars:
   momentum: 0.996

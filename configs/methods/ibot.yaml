@@ -1,4 +1,8 @@
 # iBOT: ViT-S/16, ImageNet, 800 epochs
+# Published: 77.9 under a linear probe on ImageNet. As in the original, the prototypes' gains and the extra tokens
+# have weight decay, frozen prototypes get none, and the position table is resized without antialiasing. Warm-ups
+# within the loss and the head are shares of the run. Its bound of 0 means nothing: mu_{k+1} is below 1 only because
+# some images have no more than k masked patches.
 vars: # what the `cpu` overlay shrinks
   vit: vit_small_patch16_224
   depth: 12

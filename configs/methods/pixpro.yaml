@@ -1,4 +1,5 @@
 # PixPro: ResNet-50, ImageNet, 100 epochs
+# Published: VOC 58.8, COCO 40.8 / 36.8.
 extends: imagenet
 vars:
   hidden: 4096

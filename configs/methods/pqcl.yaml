@@ -1,4 +1,6 @@
 # PQCL: ViT-S/16, ImageNet, 100 epochs
+# Unlike the original, query positions follow a flip of the view, and the teacher sees the query crop with the
+# position table resized to it.
 extends: methods/ibot
 model:
   encoder: PositionQueryViT

@@ -1,4 +1,6 @@
 # SelfPatch: ViT-S/16, ImageNet, 300 epochs
+# Published: COCO 42.1 / 38.5. The 300 epochs are the released code's default. Unlike there, the image head's center
+# comes from the two global views, and not from all ten.
 extends: methods/ibot
 vars:
   small_views: 8

@@ -1,4 +1,6 @@
 # SoCo: ResNet-50 with FPN and box head, ImageNet, 100 epochs; needs the extra `soco`
+# Published: COCO 42.3 / 37.6. Unlike the original, selective search is OpenCV's and is cached, and a box goes through
+# the head only on its own pyramid level. The C4 and SoCo* variants are not included.
 extends: methods/pixpro
 vars:
   small_view: 112

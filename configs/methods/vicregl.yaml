@@ -1,4 +1,7 @@
 # VICRegL: ResNet-50, ImageNet, 300 epochs, two views
+# Published: 55.9 in linear segmentation of VOC. Unlike the original, features are matched by the backbone's cosine
+# and not by the projections' distance, both directions keep 20 matches by position where its code keeps 20 and 4, and
+# the local head has the same rate as the rest.
 extends: imagenet
 vars:
   hidden: 8192

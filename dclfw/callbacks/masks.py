@@ -41,7 +41,7 @@ class MaskMonitor(Diagnostic):
         self.example: tuple[Tensor, Tensor, list[Tensor]] | None = None
         """A few images, their labels and the predictions, from the latest validation."""
         self.counts: Tensor | None = None
-        """(images, classes, 3): each scored image's ``class_counts`` then."""
+        """(images, classes, 3), each scored image's ``class_counts`` then."""
 
     def on_validation_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         data = dense_data_of(trainer)

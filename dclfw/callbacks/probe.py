@@ -56,7 +56,7 @@ class ProbeMonitor(Diagnostic):
         self.step: int | None = None
         """The training step at which the probe last ran."""
         self.counts: Tensor | None = None
-        """(images, classes, 3): each scored image's ``class_counts`` when the probe last ran."""
+        """(images, classes, 3), each scored image's ``class_counts`` when the probe last ran."""
         self.start_counts: Tensor | None = None
         """The same before training."""
         self.groups: np.ndarray | None = None

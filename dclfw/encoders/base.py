@@ -92,15 +92,19 @@ class Encoder(Component, nn.Module):
             raise UserError(f"The encoder's std must be positive, not {std}.")
         self._has_class_token = getattr(self.model, "cls_token", None) is not None
         self._has_final_norm = True
-        self.sizes = Sizes(self.input_size)
-        """The sizes of images that the encoder takes. ``any_size`` is about the network when its library builds it."""
+        self._sizes = Sizes(self.input_size)
         self._find_levels(stride)
         self._patch = self._patch_size()
-        self.sizes = Sizes.by_trial(self._takes, self.input_size, self.all_strides, self._least_trial_side())
+        self._sizes = Sizes.by_trial(self._takes, self.input_size, self.all_strides, self._least_trial_side())
         use_global_drop_path(self.model)
         self.pyramid = pyramid
         if pyramid is not None:
             pyramid.build(self.channels)
+
+    @property
+    def sizes(self) -> Sizes:
+        """The sizes of images that the encoder takes. ``any_size`` is about the network when its library builds it."""
+        return self._sizes
 
     def create_model(self, pretrained: bool) -> nn.Module:
         """Return the timm model, without its classifier."""
@@ -225,7 +229,7 @@ class Encoder(Component, nn.Module):
         if images.shape[1] != self.in_channels:
             raise UserError(
                 f"The images have {images.shape[1]} channel(s), but the encoder takes {self.in_channels}. "
-                f"Set --model.encoder.options.in_chans {images.shape[1]}."
+                f"In a recipe, set --model.encoder.options.in_chans {images.shape[1]}."
             )
         if self._patch:
             images = _resized(images, self._in_whole_patches(images.shape[2:]))
@@ -294,7 +298,7 @@ class Encoder(Component, nn.Module):
         if nearest != (height, width) and not isinstance(error, torch.OutOfMemoryError):
             raise UserError(
                 f"{refusal}. It takes {self.sizes}. Change their size to {nearest[0]} x {nearest[1]}, in a recipe with "
-                f"--vars.view {nearest[0]}."
+                f"--vars.view {nearest[0]} and in `dclfw score` with --size {nearest[0]}."
             ) from error
         if isinstance(error, AssertionError):  # how timm refuses a size
             raise UserError(f"{refusal}: {error} Change their size.") from error

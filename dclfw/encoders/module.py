@@ -72,7 +72,7 @@ class ModuleEncoder(Encoder):
         self._outputs: list[_Output] = []
         self._from_children = False
         super().__init__(type(module).__name__, stride=stride, mean=mean, std=std, pyramid=pyramid)
-        self.any_size = self.sizes.multiple > 0
+        self.any_size = 0 < self.sizes.multiple <= 2 * self.all_strides[-1]
         self.pretrained = _has_seen_images(module) if pretrained is None else pretrained
         self._is_rebuildable = self._check_rebuildable()
 

@@ -48,7 +48,7 @@ def pass_through(network: nn.Module, untrained: Collection[str], encoder: Encode
     if not trial.run():
         raise UserError(
             f"The layers of {encoder.name} beyond stride {encoder.strides[-1]} were never trained, and cannot be set "
-            f"to hand their input on. Train them with --model.encoder.stride {encoder.all_strides[-1]}, or use "
+            f"to hand their input on. Train a new run with --model.encoder.stride {encoder.all_strides[-1]}, or use "
             "--format onnx or dclfw.load_backbone, which leave them out."
         )
 

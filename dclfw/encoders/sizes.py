@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+_HIDDEN_STRIDES = (8, 16, 32, 64, 128)  # those of branches whose maps a network does not give
+
 
 class Sizes(NamedTuple):
     """The sizes that a network is known to take."""
@@ -18,7 +20,7 @@ class Sizes(NamedTuple):
         cls, takes: Callable[[int, int], bool], own: tuple[int, int], strides: Sequence[int], least_side: int
     ) -> "Sizes":
         """Find the least multiple that ``takes`` a height and a width of, both ``least_side`` or a little more."""
-        for multiple in sorted({1, *strides, own[0]}):
+        for multiple in sorted({1, *strides, *_HIDDEN_STRIDES, own[0]}):
             odd = 2 * math.ceil((least_side / multiple - 1) / 2) + 1  # so that the height fits no larger stride
             more_cells = max(1, max(strides) // multiple)
             if takes(odd * multiple, (odd + more_cells) * multiple):

@@ -4,7 +4,6 @@ import inspect
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 import torch
@@ -16,15 +15,12 @@ from dclfw.base.errors import UserError, optional
 from dclfw.encoders.fpn import FPN
 from dclfw.encoders.module import ModuleEncoder, Place, flat
 from dclfw.encoders.processor import Pixels, read_pixels
+from dclfw.encoders.stages import give_whole_stages
 
 # The settings by which a config can make transformers fetch or import something.
 _NOT_ARCHITECTURE = re.compile(
     r"^_|implementation|auto_map|quantization|custom_pipelines|id2label|label2id|dtype|version"
 )
-
-# What the library's own backbone classes ask of a model's stack of stages. Without them, a stage's map would come after
-# the next one's downsampling, and a small image would shrink Swin's windows for good.
-_AS_A_BACKBONE = {"output_hidden_states_before_downsampling": True, "always_partition": True}
 
 _TRIAL_PATCHES = 8  # along a side: quick to run, and too many for class and register tokens to pass for another row
 
@@ -65,7 +61,7 @@ class TransformersEncoder(ModuleEncoder):
         network, lacked_pooler = _create(name, config, pretrained)
         if pretrained and pixels.is_bgr:
             _take_rgb(network)
-        _give_whole_stages(network)
+        give_whole_stages(network)
         self._pending = [network]  # in a list, because a module cannot have a child before its __init__ has run
         super().__init__(network, stride, mean, std, channels=config.get("num_channels"), pyramid=pyramid)
         self.name = name
@@ -137,29 +133,6 @@ def _take_rgb(network: nn.Module) -> None:
     """Make a network that was trained on BGR give the same features of RGB."""
     first = next(layer for layer in network.modules() if isinstance(layer, nn.Conv2d))
     first.weight.copy_(first.weight.flip(1))
-
-
-def _give_whole_stages(network: nn.Module) -> None:
-    """Have a network's hidden states be the outputs of its stages, as those of ``AutoBackbone`` are."""
-    stages = dict(network.named_children()).get("encoder")
-    if stages is not None:
-        accepted = inspect.signature(stages.forward).parameters
-        options = {key: value for key, value in _AS_A_BACKBONE.items() if key in accepted}
-        if options:
-            stages.register_forward_pre_hook(partial(_with_options, options), with_kwargs=True)
-    for layer in network.modules():
-        if type(layer).__name__ == "FocalNetStage":
-            layer.register_forward_hook(_with_grid_before)
-
-
-def _with_options(options: dict[str, bool], stages: nn.Module, args: Any, kwargs: dict[str, Any]) -> Any:
-    return args, {**kwargs, **options}
-
-
-def _with_grid_before(stage: nn.Module, args: Any, output: Any) -> Any:
-    """Add the grid before the downsampling to a FocalNet stage's output. Its caller expects it, but it is missing."""
-    after, before, grids = output
-    return after, before, (*args[1], *grids[-2:])
 
 
 def _architecture_in(settings: dict[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """The LightningModule behind every dense contrastive method."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import torch
 from torch import nn
@@ -23,8 +22,6 @@ from dclfw.strategies.base import PairStrategy
 from dclfw.strategies.identity import Identity
 from dclfw.teachers.base import TargetSide
 from dclfw.terms.term import MEMORY, Pooling, Term, ViewPairs
-
-_FROM_THE_TARGETS = ("loss", "losses", "collapsed_loss", "frozen")
 
 
 class DenseContrast(TermsModule):
@@ -83,7 +80,7 @@ class DenseContrast(TermsModule):
             result["frozen"] = self._with_frozen_features(result["pairs"][MAIN_TERM], teacher)
         return result
 
-    def validation_step(self, batch: Batch, batch_idx: int) -> Any:
+    def validation_step(self, batch: Batch, batch_idx: int) -> StepOutput | None:
         # Before training, the first step would wait for a frozen teacher's maps of the whole monitor set. With these
         # pairs, only the loss, the graph and the targets' spread depend on them.
         is_start = self._trainer is not None and self.trainer.sanity_checking
@@ -92,12 +89,7 @@ class DenseContrast(TermsModule):
         if stand_in is None:
             return super().validation_step(batch, batch_idx)
         output = super().validation_step(stand_in, batch_idx)
-        if output is None:
-            return None
-        for name, pairs in output["pairs"].items():  # or else the stand-ins would pass for collapsed projections
-            unknown = torch.full_like(pairs.target.features, torch.nan)
-            output["pairs"][name] = pairs._replace(target=pairs.target._replace(features=unknown))
-        return {key: value for key, value in output.items() if key not in _FROM_THE_TARGETS}
+        return None if output is None else _without_targets(output)
 
     def measured_pairs(self, batch: Batch, strategies: Sequence[PairStrategy]) -> Iterator[MeasuredPairs]:
         student, teacher = self.encodings(batch)
@@ -111,3 +103,15 @@ class DenseContrast(TermsModule):
         """Return the pairs with the features of a frozen teacher, if there is one."""
         maps = self._target_side.whole_maps(teacher)
         return None if maps is None else with_features_of(pairs, maps)
+
+
+def _without_targets(output: StepOutput) -> StepOutput:
+    """Put NaN in the place of all that was computed from stand-ins for the targets, so that none of it is logged."""
+    unknown = torch.full_like(output["loss"], torch.nan)
+    output["loss"] = output["collapsed_loss"] = unknown
+    output["losses"] = dict.fromkeys(output["losses"], unknown)
+    output["frozen"] = None
+    for name, pairs in output["pairs"].items():
+        features = torch.full_like(pairs.target.features, torch.nan)
+        output["pairs"][name] = pairs._replace(target=pairs.target._replace(features=features))
+    return output

@@ -26,7 +26,7 @@ class ParameterGroup(Component):
     """Parameters that have their own learning rate or weight decay.
 
     Args:
-        match: A parameter's name or the start of it, in which * stands for anything: "encoder", "*.projector".
+        match: A parameter's name or the start of it, in which ``*`` stands for anything, as in ``*.projector``.
         lr: Their peak learning rate.
         weight_decay: Their weight decay, which stays constant.
     """

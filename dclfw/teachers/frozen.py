@@ -28,7 +28,7 @@ from dclfw.heads.mlp import MLP
 from dclfw.teachers.base import TargetSide
 from dclfw.teachers.cutting import Cutter, whitening_matrix
 from dclfw.teachers.maps import TeacherMaps
-from dclfw.teachers.requests import REQUESTS, Requests
+from dclfw.teachers.requests import Requests, requests_in, without_requests
 from dclfw.terms.term import Term
 from dclfw.weights.identity import identity_of_encoder, in_full_precision
 from dclfw.weights.load import fingerprint_of, load_encoder
@@ -91,6 +91,9 @@ class FrozenTeacher(TargetSide):
         self._maps: TeacherMaps | None = None
         self._bands: Sequence[int] | None = None
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_maps": None}  # they hold the data, which a copy of the model must not take along
+
     def spec_arguments(self) -> dict[str, Any]:
         return {**self.arguments(), "identity": self.identity}
 
@@ -144,17 +147,17 @@ class FrozenTeacher(TargetSide):
     def encode(
         self, batch: Batch, student: Encoder, own: Encoder | None, anchors: Collection[int], targets: Collection[int]
     ) -> tuple[Encodings, Encodings]:
-        if self._mean is None or self._maps is None or REQUESTS not in (batch.extras or {}):
+        requests = requests_in(batch)
+        if self._mean is None or self._maps is None or requests is None:
             raise UserError("A frozen teacher has not seen its data. Use a Trainer, or call model.prepare(datamodule).")
         encodings = Encodings(student, batch.views, {*anchors, *targets})
-        requests = (batch.extras or {})[REQUESTS]
         whole = self._maps(requests) if requests else self._mean.new_ones(len(batch.ids), len(self._mean), 1, 1)
         cutter = Cutter(whole, self._mean, self._whitening, encodings, self._attention)
         unmasked = [view._replace(mask=None) for view in batch.views]
         return encodings, Encodings(cutter, unmasked)  # type: ignore[arg-type]
 
     def without_targets(self, batch: Batch) -> Batch:
-        return batch._replace(extras={**(batch.extras or {}), REQUESTS: ()})
+        return without_requests(batch)
 
     def progress(self) -> str | None:
         return None if self._maps is None else self._maps.progress()
@@ -196,7 +199,7 @@ class FrozenTeacher(TargetSide):
     def _run(self, device: torch.device, is_cached: bool, images: Tensor) -> Tensor:
         """Return the teacher's maps (N, D, h, w) of whole images (N, C, H, W) from 0 to 1."""
         encoder = self._load()
-        extractor = FeatureExtractor(encoder.feature_map, device, channels=encoder.in_channels, bands=self._bands)
+        extractor = FeatureExtractor(encoder.feature_map, device, encoder.mean.dtype, encoder.in_channels, self._bands)
         precision: AbstractContextManager[object] = in_full_precision(device) if is_cached else nullcontext()
         if self._uses_bfloat16(device):
             precision = torch.autocast(device.type, torch.bfloat16)

@@ -12,7 +12,7 @@ from dclfw.base import distributed
 from dclfw.base.errors import UnreadableImageError
 from dclfw.data.source import ImageSource, as_float
 from dclfw.storage.cache import Cache
-from dclfw.teachers.requests import REQUESTS, Request, Requests
+from dclfw.teachers.requests import Request, Requests
 
 _FREE_SHARE = 0.25  # of a GPU's memory, which the maps that are kept on it leave alone
 _IMAGES_PER_PASS_ON_GPU = 16
@@ -79,7 +79,7 @@ class TeacherMaps:
             requests = []
             for index in indices[start : start + self._images_per_pass]:
                 with suppress(UnreadableImageError):  # the loader skips the image, and says so
-                    requests.append(split(source, index)[REQUESTS])
+                    requests.append(split.request(source, index))
             if requests:
                 yield from self(requests)
 

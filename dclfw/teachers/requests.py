@@ -1,16 +1,17 @@
 """The loader's side of a frozen teacher: it names each image's map, and loads the image if the cache lacks that."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
+from dclfw.core.types import Batch
 from dclfw.data.loading.whole_images import WholeImages
 from dclfw.data.source import ImageSource, identity_of
 from dclfw.storage.cache import CACHE_VERSION, Cache
 
-REQUESTS = "teacher_requests"
-"""The name of the batch's extra that holds a ``Request`` for each image."""
+_ENTRIES = "teacher_entries"  # the names of a batch's extras
+_IMAGES = "whole_images"
 
 
 class Request(NamedTuple):
@@ -42,10 +43,16 @@ class Requests:
         self.entries = {index: self._entry_in(self._source, index) for index in indices}
         """The entry of each cached image, by its index."""
 
-    def __call__(self, source: ImageSource, index: int) -> dict[str, Request]:
+    def __call__(self, source: ImageSource, index: int) -> dict[str, Any]:
+        # The images travel apart, as one tensor. Each tensor that a worker sends takes up an open file.
+        entry, image = self.request(source, index)
+        return {_ENTRIES: (entry, image is not None), _IMAGES: image}
+
+    def request(self, source: ImageSource, index: int) -> Request:
+        """Return the request for one image's map."""
         entry = self.entries.get(index)
         is_cached = entry is not None and self._cache.has(entry)
-        return {REQUESTS: Request(entry, None if is_cached else self._whole.image(source, index))}
+        return Request(entry, None if is_cached else self._whole.image(source, index))
 
     def image_of(self, entry: str) -> Tensor | None:
         """Load the image behind an entry. Return None if it is not one of this split's."""
@@ -61,3 +68,17 @@ class Requests:
 
     def _entry_in(self, source: ImageSource, index: int) -> str:
         return f"{CACHE_VERSION}-{self._network}/{identity_of(source, index)}.npy"
+
+
+def requests_in(batch: Batch) -> list[Request] | None:
+    """Return the request of each of a batch's images, or None if its loader was not prepared for a frozen teacher."""
+    extras = batch.extras or {}
+    if _ENTRIES not in extras:
+        return None
+    images = iter(extras[_IMAGES])
+    return [Request(entry, next(images) if has_image else None) for entry, has_image in extras[_ENTRIES]]
+
+
+def without_requests(batch: Batch) -> Batch:
+    """Return the batch with an empty list of requests."""
+    return batch._replace(extras={**(batch.extras or {}), _ENTRIES: (), _IMAGES: ()})

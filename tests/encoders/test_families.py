@@ -19,7 +19,7 @@ def images_for(encoder, size):
 
 
 def assert_librarys_maps(encoder, librarys_maps, library):
-    for size in ((96, 160), (64, 32)):
+    for size in ((96, 160), (128, 96)):
         images = images_for(encoder, size)
         last_of_each_size = {maps.shape[2:]: maps for maps in librarys_maps(encoder.standardize(images))}
         found = load_backbone(encoder).maps(images)
@@ -86,7 +86,8 @@ def test_a_family_does_what_the_manual_says(library, family):
     images = images_for(encoder, (96, 160))
     torch.testing.assert_close(load_backbone("export").maps(images), load_backbone(encoder).maps(images))
     teacher = dclfw.FrozenTeacher("export", patches=15)
-    assert loss_of(dclfw.MSEContrast(dclfw.Encoder("test_resnet"), teacher=teacher, projector=dclfw.MLP(None)), 64) != 0
+    taught = dclfw.MSEContrast(dclfw.Encoder("test_resnet"), teacher=teacher, projector=dclfw.MLP(None))
+    assert 0 < loss_of(taught, 64).abs() <= 4
 
     sizes = str(encoder.sizes) if encoder.sizes.multiple else "one size"
     row = f"| {family} | {library} | {', '.join(map(str, encoder.strides))} | {sizes} | {onnx_sizes(encoder)} |"

@@ -57,3 +57,11 @@ def test_every_adapter_that_trains_gets_a_gradient(make, trains_qkv):
     assert trained
     assert [name for name, parameter in trained.items() if parameter.grad is None] == []
     assert any("qkv.lora_B" in name for name in trained) == trains_qkv
+
+
+def test_a_swin_gives_its_models_own_last_map_also_after_an_image_that_is_smaller_than_its_window():
+    encoder = hub_encoder("swin", embed_dim=6, depths=[1, 1, 2, 2], num_heads=[1] * 4, initializer_range=0.5)
+    assert encoder.feature_map(torch.rand(1, 3, 64, 96), stride=32).shape[2:] == (2, 3)
+    images = torch.rand(1, 3, 224, 224)
+    expected = transformers.AutoModel.from_pretrained("model")(encoder.standardize(images)).last_hidden_state
+    torch.testing.assert_close(encoder.feature_map(images, stride=32).flatten(2).mT, expected)

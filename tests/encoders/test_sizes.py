@@ -10,7 +10,7 @@ from dclfw.encoders.sizes import Sizes
 ONE_SIZE = {"name": "beit_base_patch16_224", "options": {"depth": 1, "embed_dim": 24, "img_size": 48}}
 
 
-@pytest.mark.parametrize("multiple", [1, 4, 8, 32, 224])
+@pytest.mark.parametrize("multiple", [1, 4, 8, 32, 64, 224])
 @pytest.mark.parametrize("least_side", [96, 100, 224])
 def test_the_trial_finds_the_multiple(multiple, least_side):
     def takes(height, width):

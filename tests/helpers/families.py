@@ -45,7 +45,7 @@ HUGGING_FACE = {
     "SigLIP": ("siglip", {"vision_config": _MLP, "text_config": _TEXT}),
     "AIMv2": ("aimv2_vision_model", _MLP),
     "SAM": ("sam_vision_model", {**_VIT, "mlp_dim": 16, "output_channels": 8, "window_size": 2}),
-    "Swin": ("swin", _SWIN),
+    "Swin": ("swin", {**_SWIN, "window_size": 2}),
     "Swin V2": ("swinv2", _SWIN),
     "FocalNet": ("focalnet", {"embed_dim": 6, "hidden_sizes": [12, 24, 48, 48], "depths": [1, 1, 2, 1]}),
     "Hiera": ("hiera", {"embed_dim": 8, "depths": [1, 1, 2, 1], "num_heads": [1] * 4, "drop_path_rate": 0.5}),

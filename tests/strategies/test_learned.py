@@ -1,4 +1,4 @@
-"""Strategies with parameters, and the plugins of docs/pairs.md."""
+"""Strategies with parameters, and the plugins of docs/strategies.md."""
 
 import json
 import re
@@ -27,7 +27,7 @@ from support import (
 
 PLUGINS = {
     re.search(r"class (\w+)", text)[1]: text
-    for text in re.findall(r"```python\n(.*?)```", (REPO / "docs/pairs.md").read_text(), re.DOTALL)
+    for text in re.findall(r"```python\n(.*?)```", (REPO / "docs/strategies.md").read_text(), re.DOTALL)
 }
 WINDOW = ("--plugins", "my_pairs.py", "--model.strategy", "LearnedWindow")
 

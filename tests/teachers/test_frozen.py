@@ -1,5 +1,6 @@
 """A frozen teacher, its cache, and the two recipes that use it."""
 
+import copy
 import gc
 import os
 import shutil
@@ -16,7 +17,7 @@ import dclfw
 from dclfw import UserError, load_backbone, runs
 from dclfw.core import geometry
 from dclfw.core.component import to_spec
-from dclfw.teachers.requests import REQUESTS
+from dclfw.teachers.requests import requests_in
 from hub_models import write_model
 from support import coordinate_image, metrics, weights, write_folder
 
@@ -47,7 +48,7 @@ def prepared(teacher, images, **options):
 
 
 def is_cached(batch):
-    return all(request.entry is not None for request in batch.extras[REQUESTS])
+    return all(request.entry is not None for request in requests_in(batch))
 
 
 def maps_of(model, batch):
@@ -267,7 +268,7 @@ def test_max_images_limits_training_replacements_and_the_teachers_maps(models, t
     class Seen(Callback):
         def on_train_batch_start(self, trainer, module, batch, index):
             seen.update(batch.ids.tolist())
-            assert is_cached(batch)
+            assert maps_of(module, batch).flatten(1).any(dim=1).all()
 
     settings = {**SMALL, "data.root": root, "data.max_images": 5, "data.max_unreadable": 0.1, "vars.view": 32}
     settings |= {"model.encoder": {"name": "test_resnet", "pretrained": False}, "model.teacher.model": models / "vit"}
@@ -371,11 +372,36 @@ def test_a_map_that_is_deleted_or_damaged_during_a_run_is_computed_again(models,
     model.prepare(data)
     batch = data.ready(next(iter(data.train_dataloader())), "cpu")
     expected = maps_of(model, batch)
-    assert [request.image for request in batch.extras[REQUESTS]] == [None] * 4
+    assert [request.image for request in requests_in(batch)] == [None] * 4
     first, second, *_ = cached()
     first.unlink()
     second.write_bytes(b"damaged")
     assert torch.equal(maps_of(model, batch), expected)
+
+
+def test_a_batch_has_one_tensor_for_the_images_whose_maps_are_missing(models, tmp_path, monkeypatch):
+    monkeypatch.setenv("DCLFW_CACHE", str(tmp_path / "cache"))
+    images = torch.rand(4, 3, 32, 32)
+    model, batch = prepared(dclfw.FrozenTeacher(models / "vit", patches=4, center_images=1), images)
+    assert [len(value) for value in batch.extras.values() if torch.is_tensor(value)] == [3]
+    found = maps_of(model, batch)
+    assert torch.equal(found, maps_of(*prepared(dclfw.FrozenTeacher(models / "vit", patches=4, cache_gb=0), images)))
+
+
+def test_a_copy_of_a_prepared_model_leaves_the_data_behind(models):
+    class Locked(list):
+        def __deepcopy__(self, memo):
+            pytest.fail("The Dataset was copied.")
+
+    model, _ = prepared(dclfw.FrozenTeacher(models / "vit", patches=4), Locked(torch.rand(4, 3, 32, 32)))
+    assert copy.deepcopy(model).teacher.identity == model.teacher.identity
+
+
+def test_images_in_double_precision_get_their_maps(models):
+    images = torch.rand(4, 3, 32, 32)
+    model, batch = prepared(dclfw.FrozenTeacher(models / "vit", patches=4, cache_gb=0), images)
+    doubled = {name: value.double() if torch.is_tensor(value) else value for name, value in batch.extras.items()}
+    assert torch.equal(maps_of(model, batch._replace(extras=doubled)), maps_of(model, batch))
 
 
 def test_maps_that_would_fill_the_disk_are_not_cached(models, tmp_path, monkeypatch):

@@ -30,7 +30,7 @@ _FOR_REPLACEMENT = 2
 _FOR_PARTNER = 4
 
 Extras = Callable[[ImageSource, int], Mapping[str, Any]]
-"""Gives further values of one image, by name. A batch has tensors stacked, and other values in a tuple."""
+"""Gives further values of one image, by name. A batch has the tensors stacked, or else the values in a tuple."""
 
 
 class _Plan(NamedTuple):
@@ -272,7 +272,8 @@ def stacked_views(views: Sequence[View], number: int) -> View:
 
 
 def _joined(values: list[Any]) -> Any:
-    return _stack(values) if isinstance(values[0], Tensor) else tuple(values)
+    tensors = [value for value in values if isinstance(value, Tensor)]
+    return _stack(tensors) if tensors else tuple(values)
 
 
 def _with_missing(view: View) -> View:
