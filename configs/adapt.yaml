@@ -33,5 +33,5 @@ data:
     crop: {size: "${vars.view}", scale: [0.6, 1.0], ratio: [1.0, 1.5]}
 trainer:
   devices: 1 # more devices share the batch, so the steps stay the same
-  max_epochs: 2
+  max_epochs: 2 # 200 steps, as more do not improve it
   precision: fastest

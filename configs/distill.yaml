@@ -29,7 +29,7 @@ model:
       weight: 0.25
   optimizer: {class_path: Muon, lr: 1e-2, weight_decay: 0.05, widest: 256, wide_rate: 0.1}
   schedule: {warmup_epochs: 0.1}
-  fine_tuning: {freeze_batchnorm: true}
+  fine_tuning: {freeze_batchnorm: true} # so that a rate of 0 returns the start
 data:
   class_path: FolderData
   batch_size: 8

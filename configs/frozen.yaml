@@ -10,7 +10,7 @@ overlays:
 model:
   class_path: FrozenContrast
   strategy: {class_path: Across, k: 40}
-  head: {dim: 96, centers: 400, smoothing: 2}
+  head: {dim: 96, centers: 400, smoothing: 2} # wide enough for COCO's 81 clusters, which take as many channels
 data:
   class_path: FolderData
   max_images: 160

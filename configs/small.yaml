@@ -5,7 +5,7 @@ model:
   teacher: {patches: 768, whiten: 0.25}
   reads_teacher: false
   terms:
-    features: # the encoder learns the frozen features, as in `distill`
+    features: # the encoder learns the frozen features, as in `distill`, which helps thin and rare classes
       loss: MSELoss
       strategy: Identity
       views: each

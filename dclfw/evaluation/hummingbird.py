@@ -1,4 +1,9 @@
-"""Nearest-neighbor segmentation by the protocol of open-hummingbird-eval, in which others publish figures."""
+"""Nearest-neighbor segmentation by the protocol of open-hummingbird-eval, in which others publish figures.
+
+Every image and mask is squashed to one size. Each crop gives the memory the same number of patches, favoring rare
+classes. Void counts as class 0 in the memory, and is ignored in the score. Before scoring, one Hungarian matching by
+IoU gives each predicted class a true one.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager

@@ -3,8 +3,8 @@
 - The caller makes an entry's name from ``CACHE_VERSION`` and from all that the value depends on.
 - An entry is written whole or not at all. One that is damaged is computed again.
 - Processes that want the same entry wait for the first to compute it.
-- A cache that is full or read-only costs time, and a warning says so once. Only the frames of videos, which are
-  a folder of files and too many to hold in memory, cannot do without it.
+- A cache that is full or read-only costs time, and a warning says so once. Only the frames of videos, the
+  pictures in Parquet files and rasters that are compressed in strips are read from a copy there, and need it.
 - Entries are deleted only by :meth:`Cache.reserve`, and never while a live process has reserved them.
 """
 
