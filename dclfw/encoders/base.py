@@ -8,7 +8,6 @@ from typing import Any, ClassVar, Self
 
 import timm
 import torch
-import torch.nn.functional as F
 from timm.layers import to_2tuple
 from timm.models import adapt_input_conv
 from torch import Tensor, nn
@@ -25,7 +24,7 @@ from dclfw.encoders.attention import last_attention
 from dclfw.encoders.drop_path import drop_nothing, use_global_drop_path
 from dclfw.encoders.fpn import FPN
 from dclfw.encoders.input_note import InputNote
-from dclfw.encoders.sizes import Sizes
+from dclfw.encoders.sizes import Sizes, resized, stride_of
 
 # Transformers accept other input sizes only when asked to, and each family has its own word for it.
 _ANY_SIZE_OPTIONS: tuple[dict[str, bool], ...] = ({"dynamic_img_size": True}, {"strict_img_size": False}, {})
@@ -213,14 +212,14 @@ class Encoder(Component, nn.Module):
 
     def feature_map(self, images: Tensor, stride: int = 16) -> Tensor:
         """Return the map (N, D, h, w) whose stride is nearest to ``stride``, of images (N, C, H, W) from 0 to 1."""
-        images = _resized(images, self.size_for(images.shape[2:]))
+        images = resized(images, self.size_for(images.shape[2:]))
         maps, _ = self.run_backbone(self.standardize(images))
         return maps[self.level_near(stride)]
 
     @torch.no_grad()
     def attention(self, view: View) -> Attention:
         """Return a ViT's attention in its last block, from one more pass over the view, in eval mode and unmasked."""
-        images = _resized(view.images, self.size_for(view.images.shape[2:]))
+        images = resized(view.images, self.size_for(view.images.shape[2:]))
         with in_eval_mode(self):
             return last_attention(lambda: self.run_backbone(self.standardize(images))[0][-1], self.name)
 
@@ -232,7 +231,7 @@ class Encoder(Component, nn.Module):
                 f"In a recipe, set --model.encoder.options.in_chans {images.shape[1]}."
             )
         if self._patch:
-            images = _resized(images, self._in_whole_patches(images.shape[2:]))
+            images = resized(images, self._in_whole_patches(images.shape[2:]))
         return ((images - self.mean) / self.std).contiguous(memory_format=self.memory_format)
 
     def _in_whole_patches(self, size: Sequence[int]) -> Sequence[int]:
@@ -281,7 +280,7 @@ class Encoder(Component, nn.Module):
         try:
             maps = self._intermediates(images, self._indices)
         except (AssertionError, RuntimeError, ValueError) as error:
-            self._blame_size(images, error)
+            self.sizes.blame(self.name, images, error)
             raise
         if self.head is not None:
             return (self.head(maps[0] if isinstance(maps[0], Tensor) else maps[0][0]),), None
@@ -289,19 +288,6 @@ class Encoder(Component, nn.Module):
             return tuple(maps), None
         _, prefix_tokens = maps[-1]
         return tuple(patches for patches, _ in maps), prefix_tokens[:, 0]
-
-    def _blame_size(self, images: Tensor, error: Exception) -> None:
-        """Raise a ``UserError`` if the network has failed because of the images' size."""
-        height, width = images.shape[2:]
-        nearest = self.sizes.nearest((height, width))
-        refusal = f"{self.name} cannot take images of {height} x {width}"
-        if nearest != (height, width) and not isinstance(error, torch.OutOfMemoryError):
-            raise UserError(
-                f"{refusal}. It takes {self.sizes}. Change their size to {nearest[0]} x {nearest[1]}, in a recipe with "
-                f"--vars.view {nearest[0]} and in `dclfw score` with --size {nearest[0]}."
-            ) from error
-        if isinstance(error, AssertionError):  # how timm refuses a size
-            raise UserError(f"{refusal}: {error} Change their size.") from error
 
     def _intermediates(self, images: Tensor, indices: list[int] | None) -> list[Any]:
         """Return the outputs of these stages, or of all. Each is a map, or a map and the tokens before its patches."""
@@ -333,7 +319,7 @@ class Encoder(Component, nn.Module):
                 self._has_final_norm = False
                 outputs = self._intermediates(images, None)
         stages = [maps if isinstance(maps, Tensor) else maps[0] for maps in outputs]
-        last_at_stride = {_stride(self.input_size[0], maps.shape[2]): index for index, maps in enumerate(stages)}
+        last_at_stride = {stride_of(self.input_size[0], maps.shape[2]): index for index, maps in enumerate(stages)}
         if stride is not None and stride not in last_at_stride:
             raise UserError(f"{self.name} has no stage of stride {stride}. Its strides are {sorted(last_at_stride)}.")
         largest = max(last_at_stride) if stride is None else stride
@@ -370,20 +356,6 @@ def _undo_zero_init(model: nn.Module) -> None:
     for layer in model.modules():
         if isinstance(layer, _BatchNorm) and layer.affine and not layer.weight.any():
             nn.init.ones_(layer.weight)
-
-
-def _resized(images: Tensor, size: Sequence[int]) -> Tensor:
-    if tuple(images.shape[2:]) == tuple(size):
-        return images
-    return F.interpolate(images, tuple(size), mode="bicubic", antialias=True)
-
-
-def _stride(pixels: int, cells: int) -> int:
-    """Return the stride of a map with so many cells. A CNN rounds sizes, so 176 pixels give 6 cells at stride 32."""
-    power = 2 ** round(math.log2(pixels / cells))
-    if pixels % cells and abs(pixels / power - cells) < 1:
-        return power
-    return round(pixels / cells)
 
 
 def _parameters_behind(outputs: Iterable[Tensor]) -> set[Tensor]:
