@@ -30,16 +30,19 @@ def export(
 
 
 def _summary(loaded: Loaded, format: str, record: dict[str, Any]) -> list[str]:
+    writes_masks = "class_names" in record
+    whole = "the whole network for masks, with its decoder and any frozen model, on " if writes_masks else ""
+    outputs = "logits" if writes_masks else "features"
     lines = [
-        f"Exported {loaded.description}",
+        f"Exported {whole}{loaded.description}",
         f"Files:   {', '.join(record['files'])}",
-        f"Checked: reloaded, it gives the same features (relative difference {record['difference']:.1g})",
+        f"Checked: reloaded, it gives the same {outputs} (relative difference {record['difference']:.1g})",
     ]
     if record["left_out"]:
         lines.append(f"Without: {', '.join(record['left_out'])} (not trained, or {format} has no place for it)")
     if record["passes_through"]:
         lines.append(f"Neutral: {', '.join(record['passes_through'])} (not trained, so set to hand the features on)")
-    if "class_names" in record:
+    if writes_masks:
         lines.append(f"Output:  logits (N, classes, H, W) of {', '.join(map(printable, record['class_names']))}")
     lines += _input_lines(loaded, format, record)
     lines.append(f"Load:    {record['usage']}")
@@ -57,6 +60,8 @@ def _input_lines(loaded: Loaded, format: str, record: dict[str, Any]) -> list[st
             f"Input:   {images} from 0 to 1, standardized by {inputs['standardized_by']} "
             f"with mean {inputs['mean']} and std {inputs['std']}"
         ]
+    if "class_names" in record and loaded.encoder.values in (None, Values()):
+        return [f"Input:   {images} (N, C, H, W) in float32, from 0 to 255 or from 0 to 1. Do not standardize them."]
     start = f"Input:   {images} with the files' own numbers, whose range is {loaded.encoder.values or Values()}."
     if record["preparation"] is None:
         return [f"{start} The model applies it, the mean and the std."]

@@ -41,7 +41,7 @@ from dclfw.strategies.base import PairStrategy
 _MOST_LISTED = 1024  # numbers of a learned parameter that are printed as JSON
 _TRAIN = "`dclfw compare --halving`"
 _UNRANKED = f"These figures show what is paired, and do not predict mIoU on real images. To choose, use {_TRAIN}."
-_ON_SYNTHETIC = "On the synthetic set that is a fair guide, though it does not order close values."
+_ON_SYNTHETIC = "On the synthetic set that is a fair guide, though small differences in it mean little."
 
 
 @job()

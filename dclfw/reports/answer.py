@@ -65,7 +65,7 @@ def _of_a_head(directory: Path, settings: Mapping[str, Any]) -> Answer:
 def _of_a_decoder(directory: Path, history: History) -> Answer:
     """Say how good the masks of a segmentation are, if that is known."""
     last = history.get(max(history, default=0), {})
-    text = "How good its masks are is not known, as there are no held-out ones with two classes. Look at some."
+    text = "It has no score, which needs masks of two classes in a `val` split. Look at some of its own masks."
     if "masks/miou" in last:
         ends = f"{last['masks/miou_low']:.3f} to {last['masks/miou_high']:.3f}"
         text = f"Its masks of held-out images have an mIoU of {last['masks/miou']:.3f} (95%: {ends})."
@@ -73,7 +73,7 @@ def _of_a_decoder(directory: Path, history: History) -> Answer:
         return Answer(None, text, "", [])
     commands = [
         _command("predict", directory, "--images", "NEW", "--out", "predicted"),
-        _command("export", directory, "--format", "onnx", "--out", "deployed"),
+        _command("export", directory, "--format", "onnx", "--out", directory / "onnx"),
     ]
     return Answer(None, text, "Write masks for new images, or export it as one file:", commands)
 

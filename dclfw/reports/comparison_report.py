@@ -79,7 +79,7 @@ def write_comparison(
         finalists, untrained, _SHOWN
     )
     if scored := comparison.evaluated_keys(finalists):
-        tables["The same of the evaluations"] = _means_table(finalists, untrained, scored)
+        tables["The same for the evaluations"] = _means_table(finalists, untrained, scored)
     if correlations:
         tables["Rank correlation with the probe's mIoU"] = _correlations_table(correlations)
 

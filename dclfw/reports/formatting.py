@@ -46,7 +46,9 @@ def summary_table(history: History, pretrained: bool = False) -> list[list[str]]
     }
     logged = {key for column in columns.values() for key in column if not key.startswith("health/")}
     table = [["metric", *columns, "if collapsed"]]
-    for key in (*KEYS, *sorted(logged - set(KEYS))):
+    has_pairs = "pairs/per_patch" in logged  # if not, the usual rows would all be empty
+    usual = [key for key in KEYS if has_pairs or key in logged]
+    for key in (*usual, *sorted(logged - set(KEYS))):
         cells = [as_text(column.get(key)) for column in columns.values()]
         table.append([key, *cells, if_collapsed.get(key, "")])
     return table

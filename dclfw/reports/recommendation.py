@@ -36,6 +36,10 @@ def recommend(candidates: Sequence[Candidate], untrained: Candidate, key: str | 
     scores = best.scores(key)
     lead = f"{best.name} leads on {key} by {best.mean(key) - others[0].mean(key):.3f}"
     no_winner = f"There is no clear winner: {lead}"
+    origin = "weights that it began with" if untrained.name == START else "untrained network"
+    if untrained.values(key) and untrained.mean(key) >= best.mean(key):
+        scored = f"{best.mean(key):.3f} against {untrained.mean(key):.3f}"
+        return None, f"{no_winner} among the candidates, but does not beat the {origin}: {scored}."
     if min(len(candidate.rows) for candidate in candidates) < 2:
         return None, f"{no_winner}, but it takes at least two seeds to tell that from noise."
 
@@ -50,7 +54,6 @@ def recommend(candidates: Sequence[Candidate], untrained: Candidate, key: str | 
         remedy = _remedy(scores.groups())
         return None, f"{no_winner} {interval}, and cannot be told from {', '.join(rivals)}. {remedy}"
     if untrained.values(key) and not lead_interval(scores, untrained.scores(key)).low > 0:
-        origin = "weights that it began with" if untrained.name == START else "untrained network"
         return None, f"{no_winner} {interval}, but does not beat the {origin} by more than noise."
     return best.name, f"Use {best.name}: {lead} {interval}.{_OF_AGREEMENT if key == AGREEMENT else ''}"
 
@@ -59,4 +62,4 @@ def _remedy(groups: Sequence[int] | None) -> str:
     """Say what would narrow the interval, given which of the scored images are related."""
     if groups is not None and len(set(groups)) < FEWEST_UNITS:
         return f"It takes {FEWEST_UNITS} held-out images that are not related, and there are {len(set(groups))}."
-    return "More seeds or more held-out images may tell them apart."
+    return "More seeds or more held-out images may tell them apart. A run scores at most --data.probe_images."

@@ -307,7 +307,8 @@ def test_clicks_on_images_of_five_bands_teach_a_vit_with_a_dense_term(models):
 def test_the_onnx_file_gives_the_masks_of_predict_from_the_files_numbers(fitted):
     import onnxruntime
 
-    runs.export(fitted.directory, format="onnx", out="deployed")
+    said = "\n".join(runs.export(fitted.directory, format="onnx", out="deployed").summary)
+    assert ("the whole network" in said, "from 0 to 255" in said) == (True, True)
     session = onnxruntime.InferenceSession("deployed/model.onnx")
     metadata = {key: json.loads(text) for key, text in session.get_modelmeta().custom_metadata_map.items()}
     assert metadata["class_names"] == ["red", "green", "=blue"]

@@ -43,6 +43,7 @@ def verdict(outcomes):
         ([0.9] * 3, [0.3] * 3, {"images": 4}, None, "there are 4"),
         ([0.9] * 3, [0.3] * 3, {"groups": [0, 1] * 20}, None, "there are 2"),
         ([0.5] * 3, [0.3] * 3, {"start": 0.5}, None, "does not beat the untrained"),
+        ([0.5, 0.6], [0.45, 0.4], {"start": 0.7}, None, "does not beat the untrained network: 0.550 against 0.700"),
     ],
 )
 @pytest.mark.parametrize("key", [MIOU, AGREEMENT])

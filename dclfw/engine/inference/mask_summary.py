@@ -104,8 +104,13 @@ def cluster_result(
 
 
 def _class_table(classes: Sequence[Mapping[str, Any]], true: MaskScores | None) -> Table:
-    header = ["class", "name", "estimated IoU"]
-    rows = [[str(row["index"]), printable(row["name"]), as_text(row["iou"])] for row in classes]
+    header = ["class", "name"]
+    rows = [[str(row["index"]), printable(row["name"])] for row in classes]
+    estimates = [as_text(row["iou"]) for row in classes]
+    if set(estimates) != {as_text(None)}:
+        header.append("estimated IoU")
+        for cells, estimate in zip(rows, estimates, strict=True):
+            cells.append(estimate)
     if true is not None:
         header.append("IoU")
         for cells, row in zip(rows, classes, strict=True):
