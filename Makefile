@@ -3,7 +3,7 @@ BIN := .venv/bin
 export WANDB_MODE := offline
 export WANDB_ERROR_REPORTING := false
 
-.PHONY: run test test-slow test-gpu lint docs wheels
+.PHONY: run test test-slow test-lengthy test-gpu lint docs wheels
 
 run: .venv/installed
 	$(BIN)/dclfw fit --config synthetic
@@ -12,7 +12,10 @@ test: .venv/installed
 	$(BIN)/pytest -n 2 -m "not slow"
 
 test-slow: .venv/installed
-	$(BIN)/pytest -n 2 -m slow
+	$(BIN)/pytest -n 2 -m "slow and not lengthy"
+
+test-lengthy: .venv/installed
+	$(BIN)/pytest -n 2 -m lengthy
 
 test-gpu: .venv/installed
 	DCLFW_TEST_GPU=1 $(BIN)/pytest -n 4 -m gpu

@@ -108,6 +108,7 @@ def test_the_practitioners_tutorial_ends_with_masks_and_a_file_that_gives_them(c
 
 
 @pytest.mark.slow
+@pytest.mark.lengthy
 def test_the_notebook_runs(short, monkeypatch):
     fit = runs.fit
     monkeypatch.setattr(runs, "fit", lambda config, own, folder: fit([config, "short.yaml"], own | short, folder))

@@ -12,6 +12,21 @@ from dclfw import UserError, load_backbone, runs
 
 MANUAL = Path(__file__).parents[2] / "docs/backbones.md"
 FAMILIES = [*(("timm", family) for family in TIMM), *(("transformers", family) for family in HUGGING_FACE)]
+LONG_TO_TRACE = [
+    *(("timm", family) for family in ("MobileNet V3", "RegNet", "SAM 2")),
+    *(("transformers", family) for family in ("Swin", "Swin V2", "FocalNet", "SegFormer", "MobileViT")),
+]
+
+
+def family_of(library, family):
+    torch.manual_seed(0)
+    return (timm_family if library == "timm" else hugging_face_family)(family)
+
+
+def manuals_rows():
+    """Return the strides, the sizes and the ONNX export of each library and family in the manual's table."""
+    rows = [line.strip("| ").split(" | ") for line in MANUAL.read_text(encoding="utf-8").splitlines()]
+    return {(row[1], row[0]): row[2:] for row in rows if len(row) == 5 and row[1] in ("timm", "transformers")}
 
 
 def images_for(encoder, size):
@@ -74,8 +89,7 @@ def onnx_sizes(encoder):
 @pytest.mark.slow
 @pytest.mark.parametrize(("library", "family"), FAMILIES)
 def test_a_family_does_what_the_manual_says(library, family):
-    torch.manual_seed(0)
-    encoder, librarys_maps = (timm_family if library == "timm" else hugging_face_family)(family)
+    encoder, librarys_maps = family_of(library, family)
     with torch.no_grad():
         assert_librarys_maps(encoder, librarys_maps, library)
         assert_teacher_drops_nothing(encoder)
@@ -90,10 +104,17 @@ def test_a_family_does_what_the_manual_says(library, family):
     assert 0 < loss_of(taught, 64).abs() <= 4
 
     sizes = str(encoder.sizes) if encoder.sizes.multiple else "one size"
-    row = f"| {family} | {library} | {', '.join(map(str, encoder.strides))} | {sizes} | {onnx_sizes(encoder)} |"
-    assert row in MANUAL.read_text(encoding="utf-8").splitlines(), row
+    assert manuals_rows()[library, family][:2] == [", ".join(map(str, encoder.strides)), sizes]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("library", "family"),
+    [pytest.param(*own, marks=pytest.mark.lengthy) if own in LONG_TO_TRACE else own for own in FAMILIES],
+)
+def test_a_familys_onnx_file_agrees_at_the_sizes_that_the_manual_says(library, family):
+    assert onnx_sizes(family_of(library, family)[0]) == manuals_rows()[library, family][2]
 
 
 def test_the_manual_lists_no_family_that_is_not_tested():
-    rows = [line.split(" | ") for line in MANUAL.read_text(encoding="utf-8").splitlines() if line.startswith("| ")]
-    assert sorted((row[1], row[0][2:]) for row in rows if row[1] in ("timm", "transformers")) == sorted(FAMILIES)
+    assert sorted(manuals_rows()) == sorted(FAMILIES)
