@@ -79,6 +79,15 @@ def resample(maps: Tensor, boxes: Tensor, grid: tuple[int, int]) -> Tensor:
         return (across[:, None] @ rows).movedim(-1, 1)
 
 
+def resized(maps: Tensor, grid: tuple[int, int]) -> Tensor:
+    """Return :func:`resample` of the whole maps (N, D, H, W). Maps that are on this grid stay as they are."""
+    if maps.shape[2:] == grid:
+        return maps
+    whole = torch.zeros(len(maps), 4, device=maps.device)
+    whole[:, 2:] = 1
+    return resample(maps, whole, grid)
+
+
 def _bilinear_weights(start: Tensor, end: Tensor, cells: int, length: int) -> Tensor:
     """Return each pixel's weight in each cell (N, cells, length). Cells larger than a pixel average several samples."""
     samples = math.ceil(length / cells)

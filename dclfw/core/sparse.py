@@ -15,12 +15,20 @@ _ROUNDS = 200
 _HIGHEST_DEGREE = 100  # of the filter's polynomial
 _LOWEST_CUT = -0.9  # which leaves the filter an interval to damp
 _COST_OF_AN_ENTRY = 8  # in a sparse matrix, as a multiple of its cost in a dense one
+_FEW_ENTRIES = 0.03  # the share below which a small matrix repays being made sparse for one product and its gradient
 _LARGEST_GAIN = math.acosh(1e7)  # of one vector over another in a round, or float64 would lose the weaker one
 
 
 def pays(entries: int, size: int) -> bool:
     """Tell whether a matrix with ``size`` places has so few entries that it is faster sparse."""
     return _COST_OF_AN_ENTRY * entries <= size
+
+
+def if_faster(matrix: Tensor) -> Tensor:
+    """Return a matrix of mostly zeros as a sparse one. On a GPU it stays dense, as counting would make a step wait."""
+    if matrix.is_sparse or not matrix.is_cpu or matrix.requires_grad:
+        return matrix
+    return matrix.to_sparse_coo() if matrix.count_nonzero() <= _FEW_ENTRIES * matrix.numel() else matrix
 
 
 def from_entries(rows: Tensor, cols: Tensor, values: Tensor, shape: tuple[int, ...]) -> Tensor:

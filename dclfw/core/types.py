@@ -338,7 +338,7 @@ class Pairs(NamedTuple):
         values = values * self.target.valid[..., None]
         if matrix.dim() == 2:
             with torch.autocast(values.device.type, enabled=False):  # CUDA has no sparse product in half precision
-                product = torch.mm(matrix, values.transpose(0, 1).flatten(1))
+                product = torch.mm(sparse.if_faster(matrix), values.transpose(0, 1).flatten(1))
             product = product.unflatten(1, (len(values), -1)).transpose(0, 1)
         else:
             product = matrix @ values

@@ -1,7 +1,7 @@
 """The pooling interface, and the side of a view pair that it works on."""
 
 from functools import cached_property
-from typing import ClassVar
+from typing import ClassVar, cast
 
 import torch
 from torch import nn
@@ -9,6 +9,10 @@ from torch import nn
 from dclfw.core import geometry
 from dclfw.core.types import Encoding, Pairs, Patches, View
 from dclfw.encoders.encodings import Encodings
+from dclfw.heads.mlp import MLP
+from dclfw.samplers.base import Sampler
+from dclfw.samplers.grid import grid_patches
+from dclfw.samplers.overlap import OverlapSampler
 
 _MOST_MISSING = 0.5  # the share of a valid patch that may have no data
 
@@ -26,25 +30,44 @@ class Side:
 
     def __init__(self, encodings: Encodings, heads: nn.ModuleDict, view: int, partner: int, progress: float) -> None:
         self.encoding: Encoding = encodings[view]
-        patches: Patches = heads["sampler"](self.encoding, encodings.views[partner])
+        self._sampler = cast(Sampler, heads["sampler"])
+        self._projector = heads["projector"]
         self._view = encodings.views[view]
+        self._partner = encodings.views[partner]
+        patches: Patches = self._sampler(self.encoding, self._partner)
         patches = patches._replace(progress=progress, attention_on=encodings.encoder.attention)
         self.patches = without_missing(patches, self._view)
-        self._projector = heads["projector"]
-        self._projects_all = heads["sampler"].projects_all
 
     @cached_property
     def projections(self) -> Patches:
         """The view's patches after the projector."""
+        if self._can_project_fewer():
+            return self.patches._replace(features=self._sampler(self._projected_encoding(), self._partner).features)
         return self.project(self.patches)
 
     def project(self, patches: Patches) -> Patches:
         """Return any patches after this network's projector."""
         counted = patches
-        if self._projects_all:
+        if self._sampler.projects_all:
             counted = without_missing(patches._replace(valid=torch.ones_like(patches.valid)), self._view)
         features, _ = self._projector(counted)
         return patches._replace(features=features)
+
+    def _can_project_fewer(self) -> bool:
+        """Tell whether the map has fewer cells than there are patches, and projecting them first gives the same."""
+        # One linear layer commutes with interpolation. A subclass of either part may do more than that.
+        if type(self._sampler) is not OverlapSampler or type(self._projector) is not MLP:
+            return False
+        cells = self.encoding.maps[self._sampler.level].shape[2:].numel()
+        return len(self._projector.layers) == 1 and cells < self.patches.valid.shape[1]
+
+    def _projected_encoding(self) -> Encoding:
+        """Return the encoding in which the sampler's map has been through the projector."""
+        level = self._sampler.level
+        cells = self.project(grid_patches(self.encoding, level))
+        maps = list(self.encoding.maps)
+        maps[level] = cells.features.unflatten(1, cells.grid).movedim(-1, 1)
+        return self.encoding._replace(maps=tuple(maps))
 
 
 class Pooling:

@@ -1,6 +1,7 @@
 """Every cell of a feature map."""
 
 import torch
+from torch import Tensor
 
 from dclfw.core import geometry
 from dclfw.core.types import Encoding, Patches, View
@@ -18,8 +19,12 @@ class GridSampler(Sampler):
 
 def grid_patches(encoding: Encoding, level: int = -1) -> Patches:
     """Return every cell of one feature map as a patch."""
-    maps = encoding.maps[level]
+    return cell_patches(encoding.maps[level], encoding.view)
+
+
+def cell_patches(maps: Tensor, view: View) -> Patches:
+    """Return every cell of maps (N, D, H, W) that cover the whole view as a patch."""
     grid = (maps.shape[2], maps.shape[3])
-    boxes = geometry.cell_boxes(encoding.view.boxes, grid)
+    boxes = geometry.cell_boxes(view.boxes, grid)
     valid = torch.ones(boxes.shape[:2], dtype=torch.bool, device=boxes.device)
-    return Patches(as_rows(maps), boxes, valid, grid, encoding.view)
+    return Patches(as_rows(maps), boxes, valid, grid, view)

@@ -4,7 +4,7 @@ from dclfw.base.errors import check_range
 from dclfw.core import geometry
 from dclfw.core.types import Encoding, Patches, View
 from dclfw.samplers.base import Sampler, as_rows
-from dclfw.samplers.grid import grid_patches
+from dclfw.samplers.grid import cell_patches
 
 
 class OverlapSampler(Sampler):
@@ -30,9 +30,9 @@ class OverlapSampler(Sampler):
     def forward(self, encoding: Encoding, partner: View) -> Patches:
         view = encoding.view
         maps = encoding.maps[self.level]
-        if self.size is None and view.boxes is partner.boxes:  # a view that is paired with itself
-            return grid_patches(encoding, self.level)
         grid = (maps.shape[2], maps.shape[3]) if self.size is None else (self.size, self.size)
+        if view.boxes is partner.boxes:  # a view that is paired with itself
+            return cell_patches(geometry.resized(maps, grid), view)
         common, meets = geometry.intersection(view.boxes, partner.boxes)
         features = geometry.resample(maps, geometry.relative_to(common, view.boxes), grid)
         valid = meets[:, None].expand(-1, grid[0] * grid[1])

@@ -43,15 +43,13 @@ class Cutter(NamedTuple):
 
     def encode(self, views: Sequence[View], index: int) -> Encoding:
         """Return the targets of one view, with a map for each of the student's levels."""
-
-        def cut(rows: int, cols: int) -> Tensor:
-            cells = geometry.resample(self.whole, views[index].boxes, (rows, cols)).movedim(1, -1).sub_(self.mean)
-            if self.whitening is not None:
-                cells = cells @ self.whitening.T
-            return cells.movedim(-1, 1)
-
         student_maps = self.student[index].maps
         rows, cols = student_maps[self.level].shape[2:]
-        maps = [cut(1, 1)] * len(student_maps)  # the term reads no other level, so one cell will do
-        maps[self.level] = cut(max(self.least_side, rows), max(self.least_side, cols))
-        return Encoding(views[index], tuple(maps), maps[-1].mean(dim=(2, 3)))
+        grid = max(self.least_side, rows), max(self.least_side, cols)
+        cells = geometry.resample(self.whole, views[index].boxes, grid).movedim(1, -1).sub_(self.mean)
+        if self.whitening is not None:
+            cells = cells @ self.whitening.T
+        pooled = cells.mean(dim=(1, 2))
+        maps = [pooled[..., None, None]] * len(student_maps)  # the term reads no other level, so one cell will do
+        maps[self.level] = cells.movedim(-1, 1)
+        return Encoding(views[index], tuple(maps), pooled)

@@ -7,6 +7,7 @@ import torch
 
 from dclfw import graph
 from dclfw.core import geometry, sparse
+from support import random_pairs
 
 
 def random_graph(seed):
@@ -31,6 +32,19 @@ def test_leading_values_equal_the_dense_solvers(name, aligned):
     for grid in (None, (12, 12)):
         found = graph.leading_spectrum(CASES[name].to_sparse(), 20, aligned, grid)
         torch.testing.assert_close(found, expected, atol=1e-7, rtol=0)
+
+
+@pytest.mark.parametrize("learned", [False, True])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_shared_b_of_mostly_zeros_spreads_as_the_dense_product(seed, learned):
+    matrix = random_graph(seed).double().requires_grad_(learned)
+    pairs = random_pairs(seed, anchors=120, targets=120)._replace(matrix=matrix)
+    values = pairs.target.features
+    found, expected = pairs.spread(values), pairs.weights(torch.float64) @ values
+    torch.testing.assert_close(found, expected)
+    inputs = [values, matrix] if learned else [values]
+    gradients = [torch.autograd.grad(product.square().sum(), inputs) for product in (found, expected)]
+    torch.testing.assert_close(*gradients)
 
 
 def test_a_weighted_product_is_solved_from_its_factors(monkeypatch):

@@ -59,6 +59,40 @@ def test_every_strategy_works_with_every_loss(module, strategy):
     assert (losses[0] - losses[1]) / 4e-4 == pytest.approx(float(gradient.norm()), rel=0.02), "the slope along it"
 
 
+class SquaringMLP(dclfw.MLP):
+    def forward(self, patches):
+        return super().forward(patches)[0].square(), None
+
+
+class SquaringSampler(dclfw.OverlapSampler):
+    def forward(self, encoding, partner):
+        patches = super().forward(encoding, partner)
+        return patches._replace(features=patches.features.square())
+
+
+@pytest.mark.parametrize("views", ["each", None])
+@pytest.mark.parametrize(
+    ("sampler", "projector"),
+    [
+        (dclfw.OverlapSampler(9), dclfw.MLP(5)),
+        (dclfw.OverlapSampler(9), dclfw.MLP(5, hidden=[6], norm="none")),
+        (dclfw.OverlapSampler(9), dclfw.MLP(5, norm="layer", final_norm=True)),
+        (dclfw.OverlapSampler(9), SquaringMLP(5)),
+        (SquaringSampler(9), dclfw.MLP(5)),
+    ],
+    ids=["linear", "hidden layer", "final norm", "own projector", "own sampler"],
+)
+def test_on_a_grid_finer_than_the_map_the_anchors_are_the_projected_patches(sampler, projector, views):
+    model, batch = SpectralContrast(encoder(), sampler=sampler, projector=projector, views=views), batch_of(data())
+    found = model.eval()(batch)["pairs"]["main"].anchor.features
+    partner = batch.views[0 if views == "each" else 1]
+    expected, _ = projector(sampler(model.encoder(batch.views[0]), partner))
+    torch.testing.assert_close(found, expected)
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    gradients = [torch.autograd.grad(features.square().mean(), trained) for features in (found, expected)]
+    torch.testing.assert_close(*gradients)
+
+
 def test_an_aligned_strategy_is_refused_on_unaligned_grids():
     with pytest.raises(UserError, match="different region in each crop"):
         SpectralContrast(encoder(), sampler=dclfw.GridSampler())(batch_of(data()))

@@ -42,6 +42,19 @@ def test_overlap_makes_an_index_the_same_region(encodings, size):
         assert error.max() < 0.55, "within half a cell of its edge a map can only repeat that cell"
 
 
+@pytest.mark.parametrize("size", [None, 7, 14, 28])
+def test_a_view_that_is_paired_with_itself_gets_a_grid_over_all_of_it(encodings, size):
+    encoding = encodings[0]
+    patches = OverlapSampler(size)(encoding, encoding.view)
+    side = size or 14
+    resized = F.interpolate(encoding.maps[0], (side, side), mode="bilinear")
+    assert patches.valid.all()
+    torch.testing.assert_close(patches.features, resized.flatten(2).mT)
+    # The map is flat in its outer half cells.
+    error = (patches.features[..., :2] - geometry.centers(patches.boxes)).unflatten(1, (side, side))
+    assert error[:, 1:-1, 1:-1].abs().max() < 2e-3
+
+
 def test_distance_pairs_cover_the_same_area(encodings):
     first, second = (GridSampler()(encoding, encoding.view) for encoding in encodings)
     paired = Distance(0.7)(first, second).matrix

@@ -42,6 +42,16 @@ def test_each_target_is_the_teachers_feature_at_the_patchs_box(options, cache_gb
         assert ((target.features[..., :2] + 0.5 - geometry.centers(target.boxes)).abs()[target.valid] < 0.2).all()
 
 
+@pytest.mark.parametrize("size", [1, 2, 7])
+def test_an_anchor_and_its_target_are_the_same_place_on_any_grid(models, size):
+    teacher = dclfw.FrozenTeacher(models / "vit", patches=20)
+    model, batch = prepared(teacher, [coordinate_image(200, 150)] * 4, views="each", sampler=dclfw.OverlapSampler(size))
+    pairs = model(batch)["pairs"]["main"]
+    assert (batch.views[0].boxes[:, 0] > batch.views[0].boxes[:, 2]).any()
+    assert pairs.anchor.grid == (size, size)
+    assert torch.equal(pairs.anchor.boxes, pairs.target.boxes)
+
+
 def test_maps_are_computed_once_and_the_cache_keeps_its_size(models, tmp_path, monkeypatch):
     monkeypatch.setenv("DCLFW_CACHE", str(tmp_path / "cache"))
     first, second = torch.rand(2, 6, 3, 32, 32)
