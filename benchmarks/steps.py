@@ -122,7 +122,7 @@ def distill_step(setting: Setting) -> Row:
         flags = [f"--model.teacher.model={tiny_teacher(setting)}", "--vars.teacher_patches=20"]
         flags += ["--model.encoder.name=resnet18"]
         flags += ["--model.encoder.pretrained=false"]
-    return _in_turns(setting, baseline, "distill", setting.size(8, 2), *flags, *few_maps, rounds=45)
+    return _in_turns(setting, baseline, "distill", setting.size(8, 2), *flags, *few_maps, rounds=125)
 
 
 def pixpro_step(setting: Setting) -> Row:

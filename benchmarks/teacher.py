@@ -61,11 +61,20 @@ def feed(setting: Setting) -> Row:
 
 
 def teacher_pass(setting: Setting) -> Row:
-    """DINOv2-S on 768 patches as ``distill`` runs it on this device, against one image at a time in float32."""
+    """DINOv2-S on 768 patches as ``distill`` runs it on this device, against one image at a time in float32.
+
+    ``float32_ratio`` is the ratio with our pass in float32 too.
+    """
+    row = _teacher_pass(setting, bfloat16=True)
+    exact = _teacher_pass(setting, bfloat16=False) if row["bfloat16"] else row
+    return {**row, "float32_ratio": exact["ratio"], "agrees": row["agrees"] and exact["agrees"]}
+
+
+def _teacher_pass(setting: Setting, bfloat16: bool) -> Row:
     name = str(tiny_teacher(setting)) if setting.quick else "facebook/dinov2-small"
     count, patches = setting.size(32 if DEVICE.type == "cuda" else 4, 2), setting.size(768, 20)
     data = FolderData(str(setting.images), batch_size=count, views={"whole": Crop(32)}, monitor_size=1)
-    teacher = FrozenTeacher(name, patches, center=False, cache_gb=0, bfloat16=True)
+    teacher = FrozenTeacher(name, patches, center=False, cache_gb=0, bfloat16=bfloat16)
     model = MSEContrast(Encoder("test_resnet"), teacher=teacher, projector=MLP(None), views="each").to(DEVICE)
     model.prepare(data)
     batch = data.ready(next(iter(data.train_dataloader())), DEVICE)
@@ -90,7 +99,7 @@ def teacher_pass(setting: Setting) -> Row:
     return {
         "agrees": error < _TOLERANCE,
         "difference": error,
-        "bfloat16": has_bfloat16(DEVICE.type),
+        "bfloat16": bfloat16 and has_bfloat16(DEVICE.type),
         **row,
         **per_image,
     }
