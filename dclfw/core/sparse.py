@@ -26,7 +26,8 @@ def pays(entries: int, size: int) -> bool:
 
 def if_faster(matrix: Tensor) -> Tensor:
     """Return a matrix of mostly zeros as a sparse one. On a GPU it stays dense, as counting would make a step wait."""
-    if matrix.is_sparse or not matrix.is_cpu or matrix.requires_grad:
+    is_half = matrix.itemsize < 4  # in which a sparse product, unlike a dense one, would also add up
+    if matrix.is_sparse or not matrix.is_cpu or matrix.requires_grad or is_half:
         return matrix
     return matrix.to_sparse_coo() if matrix.count_nonzero() <= _FEW_ENTRIES * matrix.numel() else matrix
 

@@ -33,7 +33,8 @@ class Side:
         self._sampler = cast(Sampler, heads["sampler"])
         self._projector = heads["projector"]
         self._view = encodings.views[view]
-        self._partner = encodings.views[partner]
+        # A sampler knows a view that is paired with itself by its identity, and an encoder may have copied it.
+        self._partner = self.encoding.view if partner == view else encodings.views[partner]
         patches: Patches = self._sampler(self.encoding, self._partner)
         patches = patches._replace(progress=progress, attention_on=encodings.encoder.attention)
         self.patches = without_missing(patches, self._view)

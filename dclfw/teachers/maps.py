@@ -51,7 +51,8 @@ class TeacherMaps:
                 maps[place] = computed
         found = [own for own in maps if own is not None]
         self._keep_on_gpu(requests, found)
-        return torch.stack(found).float().movedim(-1, 1)
+        with torch.autocast(self._device.type, enabled=False):  # a CPU's autocast to bfloat16 cannot stack float16
+            return torch.stack(found).float().movedim(-1, 1)
 
     def of_images(self, split: Requests, source: ImageSource, indices: Sequence[int]) -> Iterator[Tensor]:
         """Yield the maps (D, h, w) of those images that can be read. All ranks call it, and share what is cached."""

@@ -5,9 +5,9 @@ import math
 import pytest
 import torch
 
-from dclfw import graph
+from dclfw import Pairs, graph
 from dclfw.core import geometry, sparse
-from support import random_pairs
+from support import grid_patches, random_pairs
 
 
 def random_graph(seed):
@@ -45,6 +45,18 @@ def test_a_shared_b_of_mostly_zeros_spreads_as_the_dense_product(seed, learned):
     inputs = [values, matrix] if learned else [values]
     gradients = [torch.autograd.grad(product.square().sum(), inputs) for product in (found, expected)]
     torch.testing.assert_close(*gradients)
+
+
+def test_only_a_matrix_with_few_entries_is_made_sparse():
+    assert sparse.if_faster(torch.eye(49)).is_sparse
+    assert not sparse.if_faster(geometry.window((7, 7), 1).float()).is_sparse
+
+
+def test_degrees_in_half_precision_are_added_up_in_full():
+    matrix = torch.eye(512)
+    matrix[0] = 1
+    side = grid_patches((1, 512))
+    assert Pairs(side, side, matrix).degrees(torch.bfloat16)[0, 0] == 512
 
 
 def test_a_weighted_product_is_solved_from_its_factors(monkeypatch):

@@ -93,6 +93,14 @@ def test_on_a_grid_finer_than_the_map_the_anchors_are_the_projected_patches(samp
     torch.testing.assert_close(*gradients)
 
 
+def test_a_linear_projector_gets_the_maps_cells_if_they_are_fewer_than_the_patches():
+    projector, rows = dclfw.MLP(5), []
+    model = SpectralContrast(encoder(), sampler=dclfw.OverlapSampler(9), projector=projector)
+    projector.register_forward_pre_hook(lambda _, inputs: rows.append(inputs[0].features.shape[1]))
+    model(batch_of(data()))
+    assert rows == [16, 16]
+
+
 def test_an_aligned_strategy_is_refused_on_unaligned_grids():
     with pytest.raises(UserError, match="different region in each crop"):
         SpectralContrast(encoder(), sampler=dclfw.GridSampler())(batch_of(data()))

@@ -18,19 +18,22 @@ from dclfw.teachers.requests import requests_in
 from support import coordinate_image
 
 
-@pytest.mark.parametrize("cache_gb", [0, 1])
-@pytest.mark.parametrize(
-    "options", [{"views": "each"}, {}, {"strategy": dclfw.Distance()}], ids=["same", "overlap", "grid"]
-)
-def test_each_target_is_the_teachers_feature_at_the_patchs_box(options, cache_gb):
-    # This teacher's feature is the mean color of its patch, which in these images is the patch's place.
+def place_teacher(**options):
+    """A teacher whose feature is the mean color of its patch, which in a `coordinate_image` is the patch's place."""
     network = nn.Conv2d(3, 3, 16, 16, bias=False)
     network.weight.data = torch.eye(3)[..., None, None].expand(3, 3, 16, 16) / 256
     colors = dclfw.MSEContrast(dclfw.ModuleEncoder(network, mean=[0], std=[1]))
     spec = {"format": 1, "model": to_spec(colors), "progress": 0}
     torch.save({"dclfw": spec, "state_dict": colors.state_dict()}, "colors.ckpt")
+    return dclfw.FrozenTeacher("colors.ckpt", patches=1200, **options)
 
-    teacher = dclfw.FrozenTeacher("colors.ckpt", patches=1200, cache_gb=cache_gb)
+
+@pytest.mark.parametrize("cache_gb", [0, 1])
+@pytest.mark.parametrize(
+    "options", [{"views": "each"}, {}, {"strategy": dclfw.Distance()}], ids=["same", "overlap", "grid"]
+)
+def test_each_target_is_the_teachers_feature_at_the_patchs_box(options, cache_gb):
+    teacher = place_teacher(cache_gb=cache_gb)
     model, batch = prepared(teacher, [coordinate_image(200, 150)] * 4, **options)
     target = model(batch)["pairs"]["main"].target
     assert is_cached(batch) == bool(cache_gb)
@@ -42,14 +45,34 @@ def test_each_target_is_the_teachers_feature_at_the_patchs_box(options, cache_gb
         assert ((target.features[..., :2] + 0.5 - geometry.centers(target.boxes)).abs()[target.valid] < 0.2).all()
 
 
+@pytest.mark.parametrize("copies_view", [False, True])
 @pytest.mark.parametrize("size", [1, 2, 7])
-def test_an_anchor_and_its_target_are_the_same_place_on_any_grid(models, size):
-    teacher = dclfw.FrozenTeacher(models / "vit", patches=20)
-    model, batch = prepared(teacher, [coordinate_image(200, 150)] * 4, views="each", sampler=dclfw.OverlapSampler(size))
+def test_each_target_is_the_teachers_feature_at_its_anchors_box_on_any_grid(size, copies_view):
+    sampler = dclfw.OverlapSampler(size)
+    model, batch = prepared(place_teacher(), [coordinate_image(200, 150)] * 4, views="each", sampler=sampler)
+    if copies_view:
+        model.encoder.register_forward_pre_hook(lambda _, inputs: copy.deepcopy(inputs))
     pairs = model(batch)["pairs"]["main"]
     assert (batch.views[0].boxes[:, 0] > batch.views[0].boxes[:, 2]).any()
     assert pairs.anchor.grid == (size, size)
-    assert torch.equal(pairs.anchor.boxes, pairs.target.boxes)
+    places = pairs.target.features[..., :2] + 0.5
+    torch.testing.assert_close(places, geometry.centers(pairs.anchor.boxes), atol=0.004, rtol=0)
+
+
+def test_a_pooled_target_is_the_teachers_mean_over_the_view():
+    sampler = dclfw.PooledSampler()
+    model, batch = prepared(place_teacher(), [coordinate_image(200, 150)] * 4, views="each", sampler=sampler)
+    places = model(batch)["pairs"]["main"].target.features[:, 0, :2] + 0.5
+    torch.testing.assert_close(places, geometry.centers(batch.views[0].boxes), atol=0.004, rtol=0)
+
+
+@pytest.mark.parametrize("cache_gb", [0, 1])
+def test_a_step_in_mixed_precision_has_nearly_the_exact_loss(models, cache_gb):
+    teacher = dclfw.FrozenTeacher(models / "vit", patches=20, cache_gb=cache_gb, whiten=0.25)
+    model, batch = prepared(teacher, list(torch.rand(4, 3, 64, 64)), views="each", sampler=dclfw.OverlapSampler(4))
+    with torch.autocast("cpu", torch.bfloat16):
+        mixed = model(batch)["loss"]
+    torch.testing.assert_close(mixed, model(batch)["loss"], atol=0.01, rtol=0)
 
 
 def test_maps_are_computed_once_and_the_cache_keeps_its_size(models, tmp_path, monkeypatch):
