@@ -198,6 +198,15 @@ def test_few_masks_are_all_trained_on_and_give_no_score(models):
     assert "no estimate" in str(result.summary)
 
 
+def test_masks_are_learned_in_bfloat16_to_nearly_the_same_loss(models):
+    settings = tiny(models, write_set("data"), steps=2)
+    exact, mixed = (
+        runs.fit("segment", {**settings, "trainer.precision": precision}, precision).metrics["train/loss"]
+        for precision in ("32-true", "bf16-mixed")
+    )
+    assert 0 < abs(mixed - exact) < 0.05 * exact
+
+
 def test_no_mask_or_one_class_is_refused(models):
     with pytest.raises(UserError, match="no training images with masks"):
         runs.fit("segment", tiny(models, write_set("none", masked=0, unmasked=3)))

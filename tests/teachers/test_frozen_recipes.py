@@ -29,6 +29,15 @@ def recipe(request, models, masked_folder):
     return request.param, {**SMALL, "data.root": masked_folder, **own[request.param]}
 
 
+def test_on_a_cpu_with_bfloat16_a_recipe_trains_in_it_to_nearly_the_same_loss(recipe, monkeypatch):
+    name, settings = recipe
+    losses = []
+    for has_bfloat16 in (False, True):
+        monkeypatch.setattr("torch.cpu.get_capabilities", lambda has=has_bfloat16: {"avx512_bf16": has})
+        losses.append(runs.fit(name, {**settings, **UNMEASURED}, f"run-{has_bfloat16}").metrics["train/loss"])
+    assert 0 < abs(losses[0] - losses[1]) < 0.05
+
+
 def test_training_starts_while_the_cache_fills_and_a_full_cache_changes_nothing(models, tmp_path, monkeypatch):
     monkeypatch.setenv("DCLFW_CACHE", str(tmp_path / "cache"))
     counts = []
