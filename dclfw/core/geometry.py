@@ -7,6 +7,7 @@ The box of a mirrored view has x0 > x1. Patch boxes are always ordered.
 import math
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 _CLASSES_AT_ONCE = 64
@@ -51,14 +52,17 @@ def relative_to(boxes: Tensor, frame: Tensor) -> Tensor:
 
 def cell_boxes(boxes: Tensor, grid: tuple[int, int]) -> Tensor:
     """Cut each box (N, 4) into a grid, and return the cells (N, rows * cols, 4) row by row from the (x0, y0) corner."""
-    rows, cols = grid
-    index = torch.arange(rows * cols, device=boxes.device)
-    row = (index // cols).to(boxes.dtype)
-    col = (index % cols).to(boxes.dtype)
-    cells = torch.stack([col / cols, row / rows, (col + 1) / cols, (row + 1) / rows], dim=-1)
-    origins = boxes[:, None, :2].repeat(1, 1, 2)
-    extents = sizes(boxes)[:, None].repeat(1, 1, 2)
-    return ordered(origins + cells * extents)
+    x0, y0, x1, y1 = boxes[..., None].unbind(dim=1)
+    left, right = _intervals(x0, x1, grid[1])
+    top, bottom = _intervals(y0, y1, grid[0])
+    sides = torch.broadcast_tensors(left[:, None], top[..., None], right[:, None], bottom[..., None])
+    return torch.stack(sides, dim=-1).flatten(1, 2)
+
+
+def _intervals(start: Tensor, end: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Return the lower and the upper ends (N, count) of equal parts of the way from ``start`` to ``end`` (N, 1)."""
+    edges = start + torch.arange(count + 1, device=start.device, dtype=start.dtype) / count * (end - start)
+    return torch.minimum(edges[:, :-1], edges[:, 1:]), torch.maximum(edges[:, :-1], edges[:, 1:])
 
 
 def resample(maps: Tensor, boxes: Tensor, grid: tuple[int, int]) -> Tensor:
@@ -83,6 +87,8 @@ def resized(maps: Tensor, grid: tuple[int, int]) -> Tensor:
     """Return :func:`resample` of the whole maps (N, D, H, W). Maps that are on this grid stay as they are."""
     if maps.shape[2:] == grid:
         return maps
+    if maps.is_cpu and maps.shape[2] <= grid[0] and maps.shape[3] <= grid[1]:
+        return F.interpolate(maps, grid, mode="bilinear")  # the same and faster, but on a GPU its gradient varies
     whole = torch.zeros(len(maps), 4, device=maps.device)
     whole[:, 2:] = 1
     return resample(maps, whole, grid)

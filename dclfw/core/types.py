@@ -337,8 +337,10 @@ class Pairs(NamedTuple):
         matrix = self.matrix.to(values.dtype)
         values = values * self.target.valid[..., None]
         if matrix.dim() == 2:
+            if values.shape[2] > 1:
+                matrix = sparse.if_faster(matrix)
             with torch.autocast(values.device.type, enabled=False):  # CUDA has no sparse product in half precision
-                product = torch.mm(sparse.if_faster(matrix), values.transpose(0, 1).flatten(1))
+                product = torch.mm(matrix, values.transpose(0, 1).flatten(1))
             product = product.unflatten(1, (len(values), -1)).transpose(0, 1)
         else:
             product = matrix @ values

@@ -19,6 +19,6 @@ class MSELoss(DenseLoss):
         anchor = pairs.anchor.features
         positives = pairs.spread(F.normalize(pairs.target.features, dim=-1))
         # Dividing the products, and not the anchors, by their lengths spares the gradient several large tensors.
-        cosines = (anchor * positives).sum(dim=2) / anchor.norm(dim=2).clamp_min(1e-12)
+        cosines = (anchor * positives).sum(dim=2) * (anchor * anchor).sum(dim=2).clamp_min(1e-24).rsqrt()
         degrees = pairs.degrees(anchor.dtype)
         return -2 * ratio(pairs.by_image(cosines).sum(dim=1), pairs.by_image(degrees).sum(dim=1)).mean()

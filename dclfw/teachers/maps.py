@@ -1,7 +1,7 @@
 """The training process's side of a frozen teacher: the maps of whole images, computed when they are first needed."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Sized
 from contextlib import suppress
 
 import torch
@@ -15,11 +15,12 @@ from dclfw.storage.cache import Cache
 from dclfw.teachers.requests import Request, Requests
 
 _FREE_SHARE = 0.25  # of a GPU's memory, which the maps that are kept on it leave alone
+_KEPT_BYTES_ON_CPU = 256e6
 _IMAGES_PER_PASS_ON_GPU = 16
 
 
 class TeacherMaps:
-    """Answers a batch's requests from a GPU's own memory, else from the cache, else by running the teacher.
+    """Answers a batch's requests from the device's memory, else from the cache, else by running the teacher.
 
     A map is rounded to half precision wherever it comes from, so a run does not depend on what the cache holds.
 
@@ -36,7 +37,7 @@ class TeacherMaps:
         # On a CPU a batch is no faster, and it would make a map depend on the rounding of the others.
         self._images_per_pass = _IMAGES_PER_PASS_ON_GPU if device.type == "cuda" else 1
         self._cache = Cache("teachers")
-        self._on_gpu: dict[str, Tensor] = {}
+        self._in_memory: dict[str, Tensor] = {}
         self._entries = {entry for split in splits for entry in split.entries.values()}
         self._missing = sum(not self._cache.has(entry) for entry in self._entries)
         self._computed = 0
@@ -50,7 +51,7 @@ class TeacherMaps:
             for place, computed in zip(places, self._compute([requests[place] for place in places]), strict=True):
                 maps[place] = computed
         found = [own for own in maps if own is not None]
-        self._keep_on_gpu(requests, found)
+        self._keep(requests, found)
         with torch.autocast(self._device.type, enabled=False):  # a CPU's autocast to bfloat16 cannot stack float16
             return torch.stack(found).float().movedim(-1, 1)
 
@@ -88,8 +89,8 @@ class TeacherMaps:
         """Return a map (h, w, D) that has been computed before."""
         if entry is None:
             return None
-        if entry in self._on_gpu:
-            return self._on_gpu[entry]
+        if entry in self._in_memory:
+            return self._in_memory[entry]
         stored = self._cache.read(entry)
         if stored is None:
             return None
@@ -113,9 +114,13 @@ class TeacherMaps:
         images = (split.image_of(request.entry) for split in self._splits)
         return next(image for image in images if image is not None)
 
-    def _keep_on_gpu(self, requests: Sequence[Request], maps: Sequence[Tensor]) -> None:
+    def _keep(self, requests: Sequence[Request], maps: Sequence[Tensor]) -> None:
         new = {own.entry: found for own, found in zip(requests, maps, strict=True) if own.entry is not None}
-        if self._device.type == "cuda" and not new.keys() <= self._on_gpu.keys():
-            free, total = torch.cuda.mem_get_info(self._device)
-            if free > _FREE_SHARE * total:
-                self._on_gpu |= new
+        if not new.keys() <= self._in_memory.keys() and self._has_room_for(new, maps[0].nbytes):
+            self._in_memory |= new
+
+    def _has_room_for(self, entries: Sized, map_bytes: int) -> bool:
+        if self._device.type != "cuda":
+            return (len(self._in_memory) + len(entries)) * map_bytes <= _KEPT_BYTES_ON_CPU
+        free, total = torch.cuda.mem_get_info(self._device)
+        return free > _FREE_SHARE * total

@@ -209,7 +209,10 @@ def test_whitening_raises_the_targets_variances_to_a_power(models, power):
         dclfw.MSEContrast(teacher=dclfw.FrozenTeacher(models / "vit", whiten=power), projector=dclfw.Centered())
 
 
-def test_a_map_that_is_deleted_or_damaged_during_a_run_is_computed_again(models, tmp_path, monkeypatch):
+@pytest.mark.parametrize("is_in_memory", [False, True])
+def test_a_map_that_is_deleted_or_damaged_during_a_run_is_computed_again(models, tmp_path, monkeypatch, is_in_memory):
+    if not is_in_memory:
+        monkeypatch.setattr("dclfw.teachers.maps._KEPT_BYTES_ON_CPU", 100)
     monkeypatch.setenv("DCLFW_CACHE", str(tmp_path / "cache"))
     teacher = dclfw.FrozenTeacher(models / "vit", patches=4)
     model = dclfw.MSEContrast(dclfw.Encoder("test_resnet"), teacher=teacher, projector=dclfw.MLP(None))
@@ -223,6 +226,7 @@ def test_a_map_that_is_deleted_or_damaged_during_a_run_is_computed_again(models,
     first.unlink()
     second.write_bytes(b"damaged")
     assert torch.equal(maps_of(model, batch), expected)
+    assert first.exists() != is_in_memory
 
 
 def test_a_batch_has_one_tensor_for_the_images_whose_maps_are_missing(models, tmp_path, monkeypatch):
