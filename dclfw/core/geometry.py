@@ -83,7 +83,7 @@ def resample(maps: Tensor, boxes: Tensor, grid: tuple[int, int]) -> Tensor:
         return (across[:, None] @ rows).movedim(-1, 1)
 
 
-def resized(maps: Tensor, grid: tuple[int, int]) -> Tensor:
+def on_grid(maps: Tensor, grid: tuple[int, int]) -> Tensor:
     """Return :func:`resample` of the whole maps (N, D, H, W). Maps that are on this grid stay as they are."""
     if maps.shape[2:] == grid:
         return maps

@@ -32,7 +32,7 @@ class OverlapSampler(Sampler):
         maps = encoding.maps[self.level]
         grid = (maps.shape[2], maps.shape[3]) if self.size is None else (self.size, self.size)
         if view.boxes is partner.boxes:  # a view that is paired with itself
-            return cell_patches(geometry.resized(maps, grid), view)
+            return cell_patches(geometry.on_grid(maps, grid), view)
         common, meets = geometry.intersection(view.boxes, partner.boxes)
         features = geometry.resample(maps, geometry.relative_to(common, view.boxes), grid)
         valid = meets[:, None].expand(-1, grid[0] * grid[1])
